@@ -1,0 +1,11 @@
+"""Items, traces and the run on disk. Needs no torch, so a run made on a cluster opens on a laptop."""
+
+from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.item import Item
+from secondthoughts.activations.lens import Lens
+from secondthoughts.activations.manifest import Manifest, ModelInfo, Recording, Sampling
+from secondthoughts.activations.run import Run
+from secondthoughts.activations.trace import Trace
+from secondthoughts.activations.writer import RunWriter
+
+__all__ = ["Item", "Lens", "Manifest", "ModelInfo", "Recording", "Run", "RunWriter", "Sampling", "Trace", "UserError"]

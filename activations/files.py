@@ -1,0 +1,59 @@
+"""Files that are either whole or absent, whenever the process is killed."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+
+from secondthoughts.activations.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft's path; once the draft is written, sync it and rename it to `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+@contextmanager
+def writing_h5(path: Path, kind: str) -> Iterator[h5py.File]:
+    # From the 1.10 layout on, HDF5 checksums its own metadata. Nobody else sees a draft, so it needs no lock.
+    with replacing(path) as draft, h5py.File(draft, "w", libver=("v110", "v110"), locking=False) as file:
+        file.attrs.update(kind=kind, format_version=FORMAT_VERSION)
+        yield file
+
+
+@contextmanager
+def reading_h5(path: Path, kind: str) -> Iterator[h5py.File]:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if file.attrs.get("kind") != kind:
+                raise UserError(f"{path} is not a {kind} file.")
+            check_version(int(file.attrs["format_version"]), path)
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:  # h5py raises all three for a failed checksum
+        raise UserError(f"{path} is damaged or is not a {kind} file ({error}).") from error
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Please upgrade.")

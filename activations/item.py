@@ -1,0 +1,91 @@
+"""A forced-choice question, and the one number that sums up an answer to it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from secondthoughts.activations.errors import UserError
+
+
+def digest(value: Any) -> str:
+    """A short, stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Item:
+    """A question with two or more options, and which of them is the pragmatic, the literal or the correct one.
+
+    An item may have all three labels: where an implicature is rightly cancelled, the literal option is correct.
+    Items of one `group` share a sentence, and never land on both sides of a split.
+    """
+
+    prompt: str
+    options: Sequence[str]
+    pragmatic: str | None = None
+    literal: str | None = None
+    correct: str | None = None
+    id: str = ""
+    family: str = "items"
+    group: str = ""
+    split: str | None = None
+    trigger: str | None = None
+    extra: dict[str, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.options, str):
+            raise UserError(f"The options must be a list such as ['Yes', 'No'], not the text {self.options!r}.")
+        object.__setattr__(self, "options", tuple(self.options))
+        # An id made from the content survives rows being added to the item file.
+        object.__setattr__(self, "id", self.id or digest([self.prompt, self.options])[:10])
+        object.__setattr__(self, "group", self.group or self.id)
+        self._check()
+
+    def _check(self) -> None:
+        if not self.prompt.strip():
+            raise UserError("The prompt is empty.")
+        distinct = {option.strip().casefold() for option in self.options}
+        if len(self.options) < 2 or len(distinct) < len(self.options) or "" in distinct:
+            raise UserError(f"An item needs two or more different options, and this one has {list(self.options)}.")
+        for name, label in (("pragmatic", self.pragmatic), ("literal", self.literal), ("correct", self.correct)):
+            if label is not None and label not in self.options:
+                raise UserError(f"The {name} answer {label!r} is not one of the options {list(self.options)}.")
+        if (self.pragmatic is None) != (self.literal is None):
+            raise UserError("`pragmatic` and `literal` go together: give both or neither.")
+        if self.pragmatic is not None and self.pragmatic == self.literal:
+            raise UserError(f"The pragmatic and the literal answer are both {self.pragmatic!r}.")
+        if self.trigger is not None and self.trigger not in self.prompt:
+            raise UserError(f"The trigger {self.trigger!r} does not occur in the prompt.")
+
+    @property
+    def target(self) -> str:
+        """The option that positive log-odds favour: the pragmatic one, else the correct one, else the first."""
+        return self.pragmatic or self.correct or self.options[0]
+
+    @property
+    def rivals(self) -> tuple[str, ...]:
+        """The options that negative log-odds favour: the literal one, else all others."""
+        return (self.literal,) if self.literal else tuple(option for option in self.options if option != self.target)
+
+    @property
+    def expected(self) -> str:
+        """The answer that counts as right: the correct one where there is one, else the target."""
+        return self.correct or self.target
+
+    def log_odds(self, option_logprobs: Float[np.ndarray, "*cut option"]) -> Float[np.ndarray, "*cut"]:
+        """Log-odds of the target against its rivals."""
+        logprobs = option_logprobs.astype(np.float64)
+        rivals = logprobs[..., [self.options.index(rival) for rival in self.rivals]]
+        return np.asarray(logprobs[..., self.options.index(self.target)] - np.logaddexp.reduce(rivals, axis=-1))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), ensure_ascii=False)
+
+
+def hash_items(items: Iterable[Item]) -> str:
+    return digest([asdict(item) for item in items])

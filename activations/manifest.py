@@ -1,0 +1,98 @@
+"""What a run fixes, and how a second command is held to it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
+
+MANIFEST = "manifest.json"
+
+
+class Frozen(BaseModel):
+    """Settings that cannot change, and that refuse a misspelt key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ModelInfo(Frozen):
+    name: str
+    commit: str
+    """The hub's commit hash, or for a folder a hash of its config and weights."""
+    architecture: str
+    n_layers: int
+    d_model: int
+
+
+class Sampling(Frozen):
+    """How tokens are drawn, and how many. Temperature 0 is greedy, and `top_k` 0 is no limit."""
+
+    temperature: float = Field(default=0.6, ge=0, allow_inf_nan=False)
+    top_p: float = Field(default=0.95, gt=0, le=1)
+    top_k: int = Field(default=0, ge=0)
+    max_thinking: int = Field(default=8192, ge=1)
+    max_answer: int = Field(default=64, ge=0)
+
+
+class Recording(Frozen):
+    """What is measured along a trace."""
+
+    layers: tuple[int, ...] = ()
+    record_prompt: bool = False
+    cut_every: int = Field(default=16, ge=1)
+    cut_sentences: bool = False
+    refine: bool = False
+
+
+class Manifest(Frozen):
+    format_version: int = FORMAT_VERSION
+    model: ModelInfo
+    protocol: dict[str, Any]
+    template: dict[str, str]
+    """For each of the model's doses, the rendered prompt around the word `{question}`."""
+    sampling: Sampling
+    recording: Recording
+    item_hash: str = ""
+    versions: dict[str, str] = {}
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise UserError(f"{folder} is not a run: it has no {MANIFEST}.")
+        try:
+            fields = json.loads(path.read_text(encoding="utf-8"))
+            version = int(fields["format_version"])
+            if version <= FORMAT_VERSION:
+                manifest = cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is damaged or is not a run's manifest ({error}).") from error
+        check_version(version, path)
+        return manifest
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / MANIFEST, self.model_dump_json(indent=2) + "\n")
+
+    def differences(self, other: "Manifest") -> list[str]:
+        """What `other` changes of all that a run fixes. The same weights may come under another name."""
+        if self.model.commit != other.model.commit:
+            ours, theirs = (f"{m.model.name} ({m.model.commit[:12]})" for m in (self, other))
+            return [f"the model is {ours} in the run and {theirs} now"]
+        return [
+            difference
+            for part in ("protocol", "template", "sampling", "recording")
+            for difference in _differences(part, *(m.model_dump(mode="json")[part] for m in (self, other)))
+        ]
+
+
+def _differences(name: str, stored: Any, given: Any) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(given, dict):
+        for key in stored | given:
+            yield from _differences(f"{name}.{key}", stored.get(key), given.get(key))
+    elif stored != given:
+        short = len(f"{stored}{given}") < 120
+        yield f"{name} is {stored!r} in the run and {given!r} now" if short else f"{name} has changed"

@@ -1,0 +1,144 @@
+"""One stretch of thinking, with the answers forced along it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from secondthoughts.activations.colours import tokens_as_html
+from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.item import Item
+from secondthoughts.activations.residuals import HeldResiduals, Residuals
+
+Ending = Literal["closed", "budget", "cap", "unclosed"]
+"""Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, or the turn ended inside it."""
+
+PLAIN = "plain"
+
+
+def trace_id(item: str, condition: str, dose: str, seed: int) -> str:
+    return f"{item}/{condition}/{dose}/{seed}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """The thinking tokens of one item, condition, dose and seed.
+
+    At cut t the model read `prompt_ids + token_ids[:t] + suffix_ids`. After thinking it read or wrote `answer_ids`:
+    the closer, and then the text from which `answer` is parsed.
+    """
+
+    item: Item
+    dose: str
+    seed: int
+    prompt_ids: list[int]
+    token_ids: list[int]
+    tokens: list[str]
+    suffix_ids: list[int]
+    option_ids: list[list[list[int]]]
+    cuts: Int[np.ndarray, " cut"]
+    option_logprobs: Float[np.ndarray, "cut option"]
+    ending: Ending
+    answer_ids: list[int]
+    answer_text: str
+    answer: str
+    residual_key: str
+    """Names the token sequence whose residuals these are. A budget shares it with the trace that it begins."""
+    dtype: str
+    condition: str = PLAIN
+    source: Residuals = field(default_factory=HeldResiduals)
+
+    def __post_init__(self) -> None:
+        if len(self.tokens) != len(self.token_ids):
+            raise ValueError(f"Trace {self.id} has {len(self.token_ids)} token ids and {len(self.tokens)} strings.")
+        if self.option_logprobs.shape != (len(self.cuts), len(self.item.options)):
+            raise ValueError(f"Trace {self.id} needs a log-probability for every option at every cut.")
+        if self.cuts[0] != 0 or self.cuts[-1] != len(self.token_ids) or (np.diff(self.cuts) <= 0).any():
+            raise ValueError(f"The cuts of trace {self.id} must rise from 0 to its length.")
+
+    @property
+    def id(self) -> str:
+        return trace_id(self.item.id, self.condition, self.dose, self.seed)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.tokens)
+
+    @property
+    def thinking_tokens(self) -> int:
+        return len(self.token_ids)
+
+    @property
+    def finished(self) -> bool:
+        """Whether the thinking came to its own end."""
+        return self.ending == "closed"
+
+    @cached_property
+    def log_odds(self) -> Float[np.ndarray, " cut"]:
+        """At each cut, the pragmatic option against the literal one, or the correct one against all others."""
+        return self.item.log_odds(self.option_logprobs)
+
+    @property
+    def option_mass(self) -> Float[np.ndarray, " cut"]:
+        """At each cut, the probability of all options together. Where it is low, the model was not answering."""
+        return np.exp(self.option_logprobs.astype(np.float64)).sum(axis=1)
+
+    @property
+    def forced_answer(self) -> str:
+        """The likeliest option at the last cut."""
+        return self.item.options[int(self.option_logprobs[-1].argmax())]
+
+    def log_odds_at(self, positions: Int[np.ndarray, " position"]) -> Float[np.ndarray, " position"]:
+        """The log-odds at the latest cut up to each position. Past the end, the last value is carried forward."""
+        return self.log_odds[np.searchsorted(self.cuts, positions, side="right") - 1]
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """The layers that were recorded."""
+        return self.source.layers(self.residual_key, "trace")
+
+    def residuals(self, layer: int, site: Literal["trace", "prompt"] = "trace") -> Float[np.ndarray, "token d_model"]:
+        """The output of block `layer`, in float32.
+
+        At the `trace` site row t is the state after t thinking tokens, so row 0 is the last prompt token.
+        At the `prompt` site there is a row for each prompt token.
+        """
+        if layer not in (recorded := self.source.layers(self.residual_key, site)):
+            raise UserError(
+                f"Trace {self.id} has no {site} residuals of layer {layer} (recorded: {list(recorded) or 'none'}). "
+                "`secondthoughts record` adds them."
+            )
+        rows = self.thinking_tokens + 1 if site == "trace" else len(self.prompt_ids)
+        return self.source.read(self.residual_key, site, layer, slice(rows))
+
+    def export(self) -> dict[str, Any]:
+        """All that is needed to check this trace against the model, as plain JSON types."""
+        return {
+            "trace": self.id,
+            "item": self.item.id,
+            "condition": self.condition,
+            "dose": self.dose,
+            "seed": self.seed,
+            "prompt_ids": self.prompt_ids,
+            "token_ids": self.token_ids,
+            "suffix_ids": self.suffix_ids,
+            "options": list(self.item.options),
+            "option_ids": self.option_ids,
+            "cuts": self.cuts.tolist(),
+            "log_odds": self.log_odds.tolist(),
+            "option_logprobs": self.option_logprobs.tolist(),
+            "finished": self.finished,
+            "ending": self.ending,
+            "answer_ids": self.answer_ids,
+            "answer_text": self.answer_text,
+            "answer": self.answer,
+        }
+
+    def __repr__(self) -> str:
+        reading = f"log-odds of {self.item.target!r} {self.log_odds[0]:+.1f} to {self.log_odds[-1]:+.1f}"
+        return f"<Trace {self.id}: {self.thinking_tokens} tokens, {reading}, answer {self.answer!r}>"
+
+    def _repr_html_(self) -> str:
+        return tokens_as_html(repr(self), self.tokens, self.log_odds_at(np.arange(1, self.thinking_tokens + 1)))

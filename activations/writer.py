@@ -1,0 +1,151 @@
+"""Adding to a run folder, off the thread that computes."""
+
+import queue
+import threading
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import filelock
+
+from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.files import write_text
+from secondthoughts.activations.item import Item, hash_items
+from secondthoughts.activations.manifest import MANIFEST, Manifest
+from secondthoughts.activations.residuals import HeldResiduals, write_residual_shard
+from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_items
+from secondthoughts.activations.shards import write_trace_shard
+from secondthoughts.activations.trace import Trace
+
+SECONDS_BETWEEN_SHARDS = 4.0
+MOST_WAITING = 256
+LOCK = ".lock"
+
+
+class RunWriter:
+    """Creates a run or grows one. Inside the `with` block it is the folder's only writer.
+
+    A trace given to `add` is on disk within seconds, and at the latest when the block ends, however it ends.
+    """
+
+    run: Run
+    """The run as it stood on entering, with the new items."""
+
+    def __init__(self, path: str | Path, manifest: Manifest, items: Sequence[Item]) -> None:
+        """Checks that the folder can take these settings and items. Nothing is written before the `with` block."""
+        self.path, self.manifest, self.items = Path(path), manifest, items
+        self._merged_items()
+        self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        self._waiting: queue.SimpleQueue[Trace] = queue.SimpleQueue()
+        self._hurry, self._closing = threading.Event(), False
+        self._room = threading.Semaphore(MOST_WAITING)
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(target=self._keep_writing, name="run writer")
+
+    def _merged_items(self) -> list[Item]:
+        stored: list[Item] = []
+        if (self.path / MANIFEST).exists():
+            if differences := Manifest.read(self.path).differences(self.manifest):
+                advice = "Use the run's settings to resume it, or another folder for a new run."
+                if any(difference.startswith("recording") for difference in differences):
+                    advice += " `secondthoughts record` adds layers and cuts to a run."
+                raise UserError(f"{self.path} was made with other settings: {'; '.join(differences)}. {advice}")
+            stored = read_items(self.path)
+        elif self.path.exists() and (self.path.is_file() or any(map(_is_foreign, self.path.iterdir()))):
+            raise UserError(f"{self.path} is not a run and not an empty folder. Choose another folder.")
+        merged = {item.id: item for item in stored}
+        for item in self.items:
+            if (known := merged.setdefault(item.id, item)) != item:
+                changed = ", ".join(name for name, value in vars(item).items() if vars(known)[name] != value)
+                raise UserError(
+                    f"Item {item.id!r} differs from the one in {self.path} in its {changed}. "
+                    "Give it a new id, or use another folder."
+                )
+        return list(merged.values())
+
+    def __enter__(self) -> Self:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise UserError(f"Another process is writing to {self.path}. Let it finish, or stop it.") from None
+        try:
+            items = self._merged_items()
+            write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
+            manifest = Manifest.read(self.path) if (self.path / MANIFEST).exists() else self.manifest
+            manifest.model_copy(update={"item_hash": hash_items(items)}).write(self.path)
+            for folder in (TRACES, RESIDUALS):
+                for draft in (self.path / folder).glob(".*.draft"):
+                    draft.unlink()
+            self.run = Run.open(self.path)
+        except BaseException:
+            self._lock.release()
+            raise
+        self._stored_cuts = {trace.id: len(trace.cuts) for trace in self.run.traces}
+        self._stored_residuals = {
+            (trace.residual_key, site, layer)
+            for trace in self.run.traces
+            for site in ("trace", "prompt")
+            for layer in trace.source.layers(trace.residual_key, site)
+        }
+        self._thread.start()
+        return self
+
+    def add(self, trace: Trace) -> None:
+        """Store whatever of this trace the run lacks: the trace itself, further cuts, further layers."""
+        self._raise_failure()
+        self._waiting.put(trace)
+        if not self._room.acquire(blocking=False):  # the disk is behind, and waiting traces hold memory
+            self._hurry.set()
+            self._room.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._closing = True
+        self._hurry.set()
+        try:
+            self._thread.join()
+        finally:
+            self._lock.release()
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise UserError(
+                f"Could not write to {self.path} ({self._failure}). What is stored is whole; the same command resumes."
+            ) from self._failure
+
+    def _keep_writing(self) -> None:
+        last_round = False
+        while not last_round:
+            self._hurry.wait(SECONDS_BETWEEN_SHARDS)
+            self._hurry.clear()
+            last_round = self._closing
+            count = self._waiting.qsize()
+            try:
+                self._write([self._waiting.get() for _ in range(count)])
+            except Exception as error:  # raised on the computing thread, by the next `add`
+                self._failure = error
+            for _ in range(count):
+                self._room.release()
+
+    def _write(self, traces: Sequence[Trace]) -> None:
+        name = f"{uuid.uuid4().hex[:16]}.h5"
+        residuals: dict[str, HeldResiduals] = {}
+        for trace in traces:
+            if isinstance(trace.source, HeldResiduals):
+                key, held = trace.residual_key, trace.source.arrays
+                if new := {at: values for at, values in held.items() if (key, *at) not in self._stored_residuals}:
+                    residuals[key] = HeldResiduals(new)
+        # Residuals go first, so that a trace on disk always has them.
+        if residuals:
+            write_residual_shard(self.path / RESIDUALS / name, residuals)
+            self._stored_residuals |= {(key, *at) for key, held in residuals.items() for at in held.arrays}
+        if fresh := [trace for trace in traces if len(trace.cuts) > self._stored_cuts.get(trace.id, 0)]:
+            write_trace_shard(self.path / TRACES / name, fresh)
+            self._stored_cuts |= {trace.id: len(trace.cuts) for trace in fresh}
+
+
+def _is_foreign(entry: Path) -> bool:
+    """Whether a folder entry is more than what a kill before the first manifest could have left."""
+    return not entry.name.startswith(".") and not (entry.name == ITEMS and (entry.parent / LOCK).exists())

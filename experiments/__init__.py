@@ -1,0 +1,1 @@
+"""Item sets, the stages of a study, the report and the command line."""

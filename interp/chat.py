@@ -1,0 +1,156 @@
+"""From questions and options to token ids, and from token ids back to text, under one protocol."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from secondthoughts.activations import UserError
+from secondthoughts.interp.protocol import Protocol, render
+
+WITHOUT_THINKING = ("off", "empty")
+ENDINGS = (".", ",", "\n")
+"""What tells an option from a longer one that begins with it, as does the end of the turn."""
+
+
+def budget_of(dose: str) -> int | None:
+    return int(dose) if dose.isdecimal() else None
+
+
+class Chat:
+    """A tokenizer with a protocol. Needs no weights."""
+
+    def __init__(self, tokenizer: Any, protocol: Protocol, end_ids: Iterable[int] = ()) -> None:
+        self.tokenizer, self.protocol = tokenizer, protocol
+        self._end_ids = {*end_ids, tokenizer.eos_token_id} - {None}
+        self._option_ids: dict[tuple[tuple[str, ...], str], list[list[list[int]]]] = {}
+
+    def dose(self, given: str | int) -> str:
+        """The dose's one spelling, if this model has it."""
+        dose = str(given).strip().lower()
+        if (budget := budget_of(dose)) is not None:
+            return str(budget) if budget else "empty"
+        if dose == "off" and self.protocol.off is None:
+            raise UserError("This model has no switch for its thinking. Use the dose `empty` in place of `off`.")
+        if dose not in self.protocol.doses:
+            known = ", ".join(self.protocol.doses)
+            raise UserError(f"There is no dose {given!r}. This model has {known}, and token budgets such as 128.")
+        return dose
+
+    def prompt(self, question: str, dose: str) -> str:
+        """All that the model reads before its first thinking token, or before its answer where it may not think."""
+        protocol = self.protocol
+        if dose == "off":
+            assert protocol.off is not None
+            return render(self.tokenizer, protocol.off, question, protocol.date)
+        text = render(self.tokenizer, protocol.efforts.get(dose, protocol.on), question, protocol.date)
+        if not (protocol.opener.strip() and text.rstrip().endswith(protocol.opener.strip())):
+            text += protocol.opener
+        # A closer that is also the cue is read once, as the suffix.
+        return text + protocol.closing.removesuffix(protocol.cue) if dose == "empty" else text
+
+    def suffix(self, dose: str) -> str:
+        """What follows a cut to force an answer."""
+        closing, cue = self.protocol.closing, self.protocol.cue
+        if dose in WITHOUT_THINKING:
+            return cue
+        return closing if closing.endswith(cue) else closing + cue
+
+    def prompt_ids(self, question: str, dose: str) -> list[int]:
+        return self.encode(self.prompt(question, dose))
+
+    def encode(self, text: str) -> list[int]:
+        # Templates write their own beginning-of-text token.
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+    def continuation(self, text: str, after: str = "a") -> list[int]:
+        """The ids of text that is not at the start, where some tokenizers would put a space before it."""
+        before, both = self.encode(after), self.encode(after + text)
+        return both[len(before) :] if both[: len(before)] == before else self.encode(text)
+
+    def suffix_ids(self, dose: str) -> list[int]:
+        return self.continuation(self.suffix(dose), after="\n" if dose in WITHOUT_THINKING else "a")
+
+    @cached_property
+    def closing_ids(self) -> list[int]:
+        return self.continuation(self.protocol.closing)
+
+    @cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """The tokens that end the model's turn: those it declares, and the one its template puts after a reply."""
+        stops, reply = set(self._end_ids), "Certainly"
+        after = render(self.tokenizer, self.protocol.on, "Ready?", reply=reply).rpartition(reply)[2].strip()
+        if after and (first := self.continuation(after)[0]) in self.tokenizer.added_tokens_decoder:
+            stops.add(first)
+        return frozenset(stops - set(self.closing_ids))
+
+    def option_ids(self, options: Sequence[str], dose: str) -> list[list[list[int]]]:
+        """For each option, the token sequences whose probabilities are added up. No sequence begins another."""
+        key = tuple(options), self.suffix(dose)
+        if key not in self._option_ids:
+            spelt = [{tuple(self.continuation(text, key[1])) for text in _spellings(option)} for option in options]
+            self._option_ids[key] = [sorted(map(list, self._set_apart(options, spelt, i))) for i in range(len(spelt))]
+        return self._option_ids[key]
+
+    def _set_apart(self, options: Sequence[str], spelt: list[set[tuple[int, ...]]], index: int) -> set[tuple[int, ...]]:
+        others = set().union(*spelt[:index], *spelt[index + 1 :])
+        endings = [tuple(self.continuation(text)) for text in ENDINGS] + [(stop,) for stop in self.stop_ids]
+        own: set[tuple[int, ...]] = set()
+        for ids in spelt[index] - others - {()}:
+            if any(_begins(other, ids) for other in others):
+                own |= {ids + end for end in endings if end and not any(_begins(o, ids + end) for o in others)}
+            else:
+                own.add(ids)
+        if not own:
+            raise UserError(f"The tokenizer cannot tell {options[index]!r} from the other options in {list(options)}.")
+        return {ids for ids in own if not any(ids != other and _begins(ids, other) for other in own)}
+
+
+def _spellings(option: str) -> set[str]:
+    # A single letter in another case is another word: the article "a" is not option A.
+    cases = {option} if len(option) == 1 else {option, option.lower(), option.capitalize()}
+    return cases | {f" {case}" for case in cases}
+
+
+def _begins(ids: tuple[int, ...], start: tuple[int, ...]) -> bool:
+    return ids[: len(start)] == start
+
+
+class Transcript:
+    """Tokens as they arrive, each with the text that it adds. A character split over tokens goes to the last."""
+
+    MOST_BYTES = 4
+
+    def __init__(self, chat: Chat, before: Sequence[int]) -> None:
+        self.ids: list[int] = []
+        self.strings: list[str] = []
+        self._chat, self._context, self._pending = chat, list(before[-1:]), 0
+
+    def append(self, token: int) -> None:
+        self.ids.append(token)
+        self._pending += 1
+        # Alone, a token can decode without its leading space.
+        fresh = self.ids[-self._pending :]
+        text = self._chat.decode(self._context + fresh)[len(self._chat.decode(self._context)) :]
+        if text.endswith("\ufffd") and self._pending < self.MOST_BYTES:
+            self.strings.append("")
+        else:
+            self.strings.append(text)
+            self._context, self._pending = fresh, 0
+
+    def find(self, marker: str) -> tuple[int, bool]:
+        """How many tokens come before the marker, or before a start of it at the very end; and whether it is whole."""
+        start, tail = len(self.strings), ""
+        while start and len(tail) < len(marker) + len(self.strings[-1]):
+            start -= 1
+            tail = self.strings[start] + tail
+        whole = marker in tail
+        at = tail.find(marker) if whole else next(i for i in range(len(tail) + 1) if marker.startswith(tail[i:]))
+        if at == len(tail):
+            return len(self.strings), False
+        while at >= len(self.strings[start]):
+            at -= len(self.strings[start])
+            start += 1
+        return start, whole

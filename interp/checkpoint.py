@@ -1,0 +1,159 @@
+"""All that can be known of a model without its weights."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import huggingface_hub
+import torch
+from huggingface_hub.errors import HFValidationError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from secondthoughts.activations import ModelInfo, UserError
+from secondthoughts.activations.item import digest
+from secondthoughts.interp.chat import Chat
+from secondthoughts.interp.detection import find_protocol
+from secondthoughts.interp.protocol import Protocol
+
+Layers = str | Iterable[int] | None
+"""Block numbers, `all`, `none`, or None for four spread over the middle of the model."""
+
+ATTENTION_TYPES = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A model's sizes and limits, from its config."""
+
+    n_layers: int
+    d_model: int
+    vocab: int
+    parameters: int
+    kv_values: int
+    """Numbers stored for a token's keys and values, over all layers."""
+    context: int
+    """The most positions at which the model's numbers do not depend on what else is in the batch."""
+    recurrent: bool
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        config = model.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 1)
+        d_head = getattr(config, "head_dim", None) or config.hidden_size // heads
+        kv_heads = getattr(config, "num_key_value_heads", None) or heads
+        if hasattr(config, "qk_nope_head_dim"):  # latent attention hands over full keys
+            kv_heads, d_head = heads, config.qk_nope_head_dim + config.qk_rope_head_dim
+        types = set(getattr(config, "layer_types", None) or ())
+        return cls(
+            n_layers=config.num_hidden_layers,
+            d_model=config.hidden_size,
+            vocab=config.vocab_size,
+            parameters=model.num_parameters(),
+            kv_values=2 * config.num_hidden_layers * kv_heads * d_head,
+            context=_context(config),
+            recurrent=bool(types - ATTENTION_TYPES),
+        )
+
+    def layers(self, wanted: Layers) -> tuple[int, ...]:
+        count = self.n_layers
+        if wanted is None:
+            return tuple(sorted({max(count * sixths // 6 - 1, 0) for sixths in (2, 3, 4, 5)}))
+        if wanted in ("all", "none"):
+            return tuple(range(count)) if wanted == "all" else ()
+        try:
+            layers = sorted({int(layer) for layer in (wanted.split(",") if isinstance(wanted, str) else wanted)})
+        except ValueError:
+            raise UserError(f"Layers are numbers such as 3,7, or `all` or `none`; {wanted!r} is not.") from None
+        if impossible := [layer for layer in layers if not 0 <= layer < count]:
+            raise UserError(f"There is no layer {impossible[0]}: this model has layers 0 to {count - 1}.")
+        return tuple(layers)
+
+
+def _context(config: Any) -> int:
+    limits = [getattr(config, name, None) for name in ("max_position_embeddings", "attention_chunk_size")]
+    rope = getattr(config, "rope_parameters", None) or {}
+    for parameters in (rope, *(value for value in rope.values() if isinstance(value, dict))):
+        # longrope turns to other frequencies once any position in the batch passes the original length.
+        if parameters.get("rope_type") == "longrope":
+            limits.append(parameters.get("original_max_position_embeddings"))
+    return min((limit for limit in limits if limit), default=2**31)
+
+
+def end_ids(*configs: Any) -> list[int]:
+    declared = [getattr(config, "eos_token_id", None) for config in configs]
+    return [token for ids in declared if ids is not None for token in ([ids] if isinstance(ids, int) else ids)]
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """A hub name or folder, with its config and tokenizer read."""
+
+    name: str
+    folder: Path
+    config: Any
+    chat: Chat
+    shape: Shape
+
+    @classmethod
+    def open(cls, name: str | Path, protocol: Protocol | str | Path | None = None) -> Self:
+        folder = _folder_of(str(name))
+        try:
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            with torch.device("meta"):
+                skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise UserError(f"{name} cannot be opened as a causal language model: {first_line(error)}") from error
+        if not tokenizer.encode("text", add_special_tokens=False):
+            raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
+        try:
+            generation = GenerationConfig.from_pretrained(name)
+        except OSError:  # the file is optional
+            generation = None
+        chat = Chat(tokenizer, find_protocol(tokenizer, protocol), end_ids(generation, config.get_text_config()))
+        return cls(str(name), folder, config, chat, Shape.of(skeleton))
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        local = Path(self.name).is_dir()
+        return ModelInfo(
+            name=str(self.folder.resolve()) if local else self.name,
+            commit=self._hash_files() if local else self.folder.name,
+            architecture=self.config.model_type,
+            n_layers=self.shape.n_layers,
+            d_model=self.shape.d_model,
+        )
+
+    def _hash_files(self) -> str:
+        weights = sorted(self.folder.glob("*.safetensors")) or sorted(self.folder.glob("pytorch_model*.bin"))
+        if not weights:
+            raise UserError(f"{self.name} holds no weights (no .safetensors file).")
+        hashes = []
+        for path in (self.folder / "config.json", *weights):
+            with path.open("rb") as file:
+                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return digest(hashes)
+
+
+def _folder_of(name: str) -> Path:
+    """Where the model's config is. The hub's cache names that folder after the commit."""
+    if Path(name).is_dir():
+        if not (Path(name) / "config.json").is_file():
+            raise UserError(f"The folder {name} holds no model: it has no config.json.")
+        return Path(name)
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, "config.json")).parent
+    except HFValidationError as error:
+        raise UserError(f"There is no model {name}: it is neither a folder nor a name on the hub.") from error
+    except OSError as error:
+        raise UserError(
+            f"There is no model {name}: it is not a folder, and the hub did not give it. Check the name and the "
+            f"connection, and for a gated model run `hf auth login`. ({first_line(error)})"
+        ) from error
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

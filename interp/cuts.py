@@ -1,0 +1,67 @@
+"""Where along a trace answers are forced."""
+
+import re
+from collections.abc import Collection, Generator, Iterable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from secondthoughts.activations import Item, Recording, Trace
+from secondthoughts.interp.engine import Read, Reply
+
+_SENTENCE_END = re.compile(r"(?:[.!?][\"'”)\]*]*|\n)\s*\Z")
+
+
+def is_cut(recording: Recording, tokens: Sequence[str], cut: int) -> bool:
+    """Whether an answer is due after `cut` tokens. It looks only back, so it holds while the trace is being written."""
+    if cut % recording.cut_every == 0:
+        return True
+    if not (recording.cut_sentences and tokens[cut - 1].strip() and _SENTENCE_END.search(tokens[cut - 1])):
+        return False
+    # A full stop after a digit may be a decimal point or a list number.
+    return not (tokens[cut - 1] == "." and cut > 1 and tokens[cut - 2][-1:].isdigit())
+
+
+class Curve:
+    """The answers forced so far along one token sequence. Its budgets share them."""
+
+    def __init__(self, item: Item, prompt_length: int, recording: Recording) -> None:
+        self.item, self.prompt_length, self.recording = item, prompt_length, recording
+        self.logprobs: dict[int, np.ndarray] = {}
+
+    def learn(self, trace: Trace) -> None:
+        """Take over the answers of a stored trace of this sequence."""
+        self.logprobs.update(zip(trace.cuts.tolist(), trace.option_logprobs, strict=True))
+
+    def due(self, tokens: Sequence[str]) -> list[int]:
+        """The regular cuts of a trace with these tokens, its end included."""
+        return [cut for cut in range(len(tokens) + 1) if cut == len(tokens) or is_cut(self.recording, tokens, cut)]
+
+    def read(
+        self, cuts: Iterable[int], tokens: Sequence[int] = (), record_from: int | None = None, draw: float | None = None
+    ) -> Generator[Read, Reply, Reply]:
+        """Read tokens, and force an answer at those of the cuts that have none yet."""
+        lacking = sorted(set(cuts) - self.logprobs.keys())
+        branches = [self.prompt_length + cut for cut in lacking]
+        reply = yield Read(tokens, record_from=record_from, branches=branches, draw=draw)
+        self.logprobs.update(zip(lacking, reply.option_logprobs, strict=True))
+        return reply
+
+    def complete(self, cuts: Collection[int]) -> Generator[Read, Reply, list[int]]:
+        """Measure these cuts and, when refining, narrow each change of reading between them down to a token."""
+        measured: list[int] = []
+        while cuts:
+            yield from self.read(cuts)
+            measured = sorted({*measured, *cuts})
+            cuts = self.middles(measured)
+        return measured
+
+    def middles(self, cuts: Sequence[int]) -> list[int]:
+        """When refining, the middle of each gap across which the log-odds change sign."""
+        if not self.recording.refine:
+            return []
+        positive = dict(zip(cuts, self.item.log_odds(self.at(cuts)) > 0, strict=True))
+        return [(a + b) // 2 for a, b in pairwise(cuts) if b - a > 1 and positive[a] != positive[b]]
+
+    def at(self, cuts: Sequence[int]) -> np.ndarray:
+        return np.stack([self.logprobs[cut] for cut in cuts])

@@ -1,0 +1,24 @@
+"""Runs many token sequences through a model at once, paying for each token once.
+
+The engine knows nothing of thinking. A script (`streams.py`) asks it to read tokens, branch and draw; `packed.py`
+serves scripts in packed batches over a paged key/value store, and `padded.py` serves them on the model's own cache.
+"""
+
+from secondthoughts.interp.engine.branch import Branch
+from secondthoughts.interp.engine.check import choose_engine
+from secondthoughts.interp.engine.packed import PackedEngine
+from secondthoughts.interp.engine.padded import PaddedEngine
+from secondthoughts.interp.engine.streams import Engine, EngineSettings, Read, Reply, Script, Task
+
+__all__ = [
+    "Branch",
+    "Engine",
+    "EngineSettings",
+    "PackedEngine",
+    "PaddedEngine",
+    "Read",
+    "Reply",
+    "Script",
+    "Task",
+    "choose_engine",
+]

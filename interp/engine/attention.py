@@ -1,0 +1,147 @@
+"""Attention over a packed batch, in the place of the model's own.
+
+Who sees what is a few tiles. A tile is a batch of blocks, each some query rows against one page of keys, so one
+matrix product serves sequences of any lengths. A row's softmax spans all the blocks that it appears in.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from einops import rearrange
+from jaxtyping import Bool, Float, Int
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from secondthoughts.interp.engine.store import Store
+
+NAME = "secondthoughts"
+NOTHING = -1e30
+"""Below any score, yet finite, so that a padding row has weights of 0 and not NaN."""
+
+
+@dataclass(eq=False)
+class Tile:
+    rows: Int[torch.Tensor, "block query"]
+    """Rows of the packed batch. Padding points at a spare row after the last."""
+    visible: Bool[torch.Tensor, "block query key"]
+    query_positions: Int[torch.Tensor, "block query"]
+    key_positions: Int[torch.Tensor, "block key"]
+    pages: slice | torch.Tensor | None
+    """Each block's page. None for branches, whose rows are their own keys and are never stored."""
+    _placed: dict[tuple[torch.device, int | None], Any] = field(default_factory=dict)
+
+    def on(self, device: torch.device, window: int | None) -> tuple[torch.Tensor, Any, torch.Tensor]:
+        """The rows, pages and additive mask for a layer, made once for all layers of its device and window."""
+        if (device, window) not in self._placed:
+            visible = self.visible
+            if window:
+                visible = visible & (self.query_positions[:, :, None] - window < self.key_positions[:, None, :])
+            mask = torch.where(visible.to(device), 0.0, -torch.inf)[:, None, :, None, :]
+            pages = self.pages.to(device) if isinstance(self.pages, torch.Tensor) else self.pages
+            self._placed[device, window] = self.rows.to(device), pages, mask
+        return self._placed[device, window]
+
+
+@dataclass(eq=False)
+class Plan:
+    """All that attention needs to know of one step."""
+
+    store: Store
+    writes: Int[torch.Tensor, "3 token"]
+    """The row, page and slot of each token that joins its sequence."""
+    tiles: list[Tile]
+    layers_served: int = 0
+
+
+_plan: ContextVar[Plan] = ContextVar("plan")
+
+
+@contextmanager
+def following(model: Any, plan: Plan) -> Iterator[None]:
+    """Inside the block the model attends by the plan. Outside it, it is an ordinary model again."""
+    config = model.config.get_text_config()
+    before, token = config._attn_implementation, _plan.set(plan)
+    config._attn_implementation = NAME
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
+        _plan.reset(token)
+
+
+def _window_alone(*, local_size: int | None = None, **_: Any) -> int | None:
+    """Stands in for the mask, which is the only place where some models carry their sliding window."""
+    return local_size
+
+
+def _attend(
+    _module: Any,
+    query: Float[torch.Tensor, "1 head token d_key"],
+    key: Float[torch.Tensor, "1 kv_head token d_key"],
+    value: Float[torch.Tensor, "1 kv_head token d_value"],
+    attention_mask: int | None,
+    *,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    s_aux: torch.Tensor | None = None,
+    **_: Any,
+) -> tuple[Float[torch.Tensor, "1 token head d_value"], None]:
+    plan = _plan.get()
+    own_keys, own_values = key[0].transpose(0, 1), value[0].transpose(0, 1)
+    keys, values = plan.store.pools(plan.layers_served, own_keys, own_values)
+    plan.layers_served += 1
+    plan.writes = plan.writes.to(key.device)
+    written, page, slot = plan.writes
+    keys[page, :, slot], values[page, :, slot] = own_keys[written], own_values[written]
+
+    # The query heads that share a key head become further rows, so keys are never repeated.
+    queries = rearrange(query, "1 (kv_head group) token d -> token kv_head group d", kv_head=key.shape[1])
+    tokens, kv_heads, group, d_key = queries.shape
+    sinks = None if s_aux is None else s_aux.float().view(kv_heads, group)
+    peak = torch.full((tokens + 1, kv_heads, group), NOTHING, device=query.device)
+    if sinks is not None:
+        peak[:] = sinks
+
+    scored = []
+    for tile in plan.tiles:
+        rows, pages, mask = tile.on(query.device, attention_mask or sliding_window)
+        real = rows.clamp(max=tokens - 1)
+        if pages is None:
+            tile_keys, tile_values = own_keys[real].transpose(1, 2), own_values[real].transpose(1, 2)
+        else:
+            tile_keys, tile_values = _take(keys, pages), _take(values, pages)
+        products = _take(queries, real.flatten()).unflatten(0, rows.shape).transpose(1, 2).flatten(2, 3) @ tile_keys.mT
+        scores = products.float().unflatten(2, (-1, group))  # [block, kv_head, query, group, key]
+        scores *= d_key**-0.5 if scaling is None else scaling
+        if softcap:
+            scores.div_(softcap).tanh_().mul_(softcap)
+        scores += mask
+        highest = _by_row(scores.amax(-1))
+        peak.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(highest), highest, "amax")
+        scored.append((rows, scores, tile_values))
+
+    total = torch.zeros_like(peak) if sinks is None else (sinks - peak).exp()
+    mixed = peak.new_zeros(*peak.shape, value.shape[-1])
+    for rows, scores, tile_values in scored:
+        weights = scores.sub_(peak[rows].transpose(1, 2)[..., None]).exp_()
+        total.index_add_(0, rows.flatten(), _by_row(weights.sum(-1)))
+        part = weights.flatten(2, 3).to(value.dtype) @ tile_values
+        mixed.index_add_(0, rows.flatten(), _by_row(part.unflatten(2, (-1, group))).float())
+    return mixed.div_(total[..., None])[None, :tokens].flatten(2, 3).to(value.dtype), None
+
+
+def _take(source: torch.Tensor, which: slice | torch.Tensor) -> torch.Tensor:
+    return source[which] if isinstance(which, slice) else source.index_select(0, which)
+
+
+def _by_row(per_block: torch.Tensor) -> torch.Tensor:
+    """From [block, kv_head, query, ...] to [block * query, kv_head, ...]."""
+    return per_block.transpose(1, 2).flatten(0, 1)
+
+
+AttentionInterface.register(NAME, _attend)
+AttentionMaskInterface.register(NAME, _window_alone)

@@ -1,0 +1,111 @@
+"""Laying out one step: which tokens the model reads, where they are stored, and what each may see."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from secondthoughts.interp.engine.attention import Plan, Tile
+from secondthoughts.interp.engine.branch import Branch
+from secondthoughts.interp.engine.store import PAGE_TOKENS, Lease, Store, pages_for
+
+
+@dataclass
+class _View:
+    """The rows that look at one lease, each with the position before which it may look."""
+
+    rows: list[int] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)
+
+
+class Batch:
+    """A packed batch under construction. A sequence is its own lease, after that of a shared prefix if it has one."""
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self.positions: list[int] = []
+        self._writes: list[tuple[int, int, int]] = []
+        self._views: dict[tuple[Lease, str], _View] = defaultdict(_View)
+        self._branches: list[tuple[range, Branch]] = []
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def extend(self, lease: Lease, prefix: Lease | None, start: int, tokens: Sequence[int]) -> range:
+        """Add tokens that join a sequence from position `start` on, and return their rows."""
+        positions = range(start, start + len(tokens))
+        rows = self._add(tokens, positions, lease, prefix)
+        self._writes += [(row, *lease.slot(position)) for row, position in zip(rows, positions, strict=True)]
+        self._look(lease, "tokens", rows, range(start + 1, positions.stop + 1))
+        return rows
+
+    def branch(self, lease: Lease, prefix: Lease | None, end: int, branch: Branch) -> range:
+        """Add a branch that sees the first `end` tokens of a sequence, and return its rows."""
+        rows = self._add(branch.tokens, [end + len(path) - 1 for path in branch.paths], lease, prefix)
+        self._look(lease, "branches", rows, [end] * len(rows))
+        self._branches.append((rows, branch))
+        return rows
+
+    def _add(self, tokens: Sequence[int], positions: Sequence[int], lease: Lease, prefix: Lease | None) -> range:
+        rows = range(len(self), len(self) + len(tokens))
+        self.tokens += tokens
+        self.positions += positions
+        if prefix:
+            self._look(prefix, "sharers", rows, [lease.start] * len(rows))
+        return rows
+
+    def _look(self, lease: Lease, who: str, rows: range, ends: Sequence[int]) -> None:
+        view = self._views[lease, who]
+        view.rows += rows
+        view.ends += ends
+
+    def plan(self, store: Store) -> Plan:
+        # Views of about the same height share a tile, so padding at most doubles one.
+        by_height: dict[int, list[tuple[Lease, _View]]] = defaultdict(list)
+        for (lease, _), view in self._views.items():
+            by_height[len(view.rows).bit_length()].append((lease, view))
+        positions = np.array([*self.positions, 0])
+        tiles = [self._page_tile(views, positions, store) for views in by_height.values()]
+        if self._branches:
+            tiles.append(self._branch_tile(positions))
+        return Plan(store, torch.tensor(self._writes, dtype=torch.long).view(-1, 3).T, tiles)
+
+    def _page_tile(self, views: list[tuple[Lease, _View]], positions: np.ndarray, store: Store) -> Tile:
+        height = max(len(view.rows) for _, view in views)
+        seen = [lease.pages[: pages_for(max(view.ends) - lease.start)] for lease, view in views]
+        pages = [page for some in seen for page in some]
+        # Masking the pages of others is cheaper than copying ours, when ours are most of the pool.
+        in_place = height == 1 and 2 * len(pages) > store.used and len(set(pages)) == len(pages)
+        blocks = store.used if in_place else len(pages)
+        rows, ends = np.full((blocks, height), len(self)), np.zeros((blocks, height), np.int64)
+        starts, filled = np.zeros(blocks, np.int64), 0
+        for (lease, view), some in zip(views, seen, strict=True):
+            at = some if in_place else slice(filled, filled + len(some))
+            rows[at, : len(view.rows)], ends[at, : len(view.rows)] = view.rows, view.ends
+            starts[at] = range(lease.start, lease.start + len(some) * PAGE_TOKENS, PAGE_TOKENS)
+            filled += len(some)
+        key_positions = starts[:, None] + np.arange(PAGE_TOKENS)
+        visible = key_positions[:, None, :] < ends[:, :, None]
+        return _tile(rows, visible, positions, key_positions, slice(blocks) if in_place else torch.tensor(pages))
+
+    def _branch_tile(self, positions: np.ndarray) -> Tile:
+        blocks, height = len(self._branches), max(len(rows) for rows, _ in self._branches)
+        rows, visible = np.full((blocks, height), len(self)), np.zeros((blocks, height, height), bool)
+        for block, (own, branch) in enumerate(self._branches):
+            rows[block, : len(own)] = own
+            visible[block, : len(own), : len(own)] = branch.sees
+        return _tile(rows, visible, positions, positions[rows], None)
+
+
+def _tile(
+    rows: np.ndarray,
+    visible: np.ndarray,
+    positions: np.ndarray,
+    key_positions: np.ndarray,
+    pages: slice | torch.Tensor | None,
+) -> Tile:
+    arrays = rows, visible, positions[rows], key_positions
+    rows_, visible_, query_positions_, key_positions_ = map(torch.from_numpy, arrays)
+    return Tile(rows_, visible_, query_positions_, key_positions_, pages)

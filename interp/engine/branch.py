@@ -1,0 +1,54 @@
+"""The tokens that force an answer, as a tree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+
+class Branch:
+    """A suffix, followed by all but the last token of every spelling of every option.
+
+    Spellings that begin alike share nodes, and options of one token add none.
+    """
+
+    def __init__(self, suffix_ids: Sequence[int], option_ids: Sequence[Sequence[Sequence[int]]]) -> None:
+        nodes: dict[tuple[int, ...], int] = {}
+        picks: list[tuple[int, int, int]] = []
+        spellings = [(option, ids) for option, group in enumerate(option_ids) for ids in group]
+        for spelling, (_, ids) in enumerate(spellings):
+            path = (*suffix_ids, *ids)
+            for end in range(1, len(path)):
+                node = nodes.setdefault(path[:end], len(nodes))
+                if end >= len(suffix_ids):
+                    picks.append((spelling, node, path[end]))
+        self.paths = list(nodes)
+        """For each node, the tokens from the cut up to and including it."""
+        self.tokens = [path[-1] for path in self.paths]
+        self.sees = np.array([[path[: len(other)] == other for other in self.paths] for path in self.paths])
+        """Whether the node of a row attends to the node of a column."""
+        self._spelling_of_pick, node_of_pick, self.pick_tokens = np.array(picks).T
+        self.scored, self.pick_rows = np.unique(node_of_pick, return_inverse=True)
+        """The nodes whose logits are needed. A pick is one token's log-probability in one of their rows."""
+        self._first_spellings = np.cumsum([0, *map(len, option_ids[:-1])])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def option_logprobs(self, picks: Float[np.ndarray, " pick"]) -> Float[np.ndarray, " option"]:
+        """Multiply the probabilities along each spelling, and add up the spellings of each option."""
+        spellings = np.bincount(self._spelling_of_pick, weights=picks)
+        return np.logaddexp.reduceat(spellings, self._first_spellings).astype(np.float32)
+
+
+def score(branches: Sequence[Branch], logits: Float[torch.Tensor, "row vocab"]) -> list[np.ndarray]:
+    """Each branch's option log-probabilities, from the logits of their scored nodes in order."""
+    if not branches:
+        return []
+    starts = np.cumsum([0, *(len(branch.scored) for branch in branches[:-1])])
+    rows = np.concatenate([start + branch.pick_rows for start, branch in zip(starts, branches, strict=True)])
+    tokens = np.concatenate([branch.pick_tokens for branch in branches])
+    picks = logits.log_softmax(-1, dtype=torch.float32)[torch.from_numpy(rows), torch.from_numpy(tokens)].cpu().numpy()
+    ends = np.cumsum([len(branch.pick_rows) for branch in branches[:-1]], dtype=int)
+    return [branch.option_logprobs(part) for branch, part in zip(branches, np.split(picks, ends), strict=True)]

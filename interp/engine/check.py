@@ -1,0 +1,80 @@
+"""The check on loading: an engine is used only after it has matched a plain forward pass of the same model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from secondthoughts.activations import Sampling, UserError
+from secondthoughts.activations.residuals import to_float
+from secondthoughts.interp.engine.blocks import find_blocks, listening
+from secondthoughts.interp.engine.branch import Branch
+from secondthoughts.interp.engine.packed import PackedEngine
+from secondthoughts.interp.engine.padded import PaddedEngine
+from secondthoughts.interp.engine.streams import Engine, EngineSettings, Read, Reply, Script, Task
+
+FLOAT32_TOLERANCE = 1e-3
+HALF_TOLERANCE = 0.1
+SHARED, STEPS, SUFFIX = 3, 2, 2
+
+
+@dataclass(frozen=True)
+class Choice:
+    engine: Engine
+    gap: float
+    """The largest relative difference from the plain forward pass."""
+    why_not_packed: str | None
+
+
+def choose_engine(model: Any, text_ids: list[int]) -> Choice:
+    """The packed engine if it is right for this model, else the padded one. `text_ids` is 16 or more tokens of text."""
+    # Two sequences of unequal length, with a shared start.
+    sequences = [text_ids[:16], text_ids[:SHARED] + text_ids[8:16]]
+    plain = [_plain(model, sequence) for sequence in sequences]
+    if not all(np.isfinite(part).all() for parts in plain for part in parts):
+        raise UserError(f"The model's outputs overflow in {model.dtype}. Try --dtype bfloat16 or float32.")
+    tolerance = FLOAT32_TOLERANCE if model.dtype == torch.float32 else HALF_TOLERANCE
+    failures: list[str] = []
+    for engine in (PackedEngine(model), PaddedEngine(model)):
+        try:
+            gap = _gap(engine, model, sequences, plain)
+        except Exception as error:  # an architecture that we have not met can fail in any way
+            failures.append(str(error))
+            continue
+        if gap <= tolerance:
+            return Choice(engine, gap, failures[0] if failures else None)
+        failures.append(f"it differs from a plain forward pass by {gap:.1%}")
+    raise UserError(f"{type(model).__name__} cannot be traced exactly. Packed: {failures[0]}. Padded: {failures[1]}.")
+
+
+@torch.inference_mode()
+def _plain(model: Any, sequence: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The last block's outputs before the suffix, and the log-probabilities after it."""
+    blocks = find_blocks(model)
+    with listening(blocks, [len(blocks) - 1], torch.arange(len(sequence) - SUFFIX)) as heard:
+        logits = model(input_ids=torch.tensor([sequence], device=model.device), use_cache=False).logits
+    return heard[0].float().cpu().numpy(), logits[0, -1].float().log_softmax(-1).cpu().numpy()
+
+
+def _gap(engine: Engine, model: Any, sequences: list[list[int]], plain: list[tuple[np.ndarray, np.ndarray]]) -> float:
+    def script(tokens: list[int], replies: list[Reply]) -> Script:
+        prompt = len(tokens) - STEPS
+        replies.append((yield Read(tokens[:prompt], record_from=0, branches=[prompt])))
+        for position in range(prompt, len(tokens)):
+            replies.append((yield Read([tokens[position]], record_from=position, branches=[position + 1])))
+
+    replies: list[list[Reply]] = [[] for _ in sequences]
+    options = [np.argsort(logprobs)[-8:] for _, logprobs in plain]
+    tasks = [
+        Task(script(ids[:-SUFFIX], got), Branch(ids[-SUFFIX:], top[:, None, None].tolist()), tuple(ids[:SHARED]))
+        for ids, got, top in zip(sequences, replies, options, strict=True)
+    ]
+    last_layer = len(find_blocks(model)) - 1
+    list(engine.run(tasks, EngineSettings(Sampling(), (last_layer,), batch_size=2, store_tokens=1024)))
+    gaps = []
+    for got, top, (residuals, logprobs) in zip(replies, options, plain, strict=True):
+        ours = to_float(np.concatenate([piece[:, 0] for reply in got for piece in reply.residuals]))
+        gaps.append(np.max(np.linalg.norm(ours - residuals, axis=1) / np.linalg.norm(residuals, axis=1)))
+        gaps.append(np.linalg.norm(got[-1].option_logprobs[0] - logprobs[top]) / np.linalg.norm(logprobs[top]))
+    return float(np.max(gaps))

@@ -1,0 +1,61 @@
+"""Drawing tokens, each with a uniform number that its own trace supplies."""
+
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float, Int
+
+from secondthoughts.activations import Sampling
+
+FIRST_CANDIDATES = 64
+CPU_ROWS = 8
+"""Rows of a large vocabulary that stay in a processor's cache."""
+
+
+def sample(logits: Float[torch.Tensor, "row vocab"], draws: Sequence[float], sampling: Sampling) -> list[int]:
+    """A token for each row. It depends on that row and its draw alone, whatever else is in the batch."""
+    if not draws:
+        return []
+    if sampling.temperature == 0:
+        return logits.argmax(-1).tolist()
+    uniform = torch.tensor(draws, dtype=torch.float32, device=logits.device)
+    rows = CPU_ROWS if logits.is_cpu else len(logits)
+    parts = zip(logits.split(rows), uniform.split(rows), strict=True)
+    return torch.cat([_sample(part, numbers, sampling) for part, numbers in parts]).tolist()
+
+
+def _sample(
+    logits: Float[torch.Tensor, "row vocab"], uniform: Float[torch.Tensor, " row"], sampling: Sampling
+) -> Int[torch.Tensor, " row"]:
+    scaled = logits.float() / sampling.temperature
+    if sampling.top_p == 1 and not sampling.top_k:
+        return _invert(scaled.softmax(-1), uniform)
+    probabilities, ids = _candidates(scaled, sampling)
+    probabilities = probabilities * (probabilities.cumsum(-1) - probabilities < sampling.top_p)
+    # In id order, rounding that swaps two near-equal candidates does not change the token drawn.
+    ids, order = ids.sort(-1)
+    return ids.gather(-1, _invert(probabilities.gather(-1, order), uniform)[:, None])[:, 0]
+
+
+def _candidates(
+    scaled: Float[torch.Tensor, "row vocab"], sampling: Sampling
+) -> tuple[Float[torch.Tensor, "row candidate"], Int[torch.Tensor, "row candidate"]]:
+    """The likeliest tokens, likeliest first: enough to hold every row's nucleus, without sorting the vocabulary."""
+    vocab = scaled.shape[-1]
+    if sampling.top_k:
+        top, ids = scaled.topk(min(sampling.top_k, vocab))
+        return top.softmax(-1), ids
+    probabilities, count = scaled.softmax(-1), FIRST_CANDIDATES
+    while True:
+        top, ids = probabilities.topk(min(count, vocab))
+        if count >= vocab or top.sum(-1).min() > sampling.top_p:
+            return top, ids
+        count *= 16
+
+
+def _invert(weights: Float[torch.Tensor, "row candidate"], uniform: Float[torch.Tensor, " row"]) -> torch.Tensor:
+    totals = weights.cumsum(-1)
+    if totals[:, -1].isnan().any():
+        raise FloatingPointError("The model's logits are not numbers. float16 overflows on many models.")
+    # A point in (0, total] never lands on a candidate of weight 0.
+    return torch.searchsorted(totals, ((1 - uniform).clamp(min=1e-9) * totals[:, -1])[:, None])[:, 0]

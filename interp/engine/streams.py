@@ -1,0 +1,104 @@
+"""What a script may ask of an engine, and the state that an engine keeps for each script."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from secondthoughts.activations import Sampling
+from secondthoughts.interp.engine.branch import Branch
+
+
+@dataclass(frozen=True)
+class Read:
+    """One request. Positions count tokens from the start of the prompt."""
+
+    tokens: Sequence[int] = ()
+    """Appended to what the script has read."""
+    after: int | None = None
+    """Forget all but this many tokens first."""
+    record_from: int | None = None
+    """Return the residuals from this position on, which must be among `tokens`."""
+    branches: Sequence[int] = ()
+    """Force an answer after each of these numbers of tokens, in rising order. A branch leaves no mark."""
+    draw: float | None = None
+    """Sample the token that follows `tokens`, with this uniform number."""
+
+
+@dataclass
+class Reply:
+    token: int = -1
+    residuals: list[np.ndarray] = field(default_factory=list)
+    """Pieces of shape [token, layer, d_model]: float32, or bfloat16 bit patterns."""
+    option_logprobs: list[np.ndarray] = field(default_factory=list)
+
+
+Script = Generator[Read, Reply, None]
+
+
+@dataclass(frozen=True)
+class Task:
+    script: Script
+    branch: Branch
+    shared: tuple[int, ...] = ()
+    """A start of the prompt, short of its last token, that other tasks have too."""
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    sampling: Sampling
+    layers: tuple[int, ...]
+    batch_size: int
+    store_tokens: int
+    """How many tokens' keys and values fit in memory. It must cover the longest sequence."""
+    step_tokens: int = 512
+    """The most tokens in a step, beyond one for each live script."""
+    residuals_only: bool = False
+    """No script draws or branches, so the model can stop at the deepest recorded layer."""
+
+
+@runtime_checkable
+class Engine(Protocol):
+    def run(self, tasks: Iterable[Task], settings: EngineSettings) -> Iterator[int]:
+        """Serve the scripts to their ends. Yields after each step the number of tokens that the model read."""
+        ...
+
+
+class Stream:
+    """A script in progress: its tokens, how many of them the model has read, and its open request."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.tokens: list[int] = []
+        self.read = 0
+        self.over = False
+        self._take(next(task.script))
+
+    def _take(self, request: Read) -> None:
+        if request.after is not None:
+            del self.tokens[request.after :]
+            self.read = min(self.read, request.after)
+        self.tokens += request.tokens
+        self.record_from = len(self.tokens) if request.record_from is None else request.record_from
+        self.branches = deque(request.branches)
+        self.draw = request.draw
+        self.reply = Reply()
+
+    @property
+    def unread(self) -> int:
+        return len(self.tokens) - self.read
+
+    def keep(self, residuals: np.ndarray) -> None:
+        """Take the residuals of the next tokens to be recorded. A copy, or each would hold its whole step in memory."""
+        self.reply.residuals.append(residuals.copy())
+        self.record_from += len(residuals)
+
+    def answer_if_served(self) -> None:
+        """Once the request is wholly served, send the reply and take the script's next request."""
+        while not (self.over or self.unread or self.branches):
+            try:
+                self._take(self.task.script.send(self.reply))
+            except StopIteration:
+                self.over = True

@@ -1,0 +1,103 @@
+"""Units of work, and what they share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from secondthoughts.activations import Item, Sampling, Trace, UserError
+from secondthoughts.activations.item import digest
+from secondthoughts.activations.trace import PLAIN
+from secondthoughts.interp.chat import WITHOUT_THINKING, Chat, budget_of
+
+Watcher = Callable[[str, float | None], None]
+"""Called with each thinking token's text, and with the log-odds after it if an answer was forced there."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Doses of one item and seed that one token sequence serves: `natural` and its budgets, or any other dose alone."""
+
+    item: Item
+    seed: int
+    doses: tuple[str, ...]
+    prompt_ids: list[int]
+    suffix_ids: list[int]
+    option_ids: list[list[list[int]]]
+    cap: int
+    """The most thinking tokens: the run's cap, or fewer where the model's context would end first."""
+    tail: int
+    """The most tokens that can follow the thinking."""
+    known: Trace | None = None
+    """The longest stored trace of this sequence. It is read, and not generated again."""
+    condition: str = PLAIN
+
+    def limit(self, dose: str) -> int:
+        return 0 if dose in WITHOUT_THINKING else min(budget_of(dose) or self.cap, self.cap)
+
+    @property
+    def most_thinking(self) -> int:
+        return max(map(self.limit, self.doses))
+
+    @property
+    def most_tokens(self) -> int:
+        return len(self.prompt_ids) + self.most_thinking + self.tail
+
+    def uniforms(self, purpose: str, skip: int = 0) -> Iterator[float]:
+        """The job's own random stream. Number t decides token t, whatever the batch and wherever a run resumed."""
+        generator = np.random.default_rng(int(digest([self.item.id, self.condition, self.seed, purpose]), 16))
+        generator.random(skip)
+        return iter(generator.random, None)
+
+
+def sequence_of(dose: str) -> str:
+    """The dose whose tokens this one begins with."""
+    return dose if budget_of(dose) is None else "natural"
+
+
+def plan_jobs(
+    chat: Chat,
+    items: Sequence[Item],
+    doses: Iterable[str | int],
+    seeds: Sequence[int],
+    sampling: Sampling,
+    context: int,
+    stored: Iterable[Trace] = (),
+) -> list[Job]:
+    """The work that is left after the `stored` traces, item by item."""
+    sequences: dict[str, list[str]] = {}
+    for dose in dict.fromkeys(map(chat.dose, doses)):
+        sequences.setdefault(sequence_of(dose), []).append(dose)
+    done: dict[tuple[str, str, int, str], list[Trace]] = {}
+    for trace in stored:
+        done.setdefault((trace.item.id, trace.condition, trace.seed, sequence_of(trace.dose)), []).append(trace)
+
+    jobs = []
+    for item in items:
+        for sequence, wanted in sequences.items():
+            prompt_ids, suffix_ids = chat.prompt_ids(item.prompt, sequence), chat.suffix_ids(sequence)
+            option_ids = chat.option_ids(item.options, sequence)
+            longest_option = max(len(ids) for spellings in option_ids for ids in spellings)
+            tail = len(chat.closing_ids) + max(sampling.max_answer, len(suffix_ids) + longest_option)
+            cap = min(sampling.max_thinking, context - len(prompt_ids) - tail)
+            if cap < 1:
+                raise UserError(
+                    f"The prompt of item {item.id!r} has {len(prompt_ids)} tokens and its answer up to {tail}, "
+                    f"which leaves no room to think in the model's {context} positions."
+                )
+            for seed in seeds:
+                traces = done.get((item.id, PLAIN, seed, sequence), [])
+                known = max(traces, key=lambda t: (t.thinking_tokens, t.ending != "budget"), default=None)
+                if left := tuple(dose for dose in wanted if all(trace.dose != dose for trace in traces)):
+                    jobs.append(Job(item, seed, left, prompt_ids, suffix_ids, option_ids, cap, tail, known))
+    return jobs
+
+
+def shared_starts(prompts: Sequence[Sequence[int]], kinds: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    """For each kind of prompt, the tokens that all of them begin with, short of any prompt's last token."""
+    starts: dict[str, tuple[int, ...]] = {}
+    for prompt, kind in zip(prompts, kinds, strict=True):
+        start, own = starts.get(kind, tuple(prompt[:-1])), prompt[:-1]
+        alike = next((i for i, (a, b) in enumerate(zip(start, own, strict=False)) if a != b), len(own))
+        starts[kind] = start[:alike]
+    return starts

@@ -1,0 +1,56 @@
+"""How much of a job's work fits in memory at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from secondthoughts.activations import Recording, UserError
+from secondthoughts.interp.checkpoint import Shape
+from secondthoughts.interp.engine.store import PAGE_TOKENS, pages_for
+from secondthoughts.interp.hardware import Hardware
+
+USABLE = 0.7
+"""The share of free memory that traces may take. The rest is for the allocator's slack and for other programs."""
+
+
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e8 else f"{count / 1e6:.0f} MB"
+
+
+@dataclass(frozen=True)
+class Room:
+    batch_size: int
+    store_tokens: int
+    peak_bytes: int
+    """At most, beside the weights: keys and values, residuals not yet on disk, and one step's own tensors."""
+
+    @classmethod
+    def plan(
+        cls,
+        shape: Shape,
+        hardware: Hardware,
+        recording: Recording,
+        lengths: Sequence[int],
+        free: int,
+        batch_size: int | None = None,
+    ) -> Self:
+        """For sequences of at most these `lengths`, when `free` bytes are left beside the weights."""
+        batch_size = min(batch_size or hardware.batch_size, len(lengths))
+        # A shared prefix and what follows it each end in a partly filled page.
+        longest = (pages_for(max(lengths)) + 1) * PAGE_TOKENS
+        size = hardware.dtype.itemsize
+        token_bytes = size * (shape.kv_values + len(recording.layers) * shape.d_model)
+        rows = min(hardware.step_tokens + batch_size, 2 * longest * batch_size)
+        step_bytes = rows * shape.d_model * (64 * size + 8 * pages_for(longest)) + 4 * batch_size * shape.vocab * 8
+        fitting = int(USABLE * free - step_bytes) // token_bytes
+        if fitting < longest:
+            raise UserError(
+                f"A trace of {max(lengths)} tokens needs {gigabytes((longest * token_bytes + step_bytes) / USABLE)} of "
+                f"memory beside the weights, and {gigabytes(max(free, 0))} is free. Lower --max-thinking or "
+                "--batch-size, record fewer --layers, or use a smaller model."
+            )
+        store_tokens = min(fitting, batch_size * longest)
+        if shape.recurrent:  # padded batches cannot give memory back, and a cut copies their cache
+            batch_size = max(min(batch_size, fitting // (2 * longest)), 1)
+            store_tokens = 2 * batch_size * longest
+        return cls(batch_size, store_tokens, store_tokens * token_bytes + step_bytes)

@@ -1,0 +1,97 @@
+"""How a model opens, closes and switches off its thinking. It is data, found from the chat template or given."""
+
+import datetime
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import jinja2
+from pydantic import Field, ValidationError
+
+from secondthoughts.activations import UserError
+from secondthoughts.activations.errors import explain
+from secondthoughts.activations.manifest import Frozen
+
+FIXED_DATE = datetime.date(2026, 1, 1)
+BARE_TEMPLATE = "{{ bos_token or '' }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
+"""For base models, which have no template of their own."""
+
+
+class Mode(Frozen):
+    """One way of asking: variables for the template, a system message, and text added to the question."""
+
+    variables: dict[str, bool | str] = {}
+    system: str | None = None
+    after_question: str = ""
+
+
+class Protocol(Frozen):
+    kind: Literal["native", "prompted"] = "native"
+    """`prompted` is step-by-step text asked of a model that was not trained to think."""
+    opener: str
+    """Ends the prompt. It is added where the template leaves it for the model to write."""
+    closer: str = Field(min_length=1)
+    """Thinking ends where the model writes this, in however many tokens."""
+    before_closer: str = ""
+    after_closer: str = ""
+    cue: str = Field(default="Answer:", min_length=1)
+    """Comes just before a forced answer."""
+    on: Mode = Mode()
+    off: Mode | None = None
+    """None for a model with no switch."""
+    efforts: dict[str, Mode] = {}
+    date: datetime.date = FIXED_DATE
+    """What a template that asks for today's date is told, so that a run is the same on any day."""
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        try:
+            return cls.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        except ValidationError as error:
+            raise UserError(f"Protocol file {path}: {explain(error)}.") from error
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot read protocol file {path}: {error}.") from error
+
+    @property
+    def closing(self) -> str:
+        """What is written for the model when its thinking is ended for it."""
+        return self.before_closer + self.closer + self.after_closer
+
+    @property
+    def doses(self) -> list[str]:
+        """The named doses that this model has. Any token budget works as well."""
+        return [*["off"] * (self.off is not None), "empty", *self.efforts, "natural"]
+
+    @property
+    def baseline(self) -> str:
+        """The dose that stands for no thinking."""
+        return self.doses[0]
+
+
+def render(tokenizer: Any, mode: Mode, question: str, date: datetime.date = FIXED_DATE, reply: str | None = None) -> str:
+    """The chat up to where the model begins to write, or with `reply`, to the end of its turn."""
+    messages = [{"role": "system", "content": mode.system}] if mode.system is not None else []
+    messages.append({"role": "user", "content": question + mode.after_question})
+    if reply is not None:
+        messages.append({"role": "assistant", "content": reply})
+    try:
+        return tokenizer.apply_chat_template(
+            messages,
+            chat_template=_with_date(template_of(tokenizer), date),
+            add_generation_prompt=reply is None,
+            tokenize=False,
+            **mode.variables,
+        )
+    except jinja2.TemplateError as error:
+        raise UserError(f"The model's chat template refuses {mode!r}: {error}") from error
+
+
+def template_of(tokenizer: Any) -> str:
+    return tokenizer.get_chat_template() if tokenizer.chat_template else BARE_TEMPLATE
+
+
+def _with_date(template: str, date: datetime.date) -> str:
+    """transformers takes no stand-in for `strftime_now`, so each call is replaced by its result."""
+    call = r"""\bstrftime_now\s*\(\s*(["'])(.*?)\1\s*\)"""
+    return re.sub(call, lambda match: repr(date.strftime(match[2])), template)

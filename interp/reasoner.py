@@ -1,0 +1,173 @@
+"""A model that thinks about forced-choice questions while it is watched."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from secondthoughts.activations import Item, Recording, Sampling, Trace, UserError
+from secondthoughts.activations.errors import explain
+from secondthoughts.interp.chat import Chat
+from secondthoughts.interp.checkpoint import Checkpoint, Layers, Shape, end_ids
+from secondthoughts.interp.detection import find_protocol
+from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
+from secondthoughts.interp.hardware import Hardware
+from secondthoughts.interp.jobs import Job, Watcher, plan_jobs, sequence_of, shared_starts
+from secondthoughts.interp.memory import Room, gigabytes
+from secondthoughts.interp.protocol import Protocol
+from secondthoughts.interp.recording import Replay
+from secondthoughts.interp.thinking import Thinker
+from secondthoughts.interp.weights import load_model, weight_bytes
+
+CHECK_TEXT = "Some of the guests stayed for tea or coffee, and the others walked home along the river before it got dark."
+
+
+class Reasoner:
+    """A causal language model, its thinking protocol, and the engine that has been checked against it."""
+
+    def __init__(self, model: Any, tokenizer: Any, protocol: Protocol | str | Path | None = None) -> None:
+        """Wrap a `transformers` model that is already loaded. It is put in evaluation mode, and otherwise left as is."""
+        self.model = model.eval()
+        ends = end_ids(model.generation_config, model.config.get_text_config())
+        self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol), ends)
+        self.shape = Shape.of(model)
+        self.hardware = Hardware(model.device, model.dtype)
+        self.check = choose_engine(model, self.chat.encode(CHECK_TEXT))
+
+    @classmethod
+    def load(
+        cls,
+        name: str | Path | Checkpoint,
+        *,
+        dtype: str = "auto",
+        device: str = "auto",
+        protocol: Protocol | str | Path | None = None,
+    ) -> Self:
+        """Load a model by its name on the hub, or from a folder."""
+        hardware = Hardware.choose(device, dtype)
+        checkpoint = name if isinstance(name, Checkpoint) else Checkpoint.open(name, protocol)
+        memory_beside_weights(checkpoint, hardware)
+        return cls(load_model(checkpoint, hardware), checkpoint.chat.tokenizer, protocol or checkpoint.chat.protocol)
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.chat.tokenizer
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.chat.protocol
+
+    def think(
+        self,
+        question: str | Item,
+        options: Sequence[str] = ("Yes", "No"),
+        *,
+        dose: str | int = "natural",
+        seed: int = 0,
+        **settings: Any,
+    ) -> Trace:
+        """One trace. For a bare question, the log-odds are those of the first option. Settings as for `trace`."""
+        item = question if isinstance(question, Item) else Item(question, options)
+        (trace,) = self.trace([item], doses=[dose], seeds=[seed], **settings)
+        return trace
+
+    def trace(
+        self,
+        items: Sequence[Item],
+        *,
+        doses: Sequence[str | int] = ("natural",),
+        seeds: int | Sequence[int] = 1,
+        layers: Layers = None,
+        batch_size: int | None = None,
+        watch: Watcher | None = None,
+        **settings: Any,
+    ) -> Iterator[Trace]:
+        """Traces of many items, in the order in which they finish.
+
+        `settings` are fields of `Sampling` (such as `max_thinking`) and of `Recording` (such as `cut_every`).
+        """
+        measuring = {name: settings.pop(name) for name in Recording.model_fields.keys() & settings.keys()}
+        try:
+            sampling, recording = Sampling(**settings), Recording(layers=self.shape.layers(layers), **measuring)
+        except ValidationError as error:
+            raise UserError(f"{explain(error)}.") from error
+        seeds = range(seeds) if isinstance(seeds, int) else seeds
+        jobs = plan_jobs(self.chat, items, doses, seeds, sampling, self.shape.context)
+        return self.run_jobs(jobs, sampling, recording, batch_size=batch_size, watch=watch)
+
+    def run_jobs(
+        self,
+        jobs: Sequence[Job],
+        sampling: Sampling,
+        recording: Recording,
+        *,
+        batch_size: int | None = None,
+        watch: Watcher | None = None,
+        on_step: Callable[[int], None] | None = None,
+    ) -> Iterator[Trace]:
+        """The traces of planned jobs. `on_step` hears how many tokens the model read in each step."""
+        kinds = [sequence_of(job.doses[0]) for job in jobs]
+        shared, finished = shared_starts([job.prompt_ids for job in jobs], kinds), deque[Trace]()
+        tasks = (
+            Task(
+                Thinker(job, self.chat, sampling, recording, self.hardware.dtype_name, watch).script(finished.append),
+                Branch(job.suffix_ids, job.option_ids),
+                shared[kind],
+            )
+            for job, kind in zip(jobs, kinds, strict=True)
+        )
+        if jobs:
+            settings = self._settings(sampling, recording, [job.most_tokens for job in jobs], batch_size)
+            yield from self._drive(tasks, settings, finished, on_step)
+
+    def run_replays(
+        self, replays: Sequence[Replay], *, batch_size: int | None = None, on_step: Callable[[int], None] | None = None
+    ) -> Iterator[Trace]:
+        """Stored traces again, with the layers and cuts that they lacked. The replays share one `Recording`."""
+        traces = [replay.longest for replay in replays]
+        kinds = [sequence_of(trace.dose) for trace in traces]
+        shared, finished = shared_starts([trace.prompt_ids for trace in traces], kinds), deque[Trace]()
+        tasks = (
+            Task(replay.script(finished.append), Branch(trace.suffix_ids, trace.option_ids), shared[kind])
+            for replay, trace, kind in zip(replays, traces, kinds, strict=True)
+        )
+        if replays:
+            lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
+            residuals_only = not any(replay.lacks_cuts for replay in replays)
+            settings = self._settings(Sampling(), replays[0].recording, lengths, batch_size, residuals_only)
+            yield from self._drive(tasks, settings, finished, on_step)
+
+    def _settings(
+        self,
+        sampling: Sampling,
+        recording: Recording,
+        lengths: list[int],
+        batch_size: int | None,
+        residuals_only: bool = False,
+    ) -> EngineSettings:
+        hardware = self.hardware
+        room = Room.plan(self.shape, hardware, recording, lengths, hardware.free_memory(), batch_size)
+        layers = self.shape.layers(recording.layers)
+        return EngineSettings(sampling, layers, room.batch_size, room.store_tokens, hardware.step_tokens, residuals_only)
+
+    def _drive(
+        self, tasks: Iterable[Task], settings: EngineSettings, finished: deque[Trace], on_step: Callable[[int], None] | None
+    ) -> Iterator[Trace]:
+        for count in self.check.engine.run(tasks, settings):
+            while finished:
+                yield finished.popleft()
+            if on_step:
+                on_step(count)
+
+
+def memory_beside_weights(checkpoint: Checkpoint, hardware: Hardware) -> int:
+    """The bytes that will be free once the model is loaded. Refuses a model that does not fit."""
+    weights, free = weight_bytes(checkpoint, hardware), hardware.free_memory()
+    if weights > free:
+        raise UserError(
+            f"{checkpoint.name} needs {gigabytes(weights)} of memory for its weights in {hardware.dtype_name}, "
+            f"and {gigabytes(free)} is free on {hardware.device}."
+        )
+    return free - weights

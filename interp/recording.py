@@ -1,0 +1,78 @@
+"""Keeping the residuals that an engine returns, and replaying stored traces for more of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from secondthoughts.activations import Recording, Trace
+from secondthoughts.activations.residuals import HeldResiduals
+from secondthoughts.interp.cuts import Curve
+from secondthoughts.interp.engine import Script
+
+
+def first_recorded(recording: Recording, prompt_length: int) -> int:
+    """Row 0 of a trace's residuals is the last prompt token."""
+    return 0 if recording.record_prompt else prompt_length - 1
+
+
+def hold(pieces: list[np.ndarray], recording: Recording, prompt_length: int, length: int) -> HeldResiduals:
+    """Sort what was recorded from `first_recorded` on into sites and layers. Empties `pieces`, to free their memory."""
+    rows, start = np.concatenate(pieces), prompt_length - 1 - first_recorded(recording, prompt_length)
+    pieces.clear()
+    sites = {"trace": rows[start : start + length + 1]}
+    if recording.record_prompt:
+        sites["prompt"] = rows[:prompt_length]
+    return HeldResiduals(
+        {(site, layer): part[:, index] for site, part in sites.items() for index, layer in enumerate(recording.layers)}
+    )
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Stored traces that are starts of one token sequence, so that one pass serves them all."""
+
+    traces: Sequence[Trace]
+    recording: Recording
+
+    @property
+    def longest(self) -> Trace:
+        return max(self.traces, key=lambda trace: trace.thinking_tokens)
+
+    def _curve(self) -> Curve:
+        curve = Curve(self.longest.item, len(self.longest.prompt_ids), self.recording)
+        for trace in self.traces:
+            curve.learn(trace)
+        return curve
+
+    @property
+    def lacks_cuts(self) -> bool:
+        curve = self._curve()
+        return any(
+            not set(curve.due(trace.tokens)) <= set(trace.cuts.tolist()) or curve.middles(trace.cuts.tolist())
+            for trace in self.traces
+        )
+
+    @property
+    def lacks_residuals(self) -> bool:
+        trace, sites = self.longest, ["trace", "prompt"][: 1 + self.recording.record_prompt]
+        return any(set(self.recording.layers) - set(trace.source.layers(trace.residual_key, site)) for site in sites)
+
+    def script(self, emit: Callable[[Trace], None]) -> Script:
+        longest, curve = self.longest, self._curve()
+        start = len(longest.prompt_ids)
+        tokens = longest.prompt_ids + longest.token_ids
+        reply = yield from curve.read(curve.due(longest.tokens), tokens, first_recorded(self.recording, start))
+        source = hold(reply.residuals, self.recording, start, longest.thinking_tokens)
+        for trace in self.traces:
+            cuts = yield from curve.complete({*trace.cuts.tolist(), *curve.due(trace.tokens)})
+            emit(replace(trace, cuts=np.array(cuts), option_logprobs=curve.at(cuts), source=source))
+
+
+def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:
+    """A replay for each token sequence that lacks any of these layers or cuts."""
+    sequences: dict[tuple[str, str], list[Trace]] = {}
+    for trace in traces:
+        sequences.setdefault((trace.item.id, trace.residual_key), []).append(trace)
+    replays = [Replay(group, recording) for group in sequences.values()]
+    return [replay for replay in replays if replay.lacks_cuts or replay.lacks_residuals]

@@ -1,0 +1,151 @@
+"""The script of a job: think, force answers along the way, and let the model write its answer."""
+
+from collections.abc import Callable, Generator
+from dataclasses import replace
+
+import numpy as np
+
+from secondthoughts.activations import Recording, Sampling, Trace
+from secondthoughts.activations.item import digest
+from secondthoughts.activations.residuals import Residuals
+from secondthoughts.activations.trace import Ending
+from secondthoughts.interp.answers import parse_answer
+from secondthoughts.interp.chat import WITHOUT_THINKING, Chat, Transcript, budget_of
+from secondthoughts.interp.cuts import Curve, is_cut
+from secondthoughts.interp.engine import Read, Reply, Script
+from secondthoughts.interp.jobs import Job, Watcher
+from secondthoughts.interp.recording import first_recorded, hold
+
+
+class Thinker:
+    """Takes one job through an engine, and hands on each of its traces as soon as it is whole."""
+
+    def __init__(
+        self, job: Job, chat: Chat, sampling: Sampling, recording: Recording, dtype: str, watch: Watcher | None
+    ) -> None:
+        self.job, self.chat, self.sampling, self.recording = job, chat, sampling, recording
+        self.dtype, self.watch = dtype, watch
+        self.start = len(job.prompt_ids)
+        self.thought = Transcript(chat, job.prompt_ids)
+        self.curve = Curve(job.item, self.start, recording)
+        self.closing: list[int] = []
+        if job.known:
+            for token in job.known.token_ids:
+                self.thought.append(token)
+            self.curve.learn(job.known)
+
+    def script(self, emit: Callable[[Trace], None]) -> Script:
+        job, known = self.job, self.job.known
+        if job.doses[0] in WITHOUT_THINKING:
+            emit((yield from self._answer_at_once()))
+            return
+        whole = None
+        if known and (known.ending != "budget" or known.thinking_tokens > job.most_thinking):
+            needed = max((limit for limit in map(job.limit, job.doses) if limit <= known.thinking_tokens), default=0)
+            yield Read(job.prompt_ids + known.token_ids[:needed])
+            ending, key, source, whole = known.ending, known.residual_key, known.source, known
+        else:
+            ending, source = yield from self._think()
+            key = digest([job.prompt_ids, self.thought.ids])
+
+        # Longest first, since writing an answer overwrites the thinking after it.
+        for dose in sorted(job.doses, key=job.limit, reverse=True):
+            length, budget = len(self.thought.ids), budget_of(dose)
+            if budget and (budget < length or (budget == length and ending == "cap")):
+                emit((yield from self._conclude(dose, budget, "budget", key, source)))
+            else:
+                whole = whole or (yield from self._conclude(dose, length, ending, key, source))
+                emit(replace(whole, dose=dose))
+
+    def _think(self) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
+        job, thought, protocol = self.job, self.thought, self.chat.protocol
+        limit, draws = job.most_thinking, job.uniforms("thinking", skip=len(thought.ids))
+        record_from = first_recorded(self.recording, self.start)
+        reply = yield from self.curve.read([0], job.prompt_ids + thought.ids, record_from, next(draws))
+        residuals = reply.residuals
+        self._show("", 0)
+        ending: Ending
+        while True:
+            if reply.token in self.chat.stop_ids:
+                # Prompted reasoning has no closer that the model was trained to write: the end of its turn will do.
+                prompted = protocol.kind == "prompted"
+                ending, self.closing = ("closed", self.chat.closing_ids) if prompted else ("unclosed", [reply.token])
+                length = len(thought.ids)
+                break
+            thought.append(reply.token)
+            length, closed = thought.find(protocol.closer)
+            if closed:
+                ending, self.closing = "closed", thought.ids[length:]
+                break
+            # What may be the start of a closer is followed past the limit, so that no trace ends inside one.
+            if length > limit:
+                break
+            cut = len(thought.ids)
+            cuts = [cut] if cut <= limit and is_cut(self.recording, thought.strings, cut) else []
+            reply = yield from self.curve.read(cuts, [reply.token], self.start + cut - 1, next(draws))
+            residuals += reply.residuals
+            self._show(thought.strings[-1], cut)
+        if length > limit:
+            ending, length, self.closing = "cap", limit, []
+        del thought.ids[length:], thought.strings[length:]
+        return ending, hold(residuals, self.recording, self.start, length)
+
+    def _show(self, text: str, cut: int) -> None:
+        if self.watch:
+            forced = self.curve.logprobs.get(cut)
+            self.watch(text, None if forced is None else float(self.job.item.log_odds(forced)))
+
+    def _answer_at_once(self) -> Generator[Read, Reply, Trace]:
+        job = self.job
+        record_from = first_recorded(self.recording, self.start)
+        reply = yield from self.curve.read([0], job.prompt_ids, record_from, next(job.uniforms("answer 0")))
+        source = hold(reply.residuals, self.recording, self.start, 0)
+        self._show("", 0)
+        written = yield from self._write(0, [], reply.token)
+        return self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [], written)
+
+    def _conclude(
+        self, dose: str, length: int, ending: Ending, key: str, source: Residuals
+    ) -> Generator[Read, Reply, Trace]:
+        cuts = yield from self.curve.complete(self.curve.due(self.thought.strings[:length]))
+        closing = self.chat.closing_ids if ending == "budget" else self.closing
+        # A model that never closed its thinking wrote no answer, and its thoughts are not graded as one.
+        written = (yield from self._write(length, closing)) if ending in ("closed", "budget") else []
+        return self._trace(dose, cuts, ending, key, source, closing, written)
+
+    def _write(self, length: int, closing: list[int], first: int | None = None) -> Generator[Read, Reply, list[int]]:
+        """The model's answer after `length` thinking tokens and a closing. Its first token may be drawn already."""
+        written = [] if first is None else [first][: self.sampling.max_answer]
+        draws = self.job.uniforms(f"answer {length}", skip=len(written))
+        while len(written) < self.sampling.max_answer and not self.chat.stop_ids.intersection(written[-1:]):
+            reply = yield Read(written[-1:] or closing, None if written else self.start + length, draw=next(draws))
+            written.append(reply.token)
+        return written
+
+    def _trace(
+        self, dose: str, cuts: list[int], ending: Ending, key: str, source: Residuals, closing: list[int], written: list[int]
+    ) -> Trace:
+        job, length = self.job, cuts[-1]
+        words = [token for token in written if token not in self.chat.stop_ids]
+        text = self.chat.decode(closing + words)
+        text = (text.partition(self.chat.protocol.closer)[2] if closing else text).strip()
+        return Trace(
+            item=job.item,
+            condition=job.condition,
+            dose=dose,
+            seed=job.seed,
+            prompt_ids=job.prompt_ids,
+            token_ids=self.thought.ids[:length],
+            tokens=self.thought.strings[:length],
+            suffix_ids=job.suffix_ids,
+            option_ids=job.option_ids,
+            cuts=np.array(cuts),
+            option_logprobs=self.curve.at(cuts),
+            ending=ending,
+            answer_ids=closing + written,
+            answer_text=text,
+            answer=parse_answer(text, job.item.options, complete=len(words) < len(written)),
+            residual_key=key,
+            dtype=self.dtype,
+            source=source,
+        )
