@@ -1,1 +1,5 @@
-"""Item sets, the stages of a study, the report and the command line."""
+"""Item sets, studies, statistics, the report and the command line.
+
+Nothing is imported here, so that `secondthoughts --help` answers at once. The public parts are `items`, `study`,
+`tracing`, `stages` and `report`.
+"""

@@ -31,7 +31,6 @@ class Shape:
     n_layers: int
     d_model: int
     vocab: int
-    parameters: int
     kv_values: int
     """Numbers stored for a token's keys and values, over all layers."""
     context: int
@@ -51,7 +50,6 @@ class Shape:
             n_layers=config.num_hidden_layers,
             d_model=config.hidden_size,
             vocab=config.vocab_size,
-            parameters=model.num_parameters(),
             kv_values=2 * config.num_hidden_layers * kv_heads * d_head,
             context=_context(config),
             recurrent=bool(types - ATTENTION_TYPES),
@@ -96,6 +94,7 @@ class Checkpoint:
     config: Any
     chat: Chat
     shape: Shape
+    parameters: int
 
     @classmethod
     def open(cls, name: str | Path, protocol: Protocol | str | Path | None = None) -> Self:
@@ -114,7 +113,7 @@ class Checkpoint:
         except OSError:  # the file is optional
             generation = None
         chat = Chat(tokenizer, find_protocol(tokenizer, protocol), end_ids(generation, config.get_text_config()))
-        return cls(str(name), folder, config, chat, Shape.of(skeleton))
+        return cls(str(name), folder, config, chat, Shape.of(skeleton), skeleton.num_parameters())
 
     @cached_property
     def info(self) -> ModelInfo:

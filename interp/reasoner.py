@@ -155,11 +155,15 @@ class Reasoner:
     def _drive(
         self, tasks: Iterable[Task], settings: EngineSettings, finished: deque[Trace], on_step: Callable[[int], None] | None
     ) -> Iterator[Trace]:
-        for count in self.check.engine.run(tasks, settings):
-            while finished:
-                yield finished.popleft()
-            if on_step:
-                on_step(count)
+        try:
+            for count in self.check.engine.run(tasks, settings):
+                if on_step:
+                    on_step(count)
+                while finished:
+                    yield finished.popleft()
+        except KeyboardInterrupt:
+            yield from finished
+            raise
 
 
 def memory_beside_weights(checkpoint: Checkpoint, hardware: Hardware) -> int:

@@ -1,5 +1,9 @@
 """Loading weights, and holding them in the form that a processor multiplies fastest."""
 
+import ctypes
+import mmap
+import sys
+from collections import Counter
 from typing import Any
 
 import torch
@@ -59,8 +63,8 @@ def widens(checkpoint: Checkpoint, hardware: Hardware) -> bool:
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     shape = checkpoint.shape
     if widens(checkpoint, hardware):
-        return 2 * shape.parameters + 4 * shape.vocab * shape.d_model
-    return hardware.dtype.itemsize * shape.parameters
+        return 2 * checkpoint.parameters + 4 * shape.vocab * shape.d_model
+    return hardware.dtype.itemsize * checkpoint.parameters
 
 
 def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
@@ -83,15 +87,27 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
         model.float()
     elif hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16 and has_fast_bfloat16(hardware.device):
         _replace_linears(model, BlockedLinear)
-        for parameter in model.parameters():  # while one tensor maps the file, all of it counts as memory in use
-            parameter.data = parameter.data.clone()
     return model
 
 
 def _replace_linears(model: Any, form: type[BlockedLinear | WidenedLinear]) -> None:
-    """One at a time, so that no second copy is held. An output matrix that is also the embedding stays."""
-    embedding = model.get_input_embeddings().weight
+    """One at a time, so that no second copy is held. A matrix with two uses, such as a tied embedding, stays."""
+    uses = Counter(parameter.data_ptr() for _, parameter in model.named_parameters(remove_duplicate=False))
     for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
         linear = model.get_submodule(name)
-        if linear.weight is not embedding and linear.weight.numel() >= LARGE and linear.weight.dtype == torch.bfloat16:
+        weight = linear.weight
+        if uses[weight.data_ptr()] == 1 and weight.numel() >= LARGE and weight.dtype == torch.bfloat16:
             model.set_submodule(name, form(linear))
+            if form is BlockedLinear:
+                _let_go(weight)
+
+
+def _let_go(weight: torch.Tensor) -> None:
+    """Give back the pages of a tensor that is never read again.
+
+    Weights are views of a mapped file, whose pages stay resident for as long as any one of them lives.
+    """
+    if sys.platform == "linux" and weight.is_contiguous():
+        start = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE
+        length = (weight.data_ptr() + weight.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)

@@ -1,0 +1,89 @@
+"""What tracing will cost in time, memory and disk, worked out before the weights are loaded."""
+
+import shutil
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from secondthoughts.activations import Recording, Trace, UserError
+from secondthoughts.experiments.terminal import duration
+from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.interp.hardware import Hardware
+from secondthoughts.interp.jobs import Job, sequence_of, shared_starts
+from secondthoughts.interp.memory import Room, gigabytes
+from secondthoughts.interp.reasoner import memory_beside_weights
+from secondthoughts.interp.weights import weight_bytes
+
+USUAL_THINKING = 500
+"""Tokens assumed of a trace until a run has some of its own."""
+LONGEST_TO_USUAL = 3
+SHARD_BYTES = 30_000
+"""A generous share of a trace shard."""
+
+
+class Costs:
+    """How many tokens the model reads for a job, given how long it thinks."""
+
+    def __init__(self, jobs: Sequence[Job], recording: Recording, stored: Sequence[Trace] = ()) -> None:
+        self.jobs, self.recording = jobs, recording
+        self._shared = shared_starts([job.prompt_ids for job in jobs], [sequence_of(job.doses[0]) for job in jobs])
+        lengths = [trace.thinking_tokens for trace in stored if trace.dose == "natural"]
+        self.usual = round(statistics.mean([*lengths, USUAL_THINKING]))
+
+    def tokens(self, job: Job, thinking: int) -> int:
+        thinking = min(thinking, job.most_thinking)
+        prompt = len(job.prompt_ids) - len(self._shared[sequence_of(job.doses[0])])
+        branches = (thinking // self.recording.cut_every + 1) * len(job.suffix_ids)
+        return prompt + thinking + branches + len(job.doses) * job.tail // 2
+
+    def total(self, thinking: int) -> int:
+        return sum(map(len, self._shared.values())) + sum(self.tokens(job, thinking) for job in self.jobs)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    usual_thinking: int
+    seconds: float
+    memory: int
+    disk: int
+    most_disk: int
+    """If every trace ran to its cap."""
+
+    @classmethod
+    def of(cls, costs: Costs, checkpoint: Checkpoint, hardware: Hardware, batch_size: int | None) -> Self:
+        """Refuses work that does not fit in memory."""
+        jobs, recording, shape = costs.jobs, costs.recording, checkpoint.shape
+        free = memory_beside_weights(checkpoint, hardware)
+        room = Room.plan(shape, hardware, recording, [job.most_tokens for job in jobs], free, batch_size)
+        longest = max(job.most_thinking for job in jobs)
+        # Arithmetic bounds the steps of a full batch. Reading the weights bounds those of the last, long traces.
+        flop = 2 * checkpoint.parameters
+        tail = max(min(longest, LONGEST_TO_USUAL * costs.usual) - costs.usual, 0)
+        seconds = flop * (costs.total(costs.usual) / hardware.flops(room.batch_size) + tail / hardware.flops(1))
+
+        def disk(thinking: int) -> int:
+            rows = sum(min(thinking, j.most_thinking) + 1 + recording.record_prompt * len(j.prompt_ids) for j in jobs)
+            return 2 * rows * len(recording.layers) * shape.d_model + SHARD_BYTES * len(jobs)
+
+        memory = weight_bytes(checkpoint, hardware) + room.peak_bytes
+        return cls(min(costs.usual, longest), seconds, memory, disk(costs.usual), disk(longest))
+
+    def __str__(self) -> str:
+        lengths = f" if traces average {self.usual_thinking} tokens" if self.usual_thinking else ""
+        return (
+            f"about {duration(self.seconds)} and {gigabytes(self.disk)} of disk{lengths}, "
+            f"and up to {gigabytes(self.memory)} of memory"
+        )
+
+
+def check_disk(folder: Path, needed: int) -> int:
+    """The free bytes where the folder is or will be. Refuses fewer than are needed."""
+    free = shutil.disk_usage(next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())).free
+    if needed > free:
+        raise UserError(
+            f"The run needs about {gigabytes(needed)} of disk, and {gigabytes(free)} is free at {folder}. "
+            "Record fewer --layers, take fewer items, or choose another --out."
+        )
+    return free

@@ -1,0 +1,55 @@
+"""Progress on standard error: a bar in a terminal, a line now and then in a log."""
+
+import time
+from collections import deque
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from secondthoughts.experiments.terminal import duration, say
+
+SECONDS_BETWEEN_LINES = 30
+RATE_SECONDS = 60
+
+
+class Meter:
+    """Counts the tokens that the model reads, and turns those that are left into time."""
+
+    def __init__(self, traces: int, tokens: int) -> None:
+        self.traces, self.finished = traces, 0
+        self.expected, self.read = tokens, 0
+        """`expected` is the estimate of all tokens, which a caller revises as traces finish."""
+        console = Console(stderr=True)
+        columns = BarColumn(), TextColumn("{task.description}")
+        self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=2)
+        self._in_terminal, self._task = console.is_terminal, self._bar.add_task("")
+        self._start = self._last_line = time.monotonic()
+        self._recent = deque([(self._start, 0)])
+
+    def __enter__(self) -> Self:
+        if self._in_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._in_terminal:
+            self._bar.stop()
+        seconds = time.monotonic() - self._start
+        say(f"{self.finished} of {self.traces} traces in {duration(seconds)}, at {self.read / seconds:.0f} tokens/s.")
+
+    def step(self, tokens: int) -> None:
+        now = time.monotonic()
+        self.read += tokens
+        self._recent.append((now, self.read))
+        while len(self._recent) > 2 and now - self._recent[1][0] > RATE_SECONDS:
+            self._recent.popleft()
+        then, read_then = self._recent[0]
+        rate = max(self.read - read_then, 1) / max(now - then, 1e-3)
+        # When the estimate is used up, the open traces have turned out long, and may well go on for a while.
+        left = max(self.expected - self.read, 0.2 * self.read * (1 - self.finished / self.traces))
+        line = f"{self.finished}/{self.traces} traces, {rate:.0f} tokens/s, about {duration(left / rate)} left"
+        self._bar.update(self._task, description=line, completed=self.read, total=self.read + left)
+        if not self._in_terminal and now - self._last_line > SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            say(line)

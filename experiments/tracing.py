@@ -1,0 +1,100 @@
+"""`trace`: everything is checked, then the model is loaded, then it thinks."""
+
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+
+from secondthoughts.activations import Manifest, Recording, Run, RunWriter, Sampling, Trace
+from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.activations.run import LENS
+from secondthoughts.experiments.forecast import Costs, Forecast, check_disk
+from secondthoughts.experiments.progress import Meter
+from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.terminal import say
+from secondthoughts.interp import Reasoner
+from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.interp.hardware import Hardware
+from secondthoughts.interp.jobs import Job, plan_jobs
+from secondthoughts.interp.lens import read_lens
+from secondthoughts.interp.memory import gigabytes
+
+LIBRARIES = ("secondthoughts", "torch", "transformers", "tokenizers", "numpy", "h5py")
+TRACES_FOR_A_MEAN = 8
+
+
+def trace(study: Study) -> Run:
+    """Make the traces that the study's folder lacks."""
+    items = study.load_items()
+    hardware, checkpoint = Hardware.choose(study.device, study.dtype), Checkpoint.open(study.model, study.protocol)
+    chat, context, sampling = checkpoint.chat, checkpoint.shape.context, study.sampling
+    recording = study.recording(checkpoint.shape.layers(study.layers))
+    writer = RunWriter(study.folder, manifest_of(checkpoint, sampling, recording), items)
+    doses = study.doses or [chat.protocol.baseline, "natural"]
+
+    def plan(stored: Iterable[Trace]) -> list[Job]:
+        return plan_jobs(chat, items, doses, range(study.seeds), sampling, context, stored)
+
+    run = Run.open(study.folder) if (study.folder / MANIFEST).exists() else None
+    stored = run.traces if run else []
+    jobs = plan(stored)
+    if run and not jobs:
+        say(f"{study.folder} already holds these traces.")
+        return run
+    _announce(study, Costs(jobs, recording, stored), checkpoint, hardware, len(stored))
+    model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
+    if model.check.why_not_packed:
+        say(f"This model takes the slower, padded engine: {model.check.why_not_packed}.")
+    with writer:
+        # Planned again under the lock, since another process may have added traces meanwhile.
+        if len(writer.run.traces) != len(stored):
+            jobs = plan(stored := writer.run.traces)
+        spellings = [ids for known in (*stored, *jobs) for option in known.option_ids for ids in option]  # type: ignore[attr-defined]
+        if lens := read_lens(model.model, (ids[0] for ids in spellings)):
+            lens.save(study.folder / LENS)
+        if jobs:
+            _think(model, Costs(jobs, recording, stored), study, writer)
+    return Run.open(study.folder)
+
+
+def manifest_of(checkpoint: Checkpoint, sampling: Sampling, recording: Recording) -> Manifest:
+    chat = checkpoint.chat
+    return Manifest(
+        model=checkpoint.info,
+        protocol=chat.protocol.model_dump(mode="json"),
+        template={dose: chat.prompt("{question}", dose) for dose in chat.protocol.doses},
+        sampling=sampling,
+        recording=recording,
+        versions={library: version(library) for library in LIBRARIES},
+    )
+
+
+def _announce(study: Study, costs: Costs, checkpoint: Checkpoint, hardware: Hardware, stored: int) -> None:
+    forecast = Forecast.of(costs, checkpoint, hardware, study.batch_size)
+    free = check_disk(study.folder, forecast.disk)
+    beside = f" to the {stored}" * bool(stored)
+    say(f"Adding {_count(costs.jobs)} traces{beside} in {study.folder}. Expect {forecast}.")
+    say(f"{checkpoint.name} runs in {hardware.dtype_name} on {hardware.device}.")
+    if forecast.most_disk > free:
+        say(f"If every trace runs to its cap they need {gigabytes(forecast.most_disk)}, and {gigabytes(free)} is free.")
+    if checkpoint.chat.protocol.kind == "prompted":
+        say("This is prompted reasoning: the model is asked to think step by step, and has no thinking of its own.")
+    if (cap := min(job.cap for job in costs.jobs)) < study.max_thinking:
+        say(f"The model's {checkpoint.shape.context} positions cap some traces at {cap} thinking tokens.")
+
+
+def _count(jobs: Sequence[Job]) -> int:
+    return sum(len(job.doses) for job in jobs)
+
+
+def _think(model: Reasoner, costs: Costs, study: Study, writer: RunWriter) -> None:
+    lengths = [costs.usual] * TRACES_FOR_A_MEAN
+    with Meter(_count(costs.jobs), costs.total(costs.usual)) as meter:
+        for trace in model.run_jobs(
+            costs.jobs, study.sampling, costs.recording, batch_size=study.batch_size, on_step=meter.step
+        ):
+            writer.add(trace)
+            meter.finished += 1
+            if trace.dose == "natural":
+                lengths.append(trace.thinking_tokens)
+                # Short traces finish first, so the mean is taken only once a whole batch has had its turn.
+                if len(lengths) % model.hardware.batch_size == 0:
+                    meter.expected = costs.total(sum(lengths) // len(lengths))
