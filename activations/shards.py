@@ -16,7 +16,18 @@ from secondthoughts.activations.trace import Trace
 
 ID_COLUMNS = ("prompt_ids", "token_ids", "suffix_ids", "answer_ids")
 COLUMNS = dict.fromkeys((*ID_COLUMNS, "cuts"), np.int32) | {"option_logprobs": np.float32}
-FIELDS = ("condition", "dose", "seed", "tokens", "option_ids", "ending", "answer_text", "answer", "residual_key", "dtype")
+FIELDS = (
+    "condition",
+    "dose",
+    "seed",
+    "tokens",
+    "option_ids",
+    "ending",
+    "answer_text",
+    "answer",
+    "residual_key",
+    "dtype",
+)
 
 
 def write_trace_shard(path: Path, traces: Sequence[Trace]) -> None:

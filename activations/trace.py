@@ -88,7 +88,11 @@ class Trace:
     @property
     def forced_answer(self) -> str:
         """The likeliest option at the last cut."""
-        return self.item.options[int(self.option_logprobs[-1].argmax())]
+        return self.forced_answer_at(self.thinking_tokens)
+
+    def forced_answer_at(self, position: int) -> str:
+        """The likeliest option at the latest cut up to this position."""
+        return self.item.options[int(self.option_logprobs[self.cuts <= position][-1].argmax())]
 
     def log_odds_at(self, positions: Int[np.ndarray, " position"]) -> Float[np.ndarray, " position"]:
         """The log-odds at the latest cut up to each position. Past the end, the last value is carried forward."""

@@ -11,7 +11,7 @@ from secondthoughts.activations import Recording, Trace, UserError
 from secondthoughts.experiments.terminal import duration
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, sequence_of, shared_starts
+from secondthoughts.interp.jobs import Job, shared_starts
 from secondthoughts.interp.memory import Room, gigabytes
 from secondthoughts.interp.reasoner import memory_beside_weights
 from secondthoughts.interp.weights import weight_bytes
@@ -24,22 +24,21 @@ SHARD_BYTES = 30_000
 
 
 class Costs:
-    """How many tokens the model reads for a job, given how long it thinks."""
+    """How many tokens the model reads for some jobs, given how long it thinks."""
 
     def __init__(self, jobs: Sequence[Job], recording: Recording, stored: Sequence[Trace] = ()) -> None:
         self.jobs, self.recording = jobs, recording
-        self._shared = shared_starts([job.prompt_ids for job in jobs], [sequence_of(job.doses[0]) for job in jobs])
+        self.starts = shared_starts([(job.prompt_ids, job.doses[0]) for job in jobs])
         lengths = [trace.thinking_tokens for trace in stored if trace.dose == "natural"]
         self.usual = round(statistics.mean([*lengths, USUAL_THINKING]))
 
-    def tokens(self, job: Job, thinking: int) -> int:
-        thinking = min(thinking, job.most_thinking)
-        prompt = len(job.prompt_ids) - len(self._shared[sequence_of(job.doses[0])])
-        branches = (thinking // self.recording.cut_every + 1) * len(job.suffix_ids)
-        return prompt + thinking + branches + len(job.doses) * job.tail // 2
-
     def total(self, thinking: int) -> int:
-        return sum(map(len, self._shared.values())) + sum(self.tokens(job, thinking) for job in self.jobs)
+        tokens = sum(map(len, set(self.starts)))
+        for job, start in zip(self.jobs, self.starts, strict=True):
+            length = min(thinking, job.most_thinking)
+            branches = (length // self.recording.cut_every + 1) * len(job.suffix_ids)
+            tokens += len(job.prompt_ids) - len(start) + length + branches + len(job.doses) * job.tail // 2
+        return tokens
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Forecast:
         """Refuses work that does not fit in memory."""
         jobs, recording, shape = costs.jobs, costs.recording, checkpoint.shape
         free = memory_beside_weights(checkpoint, hardware)
-        room = Room.plan(shape, hardware, recording, [job.most_tokens for job in jobs], free, batch_size)
+        room = Room.plan(shape, hardware, recording, [job.most_tokens for job in jobs], costs.starts, free, batch_size)
         longest = max(job.most_thinking for job in jobs)
         # Arithmetic bounds the steps of a full batch. Reading the weights bounds those of the last, long traces.
         flop = 2 * checkpoint.parameters

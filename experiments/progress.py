@@ -16,8 +16,10 @@ RATE_SECONDS = 60
 class Meter:
     """Counts the tokens that the model reads, and turns those that are left into time."""
 
-    def __init__(self, traces: int, tokens: int) -> None:
+    def __init__(self, traces: int, tokens: int, batch_size: int = 0, most_steps: int = 0) -> None:
+        """Once the traces that are left fit in one batch, they take no more than `most_steps`."""
         self.traces, self.finished = traces, 0
+        self._batch_size, self._steps_left = batch_size, most_steps
         self.expected, self.read = tokens, 0
         """`expected` is the estimate of all tokens, which a caller revises as traces finish."""
         console = Console(stderr=True)
@@ -48,6 +50,9 @@ class Meter:
         rate = max(self.read - read_then, 1) / max(now - then, 1e-3)
         # When the estimate is used up, the open traces have turned out long, and may well go on for a while.
         left = max(self.expected - self.read, 0.2 * self.read * (1 - self.finished / self.traces))
+        if self.traces - self.finished <= self._batch_size:
+            self._steps_left -= 1
+            left = min(left, max(self._steps_left, 1) * (self.read - read_then) / (len(self._recent) - 1))
         line = f"{self.finished}/{self.traces} traces, {rate:.0f} tokens/s, about {duration(left / rate)} left"
         self._bar.update(self._task, description=line, completed=self.read, total=self.read + left)
         if not self._in_terminal and now - self._last_line > SECONDS_BETWEEN_LINES:

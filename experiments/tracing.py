@@ -47,11 +47,14 @@ def trace(study: Study) -> Run:
         # Planned again under the lock, since another process may have added traces meanwhile.
         if len(writer.run.traces) != len(stored):
             jobs = plan(stored := writer.run.traces)
-        spellings = [ids for known in (*stored, *jobs) for option in known.option_ids for ids in option]  # type: ignore[attr-defined]
-        if lens := read_lens(model.model, (ids[0] for ids in spellings)):
+        option_ids = [trace.option_ids for trace in stored] + [job.option_ids for job in jobs]
+        if lens := read_lens(model.model, (ids[0] for options in option_ids for option in options for ids in option)):
             lens.save(study.folder / LENS)
-        if jobs:
+        try:
             _think(model, Costs(jobs, recording, stored), study, writer)
+        except KeyboardInterrupt:
+            say(f"Stopped. {study.folder} keeps every finished trace, and the same command resumes.")
+            raise
     return Run.open(study.folder)
 
 
@@ -87,14 +90,14 @@ def _count(jobs: Sequence[Job]) -> int:
 
 def _think(model: Reasoner, costs: Costs, study: Study, writer: RunWriter) -> None:
     lengths = [costs.usual] * TRACES_FOR_A_MEAN
-    with Meter(_count(costs.jobs), costs.total(costs.usual)) as meter:
-        for trace in model.run_jobs(
-            costs.jobs, study.sampling, costs.recording, batch_size=study.batch_size, on_step=meter.step
-        ):
+    jobs, batch_size = costs.jobs, study.batch_size or model.hardware.batch_size
+    most_steps = max((job.most_thinking + job.tail for job in jobs), default=0)
+    with Meter(_count(jobs), costs.total(costs.usual), batch_size, most_steps) as meter:
+        for trace in model.run_jobs(jobs, study.sampling, costs.recording, batch_size=batch_size, on_step=meter.step):
             writer.add(trace)
             meter.finished += 1
             if trace.dose == "natural":
                 lengths.append(trace.thinking_tokens)
                 # Short traces finish first, so the mean is taken only once a whole batch has had its turn.
-                if len(lengths) % model.hardware.batch_size == 0:
+                if len(lengths) % batch_size == 0:
                     meter.expected = costs.total(sum(lengths) // len(lengths))

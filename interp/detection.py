@@ -86,7 +86,9 @@ def _switch(tokenizer: Any, markers: Protocol) -> tuple[Mode, Mode | None]:
 
 
 def _efforts(tokenizer: Any, on: Mode) -> dict[str, Mode]:
-    modes = {level: on.model_copy(update={"variables": on.variables | {"reasoning_effort": level}}) for level in EFFORTS}
+    modes = {
+        level: on.model_copy(update={"variables": on.variables | {"reasoning_effort": level}}) for level in EFFORTS
+    }
     prompts = {level: _try_render(tokenizer, mode) for level, mode in modes.items()}
     if len(set(prompts.values())) == 1:
         return {}

@@ -93,11 +93,11 @@ def plan_jobs(
     return jobs
 
 
-def shared_starts(prompts: Sequence[Sequence[int]], kinds: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    """For each kind of prompt, the tokens that all of them begin with, short of any prompt's last token."""
+def shared_starts(prompts: Sequence[tuple[Sequence[int], str]]) -> list[tuple[int, ...]]:
+    """For each prompt and its dose, the tokens that all prompts of that dose begin with, short of any one's last."""
     starts: dict[str, tuple[int, ...]] = {}
-    for prompt, kind in zip(prompts, kinds, strict=True):
-        start, own = starts.get(kind, tuple(prompt[:-1])), prompt[:-1]
+    for prompt, dose in prompts:
+        start, own = starts.get(sequence_of(dose), tuple(prompt[:-1])), prompt[:-1]
         alike = next((i for i, (a, b) in enumerate(zip(start, own, strict=False)) if a != b), len(own))
-        starts[kind] = start[:alike]
-    return starts
+        starts[sequence_of(dose)] = start[:alike]
+    return [starts[sequence_of(dose)] for _, dose in prompts]

@@ -31,10 +31,11 @@ class Room:
         hardware: Hardware,
         recording: Recording,
         lengths: Sequence[int],
+        starts: Sequence[tuple[int, ...]],
         free: int,
         batch_size: int | None = None,
     ) -> Self:
-        """For sequences of at most these `lengths`, when `free` bytes are left beside the weights."""
+        """For sequences of at most these `lengths` and with these shared `starts`, when `free` bytes are left."""
         batch_size = min(batch_size or hardware.batch_size, len(lengths))
         # A shared prefix and what follows it each end in a partly filled page.
         longest = (pages_for(max(lengths)) + 1) * PAGE_TOKENS
@@ -49,7 +50,10 @@ class Room:
                 f"memory beside the weights, and {gigabytes(max(free, 0))} is free. Lower --max-thinking or "
                 "--batch-size, record fewer --layers, or use a smaller model."
             )
-        store_tokens = min(fitting, batch_size * longest)
+        # The longest sequences, all in the batch at once, each with the spare page that admission asks for.
+        own = sorted(pages_for(length - len(start)) + 1 for length, start in zip(lengths, starts, strict=True))
+        pages = sum(own[-batch_size:]) + sum(pages_for(len(start)) for start in set(starts))
+        store_tokens = min(fitting, pages * PAGE_TOKENS)
         if shape.recurrent:  # padded batches cannot give memory back, and a cut copies their cache
             batch_size = max(min(batch_size, fitting // (2 * longest)), 1)
             store_tokens = 2 * batch_size * longest

@@ -69,7 +69,9 @@ class Protocol(Frozen):
         return self.doses[0]
 
 
-def render(tokenizer: Any, mode: Mode, question: str, date: datetime.date = FIXED_DATE, reply: str | None = None) -> str:
+def render(
+    tokenizer: Any, mode: Mode, question: str, date: datetime.date = FIXED_DATE, reply: str | None = None
+) -> str:
     """The chat up to where the model begins to write, or with `reply`, to the end of its turn."""
     messages = [{"role": "system", "content": mode.system}] if mode.system is not None else []
     messages.append({"role": "user", "content": question + mode.after_question})

@@ -14,21 +14,23 @@ from secondthoughts.interp.checkpoint import Checkpoint, Layers, Shape, end_ids
 from secondthoughts.interp.detection import find_protocol
 from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, Watcher, plan_jobs, sequence_of, shared_starts
+from secondthoughts.interp.jobs import Job, Watcher, plan_jobs, shared_starts
 from secondthoughts.interp.memory import Room, gigabytes
 from secondthoughts.interp.protocol import Protocol
 from secondthoughts.interp.recording import Replay
 from secondthoughts.interp.thinking import Thinker
 from secondthoughts.interp.weights import load_model, weight_bytes
 
-CHECK_TEXT = "Some of the guests stayed for tea or coffee, and the others walked home along the river before it got dark."
+CHECK_TEXT = (
+    "Some of the guests stayed for tea or coffee, and the others walked home along the river before it got dark."
+)
 
 
 class Reasoner:
     """A causal language model, its thinking protocol, and the engine that has been checked against it."""
 
     def __init__(self, model: Any, tokenizer: Any, protocol: Protocol | str | Path | None = None) -> None:
-        """Wrap a `transformers` model that is already loaded. It is put in evaluation mode, and otherwise left as is."""
+        """Wrap a `transformers` model that is already loaded. Nothing in it changes but its evaluation mode."""
         self.model = model.eval()
         ends = end_ids(model.generation_config, model.config.get_text_config())
         self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol), ends)
@@ -108,18 +110,17 @@ class Reasoner:
         on_step: Callable[[int], None] | None = None,
     ) -> Iterator[Trace]:
         """The traces of planned jobs. `on_step` hears how many tokens the model read in each step."""
-        kinds = [sequence_of(job.doses[0]) for job in jobs]
-        shared, finished = shared_starts([job.prompt_ids for job in jobs], kinds), deque[Trace]()
+        starts, finished = shared_starts([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
         tasks = (
             Task(
                 Thinker(job, self.chat, sampling, recording, self.hardware.dtype_name, watch).script(finished.append),
                 Branch(job.suffix_ids, job.option_ids),
-                shared[kind],
+                start,
             )
-            for job, kind in zip(jobs, kinds, strict=True)
+            for job, start in zip(jobs, starts, strict=True)
         )
         if jobs:
-            settings = self._settings(sampling, recording, [job.most_tokens for job in jobs], batch_size)
+            settings = self._settings(sampling, recording, [job.most_tokens for job in jobs], starts, batch_size)
             yield from self._drive(tasks, settings, finished, on_step)
 
     def run_replays(
@@ -127,16 +128,15 @@ class Reasoner:
     ) -> Iterator[Trace]:
         """Stored traces again, with the layers and cuts that they lacked. The replays share one `Recording`."""
         traces = [replay.longest for replay in replays]
-        kinds = [sequence_of(trace.dose) for trace in traces]
-        shared, finished = shared_starts([trace.prompt_ids for trace in traces], kinds), deque[Trace]()
+        starts, finished = shared_starts([(trace.prompt_ids, trace.dose) for trace in traces]), deque[Trace]()
         tasks = (
-            Task(replay.script(finished.append), Branch(trace.suffix_ids, trace.option_ids), shared[kind])
-            for replay, trace, kind in zip(replays, traces, kinds, strict=True)
+            Task(replay.script(finished.append), Branch(trace.suffix_ids, trace.option_ids), start)
+            for replay, trace, start in zip(replays, traces, starts, strict=True)
         )
         if replays:
             lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
             residuals_only = not any(replay.lacks_cuts for replay in replays)
-            settings = self._settings(Sampling(), replays[0].recording, lengths, batch_size, residuals_only)
+            settings = self._settings(Sampling(), replays[0].recording, lengths, starts, batch_size, residuals_only)
             yield from self._drive(tasks, settings, finished, on_step)
 
     def _settings(
@@ -144,16 +144,23 @@ class Reasoner:
         sampling: Sampling,
         recording: Recording,
         lengths: list[int],
+        starts: list[tuple[int, ...]],
         batch_size: int | None,
         residuals_only: bool = False,
     ) -> EngineSettings:
         hardware = self.hardware
-        room = Room.plan(self.shape, hardware, recording, lengths, hardware.free_memory(), batch_size)
+        room = Room.plan(self.shape, hardware, recording, lengths, starts, hardware.free_memory(), batch_size)
         layers = self.shape.layers(recording.layers)
-        return EngineSettings(sampling, layers, room.batch_size, room.store_tokens, hardware.step_tokens, residuals_only)
+        return EngineSettings(
+            sampling, layers, room.batch_size, room.store_tokens, hardware.step_tokens, residuals_only
+        )
 
     def _drive(
-        self, tasks: Iterable[Task], settings: EngineSettings, finished: deque[Trace], on_step: Callable[[int], None] | None
+        self,
+        tasks: Iterable[Task],
+        settings: EngineSettings,
+        finished: deque[Trace],
+        on_step: Callable[[int], None] | None,
     ) -> Iterator[Trace]:
         try:
             for count in self.check.engine.run(tasks, settings):

@@ -54,9 +54,19 @@ class Replay:
         )
 
     @property
-    def lacks_residuals(self) -> bool:
-        trace, sites = self.longest, ["trace", "prompt"][: 1 + self.recording.record_prompt]
-        return any(set(self.recording.layers) - set(trace.source.layers(trace.residual_key, site)) for site in sites)
+    def rows_lacking(self) -> int:
+        """How many residuals it adds, each of one token at one layer."""
+        trace, layers = self.longest, set(self.recording.layers)
+        sites = {"trace": trace.thinking_tokens + 1, "prompt": self.recording.record_prompt * len(trace.prompt_ids)}
+        return sum(
+            rows * len(layers - set(trace.source.layers(trace.residual_key, site))) for site, rows in sites.items()
+        )
+
+    @property
+    def tokens(self) -> int:
+        """About how many tokens the model reads for it, leaving out the prompt, most of which is shared."""
+        curve, trace = self._curve(), self.longest
+        return trace.thinking_tokens + len(set(curve.due(trace.tokens)) - curve.logprobs.keys()) * len(trace.suffix_ids)
 
     def script(self, emit: Callable[[Trace], None]) -> Script:
         longest, curve = self.longest, self._curve()
@@ -75,4 +85,4 @@ def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:
     for trace in traces:
         sequences.setdefault((trace.item.id, trace.residual_key), []).append(trace)
     replays = [Replay(group, recording) for group in sequences.values()]
-    return [replay for replay in replays if replay.lacks_cuts or replay.lacks_residuals]
+    return [replay for replay in replays if replay.lacks_cuts or replay.rows_lacking]

@@ -123,7 +123,14 @@ class Thinker:
         return written
 
     def _trace(
-        self, dose: str, cuts: list[int], ending: Ending, key: str, source: Residuals, closing: list[int], written: list[int]
+        self,
+        dose: str,
+        cuts: list[int],
+        ending: Ending,
+        key: str,
+        source: Residuals,
+        closing: list[int],
+        written: list[int],
     ) -> Trace:
         job, length = self.job, cuts[-1]
         words = [token for token in written if token not in self.chat.stop_ids]

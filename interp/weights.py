@@ -11,6 +11,7 @@ from jaxtyping import Float
 from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoModelForCausalLM
+from transformers.utils.logging import set_tqdm_hook
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp.checkpoint import Checkpoint, first_line
@@ -69,6 +70,8 @@ def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
 
 def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
     widen = widens(checkpoint, hardware)
+    # Its bar for loading weights would fill a log. Downloads keep theirs.
+    hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             checkpoint.name,
@@ -79,6 +82,8 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
         )
     except (OSError, SafetensorError) as error:
         raise UserError(f"The weights of {checkpoint.name} cannot be read: {first_line(error)}") from error
+    finally:
+        set_tqdm_hook(hook)
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
     model.requires_grad_(False)

@@ -8,7 +8,9 @@ from typing import Any
 from secondthoughts.activations import Item
 
 QUESTIONS = {
-    "inference": '{context} {speaker} says: "{utterance}"\nWould you conclude from this that, according to {speaker}, {claim}?',
+    "inference": (
+        '{context} {speaker} says: "{utterance}"\nWould you conclude from this that, according to {speaker}, {claim}?'
+    ),
     "flipped": '{context} {speaker} says: "{utterance}"\nGoing by what {speaker} says, could it be that {claim}?',
     "felicity": '{context} As {speaker} knows, {claim}. {speaker} says: "{utterance}"\nIs that a good way to put it?',
 }

@@ -76,8 +76,8 @@ def _delimited(path: Path) -> Rows:
                 return
         except csv.Error as error:
             raise UserError(
-                f"line {reader.line_num}: {error}. A cell that opens with a quotation mark has to be quoted as a whole, "
-                "with its own quotation marks doubled."
+                f"line {reader.line_num}: {error}. A cell that opens with a quotation mark has to be quoted as a "
+                "whole, with its own quotation marks doubled."
             ) from error
     raise UserError(NO_HEADER)
 

@@ -1,0 +1,6 @@
+"""One offline page with a run's findings, figures and traces. It needs no model."""
+
+from secondthoughts.experiments.report.document import report
+from secondthoughts.experiments.report.findings import findings
+
+__all__ = ["findings", "report"]

@@ -44,7 +44,10 @@ class Store:
         return self.capacity - self.used
 
     def pools(
-        self, layer: int, key: Float[torch.Tensor, "token kv_head d_key"], value: Float[torch.Tensor, "token kv_head d_value"]
+        self,
+        layer: int,
+        key: Float[torch.Tensor, "token kv_head d_key"],
+        value: Float[torch.Tensor, "token kv_head d_value"],
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """A layer's pools, each [page, kv_head, slot, d], made on first use in the shape and place of its keys."""
         if layer == len(self._pools):

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+PACKAGES := activations probes interp experiments
+
+.PHONY: demo test install lock
+
+demo: $(READY)
+	$(BIN)/secondthoughts run --items demo --max-thinking 900 --out runs/demo
+
+test: $(READY) .mypy_links
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(PACKAGES:%=--package secondthoughts.%)
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+install: $(READY)
+
+# On Linux, PyPI's torch is a CUDA build of several GB. Without a GPU, PyTorch's own index offers a small one.
+CPU_INDEX := $(if $(shell command -v nvidia-smi),,--extra-index-url https://download.pytorch.org/whl/cpu --retries 1)
+
+$(READY): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-deps $(CPU_INDEX) --constraint requirements.lock torch
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	touch $@
+
+# Pins what .venv holds now.
+lock:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock
+
+# mypy does not see the editable install, which gives these folders their names under `secondthoughts`.
+.mypy_links:
+	mkdir -p $@/secondthoughts
+	$(foreach package,$(PACKAGES),ln -s ../../$(package) $@/secondthoughts/$(package);)

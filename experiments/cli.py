@@ -1,0 +1,218 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from secondthoughts.experiments import options as o
+from secondthoughts.experiments.terminal import say, show
+
+if TYPE_CHECKING:
+    from secondthoughts.activations import Run
+
+app = typer.Typer(
+    help="Watch a reasoning model change its mind, token by token.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command("trace", help="Think, record and force answers. The same command again resumes.")
+@app.command("run", help="The whole job: trace, probe, locate, readout and report in turn.")
+def trace(
+    context: typer.Context,
+    study: Annotated[Path | None, typer.Argument(help="A TOML file with these options, which flags override.")] = None,
+    model: o.Model = None,
+    items: o.Items = None,
+    out: o.Out = None,
+    limit: o.Limit = None,
+    where: o.Where = None,
+    doses: o.Doses = None,
+    seeds: o.Seeds = None,
+    max_thinking: o.MaxThinking = None,
+    max_answer: o.MaxAnswer = None,
+    temperature: o.Temperature = None,
+    top_p: o.TopP = None,
+    top_k: o.TopK = None,
+    protocol: o.Protocol = None,
+    layers: o.Layers = None,
+    record_prompt: o.RecordPrompt = None,
+    cut_every: o.CutEvery = None,
+    cut_sentences: o.CutSentences = None,
+    refine: o.Refine = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    from secondthoughts.experiments.study import Study
+
+    given = {name: value for name, value in context.params.items() if name != "study"}
+    settings = Study.read(study, **given | {"where": where or None})
+    from secondthoughts.experiments import stages, tracing
+
+    run = tracing.trace(settings)
+    if context.info_name == "trace":
+        stages.write_tables(run)
+        show(f"{run.path} holds {len(run.traces)} traces.")
+        return
+    for stage in (stages.probe, stages.locate, stages.readout):
+        say(f"Running {stage.__name__}.")
+        stage(run)
+    report(run.path)
+
+
+@app.command(help="Replay a run's stored traces to add layers or cuts. Alone, it rebuilds missing residuals.")
+def record(
+    context: typer.Context,
+    run: o.RunFolder,
+    layers: o.Layers = None,
+    record_prompt: o.RecordPrompt = None,
+    cut_every: o.CutEvery = None,
+    cut_sentences: o.CutSentences = None,
+    refine: o.Refine = None,
+    model: Annotated[str | None, typer.Option(help="Where the run's model is now, if it has moved.")] = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    opened = _open(run)
+    from secondthoughts.experiments import replaying, stages
+
+    given = {name: value for name, value in context.params.items() if name != "run" and value is not None}
+    stages.write_tables(replaying.record(opened, **given))
+
+
+@app.command(help="Fit a linear probe for the reading, and score it beside the baselines.")
+def probe(run: o.RunFolder, use: o.Use = None) -> None:
+    from secondthoughts.experiments import stages
+
+    _tell("probe", stages.probe(_open(run), use))
+
+
+@app.command(help="Find where each trace cancels its reading.")
+def locate(run: o.RunFolder) -> None:
+    from secondthoughts.experiments import stages
+
+    _tell("locate", stages.locate(_open(run)))
+
+
+@app.command(help="Fit a rule that answers early, from activations.")
+def readout(run: o.RunFolder, use: o.Use = None) -> None:
+    from secondthoughts.experiments import stages
+
+    _tell("readout", stages.readout(_open(run), use))
+
+
+@app.command(help="Write report.html, the figures, the tables and summary.json.")
+def report(run: o.RunFolder) -> None:
+    from secondthoughts.experiments.report import document, findings
+
+    for sentences in findings(document.report(_open(run))).values():
+        if sentences:
+            show("\n".join(sentences) + "\n")
+    show(f"The report is {run / document.REPORT}")
+
+
+@app.command(help="One question, with its reading shown live.")
+def ask(
+    context: typer.Context,
+    question: str,
+    options: Annotated[str, typer.Option(help="The answers to choose from. Blue is the first.")] = "Yes,No",
+    model: o.Model = None,
+    dose: Annotated[str, typer.Option(help="off, empty, natural, a token budget or an effort level.")] = "natural",
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another trace.")] = 0,
+    max_thinking: o.MaxThinking = None,
+    max_answer: o.MaxAnswer = None,
+    temperature: o.Temperature = None,
+    cut_every: o.CutEvery = None,
+    protocol: o.Protocol = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+) -> None:
+    from secondthoughts.activations import Item
+    from secondthoughts.experiments.study import Study
+
+    item = Item(question, [option.strip() for option in options.split("|" if "|" in options else ",")])
+    study = Study.read(**{name: value for name, value in context.params.items() if name in Study.model_fields})
+    from secondthoughts.experiments import asking
+
+    asking.ask(item, study, dose, seed)
+
+
+@app.command(help="Check an item set and show it as parsed. Alone, it lists the sets.")
+def items(
+    source: Annotated[str | None, typer.Argument(help="A set's name or an item file.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print an item a line.")] = False,
+    limit: o.Limit = None,
+    where: o.Where = None,
+) -> None:
+    from secondthoughts.experiments.items import as_row, listing
+    from secondthoughts.experiments.study import Study
+
+    if source is None:
+        show(listing.list_sets())
+        return
+    loaded = Study.read(items=source, limit=limit, where=where or None).load_items()
+    show("\n".join(json.dumps(as_row(item)) for item in loaded) if as_json else listing.describe(loaded))
+
+
+@app.command(help="A model's thinking protocol, prompts, engine path, memory and disk. Loads no weights.")
+def inspect(
+    context: typer.Context,
+    model: Annotated[str, typer.Argument(help="A name on the Hugging Face hub, or a folder.")],
+    protocol: o.Protocol = None,
+    items: o.Items = None,
+    limit: o.Limit = None,
+    doses: o.Doses = None,
+    seeds: o.Seeds = None,
+    max_thinking: o.MaxThinking = None,
+    layers: o.Layers = None,
+    cut_every: o.CutEvery = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    from secondthoughts.experiments import inspection
+    from secondthoughts.experiments.study import Study
+
+    for line in inspection.inspect(Study.read(**context.params)):
+        show(line)
+
+
+@app.command(help="Print a JSON line per trace, with the token ids that the model read at each cut.")
+def export(run: o.RunFolder) -> None:
+    for stored in _open(run).traces:
+        print(json.dumps(stored.export()))
+
+
+def _open(folder: Path) -> "Run":
+    from secondthoughts.activations import Run, UserError
+
+    if not (run := Run.open(folder)).traces:
+        raise UserError(f"{folder} holds no finished trace yet. `secondthoughts trace` makes them.")
+    return run
+
+
+def _tell(stage: str, result: dict) -> None:
+    from secondthoughts.experiments.report.findings import stage_findings
+
+    show("\n".join(stage_findings(stage, result)))
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        from secondthoughts.activations import UserError
+
+        if not isinstance(error, UserError | OSError):
+            raise
+        say(f"Error: {error}")
+        sys.exit(2)

@@ -1,0 +1,63 @@
+"""95% intervals, by resampling item groups."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+RESAMPLES = 2000
+TAIL = 0.025
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Numbers or arrays of one shape. NaN stands for what the data cannot say."""
+
+    value: Any
+    low: Any
+    high: Any
+    groups: int
+
+
+def bootstrap(
+    rows: Float[np.ndarray, "row column"], groups: Sequence[str], statistic: Callable[[np.ndarray], np.ndarray]
+) -> Estimate:
+    """An interval for a function of column sums, which takes them along the last axis."""
+    names, index = np.unique(np.array(groups, dtype=str), return_inverse=True)
+    sums = np.zeros((len(names), rows.shape[1]))
+    np.add.at(sums, index, rows)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        value = statistic(sums.sum(axis=0))
+        if len(names) < 2 or np.isnan(value).all():
+            return Estimate(value, value * np.nan, value * np.nan, len(names))
+        weights = np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
+        low, high = np.nanquantile(statistic(weights @ sums), [TAIL, 1 - TAIL], axis=0)
+    return Estimate(value, low, high, len(names))
+
+
+def mean(values: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimate:
+    """The mean over rows: of numbers, or of each column of an array."""
+    array = np.asarray(values, dtype=float)
+    columns = slice(1, None) if array.ndim > 1 else 1
+    rows = np.column_stack([np.ones(len(array)), array])
+    return bootstrap(rows, groups, lambda sums: (sums / sums[..., :1])[..., columns])
+
+
+def share(flags: Sequence[bool] | np.ndarray, groups: Sequence[str]) -> Estimate:
+    """In percent. Resampling cannot doubt a share of none or all, so those get the exact binomial bound."""
+    plain = mean(100 * np.asarray(flags, dtype=float), groups)
+    bound = 100 * TAIL ** (1 / max(plain.groups, 1))
+    low, high = np.where(plain.value == 100, bound, plain.low), np.where(plain.value == 0, 100 - bound, plain.high)
+    return Estimate(plain.value, low[()], high[()], plain.groups)
+
+
+def correlation_rows(estimates: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, "row 3"]:
+    """For values whose means are removed already: the three columns whose sums give `correlation`."""
+    return np.column_stack([estimates * targets, estimates**2, targets**2])
+
+
+def correlation(sums: np.ndarray) -> np.ndarray:
+    """An estimate that never varies has a correlation of 0. With a target that never varies there is none."""
+    return sums[..., 0] / np.sqrt(np.maximum(sums[..., 1], 1e-12) * sums[..., 2])

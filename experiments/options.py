@@ -1,0 +1,41 @@
+"""The options that commands share. None stands for "not given", so that a study file's value holds."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+WHAT, THINKING, RECORDING, MACHINE = "What to run", "Thinking", "Recording", "Machine"
+
+
+def _option(panel: str, text: str, default: str | bool = False, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, show_default=default, rich_help_panel=panel, metavar=metavar)
+
+
+RunFolder = Annotated[Path, typer.Argument(help="A run's folder.", show_default=False)]
+Use = Annotated[Path | None, typer.Option(help="Apply this saved one, and fit none.", metavar="FILE")]
+
+Model = Annotated[str | None, _option(WHAT, "A name on the Hugging Face hub, or a folder.", "HuggingFaceTB/SmolLM3-3B")]
+Items = Annotated[str | None, _option(WHAT, "A set's name, or a CSV, TSV, JSON Lines or xlsx file.", "builtin")]
+Out = Annotated[Path | None, _option(WHAT, "The run's folder.", "runs/MODEL-ITEMS")]
+Limit = Annotated[int | None, _option(WHAT, "Take this many items, evenly across families.")]
+Where = Annotated[list[str] | None, _option(WHAT, "Keep items by a column, as in family=some,or. May be repeated.")]
+Doses = Annotated[str | None, _option(WHAT, "Of off, empty, natural, token budgets and effort levels.", "off,natural")]
+Seeds = Annotated[int | None, _option(WHAT, "Traces for each item and dose.", "1")]
+
+MaxThinking = Annotated[int | None, _option(THINKING, "The cap on thinking tokens.", "8192")]
+MaxAnswer = Annotated[int | None, _option(THINKING, "The cap on the written answer's tokens.", "64")]
+Temperature = Annotated[float | None, _option(THINKING, "0 is greedy.", "0.6")]
+TopP = Annotated[float | None, _option(THINKING, "Sample from this share of the probability.", "0.95")]
+TopK = Annotated[int | None, _option(THINKING, "Sample from this many tokens; 0 is no limit.", "0")]
+Protocol = Annotated[str | None, _option(THINKING, "A protocol file, or the word prompted.", "from the chat template")]
+
+Layers = Annotated[str | None, _option(RECORDING, "Such as 3,7, or all or none.", "four middle layers")]
+RecordPrompt = Annotated[bool | None, _option(RECORDING, "Record prompt tokens too.", False, "--record-prompt")]
+CutEvery = Annotated[int | None, _option(RECORDING, "Force an answer every this many tokens.", "16")]
+CutSentences = Annotated[bool | None, _option(RECORDING, "Force one at sentence ends too.", False, "--cut-sentences")]
+Refine = Annotated[bool | None, _option(RECORDING, "Narrow each change of reading down to a token.", False, "--refine")]
+
+Dtype = Annotated[str | None, _option(MACHINE, "float32, bfloat16 or float16.", "the fastest here")]
+Device = Annotated[str | None, _option(MACHINE, "Such as cpu, cuda or mps.", "the accelerator, if any")]
+BatchSize = Annotated[int | None, _option(MACHINE, "Traces that think at once.", "64, or 256 on CUDA")]

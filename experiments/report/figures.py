@@ -1,0 +1,149 @@
+"""The figures. Each is drawn from the summary alone, and is None where there is nothing to draw."""
+
+from collections.abc import Callable
+from itertools import cycle
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from secondthoughts.activations.colours import BLUE, VERMILION
+from secondthoughts.experiments.report import style
+from secondthoughts.experiments.report.phrases import Numbers, cell_name, direction, measure, number
+from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, MOST_PANELS, PURPLE, WIDTH
+from secondthoughts.experiments.report.summary import Summary
+
+
+def effects(summary: Summary) -> Figure | None:
+    rows = []
+    for whole in summary["effects"]:
+        keys = ("family", "condition", "dose")
+        formats = [row for row in summary["effects_by_format"] if all(row[key] == whole[key] for key in keys)]
+        rows += [whole, *formats] if len(formats) > 1 else [whole]
+    if not (rows := [row for row in rows if row[measure(row)]["items"]][: 5 * MOST_PANELS]):
+        return None
+    figure = Figure(figsize=(WIDTH, 0.9 + 0.28 * len(rows)))
+    axes, estimates = figure.subplots(), [row[measure(row)]["effect"] for row in rows]
+    doses = len({row["dose"] for row in rows}) > 1
+    names = [cell_name(row) + f", {row['dose']}" * doses + " *" * (measure(row) == "forced") for row in rows]
+    style.forest(axes, names, estimates, [{1: BLUE, -1: VERMILION, 0: GREY}[direction(e)] for e in estimates])
+    axes.set(
+        xlim=(-100, 100), xlabel=f"Change in pragmatic or correct answers against dose {rows[0]['baseline']} (points)"
+    )
+    return figure
+
+
+def _rates(summary: Summary, positions: str, rate: str, label: str) -> Figure | None:
+    families: dict[str, list[Numbers]] = {}
+    for row in summary["curves"]:
+        families.setdefault(cell_name(row | {"format": ""}), []).append(row)
+    if not families:
+        return None
+    formats = dict.fromkeys(row["format"] for row in summary["curves"] if row["format"])
+    colours = {"": INK} | dict(zip(formats, cycle((INK, GREEN, PURPLE, AMBER))))
+    figure, grid = style.panels(min(len(families), MOST_PANELS))
+    for axes, (family, rows) in zip(grid, families.items(), strict=False):
+        traces = sum(row["traces"] for row in rows)
+        for row in rows:
+            style.band(axes, row[positions], row[rate], colours[row["format"]], style.short(row["format"]))
+        if positions == "positions":
+            running = sum(row["traces"] * style.floats(row["running"]) for row in rows) / traces
+            axes.plot(rows[0][positions], running, ":", color=GREY, label="still thinking")
+        axes.set(title=f"{style.short(family, 24)} (n = {traces})", ylim=(-2, 102), xlabel=label)
+        axes.set_ylabel(f"{rows[0]['reading'].capitalize()} answers (%)")
+        axes.margins(x=0)
+    style.shared_legend(figure)
+    return figure
+
+
+def curves(summary: Summary) -> Figure | None:
+    return _rates(summary, "positions", "rate", "Thinking tokens read")
+
+
+def curves_relative(summary: Summary) -> Figure | None:
+    return _rates(summary, "relative_positions", "relative_rate", "Share of the trace read")
+
+
+def rise_and_fall(summary: Summary) -> Figure | None:
+    if not (rows := summary["curves"][: 2 * MOST_PANELS]):
+        return None
+    figure, grid = style.panels(len(rows), height=2.4)
+    for axes, row in zip(grid, rows, strict=True):
+        style.band(axes, row["positions"], row["gained"], BLUE, "took up the reading since cut 0")
+        style.band(axes, row["positions"], row["lost"], VERMILION, "gave it up since cut 0", sign=-1)
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        axes.set(title=f"{style.short(cell_name(row), 30)} (n = {row['traces']})", ylim=(-102, 102))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{abs(value):.0f}"))
+        axes.margins(x=0)
+    figure.supxlabel("Thinking tokens read", fontsize="medium")
+    figure.supylabel("Traces (%)", fontsize="medium")
+    style.shared_legend(figure)
+    return figure
+
+
+def probe(summary: Summary) -> Figure | None:
+    scores = summary["probe"].get("scores")
+    if not scores or scores["probe"]["within_r"]["value"] is None:
+        return None
+    figure = Figure(figsize=(WIDTH, 0.9 + 0.28 * len(scores)))
+    axes, estimates = figure.subplots(), [score["within_r"] for score in scores.values()]
+    style.forest(axes, list(scores), estimates, [INK if name == "probe" else GREY for name in scores])
+    lowest = min(estimate["low"] or 0 for estimate in estimates)
+    axes.set(xlim=(min(lowest, 0) - 0.05, 1), xlabel="Correlation with the forced answers within traces")
+    return figure
+
+
+def heat_map(summary: Summary) -> Figure | None:
+    if not (grid := summary["probe"].get("heat_map")):
+        return None
+    values, layers = style.floats(grid["r"]), grid["layers"]
+    figure = Figure(figsize=(WIDTH, 1.2 + min(0.34 * len(layers), 7)))
+    axes = figure.subplots()
+    mesh = axes.pcolormesh(grid["edges"], np.arange(len(layers) + 1) - 0.5, values, cmap="PRGn", vmin=-1, vmax=1)
+    if len(layers) <= 40:
+        for (row, column), value in np.ndenumerate(values):
+            if not np.isnan(value):
+                middle, colour = np.mean(grid["edges"][column : column + 2]), "white" if abs(value) > 0.65 else INK
+                axes.text(middle, row, number(value, ".2f"), ha="center", va="center", color=colour, fontsize=8)
+    step = len(layers) // 40 + 1
+    axes.set_yticks(range(0, len(layers), step), layers[::step])
+    axes.set(xlabel="Share of the trace read", ylabel="Layer")
+    figure.colorbar(mesh, label="Correlation", aspect=12)
+    return figure
+
+
+def cancellations(summary: Summary) -> Figure | None:
+    agreement = summary["locate"].get("probe")
+    if not agreement or not agreement["pairs"]:
+        return None
+    forced, by_probe = style.floats(agreement["pairs"]).T
+    missed, near, end = np.isnan(by_probe), agreement["near"], 1.05 * np.nanmax([forced, by_probe])
+    figure, (axes,) = style.panels(1, height=3.4)
+    line = np.array([0, end])
+    axes.fill_between(line, line - near, line + near, color=GREY, alpha=0.2, linewidth=0, label=f"within {near} tokens")
+    axes.plot(forced[~missed], by_probe[~missed], "o", color=VERMILION, alpha=0.7, label="located by both")
+    axes.plot(forced[missed], 0 * forced[missed], "x", color=INK, clip_on=False, label="missed by the probe")
+    axes.set(
+        xlim=(0, end), ylim=(0, end), xlabel="Cancellation by forced answers (token)", ylabel="By the probe (token)"
+    )
+    style.shared_legend(figure)
+    return figure
+
+
+def readout(summary: Summary) -> Figure | None:
+    if not (rows := summary["readout"].get("families", [])[:MOST_PANELS]):
+        return None
+    figure, grid = style.panels(len(rows), height=1.5)
+    for axes, row in zip(grid, rows, strict=True):
+        methods = row["methods"]
+        colours = [INK if name == "entertained" else GREY for name in methods]
+        style.forest(axes, list(methods), [method["accuracy"] for method in methods.values()], colours)
+        axes.set(title=f"{style.short(row['family'], 24)} (n = {row['traces']})", xlim=(0, 100))
+    figure.supxlabel("Answers as expected: correct, or else pragmatic (%)", fontsize="medium")
+    return figure
+
+
+FIGURES: dict[str, Callable[[Summary], Figure | None]] = {
+    draw.__name__: draw
+    for draw in (effects, curves, curves_relative, rise_and_fall, probe, heat_map, cancellations, readout)
+}

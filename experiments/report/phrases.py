@@ -1,0 +1,66 @@
+"""Numbers as the report writes them. An estimate is a dictionary with `value`, `low` and `high`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Numbers = Mapping[str, Any]
+FEWEST_GROUPS = 5
+"""With fewer, resampling understates the doubt too much for a verdict."""
+
+
+def number(value: float | None, style: str = ".0f") -> str:
+    if value is None:
+        return "n/a"
+    text = format(value, style)
+    return text.lstrip("+-") if float(text) == 0 else text.replace("-", "\N{MINUS SIGN}")
+
+
+def _with_interval(estimate: Numbers, style: str, unit: str) -> str:
+    if estimate["value"] is None:
+        return "n/a"
+    value, low, high = (number(estimate[name], style) for name in ("value", "low", "high"))
+    # An interval of no width says that every group agreed, and not that there is no doubt.
+    return f"{value}{unit}" + (f" [{low}, {high}]" if estimate["low"] != estimate["high"] else "")
+
+
+def percent(estimate: Numbers) -> str:
+    return _with_interval(estimate, ".0f", "%")
+
+
+def points(estimate: Numbers, unit: str = " points") -> str:
+    return _with_interval(estimate, "+.0f", unit)
+
+
+def decimal(estimate: Numbers, style: str = ".2f") -> str:
+    return _with_interval(estimate, style, "")
+
+
+def direction(estimate: Numbers) -> int:
+    """1 or -1 if the interval lies on one side of 0, else 0."""
+    if estimate["low"] is None or estimate["groups"] < FEWEST_GROUPS:
+        return 0
+    return (estimate["low"] > 0) - (estimate["high"] < 0)
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount} {noun}{'s' * (amount != 1)}"
+
+
+def cell_name(row: Numbers) -> str:
+    """A family, with its format and any condition but the plain one."""
+    condition = row.get("condition", "plain")
+    details = [detail for detail in (row.get("format"), condition != "plain" and condition) if detail]
+    return row["family"] + (f" ({', '.join(details)})" if details else "")
+
+
+def dose_name(dose: str) -> str:
+    if dose.isdecimal():
+        return f"a budget of {dose} tokens"
+    return {"off": "thinking off", "empty": "an empty thinking block", "natural": "natural thinking"}.get(
+        dose, f"{dose} effort"
+    )
+
+
+def measure(row: Numbers) -> str:
+    """Effects are those of written answers, unless no item has one under both doses."""
+    return "written" if row["written"]["items"] else "forced"

@@ -1,0 +1,36 @@
+"""Sorting traces into the cells that results are reported by."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from secondthoughts.activations import Run, Trace
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def by(key: Callable[[Trace], Key], traces: Iterable[Trace]) -> dict[Key, list[Trace]]:
+    cells: dict[Key, list[Trace]] = {}
+    for trace in traces:
+        cells.setdefault(key(trace), []).append(trace)
+    return cells
+
+
+def groups_of(traces: Iterable[Trace]) -> list[str]:
+    return [trace.item.group for trace in traces]
+
+
+def format_of(trace: Trace) -> str:
+    """The item's `format` column, in which `flipped` marks a question turned round. Controls are not told apart."""
+    return trace.item.extra.get("format", "") if trace.item.pragmatic else ""
+
+
+def reading_of(traces: Iterable[Trace]) -> str:
+    """The word for what positive log-odds mean in these traces."""
+    words = {"pragmatic" if trace.item.pragmatic else "correct" for trace in traces}
+    return " or ".join(sorted(words, reverse=True))
+
+
+def fullest(run: Run) -> list[Trace]:
+    """The traces of the dose that thinks most, if it thinks at all."""
+    dose = run.doses[-1]
+    return [] if dose in ("off", "empty") else [trace for trace in run.traces if trace.dose == dose]

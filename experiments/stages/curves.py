@@ -1,0 +1,53 @@
+"""R(t): the share of traces whose forced answer takes the reading after t tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from secondthoughts.activations import Run, Trace
+from secondthoughts.experiments.intervals import mean, share
+from secondthoughts.experiments.stages.cells import by, format_of, fullest, groups_of, reading_of
+from secondthoughts.probes.readout import early_cut
+
+MOST_POSITIONS = 128
+RELATIVE = np.linspace(0, 1, 21)
+
+
+def curves(run: Run) -> list[dict[str, Any]]:
+    """A curve for each family, format and condition. A finished trace keeps its last value, so no tail is biased."""
+    if not (traces := fullest(run)):
+        return []
+    longest, step = max(trace.thinking_tokens for trace in traces), run.manifest.recording.cut_every
+    step *= longest // (step * MOST_POSITIONS) + 1
+    positions, early = np.append(np.arange(0, longest, step), longest), early_cut(traces)
+    cells = by(lambda trace: (trace.item.family, format_of(trace), trace.condition), traces)
+    return [
+        {"family": family, "format": form, "condition": condition} | _curve(own, positions, early)
+        for (family, form, condition), own in cells.items()
+    ]
+
+
+def _curve(traces: Sequence[Trace], positions: np.ndarray, early: int) -> dict[str, Any]:
+    groups, lengths = groups_of(traces), np.array([trace.thinking_tokens for trace in traces])
+    held = np.array([trace.log_odds_at(positions) > 0 for trace in traces])
+    relative = np.array([t.log_odds_at(np.round(RELATIVE * t.thinking_tokens).astype(int)) > 0 for t in traces])
+    start, end = held[:, 0], held[:, -1]
+    # The turning point is fixed by the lengths. The curve's own peak would show a rise in any noise.
+    at_early = np.array([trace.log_odds_at(np.array([early]))[0] > 0 for trace in traces])
+    return {
+        "reading": reading_of(traces),
+        "traces": len(traces),
+        "positions": positions,
+        "rate": share(held, groups),
+        "running": 100 * (lengths[:, None] > positions).mean(axis=0),
+        "gained": share(held & ~start[:, None], groups),
+        "lost": share(~held & start[:, None], groups),
+        "relative_positions": RELATIVE,
+        "relative_rate": share(relative, groups),
+        "early_cut": early,
+        "early": share(at_early, groups),
+        "rise": mean(100 * (at_early.astype(float) - start), groups),
+        "fall": mean(100 * (end.astype(float) - at_early), groups),
+        "change": mean(100 * (end.astype(float) - start), groups),
+    }

@@ -1,0 +1,83 @@
+"""What a stage leaves for later ones, stamped so that a result from before the run grew is not taken for current."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.files import reading_h5, write_text, writing_h5
+
+Result = dict[str, Any]
+"""A stage's numbers as JSON types, or under `skipped` the reason why it has none."""
+
+Tracks = Mapping[str, np.ndarray]
+"""By trace id, a probe's estimate after every token."""
+
+
+def plain(value: Any) -> Any:
+    """As JSON types, with null for NaN."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, float):
+        return round(value, 6) if np.isfinite(value) else None
+    return value
+
+
+def _path(run: Run, name: str) -> Path:
+    return run.path / "stages" / name
+
+
+def save_result(run: Run, stage: str, result: Result) -> Result:
+    result = plain(result)
+    write_text(_path(run, f"{stage}.json"), json.dumps({"fingerprint": run.fingerprint, "result": result}))
+    return result
+
+
+def load_result(run: Run, stage: str) -> Result:
+    path = _path(run, f"{stage}.json")
+    if not path.is_file():
+        return {"skipped": f"This stage has not been run. `secondthoughts {stage}` runs it."}
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged. `secondthoughts {stage}` writes it again.") from error
+    if stored["fingerprint"] != run.fingerprint:
+        return {
+            "skipped": f"The run has grown since this stage was run. `secondthoughts {stage}` brings it up to date."
+        }
+    return stored["result"]
+
+
+def drop_result(run: Run, stage: str) -> None:
+    _path(run, f"{stage}.json").unlink(missing_ok=True)
+
+
+def save_tracks(run: Run, tracks: Tracks) -> None:
+    with writing_h5(_path(run, "tracks.h5"), "tracks") as file:
+        file.attrs["fingerprint"] = run.fingerprint
+        if tracks:
+            joined = np.concatenate([tracks[trace.id] for trace in run.traces], dtype=np.float32)
+            file.create_dataset("log_odds", data=joined, fletcher32=True)
+
+
+def load_tracks(run: Run) -> Tracks:
+    """Empty unless `probe` has been run on the traces as they are now."""
+    if not (path := _path(run, "tracks.h5")).is_file():
+        return {}
+    with reading_h5(path, "tracks") as file:
+        if file.attrs["fingerprint"] != run.fingerprint or "log_odds" not in file:
+            return {}
+        parts = np.split(
+            file["log_odds"][:], np.cumsum([trace.thinking_tokens + 1 for trace in run.traces[:-1]], dtype=int)
+        )
+    return {trace.id: part for trace, part in zip(run.traces, parts, strict=True)}

@@ -1,0 +1,48 @@
+"""The course of a reading along one curve, and where it is cancelled."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float, Int
+
+MARGIN = 1.0
+"""A reading is firm only if its log-odds get this far from 0: a probability of 73%."""
+PERSISTENCE = 8
+"""A reading is firm only if it holds at cuts this many tokens apart, or is the first answer."""
+
+Kind = Literal[
+    "held", "never-held", "held-then-cancelled", "entertained-then-cancelled", "adopted-late", "wavering", "undecided"
+]
+"""What became of the reading that positive log-odds stand for: the pragmatic one, or else the correct one."""
+
+
+@dataclass(frozen=True)
+class Course:
+    kind: Kind
+    cut: int | None = None
+    """The cancellation: the cut from which a trace that held the reading stays against it."""
+
+
+def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -> Course:
+    """Sort a curve into its kind. It may come from forced answers at any cuts, or from a probe at every token."""
+    positive = log_odds > 0
+    firm: list[tuple[bool, int]] = []  # each change of firm reading, with the cut at which it sets in
+    for stretch in np.split(np.arange(len(cuts)), np.flatnonzero(np.diff(positive)) + 1):
+        first, last = int(cuts[stretch[0]]), int(cuts[stretch[-1]])
+        reading = bool(positive[stretch[0]])
+        is_firm = np.abs(log_odds[stretch]).max() >= MARGIN and (last - first >= PERSISTENCE or first == cuts[0])
+        if is_firm and not (firm and firm[-1][0] == reading):
+            firm.append((reading, first))
+    readings = [reading for reading, _ in firm]
+    if not firm:
+        return Course("undecided")
+    if readings[-1] != positive[-1]:
+        return Course("wavering")
+    if readings[-1]:
+        return Course("held" if len(firm) == 1 else "adopted-late" if len(firm) == 2 else "wavering")
+    if len(firm) == 1:
+        return Course("never-held")
+    if readings.count(True) > 1:
+        return Course("wavering", firm[-1][1])
+    return Course("held-then-cancelled" if log_odds[0] >= MARGIN else "entertained-then-cancelled", firm[-1][1])

@@ -1,0 +1,26 @@
+"""What a probe or a readout was fitted on."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from secondthoughts.activations import ModelInfo, Run, Trace, UserError
+from secondthoughts.activations.item import digest
+from secondthoughts.activations.manifest import Frozen
+
+
+class Origin(Frozen):
+    model: ModelInfo
+    prompts: frozenset[str]
+    """Hashes of the training prompts. They tell a score on new items from a score on old ones."""
+
+    @classmethod
+    def of(cls, run: Run, traces: Iterable[Trace]) -> Self:
+        return cls(model=run.manifest.model, prompts=frozenset(digest(trace.item.prompt) for trace in traces))
+
+    def saw(self, trace: Trace) -> bool:
+        return digest(trace.item.prompt) in self.prompts
+
+    def check(self, model: ModelInfo) -> None:
+        if model.commit != self.model.commit:
+            ours, theirs = (f"{info.name} ({info.commit[:12]})" for info in (self.model, model))
+            raise UserError(f"This was fitted on {ours}, and means nothing for the residuals of {theirs}.")

@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from secondthoughts.activations import Item, Run, RunWriter, Sampling, UserError
+from secondthoughts.activations.residuals import to_bits, to_float
+from support import synthetic
+
+
+@pytest.fixture
+def traces():
+    return synthetic.cancelling(4)[0]
+
+
+def test_a_run_reads_back_what_was_written(tmp_path, traces):
+    traces[0] = replace(traces[0], tokens=["é\0\n😀"] * 60, answer_text="<b>\r\n")
+    run = synthetic.run(tmp_path, traces)
+    assert [trace.export() for trace in run.traces] == [trace.export() for trace in traces]
+    assert (run.traces[0].tokens, run.layers) == (traces[0].tokens, synthetic.LAYERS)
+    for stored, given in zip(run.traces, traces, strict=True):
+        assert np.array_equal(stored.residuals(1), torch.tensor(given.residuals(1)).bfloat16().float())
+
+
+def test_residuals_round_as_torch_does_and_keep_their_range():
+    values = np.random.default_rng(0).normal(size=(50, 50)) * np.logspace(-20, 30, 50)
+    values[0, :3] = 1 + 2.0**-8, 1 + 3 * 2.0**-8, 1e6  # two ties, and a value past float16
+    values = values.astype(np.float32)
+    assert np.array_equal(to_float(to_bits(values)), torch.tensor(values).bfloat16().float())
+
+
+def test_a_run_grows_without_touching_its_shards(tmp_path, traces):
+    synthetic.run(tmp_path, traces[:2])
+    before = {path: path.read_bytes() for path in tmp_path.glob("*/*.h5")}
+    run = synthetic.run(tmp_path, traces[1:])
+    assert [trace.id for trace in run.traces] == [trace.id for trace in traces]
+    assert len(before) == 2
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+def test_a_trace_reaches_the_disk_while_the_writer_stays_open(tmp_path, traces, monkeypatch):
+    monkeypatch.setattr("secondthoughts.activations.writer.SECONDS_BETWEEN_SHARDS", 0.01)
+    with RunWriter(tmp_path, synthetic.MANIFEST, [traces[0].item]) as writer:
+        writer.add(traces[0])
+        for _ in range(3000):
+            if Run.open(tmp_path).traces:
+                break
+            time.sleep(0.01)
+        assert Run.open(tmp_path).traces[0].layers == synthetic.LAYERS
+
+
+def test_other_settings_are_refused_by_name(tmp_path, traces):
+    synthetic.run(tmp_path, traces)
+    other = synthetic.MANIFEST.model_copy(update={"sampling": Sampling(temperature=1)})
+    with pytest.raises(UserError, match=r"sampling.temperature is 0.6 in the run and 1.0 now"):
+        RunWriter(tmp_path, other, [])
+    with pytest.raises(UserError, match=r"'item-0' differs .* in its prompt"):
+        RunWriter(tmp_path, synthetic.MANIFEST, [synthetic.item(0, prompt="Other?")])
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "items.jsonl").write_text("mine")
+    with pytest.raises(UserError, match="not a run and not an empty folder"):
+        RunWriter(tmp_path, synthetic.MANIFEST, [])
+
+
+def test_a_run_has_one_writer(tmp_path):
+    first, second = (RunWriter(tmp_path, synthetic.MANIFEST, []) for _ in range(2))
+    with first, pytest.raises(UserError, match="Another process"), second:
+        pass
+
+
+def test_a_flipped_bit_is_noticed(tmp_path, traces):
+    synthetic.run(tmp_path, traces[:1])
+    (shard,) = tmp_path.glob("residuals/*.h5")
+    content = bytearray(shard.read_bytes())
+    content[content.index(to_bits(traces[0].residuals(1))[5].tobytes())] ^= 1
+    shard.write_bytes(content)
+    with pytest.raises(UserError, match="damaged"):
+        Run.open(tmp_path).traces[0].residuals(1)
+
+
+def test_a_later_format_is_refused(tmp_path, traces):
+    synthetic.run(tmp_path, traces)
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(UserError, match="format 99"):
+        Run.open(tmp_path)
+
+
+def test_log_odds_are_pragmatic_against_literal_or_correct_against_all():
+    logprobs = np.log([0.1, 0.6, 0.2])
+    assert Item("?", ["a", "b", "c"], pragmatic="b", literal="a").log_odds(logprobs) == pytest.approx(np.log(6))
+    assert Item("?", ["a", "b", "c"], correct="b").log_odds(logprobs) == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [("probes, secondthoughts.experiments.report", "torch"), ("experiments.cli", "numpy")],
+)
+def test_analysis_needs_no_torch_and_help_no_numpy(modules, absent):
+    code = f"import sys, secondthoughts.{modules}; print({absent!r} in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

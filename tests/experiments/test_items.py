@@ -1,0 +1,137 @@
+import csv
+import json
+from collections import Counter
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from secondthoughts.activations import Item, UserError
+from secondthoughts.experiments.items import load_items
+
+ROWS = [
+    ["id", "prompt", "options", "correct", "note"],
+    ["007", 'She said, "tea; or coffee".\nBoth?', "True|False", "True", "é"],
+    ["NA", "How many?", "1|2|3", "2", ""],
+]
+EXPECTED = [
+    Item(ROWS[1][1], ["True", "False"], correct="True", id="007", extra={"note": "é"}),
+    Item("How many?", ["1", "2", "3"], correct="2", id="NA"),
+]
+
+
+@pytest.fixture(scope="module")
+def builtin():
+    return load_items()
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize("untidy", [False, True])
+def test_delimited_files_read_alike(tmp_path, delimiter, untidy):
+    rows = [["My items"], [], [f" {name.upper()} " for name in ROWS[0][:4]] + ["note"], ROWS[1], [""] * 5, ROWS[2]]
+    with (tmp_path / "items.csv").open("w", encoding="utf-8-sig" if untidy else "utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(rows if untidy else ROWS)
+    assert load_items(tmp_path / "items.csv") == EXPECTED
+
+
+def test_a_workbooks_typed_cells_read_as_text(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes about the items"])
+    sheet = book.create_sheet()
+    for row in (ROWS[0], [*ROWS[1][:3], True, "é"], [*ROWS[2][:3], 2.0]):
+        sheet.append(row)
+    book.save(tmp_path / "items.xlsx")
+    assert load_items(tmp_path / "items.xlsx") == EXPECTED
+
+
+def test_lists_from_pandas_and_json_are_options(tmp_path):
+    frame = pd.DataFrame(ROWS[1:], columns=ROWS[0]).assign(options=[["True", "False"], [1, 2, 3]])
+    frame.to_csv(tmp_path / "items.csv")
+    frame.to_json(tmp_path / "items.jsonl", orient="records", lines=True)
+    assert load_items(tmp_path / "items.csv") == load_items(tmp_path / "items.jsonl") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "question,answers\nWhy?,Yes|No", "columns `prompt` and `options`"),
+        ("a.csv", "prompt,options,correct\n", "holds no items"),
+        ("a.csv", "prompt,options\nWhy?,Yes|No", "row 2: Say which option"),
+        ("a.csv", "prompt,options,correct\nWhy?,Yes|No,Maybe", "row 2: The correct answer 'Maybe' is not one"),
+        ("a.csv", "prompt,options,correct\nWhy?,Yes/No,Yes", "row 2: The options 'Yes/No' are not a list"),
+        ("a.csv", "prompt,options,pragmatic\nWhy?,Yes|No,Yes", "give both"),
+        ("a.csv", "prompt,options,correct\nWhy, then?,Yes|No,Yes", "row 2 has more cells"),
+        ("a.csv", 'prompt,options,correct\n"Why?,Yes|No,Yes\nHow?,Yes|No,No', "quotation mark"),
+        ("a.csv", "id,prompt,options,correct\n1,A,Yes|No,Yes\n1,B,Yes|No,No", "row 3 repeats the id '1' of row 2"),
+        ("a.csv", "prompt,options,correct,Correct\nA,Yes|No,Yes,No", "appears twice"),
+        ("a.csv", "prompt,options,correct\nCafé?,Yes|No,Yes", "not UTF-8"),
+        ("a.jsonl", '\n{"prompt": "Why?"', "line 2 is not JSON"),
+        ("a.xlsx", "text", "not an xlsx"),
+        ("a.doc", "text", "has to end in"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content, encoding="latin-1")
+    with pytest.raises(UserError, match=message):
+        load_items(tmp_path / name)
+
+
+def test_the_items_command_prints_an_item_file(command, tmp_path, builtin):
+    (tmp_path / "copy.jsonl").write_text(command("items", "builtin", "--json").out)
+    assert load_items(tmp_path / "copy.jsonl") == builtin
+    assert json.loads((tmp_path / "copy.jsonl").read_text().splitlines()[0])["options"] == ["Yes", "No"]
+    assert "32 items in 19 groups" in command("items", "demo").out
+
+
+def test_the_builtin_set_has_its_families(builtin):
+    small = dict.fromkeys(["modal", "scale", "indirect", "knowledge", "presupposition"], 40)
+    assert (
+        Counter(i.family for i in builtin) == {"some": 315, "or": 315, "rightly-cancelled": 210, "control": 300} | small
+    )
+    assert len({item.prompt for item in builtin}) == len({item.id for item in builtin}) == len(builtin)
+    assert {item.extra["labels"] for item in builtin} == {"model-labelled"}
+    assert Counter(item.correct for item in builtin if item.family == "control") == {"Yes": 150, "No": 150}
+
+
+def test_each_scalar_group_has_three_formats_and_a_twin(builtin):
+    for twin in (item for item in builtin if item.family == "rightly-cancelled"):
+        others = {i.extra["format"]: i.pragmatic for i in builtin if i.group == twin.group and i is not twin}
+        assert others == {"inference": "Yes", "flipped": "No", "felicity": "No"}
+        assert twin.correct == twin.literal
+
+
+def test_splits_keep_groups_whole_and_cover_every_family(builtin):
+    assert len({(item.group, item.split) for item in builtin}) == len({item.group for item in builtin})
+    assert len({(item.family, item.split) for item in builtin}) == 3 * len({item.family for item in builtin})
+    assert {item.split for item in load_items("demo")} == {"train"}
+
+
+def test_a_limit_is_even_across_families_and_grows():
+    few, more = load_items(limit=18), load_items(limit=40)
+    assert set(Counter(item.family for item in few).values()) == {2}
+    assert set(few) < set(more)
+    assert len(more) == 40
+
+
+def test_where_keeps_items_by_any_column():
+    items = load_items(where={"family": ["some", "or"], "format": ["flipped"]})
+    assert Counter((item.family, item.extra["format"]) for item in items) == {
+        ("some", "flipped"): 105,
+        ("or", "flipped"): 105,
+    }
+
+
+@pytest.mark.parametrize(("word", "denial"), [("some", "not all"), ("or", "both")])
+def test_imppres_has_a_hundred_implicatures_for_each_word(shared, monkeypatch, word, denial):
+    monkeypatch.setenv("SECONDTHOUGHTS_DATA", str(shared("data")))
+    items = load_items(f"imppres-{word}")
+    assert len(items) == 100
+    assert all(item.trigger.lower() == word and denial in item.prompt.lower() for item in items)
+
+
+def test_an_altered_public_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECONDTHOUGHTS_DATA", str(tmp_path))
+    (tmp_path / "imppres/implicature").mkdir(parents=True)
+    (tmp_path / "imppres/implicature/quantifiers.jsonl").write_text("{}")
+    with pytest.raises(UserError, match="hash differs"):
+        load_items("imppres-some")

@@ -1,0 +1,86 @@
+"""The report's numbers and verdicts, on runs whose truth is known."""
+
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.stats
+
+from secondthoughts.experiments import stages
+from secondthoughts.experiments.intervals import mean, share
+from secondthoughts.experiments.report import findings, report
+from secondthoughts.experiments.report.summary import summarise
+from support import synthetic
+
+
+def test_intervals_match_scipy_and_count_a_group_once():
+    values = np.random.default_rng(0).normal(size=60)
+    groups = list(map(str, range(60)))
+    ours = mean(values, groups)
+    theirs = scipy.stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
+    assert (ours.low, ours.high) == pytest.approx(theirs, abs=0.02)
+    repeated = mean(np.tile(values, 10), groups * 10)
+    assert (repeated.low, repeated.high) == pytest.approx((ours.low, ours.high))
+
+
+def test_a_share_of_none_keeps_its_doubt():
+    assert share([False] * 20, list(map(str, range(20)))).high == pytest.approx(
+        100 * scipy.stats.binomtest(0, 20).proportion_ci().high
+    )
+
+
+def test_an_effect_counts_only_answers_that_commit(tmp_path):
+    items = [synthetic.item(number) for number in range(4)]
+    before = [synthetic.trace(item, [4], dose="off") for item in items]
+    after = [synthetic.trace(item, synthetic.step(change)) for item, change in zip(items, (9, 99, 99, 9), strict=True)]
+    after[3] = replace(after[3], answer="", ending="cap")
+    summary = summarise(synthetic.run(tmp_path, before + after))
+    (row,) = summary["effects"]
+    assert (row["written"]["items"], row["written"]["effect"]["value"]) == (3, pytest.approx(-100 / 3))
+    assert (row["forced"]["items"], row["forced"]["effect"]["value"]) == (4, -50)
+    assert "1 of 4 traces hit the cap" in findings(summary)["cautions"][0]
+
+
+def test_a_finished_trace_keeps_its_last_value(tmp_path):
+    traces = [synthetic.trace(synthetic.item(n), synthetic.step(4, length)) for n, length in enumerate((8, 8, 8))]
+    traces.append(synthetic.trace(synthetic.item(3), synthetic.step(12, 20, before=-4, after=4)))
+    (curve,) = summarise(synthetic.run(tmp_path, traces))["curves"]
+    assert curve["positions"] == [0, 4, 8, 12, 16, 20]
+    assert curve["rate"]["value"] == [75, 0, 0, 25, 25, 25]
+    assert curve["lost"]["value"] == [0, 75, 75, 75, 75, 75]
+    assert curve["gained"]["value"] == [0, 0, 0, 25, 25, 25]
+    assert curve["running"] == [100, 100, 25, 25, 25, 0]
+
+
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "Flipped questions fall too"), (-1, "points to a drift")])
+def test_flipped_questions_tell_a_cancellation_from_a_drift(tmp_path, sign, verdict):
+    plain = [synthetic.item(2 * n, extra={"format": "inference"}) for n in range(8)]
+    flipped = [synthetic.item(2 * n + 1, pragmatic="No", literal="Yes", extra={"format": "flipped"}) for n in range(8)]
+    traces = [synthetic.trace(item, synthetic.step(30)) for item in plain]
+    traces += [synthetic.trace(item, sign * synthetic.step(30)) for item in flipped]
+    assert verdict in findings(summarise(synthetic.run(tmp_path, traces)))["curves"][-1]
+
+
+@pytest.mark.parametrize(("signal", "verdict"), [(1.0, "is ahead of it"), (0.0, "loses to it")])
+def test_the_probe_is_judged_against_the_best_baseline(tmp_path, signal, verdict):
+    run = synthetic.run(tmp_path, synthetic.cancelling(40, signal)[0])
+    stages.probe(run)
+    assert verdict in findings(summarise(run))["probe"][1]
+
+
+def test_text_stays_text(tmp_path, command):
+    attack = "=1+1</script><img src=x>{{ 7*7 }}$\\frac$\x1b[2J"
+    items = [synthetic.item(n, prompt=f"{attack}{n}", family=attack, extra={"answer": attack}) for n in range(2)]
+    traces = [synthetic.trace(item, synthetic.step(9), tokens=[attack] * 60, answer_text=attack) for item in items]
+    run = synthetic.run(tmp_path / "run", traces)
+    report(run)
+    page = (run.path / "report.html").read_text()
+    assert "<img src=x>" not in page
+    assert "{{ 7*7 }}" in page
+    assert page.count("</script>") == 2
+    with (run.path / "answers.csv").open(newline="") as file:
+        row = next(csv.DictReader(file))
+    assert (row["family"], row["item_answer"], row["answer"]) == (f"'{attack}", f"'{attack}", "No")
+    assert float(row["log_odds"]) == pytest.approx(-4)
+    assert "\x1b" not in command("report", run.path).out

@@ -1,0 +1,1 @@
+"""Tiny models, planted signals and oracles that the tests share."""

@@ -1,0 +1,37 @@
+"""What plain Hugging Face forward passes say of a trace. None of the engine's code is used."""
+
+import numpy as np
+import torch
+
+
+@torch.inference_mode()
+def option_logprobs(model, trace, cut):
+    context = trace.prompt_ids + trace.token_ids[:cut] + trace.suffix_ids
+
+    def logprob(ids):
+        logits = model(torch.tensor([context + ids[:-1]], device=model.device), use_cache=False).logits[0, -len(ids) :]
+        return logits.float().log_softmax(-1)[range(len(ids)), ids].sum().item()
+
+    return np.array([np.logaddexp.reduce([logprob(ids) for ids in spellings]) for spellings in trace.option_ids])
+
+
+@torch.inference_mode()
+def residuals(model, trace):
+    """For each layer, a row for every token of the prompt and the thinking."""
+    ids = torch.tensor([trace.prompt_ids + trace.token_ids], device=model.device)
+    norm = [module for name, module in model.base_model.named_children() if name in ("norm", "ln_f", "norm_f")][-1]
+    before_norm = []
+    with norm.register_forward_pre_hook(lambda _, inputs: before_norm.append(inputs[0])):
+        states = model(ids, output_hidden_states=True, use_cache=False).hidden_states
+    # The last hidden state is after the final norm, so it is no residual.
+    return [state[0].float().cpu().numpy() for state in (*states[1:-1], *before_norm)]
+
+
+def assert_exact(model, trace, tolerance=1e-4):
+    expected = np.stack([option_logprobs(model, trace, cut) for cut in trace.cuts])
+    np.testing.assert_allclose(trace.option_logprobs, expected, atol=tolerance, rtol=0)
+    np.testing.assert_allclose(trace.log_odds, trace.item.log_odds(expected), atol=tolerance, rtol=0)
+    states = residuals(model, trace)
+    for layer in trace.layers:
+        rows = states[layer][len(trace.prompt_ids) - 1 :]
+        np.testing.assert_allclose(trace.residuals(layer), rows, atol=tolerance, rtol=0)
