@@ -63,6 +63,11 @@ class Item:
             raise UserError(f"The trigger {self.trigger!r} does not occur in the prompt.")
 
     @property
+    def reading(self) -> str:
+        """The word for what positive log-odds stand for."""
+        return "pragmatic" if self.pragmatic else "correct"
+
+    @property
     def target(self) -> str:
         """The option that positive log-odds favour: the pragmatic one, else the correct one, else the first."""
         return self.pragmatic or self.correct or self.options[0]

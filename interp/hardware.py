@@ -43,6 +43,13 @@ class Hardware:
     def step_tokens(self) -> int:
         return 2048 if self.device.type == "cuda" else 512
 
+    @property
+    def free_rows(self) -> int:
+        """About how many rows are multiplied in the time that it takes to read the weights."""
+        if self.device.type == "cuda":
+            return 64
+        return 16 if self.dtype == torch.bfloat16 and has_fast_bfloat16(self.device) else 4
+
     def free_memory(self) -> int:
         if self.device.type == "cuda":
             reusable = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)

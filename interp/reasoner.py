@@ -116,6 +116,7 @@ class Reasoner:
                 Thinker(job, self.chat, sampling, recording, self.hardware.dtype_name, watch).script(finished.append),
                 Branch(job.suffix_ids, job.option_ids),
                 start,
+                job.most_tokens,
             )
             for job, start in zip(jobs, starts, strict=True)
         )
@@ -152,7 +153,13 @@ class Reasoner:
         room = Room.plan(self.shape, hardware, recording, lengths, starts, hardware.free_memory(), batch_size)
         layers = self.shape.layers(recording.layers)
         return EngineSettings(
-            sampling, layers, room.batch_size, room.store_tokens, hardware.step_tokens, residuals_only
+            sampling,
+            layers,
+            room.batch_size,
+            room.store_tokens,
+            hardware.step_tokens,
+            hardware.free_rows,
+            residuals_only,
         )
 
     def _drive(

@@ -1,8 +1,5 @@
 """Loading weights, and holding them in the form that a processor multiplies fastest."""
 
-import ctypes
-import mmap
-import sys
 from collections import Counter
 from typing import Any
 
@@ -14,6 +11,7 @@ from transformers import AutoModelForCausalLM
 from transformers.utils.logging import set_tqdm_hook
 
 from secondthoughts.activations import UserError
+from secondthoughts.interp import allocator
 from secondthoughts.interp.checkpoint import Checkpoint, first_line
 from secondthoughts.interp.hardware import Hardware, has_fast_bfloat16
 
@@ -87,6 +85,8 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
     model.requires_grad_(False)
+    if hardware.device.type == "cpu":
+        allocator.keep_freed_memory()
     if widen:
         _replace_linears(model, WidenedLinear)
         model.float()
@@ -104,15 +104,4 @@ def _replace_linears(model: Any, form: type[BlockedLinear | WidenedLinear]) -> N
         if uses[weight.data_ptr()] == 1 and weight.numel() >= LARGE and weight.dtype == torch.bfloat16:
             model.set_submodule(name, form(linear))
             if form is BlockedLinear:
-                _let_go(weight)
-
-
-def _let_go(weight: torch.Tensor) -> None:
-    """Give back the pages of a tensor that is never read again.
-
-    Weights are views of a mapped file, whose pages stay resident for as long as any one of them lives.
-    """
-    if sys.platform == "linux" and weight.is_contiguous():
-        start = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE
-        length = (weight.data_ptr() + weight.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+                allocator.let_go(weight)

@@ -4,5 +4,7 @@ from beartype import beartype
 
 
 def check(function):
-    function.__annotations__ = {name: hint for name, hint in function.__annotations__.items() if "jaxtyping" in repr(hint)}
+    function.__annotations__ = {
+        name: hint for name, hint in function.__annotations__.items() if "jaxtyping" in repr(hint)
+    }
     return beartype(function)

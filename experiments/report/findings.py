@@ -109,7 +109,7 @@ def _probe(result: Numbers) -> Iterator[str]:
         return
     held_out = "" if "used" in result else " on item groups that it never saw"
     yield (
-        f"A linear probe on trace tokens follows the forced answers within traces at r = {decimal(own)}{held_out}, "
+        f"A linear probe on trace tokens follows the {result['reading']} reading within traces at r = {decimal(own)}{held_out}, "
         f"over {count(result['cuts'], 'cut')} of {count(result['traces'], 'trace')}."
     )
     if best := result.get("best_baseline"):

@@ -23,7 +23,7 @@ def viewer_data(run: Run) -> dict[str, Any]:
                 "family": item.family,
                 "format": format_of(trace),
                 "prompt": item.prompt,
-                "target": f"{item.target} ({'pragmatic' if item.pragmatic else 'correct'})",
+                "target": f"{item.target} ({item.reading})",
                 "rival": " or ".join(item.rivals) + " (literal)" * bool(item.literal),
                 "tokens": trace.tokens,
                 "cuts": trace.cuts.tolist(),

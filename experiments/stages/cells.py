@@ -26,7 +26,7 @@ def format_of(trace: Trace) -> str:
 
 def reading_of(traces: Iterable[Trace]) -> str:
     """The word for what positive log-odds mean in these traces."""
-    words = {"pragmatic" if trace.item.pragmatic else "correct" for trace in traces}
+    words = {trace.item.reading for trace in traces}
     return " or ".join(sorted(words, reverse=True))
 
 

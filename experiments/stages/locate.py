@@ -22,7 +22,7 @@ def locate(run: Run) -> Result:
     """Writes `cancellations.csv`."""
     tracks, thinking = load_tracks(run), [trace for trace in run.traces if trace.thinking_tokens]
     courses = {trace.id: follow(trace.cuts, trace.log_odds) for trace in thinking}
-    by_probe = {t.id: follow(np.arange(len(tracks[t.id])), tracks[t.id]).cut for t in thinking} if tracks else {}
+    by_probe = {t.id: follow(np.arange(len(tracks[t.id])), tracks[t.id]).cut for t in thinking if t.id in tracks}
     rows = (
         (t, [courses[t.id].kind, courses[t.id].cut, by_probe.get(t.id)] if t.id in courses else [None] * 3)
         for t in run.traces
@@ -34,9 +34,9 @@ def locate(run: Run) -> Result:
         {"family": family} | _count(own, courses) for family, own in by(lambda t: t.item.family, traces).items()
     ]
     forced = {trace.id: courses[trace.id].cut for trace in traces}
-    return save_result(
-        run, "locate", {"families": families, "probe": _agreement(traces, forced, by_probe) if tracks else None}
-    )
+    tracked = [trace for trace in traces if trace.id in tracks]
+    agreement = _agreement(tracked, forced, by_probe) if tracked else None
+    return save_result(run, "locate", {"families": families, "probe": agreement})
 
 
 def _count(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Result:

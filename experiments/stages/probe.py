@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from secondthoughts.activations import Run, Trace
+from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.experiments.intervals import bootstrap, correlation, correlation_rows
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.results import Result, Tracks, drop_result, save_result, save_tracks
@@ -33,20 +33,26 @@ def probe(run: Run, use: str | Path | None = None) -> Result:
 
 
 def _fit(run: Run) -> tuple[Tracks, Result]:
-    fit, traces = ProbeFit.of(run), distinct_thinking(run.traces)
+    fit = ProbeFit.of(run)
+    traces = distinct_thinking(_within_reach(run, fit.probe))
     fit.probe.save(run.path / "probe.h5")
-    tracks = {trace.id: fit.track(trace) for trace in run.traces}
+    tracks = {trace.id: fit.track(trace) for trace in _within_reach(run, fit.probe)}
     layers = {layer: search.out_of_fold[:, 0] for layer, search in fit.fit.by_layer.items()}
     return tracks, _score(fit.probe, traces, tracks) | {"heat_map": _heat_map(traces, layers)}
 
 
 def _apply(run: Run, path: Path) -> tuple[Tracks, Result]:
-    saved, traces = Probe.load(path), distinct_thinking(run.traces)
+    saved = Probe.load(path)
+    traces = distinct_thinking(_within_reach(run, saved))
     saved.origin.check(run.manifest.model)
     if not traces:
-        raise TooFewTraces("The run has no thinking to follow.")
-    tracks = {trace.id: saved.track(trace) for trace in run.traces}
+        raise UserError(f"{path} follows the {saved.reading} reading, and no thinking trace of {run.path} has one.")
+    tracks = {trace.id: saved.track(trace) for trace in _within_reach(run, saved)}
     return tracks, _score(saved, traces, tracks) | {"used": path.name, "seen": sum(map(saved.origin.saw, traces))}
+
+
+def _within_reach(run: Run, probe: Probe) -> list[Trace]:
+    return [trace for trace in run.traces if trace.item.reading == probe.reading]
 
 
 def _score(probe: Probe, traces: Sequence[Trace], tracks: Tracks) -> Result:
@@ -70,7 +76,8 @@ def _score(probe: Probe, traces: Sequence[Trace], tracks: Tracks) -> Result:
         }
         for name, values in estimates.items()
     }
-    result = {"layer": probe.layer, "half_life": probe.map.half_life, "traces": len(traces), "cuts": len(targets)}
+    result: Result = {"reading": probe.reading, "layer": probe.layer, "half_life": probe.map.half_life}
+    result |= {"traces": len(traces), "cuts": len(targets)}
     if rivals := [name for name in scores if name != "probe"]:
         best = max(rivals, key=lambda name: scores[name]["within_r"].value)
         paired = np.hstack([rows["probe"], rows[best]])

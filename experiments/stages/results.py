@@ -63,11 +63,11 @@ def drop_result(run: Run, stage: str) -> None:
 
 
 def save_tracks(run: Run, tracks: Tracks) -> None:
+    """End to end in the order of the run's traces, with NaN for a trace that the probe does not apply to."""
+    parts = [tracks.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
     with writing_h5(_path(run, "tracks.h5"), "tracks") as file:
         file.attrs["fingerprint"] = run.fingerprint
-        if tracks:
-            joined = np.concatenate([tracks[trace.id] for trace in run.traces], dtype=np.float32)
-            file.create_dataset("log_odds", data=joined, fletcher32=True)
+        file.create_dataset("log_odds", data=np.concatenate(parts, dtype=np.float32), fletcher32=True)
 
 
 def load_tracks(run: Run) -> Tracks:
@@ -75,9 +75,8 @@ def load_tracks(run: Run) -> Tracks:
     if not (path := _path(run, "tracks.h5")).is_file():
         return {}
     with reading_h5(path, "tracks") as file:
-        if file.attrs["fingerprint"] != run.fingerprint or "log_odds" not in file:
+        if file.attrs["fingerprint"] != run.fingerprint:
             return {}
-        parts = np.split(
-            file["log_odds"][:], np.cumsum([trace.thinking_tokens + 1 for trace in run.traces[:-1]], dtype=int)
-        )
-    return {trace.id: part for trace, part in zip(run.traces, parts, strict=True)}
+        ends = np.cumsum([trace.thinking_tokens + 1 for trace in run.traces])
+        parts = np.split(file["log_odds"][:], ends[:-1])
+    return {trace.id: part for trace, part in zip(run.traces, parts, strict=True) if not np.isnan(part[0])}

@@ -27,7 +27,7 @@ def write_tables(run: Run) -> None:
 
     tracks = load_tracks(run)
     points = (
-        (trace, [cut, log_odds, mass, *([tracks[trace.id][cut]] if tracks else [])])
+        (trace, [cut, log_odds, mass, *[tracks[trace.id][cut] if trace.id in tracks else None] * bool(tracks)])
         for trace in run.traces
         for cut, log_odds, mass in zip(trace.cuts, trace.log_odds, trace.option_mass, strict=True)
     )

@@ -1,21 +1,18 @@
 """The packed engine: continuous batching over a paged store, with forced answers inside the decoding batch."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
-from secondthoughts.activations import UserError
 from secondthoughts.interp.engine.attention import following
-from secondthoughts.interp.engine.batch import Batch
 from secondthoughts.interp.engine.blocks import find_blocks, listening, to_host
 from secondthoughts.interp.engine.branch import score
 from secondthoughts.interp.engine.sampling import sample
-from secondthoughts.interp.engine.store import Lease, Store, pages_for
-from secondthoughts.interp.engine.streams import EngineSettings, Stream, Task
+from secondthoughts.interp.engine.scheduler import Scheduler, Step
+from secondthoughts.interp.engine.store import Store
+from secondthoughts.interp.engine.streams import EngineSettings, Task
 
 
 class NotPackable(RuntimeError):
@@ -29,19 +26,22 @@ class PackedEngine:
         self.model, self.blocks = model, find_blocks(model)
 
     def run(self, tasks: Iterable[Task], settings: EngineSettings) -> Iterator[int]:
-        scheduler = _Scheduler(tasks, settings)
+        scheduler = Scheduler(tasks, settings)
         while step := scheduler.next_step():
-            self._compute(step, scheduler.store, settings)
+            residuals, logits = self._forward(step, scheduler.store, settings)
+            drawn, scored, guessed = logits.split([len(step.draw_rows), len(step.scored_rows), len(step.guess_rows)])
+            _deliver(step, residuals, drawn, scored, settings)
+            right = _follow_guesses(step, residuals[len(residuals) - len(guessed) :], guessed, settings)
             scheduler.hand_out()
-            yield len(step.batch)
+            yield len(step.batch) - len(guessed) + right
 
     @torch.inference_mode()
-    def _compute(self, step: "_Step", store: Store, settings: EngineSettings) -> None:
+    def _forward(self, step: Step, store: Store, settings: EngineSettings) -> tuple[np.ndarray, torch.Tensor]:
         def tensor(values: list[int]) -> torch.Tensor:
             return torch.tensor(values, dtype=torch.long, device=self.model.device)
 
-        plan = step.batch.plan(store)
-        recorded = tensor([row for _, rows in step.recorders for row in rows])
+        plan, logits = step.batch.plan(store), torch.empty(0, 0)
+        recorded = tensor([row for _, rows in step.recorders for row in rows] + step.guess_rows)
         with (
             following(self.model, plan),
             listening(self.blocks, settings.layers, recorded, stop_after=settings.residuals_only) as heard,
@@ -49,153 +49,52 @@ class PackedEngine:
             logits = self.model(
                 input_ids=tensor(step.batch.tokens)[None],
                 position_ids=tensor(step.batch.positions)[None],
-                logits_to_keep=tensor(step.draw_rows + step.scored_rows),
+                logits_to_keep=tensor(step.draw_rows + step.scored_rows + step.guess_rows),
                 use_cache=False,
             ).logits[0]
             if plan.layers_served != len(self.blocks):
                 raise NotPackable(f"{plan.layers_served} of its {len(self.blocks)} blocks use the attention interface")
-            drawn, scored = logits.split([len(step.draw_rows), len(step.scored_rows)])
-            tokens = sample(drawn, [s.draw for s in step.drawers if s.draw is not None], settings.sampling)
-            for stream, token in zip(step.drawers, tokens, strict=True):
-                stream.reply.token, stream.draw = token, None
-            answers = score([stream.task.branch for stream in step.branchers], scored)
-            for stream, logprobs in zip(step.branchers, answers, strict=True):
-                stream.reply.option_logprobs.append(logprobs)
-        residuals, start = to_host(heard, len(recorded)), 0
-        for recorder, rows in step.recorders:
-            recorder.keep(residuals[start : start + len(rows)])
-            start += len(rows)
+        return to_host(heard, len(recorded)), logits
 
 
-@dataclass(eq=False)
-class _Prefix:
-    """A start of many prompts, read and stored once."""
-
-    tokens: tuple[int, ...]
-    lease: Lease = field(default_factory=Lease)
-    read: int = 0
-    residuals: list[np.ndarray] = field(default_factory=list)
-
-    def keep(self, residuals: np.ndarray) -> None:
-        self.residuals.append(residuals.copy())
-
-
-@dataclass(eq=False)
-class _Seat:
-    """A stream's place in the batch."""
-
-    stream: Stream
-    prefix: _Prefix
-    lease: Lease
+def _deliver(
+    step: Step, residuals: np.ndarray, drawn: torch.Tensor, scored: torch.Tensor, settings: EngineSettings
+) -> None:
+    tokens = sample(drawn, [stream.draw for stream in step.drawers if stream.draw is not None], settings.sampling)
+    for stream, token in zip(step.drawers, tokens, strict=True):
+        stream.reply.token, stream.draw = token, None
+    answers = score([stream.task.branch for stream in step.branchers], scored)
+    for stream, logprobs in zip(step.branchers, answers, strict=True):
+        stream.reply.option_logprobs.append(logprobs)
+    start = 0
+    for recorder, rows in step.recorders:
+        recorder.keep(residuals[start : start + len(rows)])
+        start += len(rows)
 
 
-@dataclass
-class _Step:
-    """A batch, and who gets each of its results."""
-
-    batch: Batch = field(default_factory=Batch)
-    recorders: list[tuple[Stream | _Prefix, range]] = field(default_factory=list)
-    drawers: list[Stream] = field(default_factory=list)
-    draw_rows: list[int] = field(default_factory=list)
-    branchers: list[Stream] = field(default_factory=list)
-    scored_rows: list[int] = field(default_factory=list)
-
-
-class _Scheduler:
-    """Decides who is in the batch and what each reads next.
-
-    Streams are admitted by the memory that they need now, not by the most that they might. If the store then fills,
-    the youngest gives up its pages, and reads its tokens again when there is room.
-    """
-
-    def __init__(self, tasks: Iterable[Task], settings: EngineSettings) -> None:
-        self.settings = settings
-        self.store = Store(pages_for(settings.store_tokens) + 1)  # a prefix ends in a partly filled page
-        self._fresh = map(Stream, tasks)
-        self._waiting: deque[Stream] = deque()
-        self._seats: list[_Seat] = []
-        self._prefixes: dict[tuple[int, ...], _Prefix] = {}
-
-    def hand_out(self) -> None:
-        """Give the scripts what the last step computed, and take back the pages that they no longer need."""
-        for seat in list(self._seats):
-            seat.stream.answer_if_served()
-            self.store.resize(seat.lease, seat.stream.read)
-            if seat.stream.over:
-                self._unseat(seat)
-
-    def next_step(self) -> _Step | None:
-        self._admit()
-        while self._pages_lacking() > self.store.free:
-            if len(self._seats) == 1:
-                raise UserError(f"A trace of {len(self._seats[0].stream.tokens)} tokens does not fit in memory.")
-            self._waiting.appendleft(self._seats[-1].stream)
-            self._unseat(self._seats[-1])
-        return self._lay_out() if self._seats else None
-
-    def _pages_lacking(self) -> int:
-        """What the seated streams need for all the tokens that they hold so far."""
-        return sum(self.store.lacking(seat.lease, len(seat.stream.tokens)) for seat in self._seats) + sum(
-            self.store.lacking(prefix.lease, len(prefix.tokens)) for prefix in self._prefixes.values()
-        )
-
-    def _admit(self) -> None:
-        while len(self._seats) < self.settings.batch_size:
-            stream = self._waiting.popleft() if self._waiting else next(self._fresh, None)
-            if stream is None:
-                break
-            shared = stream.task.shared
-            need = pages_for(len(stream.tokens) - len(shared)) + (shared not in self._prefixes) * pages_for(len(shared))
-            # A page to spare for each stream keeps evictions rare.
-            if self._seats and need + len(self._seats) > self.store.free - self._pages_lacking():
-                self._waiting.appendleft(stream)
-                break
-            stream.read = len(shared)
-            self._seats.append(_Seat(stream, self._prefixes.setdefault(shared, _Prefix(shared)), Lease(len(shared))))
-        self._drop_idle_prefixes()
-
-    def _unseat(self, seat: _Seat) -> None:
-        self._seats.remove(seat)
-        self.store.resize(seat.lease, 0)
-        self._drop_idle_prefixes()
-
-    def _drop_idle_prefixes(self) -> None:
-        """Prefixes outlive their streams, for the next ones, until memory is short."""
-        if self._pages_lacking() > self.store.free:
-            for shared in self._prefixes.keys() - {seat.prefix.tokens for seat in self._seats}:
-                self.store.resize(self._prefixes.pop(shared).lease, 0)
-
-    def _lay_out(self) -> _Step:
-        step = _Step()
-        ready = [seat for seat in self._seats if seat.prefix.read == len(seat.prefix.tokens)]
-        # Every ready stream gets a token; prefills and branches share what is left, oldest first.
-        limit = self.settings.step_tokens
-        for prefix in self._prefixes.values():
-            if count := min(len(prefix.tokens) - prefix.read, max(limit - len(step.batch), 0)):
-                self.store.resize(prefix.lease, prefix.read + count)
-                tokens = prefix.tokens[prefix.read : prefix.read + count]
-                step.recorders.append((prefix, step.batch.extend(prefix.lease, None, prefix.read, tokens)))
-                prefix.read += count
-        for seat in ready:
-            limit += 1
-            self._serve(seat, step, limit)
-        return step
-
-    def _serve(self, seat: _Seat, step: _Step, limit: int) -> None:
-        stream, batch = seat.stream, step.batch
-        prefix = seat.prefix.lease if seat.prefix.tokens else None
-        if stream.record_from < len(seat.prefix.tokens):
-            stream.keep(np.concatenate(seat.prefix.residuals)[stream.record_from :])
-        if count := min(stream.unread, max(limit - len(batch), 1)):
-            start, stream.read = stream.read, stream.read + count
-            self.store.resize(seat.lease, stream.read)
-            rows = batch.extend(seat.lease, prefix, start, stream.tokens[start : stream.read])
+def _follow_guesses(step: Step, residuals: np.ndarray, logits: torch.Tensor, settings: EngineSettings) -> int:
+    """Serve each stream's next requests from the rows that were read ahead, for as long as it asks for just those."""
+    right, start, going = 0, 0, []
+    for stream, guesses in step.guessers:
+        going.append((stream, stream.read, start, guesses))
+        start += len(guesses)
+    while going:
+        for stream, *_ in going:
+            stream.answer_if_served()
+        going = [
+            (stream, read, row, guesses)
+            for stream, read, row, guesses in going
+            if guesses and stream.read == read and stream.tokens[read:] == guesses[:1] and not stream.branches
+        ]
+        drawers = [(stream, row) for stream, _, row, _ in going if stream.draw is not None]
+        draws = [stream.draw for stream, _ in drawers if stream.draw is not None]
+        tokens = sample(logits[[row for _, row in drawers]], draws, settings.sampling)
+        for (stream, _), token in zip(drawers, tokens, strict=True):
+            stream.reply.token, stream.draw = token, None
+        for stream, _, row, _ in going:
+            stream.read += 1
             if stream.record_from < stream.read:
-                step.recorders.append((stream, rows[stream.record_from - start :]))
-            if not stream.unread and stream.draw is not None:
-                step.drawers.append(stream)
-                step.draw_rows.append(rows[-1])
-        while stream.branches and stream.branches[0] <= stream.read and len(batch) <= limit:
-            rows = batch.branch(seat.lease, prefix, stream.branches.popleft(), stream.task.branch)
-            step.branchers.append(stream)
-            step.scored_rows += (rows.start + stream.task.branch.scored).tolist()
+                stream.keep(residuals[row : row + 1])
+        right += len(going)
+        going = [(stream, read + 1, row + 1, guesses[1:]) for stream, read, row, guesses in going]
+    return right

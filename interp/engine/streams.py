@@ -44,6 +44,8 @@ class Task:
     branch: Branch
     shared: tuple[int, ...] = ()
     """A start of the prompt, short of its last token, that other tasks have too."""
+    most_tokens: int = 0
+    """No guess is read past this many tokens, where the model's positions may end."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class EngineSettings:
     """How many tokens' keys and values fit in memory. It must cover the longest sequence."""
     step_tokens: int = 512
     """The most tokens in a step, beyond one for each live script."""
+    free_rows: int = 0
+    """A step with fewer rows than this is no faster, so it is filled up with guesses."""
     residuals_only: bool = False
     """No script draws or branches, so the model can stop at the deepest recorded layer."""
 

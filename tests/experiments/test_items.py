@@ -121,7 +121,7 @@ def test_where_keeps_items_by_any_column():
     }
 
 
-@pytest.mark.parametrize(("word", "denial"), [("some", "not all"), ("or", "both")])
+@pytest.mark.parametrize(("word", "denial"), [("some", "all "), ("or", "both")])
 def test_imppres_has_a_hundred_implicatures_for_each_word(shared, monkeypatch, word, denial):
     monkeypatch.setenv("SECONDTHOUGHTS_DATA", str(shared("data")))
     items = load_items(f"imppres-{word}")

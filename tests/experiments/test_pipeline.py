@@ -119,11 +119,12 @@ def test_saved_probes_and_readouts_apply_to_another_run(run, command, planted_fo
     command(
         "trace", "--model", planted_folder, "--items", item_file, "--out", "new", "--limit", 2, "--seeds", 2, *FLAGS
     )
-    assert "fitted on 4 of these traces' prompts" in command("probe", "new", "--use", run.path / "probe.h5").out
+    assert "fitted on 2 of these traces' prompts" in command("probe", "new", "--use", run.path / "probe.h5").out
     assert "answers 2 of 4 traces" in command("readout", "new", "--use", run.path / "readout.h5").out
     new = Run.open("new")
     estimates = np.concatenate([Probe.load(run.path / "probe.h5").track(one)[one.cuts] for one in new.traces])
-    np.testing.assert_allclose(table(new, "curves")["probe"], estimates, atol=1e-5)
+    curves = table(new, "curves")
+    np.testing.assert_allclose(curves["probe"], np.where(curves["family"] == "some", estimates, np.nan), atol=1e-5)
     assert not (new.path / "probe.h5").exists()
     assert "not a probe file" in command("probe", "new", "--use", run.path / "readout.h5", status=2).err
 

@@ -10,6 +10,7 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 from secondthoughts.activations import Sampling
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine.sampling import sample
+from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.memory import Room
 from support import tiny
 
@@ -61,7 +62,22 @@ def test_traces_that_lose_their_memory_go_on_unchanged(monkeypatch):
     assert read[1] > read[0], "no trace was evicted and read again"
 
 
-def test_each_token_is_read_once():
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
+def test_guesses_save_steps_and_change_nothing(monkeypatch, architecture):
+    """With few tokens to choose from, a trace repeats itself. This one runs to the model's last position."""
+    model, steps = tiny.model(architecture, max_position_embeddings=200, initializer_range=0.05), []
+    reasoner = Reasoner(model, tiny.tokenizer())
+    model.register_forward_pre_hook(lambda *_: steps.append(Hardware.free_rows))
+    runs = []
+    for free_rows in (0, 16):
+        monkeypatch.setattr(Hardware, "free_rows", free_rows)
+        runs.append(traces_of(reasoner, tiny.ITEMS[:1], max_thinking=500, max_answer=30, top_k=2, temperature=0.05))
+    assert_same(*runs)
+    assert steps.count(16) < 0.9 * steps.count(0)
+
+
+def test_each_token_is_read_once(monkeypatch):
+    monkeypatch.setattr(Hardware, "free_rows", 0)
     reasoner, counts = Reasoner(tiny.model(), tiny.tokenizer()), []
     reasoner.model.register_forward_pre_hook(
         lambda _, __, given: counts.append(given["input_ids"].numel()), with_kwargs=True
