@@ -15,6 +15,8 @@ from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.splits import TooFewTraces, assign_folds
 
 EARLY_SHARE = 1 / 8
+LEAST_GAIN = 0.1
+"""An answer from activations is sometimes wrong, so where thinking does no harm it is better left to go on."""
 
 
 def early_cut(traces: Sequence[Trace]) -> int:
@@ -34,7 +36,7 @@ def final_answer(trace: Trace) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """At one early cut a gate estimates what answering now would gain. If that is positive, a second map answers."""
+    """At one early cut a gate estimates what answering now would gain. If that is enough, a second map answers."""
 
     options: tuple[str, ...]
     cut: int
@@ -93,7 +95,7 @@ class ReadoutFit:
         if gains.min() == gains.max() or gains.max() <= 0:
             what = "every trace" if gains.max() > 0 else "no trace"
             raise TooFewTraces(f"The answer at cut {cut} beats the final one in {what}, so a gate has a single class.")
-        gates = CrossFit.of(traces, cuts, gains[:, None], run.layers)
+        gates = CrossFit.of(traces, cuts, gains[:, None] - LEAST_GAIN, run.layers)
         answers = CrossFit.of(traces, cuts, logprobs - logprobs.mean(axis=1, keepdims=True), run.layers)
         return cls(Readout(options, cut, gates.maps[-1], answers.maps[-1], Origin.of(run, traces)), gates, answers)
 

@@ -79,19 +79,24 @@ def _curve(row: Numbers) -> str:
 
 
 def _drift(curves: list[Numbers]) -> Iterator[str]:
-    """A fall is a cancellation only if questions that are turned round fall too."""
-    flipped = {(row["family"], row["condition"]): row for row in curves if row["format"] == "flipped"}
-    for row in curves:
-        if row["reading"] != "pragmatic" or row["format"] == "flipped" or direction(row["fall"]) >= 0:
-            continue
-        if not (twin := flipped.get((row["family"], row["condition"]))):
-            verdict = "The run has no flipped questions for it, so a mere drift towards one answer is not ruled out"
+    """A fall is a cancellation only if the same family falls too where the question is turned round."""
+    pragmatic = [row for row in curves if row["reading"] == "pragmatic" and row["target"]]
+    for row in (row for row in pragmatic if direction(row["fall"]) < 0):
+        turned = {
+            direction(other["fall"])
+            for other in pragmatic
+            if (other["family"], other["condition"]) == (row["family"], row["condition"])
+            and other["target"] != row["target"]
+        }
+        open_question = "so a mere drift towards one answer is not ruled out"
+        if not turned:
+            verdict = f"No questions of this family are turned round, {open_question}"
+        elif 1 in turned:
+            verdict = "Questions that are turned round rise instead, which points to a drift towards one answer"
+        elif -1 in turned:
+            verdict = "Questions that are turned round fall too, so the reading changes and not just the answer"
         else:
-            verdict = {
-                -1: "Flipped questions fall too, so the reading changes and not just the answer",
-                1: "Flipped questions rise instead, which points to a drift towards one answer",
-                0: "Flipped questions do not clearly follow, so a mere drift towards one answer is not ruled out",
-            }[direction(twin["fall"])]
+            verdict = f"Questions that are turned round do not clearly follow, {open_question}"
         yield f"Is the fall in {cell_name(row)} a cancellation? {verdict}."
 
 
