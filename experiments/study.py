@@ -69,7 +69,7 @@ class Study(Sampling):
         return Sampling(**self.model_dump(include=set(Sampling.model_fields)))
 
     def recording(self, layers: tuple[int, ...]) -> Recording:
-        return Recording(**self.model_dump(include=set(Recording.model_fields)) | {"layers": layers})
+        return Recording.model_validate(self.model_dump(include=set(Recording.model_fields)) | {"layers": layers})
 
     def load_items(self) -> list[Item]:
         return load_items(self.items, limit=self.limit, where=self.where)

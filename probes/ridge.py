@@ -1,6 +1,7 @@
 """Ridge regression for every subset of folds and every penalty, from sums that are taken once."""
 
 from collections.abc import Collection
+from functools import reduce
 
 import numpy as np
 import scipy.linalg
@@ -36,7 +37,7 @@ class FoldedRidge:
         if frozenset(held) in self._solved:
             return self._solved[frozenset(held)]
         kept = (sums for fold, sums in enumerate(self._sums) if fold not in held)
-        count, x, y, xx, xy = map(sum, zip(*kept, strict=True))
+        count, x, y, xx, xy = (reduce(np.add, parts) for parts in zip(*kept, strict=True))
         xx, xy = xx - np.outer(x, x / count), xy - np.outer(x, y / count)
         diagonal, solutions = np.diag(xx).copy(), []
         unit = max(diagonal.sum() / self._width, 1e-9)

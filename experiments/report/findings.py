@@ -92,11 +92,11 @@ def _drift(curves: list[Numbers]) -> Iterator[str]:
         if not turned:
             verdict = f"No questions of this family are turned round, {open_question}"
         elif 1 in turned:
-            verdict = "Questions that are turned round rise instead, which points to a drift towards one answer"
+            verdict = "Turned round, its questions rise instead, which points to a drift towards one answer"
         elif -1 in turned:
-            verdict = "Questions that are turned round fall too, so the reading changes and not just the answer"
+            verdict = "Turned round, its questions fall too, so the reading changes and not just the answer"
         else:
-            verdict = f"Questions that are turned round do not clearly follow, {open_question}"
+            verdict = f"Turned round, its questions do not clearly follow, {open_question}"
         yield f"Is the fall in {cell_name(row)} a cancellation? {verdict}."
 
 

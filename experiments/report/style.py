@@ -19,7 +19,7 @@ INK, GREY, GREEN, PURPLE, AMBER = "#222222", "#8a8a8a", "#009e73", "#cc79a7", "#
 WIDTH = 8.0
 MOST_PANELS = 12
 
-STYLE: dict[str, Any] = {
+STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,

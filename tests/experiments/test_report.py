@@ -53,7 +53,7 @@ def test_a_finished_trace_keeps_its_last_value(tmp_path):
     assert curve["running"] == [100, 100, 25, 25, 25, 0]
 
 
-@pytest.mark.parametrize(("sign", "verdict"), [(1, "turned round fall too"), (-1, "points to a drift")])
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "its questions fall too"), (-1, "points to a drift")])
 def test_flipped_questions_tell_a_cancellation_from_a_drift(tmp_path, sign, verdict):
     plain = [synthetic.item(2 * n, extra={"format": "inference"}) for n in range(8)]
     flipped = [synthetic.item(2 * n + 1, pragmatic="No", literal="Yes", extra={"format": "flipped"}) for n in range(8)]
