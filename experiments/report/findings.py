@@ -114,8 +114,8 @@ def _probe(result: Numbers) -> Iterator[str]:
         return
     held_out = "" if "used" in result else " on item groups that it never saw"
     yield (
-        f"A linear probe on trace tokens follows the {result['reading']} reading within traces at r = {decimal(own)}{held_out}, "
-        f"over {count(result['cuts'], 'cut')} of {count(result['traces'], 'trace')}."
+        f"A linear probe on trace tokens follows the {result['reading']} reading within traces at "
+        f"r = {decimal(own)}{held_out}, over {count(result['cuts'], 'cut')} of {count(result['traces'], 'trace')}."
     )
     if best := result.get("best_baseline"):
         verdict = {1: "is ahead of it", -1: "loses to it", 0: "cannot be told from it"}[direction(result["lead"])]
