@@ -47,6 +47,19 @@ class Recording(Frozen):
     cut_sentences: bool = False
     refine: bool = False
 
+    def including(self, other: "Recording") -> "Recording":
+        """What a run has once it has both. Of two spacings, only one that divides the other holds them all."""
+        return Recording(
+            layers=tuple(sorted({*self.layers, *other.layers})),
+            record_prompt=self.record_prompt or other.record_prompt,
+            cut_every=self.cut_every if self.cut_every % other.cut_every else other.cut_every,
+            cut_sentences=self.cut_sentences or other.cut_sentences,
+            refine=self.refine or other.refine,
+        )
+
+    def covers(self, other: "Recording") -> bool:
+        return self.including(other) == self and other.cut_every % self.cut_every == 0
+
 
 class Manifest(Frozen):
     format_version: int = FORMAT_VERSION
@@ -82,9 +95,10 @@ class Manifest(Frozen):
         if self.model.commit != other.model.commit:
             ours, theirs = (f"{m.model.name} ({m.model.commit[:12]})" for m in (self, other))
             return [f"the model is {ours} in the run and {theirs} now"]
+        parts = ["protocol", "template", "sampling", *["recording"] * (not self.recording.covers(other.recording))]
         return [
             difference
-            for part in ("protocol", "template", "sampling", "recording")
+            for part in parts
             for difference in _differences(part, *(m.model_dump(mode="json")[part] for m in (self, other)))
         ]
 

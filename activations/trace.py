@@ -18,6 +18,11 @@ Ending = Literal["closed", "budget", "cap", "unclosed"]
 PLAIN = "plain"
 
 
+def sequence_of(dose: str) -> str:
+    """The dose whose tokens this one begins with: a budget is a start of the natural trace."""
+    return "natural" if dose.isdecimal() else dose
+
+
 def trace_id(item: str, condition: str, dose: str, seed: int) -> str:
     return f"{item}/{condition}/{dose}/{seed}"
 

@@ -1,5 +1,6 @@
 """Adding to a run folder, off the thread that computes."""
 
+import os
 import queue
 import threading
 import uuid
@@ -12,7 +13,7 @@ import filelock
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.item import Item, hash_items
-from secondthoughts.activations.manifest import MANIFEST, Manifest
+from secondthoughts.activations.manifest import MANIFEST, Manifest, Recording
 from secondthoughts.activations.residuals import HeldResiduals, write_residual_shard
 from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_items
 from secondthoughts.activations.shards import write_trace_shard
@@ -37,6 +38,12 @@ class RunWriter:
         self.path, self.manifest, self.items = Path(path), manifest, items
         self._merged_items()
         self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        nearest = next(path for path in (self.path.resolve(), *self.path.resolve().parents) if path.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise UserError(f"{self.path} cannot be written: {nearest} is not a folder that you may write to.")
+        if (self.path / MANIFEST).exists():
+            self._acquire()
+            self._lock.release()
         self._waiting: queue.SimpleQueue[Trace] = queue.SimpleQueue()
         self._hurry, self._closing = threading.Event(), False
         self._room = threading.Semaphore(MOST_WAITING)
@@ -64,12 +71,15 @@ class RunWriter:
                 )
         return list(merged.values())
 
-    def __enter__(self) -> Self:
-        self.path.mkdir(parents=True, exist_ok=True)
+    def _acquire(self) -> None:
         try:
             self._lock.acquire()
         except filelock.Timeout:
             raise UserError(f"Another process is writing to {self.path}. Let it finish, or stop it.") from None
+
+    def __enter__(self) -> Self:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._acquire()
         try:
             items = self._merged_items()
             write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
@@ -99,6 +109,11 @@ class RunWriter:
         if not self._room.acquire(blocking=False):  # the disk is behind, and waiting traces hold memory
             self._hurry.set()
             self._room.acquire()
+
+    def declare(self, recording: Recording) -> None:
+        """Note that every trace now has this recording too, so that traces made later get it as well."""
+        manifest = Manifest.read(self.path)
+        manifest.model_copy(update={"recording": manifest.recording.including(recording)}).write(self.path)
 
     def __exit__(self, *_: object) -> None:
         self._closing = True

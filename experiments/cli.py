@@ -71,6 +71,7 @@ def trace(
 def record(
     context: typer.Context,
     run: o.RunFolder,
+    traces: Annotated[Path | None, typer.Option(help="A JSON Lines file of traces made or edited elsewhere.")] = None,
     layers: o.Layers = None,
     record_prompt: o.RecordPrompt = None,
     cut_every: o.CutEvery = None,
@@ -189,6 +190,39 @@ def inspect(
 def export(run: o.RunFolder) -> None:
     for stored in _open(run).traces:
         print(json.dumps(stored.export()))
+
+
+@app.command(help="Time this engine beside the alternatives and the machine's limit. The same command again resumes.")
+def bench(
+    context: typer.Context,
+    model: o.Model = None,
+    items: o.Items = None,
+    traces: Annotated[int, typer.Option(min=1)] = 48,
+    tokens: Annotated[int, typer.Option(min=1, help="Each trace's length, or with --natural their cap.")] = 256,
+    natural: Annotated[bool, typer.Option("--natural", help="Let traces end by themselves.")] = False,
+    cut_every: Annotated[int, typer.Option(min=1)] = 16,
+    layers: o.Layers = None,
+    repeats: Annotated[int, typer.Option(min=1)] = 3,
+    only: Annotated[
+        str | None,
+        typer.Option(
+            help="Of script, hooked, bare, generate-batch, llama.cpp, all-layers, refine and int8, or ours alone."
+        ),
+    ] = None,
+    gguf: Annotated[str | None, typer.Option(help="The model as a 16-bit GGUF file, for llama.cpp.")] = None,
+    out: Annotated[Path, typer.Option(help="Where the results are kept.")] = Path("runs/bench.json"),
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    from secondthoughts.activations.errors import validated
+    from secondthoughts.experiments.bench import runner, table
+    from secondthoughts.experiments.bench.workload import Workload
+
+    given = {
+        name: value for name, value in context.params.items() if name in Workload.model_fields and value is not None
+    }
+    show(table.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
 
 
 def _open(folder: Path) -> "Run":

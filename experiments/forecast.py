@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from secondthoughts.activations import Recording, Trace, UserError
 from secondthoughts.experiments.terminal import duration
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.jobs import Job, shared_starts
 from secondthoughts.interp.memory import Room, gigabytes
+from secondthoughts.interp.rates import flops
 from secondthoughts.interp.reasoner import memory_beside_weights
 from secondthoughts.interp.weights import weight_bytes
 
@@ -60,13 +63,14 @@ class Forecast:
         # Arithmetic bounds the steps of a full batch. Reading the weights bounds those of the last, long traces.
         flop = 2 * checkpoint.parameters
         tail = max(min(longest, LONGEST_TO_USUAL * costs.usual) - costs.usual, 0)
-        seconds = flop * (costs.total(costs.usual) / hardware.flops(room.batch_size) + tail / hardware.flops(1))
+        seconds = flop * (costs.total(costs.usual) / flops(hardware, room.batch_size) + tail / flops(hardware, 1))
 
         def disk(thinking: int) -> int:
             rows = sum(min(thinking, j.most_thinking) + 1 + recording.record_prompt * len(j.prompt_ids) for j in jobs)
             return 2 * rows * len(recording.layers) * shape.d_model + SHARD_BYTES * len(jobs)
 
-        memory = weight_bytes(checkpoint, hardware) + room.peak_bytes
+        libraries = psutil.Process().memory_info().rss if hardware.device.type == "cpu" else 0
+        memory = libraries + weight_bytes(checkpoint, hardware) + room.peak_bytes
         return cls(min(costs.usual, longest), seconds, memory, disk(costs.usual), disk(longest))
 
     def __str__(self) -> str:

@@ -19,6 +19,7 @@ def inspect(study: Study) -> Iterator[str]:
     checkpoint, hardware = Checkpoint.open(study.model, study.protocol), Hardware.choose(study.device, study.dtype)
     chat, shape, protocol = checkpoint.chat, checkpoint.shape, checkpoint.chat.protocol
     recording = study.recording(shape.layers(study.layers))
+    items, doses = study.load_items(), list(map(chat.dose, study.doses or [protocol.baseline, "natural"]))
     facts = {
         "Model": f"{checkpoint.name}: {checkpoint.config.model_type}, {checkpoint.parameters / 1e6:,.0f}M parameters, "
         f"{shape.n_layers} layers of width {shape.d_model}, {shape.context} positions",
@@ -38,7 +39,6 @@ def inspect(study: Study) -> Iterator[str]:
     }
     for name, fact in facts.items():
         yield f"{name:10}{fact}"
-    items, doses = study.load_items(), study.doses or [protocol.baseline, "natural"]
     try:
         jobs = plan_jobs(chat, items, doses, range(study.seeds), study.sampling, shape.context)
         cost = str(Forecast.of(Costs(jobs, recording), checkpoint, hardware, study.batch_size))

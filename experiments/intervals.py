@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy.stats import binomtest
 
 RESAMPLES = 2000
 TAIL = 0.025
@@ -19,6 +20,8 @@ class Estimate:
     low: Any
     high: Any
     groups: int
+    p: float | None = None
+    """For a paired change, of an exact sign test over the groups."""
 
 
 def bootstrap(
@@ -51,6 +54,19 @@ def share(flags: Sequence[bool] | np.ndarray, groups: Sequence[str]) -> Estimate
     bound = 100 * TAIL ** (1 / max(plain.groups, 1))
     low, high = np.where(plain.value == 100, bound, plain.low), np.where(plain.value == 0, 100 - bound, plain.high)
     return Estimate(plain.value, low[()], high[()], plain.groups)
+
+
+def change(points: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimate:
+    """The mean of paired changes, in points. Resampling trusts a few changes too much, so a sign test is added."""
+    plain, sums = mean(points, groups), dict.fromkeys(groups, 0.0)
+    for group, value in zip(groups, points, strict=True):
+        sums[group] += value
+    up, down = (sum(sign * total > 1e-9 for total in sums.values()) for sign in (1, -1))
+    low, high = plain.low, plain.high
+    if low == high:  # every group agreed, which still leaves room for a share that would not
+        room = 1 - (2 * TAIL) ** (1 / plain.groups)
+        low, high = low - room * (100 + low), high + room * (100 - high)
+    return Estimate(plain.value, low, high, plain.groups, binomtest(up, up + down).pvalue if up + down else 1.0)
 
 
 def correlation_rows(estimates: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, "row 3"]:

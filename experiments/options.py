@@ -36,6 +36,9 @@ CutEvery = Annotated[int | None, _option(RECORDING, "Force an answer every this 
 CutSentences = Annotated[bool | None, _option(RECORDING, "Force one at sentence ends too.", False, "--cut-sentences")]
 Refine = Annotated[bool | None, _option(RECORDING, "Narrow each change of reading down to a token.", False, "--refine")]
 
-Dtype = Annotated[str | None, _option(MACHINE, "float32, bfloat16 or float16.", "the fastest here")]
-Device = Annotated[str | None, _option(MACHINE, "Such as cpu, cuda or mps.", "the accelerator, if any")]
+Dtype = Annotated[
+    str | None,
+    _option(MACHINE, "float32, bfloat16, float16, or int8, which is faster and less exact.", "the fastest here"),
+]
+Device = Annotated[str | None, _option(MACHINE, "Such as cpu, cuda, mps, or cuda:0,cuda:1.", "the accelerator, if any")]
 BatchSize = Annotated[int | None, _option(MACHINE, "Traces that think at once.", "64, or 256 on CUDA")]

@@ -4,10 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from secondthoughts.activations import Item, Recording, Sampling, UserError
-from secondthoughts.activations.errors import explain
+from secondthoughts.activations.errors import validated
 from secondthoughts.experiments.items import load_items
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
@@ -25,7 +25,7 @@ class Study(Sampling):
     doses: list[str | int] | None = Field(default=None, min_length=1)
     """By default no thinking, in the way that the model allows, and `natural`."""
     seeds: int = Field(default=1, ge=1)
-    layers: str | list[int] | None = None
+    layers: str | int | list[int] | None = None
     record_prompt: bool = False
     cut_every: int = Field(default=Recording().cut_every, ge=1)
     cut_sentences: bool = False
@@ -43,10 +43,11 @@ class Study(Sampling):
     @field_validator("where", mode="before")
     @classmethod
     def _split_conditions(cls, where: Any) -> Any:
-        if isinstance(where, list):
+        if isinstance(where, list | tuple):
             if not all("=" in str(condition) for condition in where):
                 raise ValueError("write a condition as COLUMN=VALUE,VALUE")
-            where = dict(condition.split("=", 1) for condition in where)
+            pairs = [condition.split("=", 1) for condition in where]
+            where = {name: ",".join(values for other, values in pairs if other == name) for name, _ in pairs}
         if isinstance(where, dict):
             return {name: values.split(",") if isinstance(values, str) else values for name, values in where.items()}
         return where
@@ -55,10 +56,7 @@ class Study(Sampling):
     def read(cls, path: str | Path | None = None, **overrides: Any) -> Self:
         """A study file's settings, under those of the overrides that are not None."""
         given = {name: value for name, value in overrides.items() if value is not None}
-        try:
-            return cls.model_validate((_read_file(Path(path)) if path else {}) | given)
-        except ValidationError as error:
-            raise UserError(f"Bad settings: {explain(error)}.") from error
+        return validated(cls, (_read_file(Path(path)) if path else {}) | given)
 
     @property
     def folder(self) -> Path:

@@ -34,7 +34,8 @@ def trace(study: Study) -> Run:
         return plan_jobs(chat, items, doses, range(study.seeds), sampling, context, stored)
 
     run = Run.open(study.folder) if (study.folder / MANIFEST).exists() else None
-    stored = run.traces if run else []
+    # A run may record more than was asked for, and its traces are kept alike.
+    stored, recording = (run.traces, run.manifest.recording) if run else ([], recording)
     jobs = plan(stored)
     if run and not jobs:
         say(f"{study.folder} already holds these traces.")

@@ -18,7 +18,7 @@ from secondthoughts.interp.chat import Chat
 from secondthoughts.interp.detection import find_protocol
 from secondthoughts.interp.protocol import Protocol
 
-Layers = str | Iterable[int] | None
+Layers = str | int | Iterable[int] | None
 """Block numbers, `all`, `none`, or None for four spread over the middle of the model."""
 
 ATTENTION_TYPES = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
@@ -59,6 +59,7 @@ class Shape:
         count = self.n_layers
         if wanted is None:
             return tuple(sorted({max(count * sixths // 6 - 1, 0) for sixths in (2, 3, 4, 5)}))
+        wanted = [wanted] if isinstance(wanted, int) else wanted
         if wanted in ("all", "none"):
             return tuple(range(count)) if wanted == "all" else ()
         try:
@@ -114,6 +115,14 @@ class Checkpoint:
             generation = None
         chat = Chat(tokenizer, find_protocol(tokenizer, protocol), end_ids(generation, config.get_text_config()))
         return cls(str(name), folder, config, chat, Shape.of(skeleton), skeleton.num_parameters())
+
+    @property
+    def quantised_bits(self) -> int | None:
+        """About how many bits a weight takes, if the checkpoint was saved quantised."""
+        if not (settings := getattr(self.config, "quantization_config", None)):
+            return None
+        four = settings.get("load_in_4bit") or "4" in str(settings.get("quant_method"))
+        return settings.get("bits") or (4 if four else 8)
 
     @cached_property
     def info(self) -> ModelInfo:

@@ -1,9 +1,8 @@
-"""The device: which to use, in what type, and how much it holds and does."""
+"""The device: which to use, in what type, and how much it holds."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 import torch
@@ -19,20 +18,39 @@ CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 class Hardware:
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False
+    """Large matrix products are done in 8 bits, and all else in `dtype`."""
+    others: tuple[torch.device, ...] = ()
+    """Further GPUs, over which the model's blocks are spread."""
 
     @classmethod
     def choose(cls, device: str = "auto", dtype: str = "auto") -> Self:
-        """By default the accelerator if there is one, and the type that it does fastest."""
-        place = _device(device)
-        if dtype == "auto":
-            return cls(place, torch.bfloat16 if has_fast_bfloat16(place) else torch.float32)
-        if dtype not in DTYPES:
-            raise UserError(f"There is no data type {dtype!r}. Choose from auto, {', '.join(DTYPES)}.")
-        return cls(place, DTYPES[dtype])
+        """By default the accelerator if there is one, and the floating-point type that it does fastest."""
+        place, *others = map(_device, device.split(","))
+        if others and any(one.type != "cuda" for one in (place, *others)):
+            raise UserError(f"A model is spread over CUDA devices only, as in cuda:0,cuda:1, and not over {device}.")
+        if dtype not in (*DTYPES, "auto", "int8"):
+            raise UserError(f"There is no data type {dtype!r}. Choose from auto, {', '.join(DTYPES)}, int8.")
+        # Without these instructions, sums of 8-bit products overflow.
+        if dtype == "int8" and not (place.type == "cpu" and _has("avx512_vnni", "avx_vnni", "amx_int8")):
+            raise UserError("int8 needs a processor with VNNI. On a GPU, load a quantised checkpoint instead.")
+        fastest = torch.bfloat16 if has_fast_bfloat16(place) else torch.float32
+        return cls(place, DTYPES.get(dtype, fastest), dtype == "int8", tuple(others))
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        """Where a loaded model is."""
+        gpus = dict.fromkeys(parameter.device for parameter in model.parameters() if parameter.is_cuda)
+        int8 = any(getattr(module, "rounds_to_int8", False) for module in model.modules())
+        return cls(model.device, model.dtype, int8, tuple(gpu for gpu in gpus if gpu != model.device))
+
+    @property
+    def devices(self) -> tuple[torch.device, ...]:
+        return self.device, *self.others
 
     @property
     def dtype_name(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
 
     @property
     def batch_size(self) -> int:
@@ -51,30 +69,29 @@ class Hardware:
         return 16 if self.dtype == torch.bfloat16 and has_fast_bfloat16(self.device) else 4
 
     def free_memory(self) -> int:
-        if self.device.type == "cuda":
-            reusable = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-            return torch.cuda.mem_get_info(self.device)[0] + reusable
+        """Keys and values lie with their blocks, so the fullest device is the limit for all."""
+        return len(self.devices) * min(map(self.free_on, self.devices))
+
+    @staticmethod
+    def free_on(device: torch.device) -> int:
+        if device.type == "cuda":
+            reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            return torch.cuda.mem_get_info(device)[0] + reusable
+        if device.type == "mps":
+            return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
         free = psutil.virtual_memory().available
         if CGROUP_LIMIT.is_file() and (limit := CGROUP_LIMIT.read_text().strip()).isdecimal():  # a container's share
             return min(free, int(limit) - psutil.Process().memory_info().rss)
         return free
 
-    @torch.inference_mode()
-    def flops(self, rows: int) -> float:
-        """The measured rate of matrix products with this many rows, on weights too large for a cache."""
-        weights = torch.ones(4, 8192, 2048, device=self.device, dtype=self.dtype)
-        inputs, seconds = weights[0, :rows], []
-        for _ in range(4):
-            start = time.perf_counter()
-            sum(torch.nn.functional.linear(inputs, weight)[0, 0] for weight in weights).item()  # type: ignore[union-attr]
-            seconds.append(time.perf_counter() - start)
-        return 2 * rows * weights.numel() / min(seconds)
+
+def _has(*flags: str) -> bool:
+    return any(map(torch.cpu.get_capabilities().get, flags))
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cpu":
-        capabilities = torch.cpu.get_capabilities()
-        return any(capabilities.get(flag) for flag in ("amx_bf16", "avx512_bf16"))
+        return _has("amx_bf16", "avx512_bf16")
     return device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from secondthoughts.activations import Item, Sampling, Trace, UserError
 from secondthoughts.activations.item import digest
-from secondthoughts.activations.trace import PLAIN
+from secondthoughts.activations.trace import PLAIN, sequence_of
 from secondthoughts.interp.chat import WITHOUT_THINKING, Chat, budget_of
 
 Watcher = Callable[[str, float | None], None]
@@ -31,6 +31,8 @@ class Job:
     known: Trace | None = None
     """The longest stored trace of this sequence. It is read, and not generated again."""
     condition: str = PLAIN
+    given: list[int] | None = None
+    """Thinking that was made elsewhere. It is read in the place of the model's own, and the model only answers."""
 
     def limit(self, dose: str) -> int:
         return 0 if dose in WITHOUT_THINKING else min(budget_of(dose) or self.cap, self.cap)
@@ -48,11 +50,6 @@ class Job:
         generator = np.random.default_rng(int(digest([self.item.id, self.condition, self.seed, purpose]), 16))
         generator.random(skip)
         return iter(generator.random, None)
-
-
-def sequence_of(dose: str) -> str:
-    """The dose whose tokens this one begins with."""
-    return dose if budget_of(dose) is None else "natural"
 
 
 def plan_jobs(

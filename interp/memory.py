@@ -36,6 +36,8 @@ class Room:
         batch_size: int | None = None,
     ) -> Self:
         """For sequences of at most these `lengths` and with these shared `starts`, when `free` bytes are left."""
+        if batch_size is not None and batch_size < 1:
+            raise UserError(f"A batch holds at least 1 trace, and not {batch_size}.")
         batch_size = min(batch_size or hardware.batch_size, len(lengths))
         # A shared prefix and what follows it each end in a partly filled page.
         longest = (pages_for(max(lengths)) + 1) * PAGE_TOKENS

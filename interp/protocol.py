@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import jinja2
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.errors import explain
+from secondthoughts.activations.errors import validated
 from secondthoughts.activations.manifest import Frozen
 
 FIXED_DATE = datetime.date(2026, 1, 1)
@@ -47,11 +47,10 @@ class Protocol(Frozen):
     @classmethod
     def read(cls, path: str | Path) -> Self:
         try:
-            return cls.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
-        except ValidationError as error:
-            raise UserError(f"Protocol file {path}: {explain(error)}.") from error
+            fields = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot read protocol file {path}: {error}.") from error
+        return validated(cls, fields, f"Protocol file {path}")
 
     @property
     def closing(self) -> str:

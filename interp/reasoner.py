@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError
+import torch
 
 from secondthoughts.activations import Item, Recording, Sampling, Trace, UserError
-from secondthoughts.activations.errors import explain
+from secondthoughts.activations.errors import validated
 from secondthoughts.interp.chat import Chat
 from secondthoughts.interp.checkpoint import Checkpoint, Layers, Shape, end_ids
 from secondthoughts.interp.detection import find_protocol
@@ -35,8 +35,8 @@ class Reasoner:
         ends = end_ids(model.generation_config, model.config.get_text_config())
         self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol), ends)
         self.shape = Shape.of(model)
-        self.hardware = Hardware(model.device, model.dtype)
-        self.check = choose_engine(model, self.chat.encode(CHECK_TEXT))
+        self.hardware = Hardware.of(model)
+        self.check = choose_engine(model, self.chat.encode(CHECK_TEXT), float32=self.hardware.dtype_name == "float32")
 
     @classmethod
     def load(
@@ -91,10 +91,8 @@ class Reasoner:
         `settings` are fields of `Sampling` (such as `max_thinking`) and of `Recording` (such as `cut_every`).
         """
         measuring = {name: settings.pop(name) for name in Recording.model_fields.keys() & settings.keys()}
-        try:
-            sampling, recording = Sampling(**settings), Recording(layers=self.shape.layers(layers), **measuring)
-        except ValidationError as error:
-            raise UserError(f"{explain(error)}.") from error
+        sampling = validated(Sampling, settings)
+        recording = validated(Recording, measuring | {"layers": self.shape.layers(layers)})
         seeds = range(seeds) if isinstance(seeds, int) else seeds
         jobs = plan_jobs(self.chat, items, doses, seeds, sampling, self.shape.context)
         return self.run_jobs(jobs, sampling, recording, batch_size=batch_size, watch=watch)
@@ -175,6 +173,8 @@ class Reasoner:
                     on_step(count)
                 while finished:
                     yield finished.popleft()
+        except torch.OutOfMemoryError as error:
+            raise UserError("The device ran out of memory. Try again with a lower --batch-size.") from error
         except KeyboardInterrupt:
             yield from finished
             raise

@@ -45,7 +45,7 @@ class Thinker:
             yield Read(job.prompt_ids + known.token_ids[:needed])
             ending, key, source, whole = known.ending, known.residual_key, known.source, known
         else:
-            ending, source = yield from self._think()
+            ending, source = yield from (self._think() if job.given is None else self._read_given(job.given))
             key = digest([job.prompt_ids, self.thought.ids])
 
         # Longest first, since writing an answer overwrites the thinking after it.
@@ -89,6 +89,13 @@ class Thinker:
             ending, length, self.closing = "cap", limit, []
         del thought.ids[length:], thought.strings[length:]
         return ending, hold(residuals, self.recording, self.start, length)
+
+    def _read_given(self, token_ids: list[int]) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
+        for token in token_ids:
+            self.thought.append(token)
+        self.closing = self.chat.closing_ids
+        reply = yield Read(self.job.prompt_ids + token_ids, record_from=first_recorded(self.recording, self.start))
+        return "closed", hold(reply.residuals, self.recording, self.start, len(token_ids))
 
     def _show(self, text: str, cut: int) -> None:
         if self.watch:

@@ -1,10 +1,9 @@
-"""Loading weights, and holding them in the form that a processor multiplies fastest."""
+"""Loading weights, in the form that the hardware multiplies fastest."""
 
 from collections import Counter
 from typing import Any
 
 import torch
-from jaxtyping import Float
 from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoModelForCausalLM
@@ -13,72 +12,49 @@ from transformers.utils.logging import set_tqdm_hook
 from secondthoughts.activations import UserError
 from secondthoughts.interp import allocator
 from secondthoughts.interp.checkpoint import Checkpoint, first_line
-from secondthoughts.interp.hardware import Hardware, has_fast_bfloat16
+from secondthoughts.interp.hardware import Hardware
+from secondthoughts.interp.linears import Form, Int8Linear, WidenedLinear, fastest_form
 
 LARGE = 2**18
 """Smaller matrices gain nothing from another form."""
 
 
-class BlockedLinear(nn.Module):
-    """A bfloat16 linear layer in oneDNN's blocked layout, which a plain layer converts to on every call."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.blocked, self.bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 64), linear.bias
-
-    @property
-    def weight(self) -> torch.Tensor:
-        return self.blocked.to_dense()
-
-    def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.blocked, self.bias, "none", [], "")
-
-
-class WidenedLinear(nn.Module):
-    """A linear layer that keeps bfloat16 weights and computes in float32: the same numbers in half the memory."""
-
-    ROWS = 512
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.narrow, self.bias = linear.weight.detach(), linear.bias
-
-    @property
-    def weight(self) -> torch.Tensor:
-        return self.narrow.float()
-
-    def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
-        # A few rows at a time, so that they are still in the cache when they are multiplied.
-        outputs = torch.cat([nn.functional.linear(inputs, rows.float()) for rows in self.narrow.split(self.ROWS)], -1)
-        return outputs if self.bias is None else outputs + self.bias
-
-
-def widens(checkpoint: Checkpoint, hardware: Hardware) -> bool:
-    """Whether float32 arithmetic will run on weights that stay in the checkpoint's bfloat16."""
+def _form(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
+    if checkpoint.quantised_bits:
+        if hardware.int8:
+            raise UserError(f"{checkpoint.name} is quantised already. Leave out --dtype int8.")
+        return None
     narrow = checkpoint.config.get_text_config().dtype == torch.bfloat16
-    return narrow and hardware.device.type == "cpu" and hardware.dtype == torch.float32
+    widens = narrow and hardware.device.type == "cpu" and hardware.dtype == torch.float32
+    return fastest_form(hardware) or (WidenedLinear if widens else None)
 
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
-    shape = checkpoint.shape
-    if widens(checkpoint, hardware):
-        return 2 * checkpoint.parameters + 4 * shape.vocab * shape.d_model
-    return hardware.dtype.itemsize * checkpoint.parameters
+    """Embeddings and the output matrix are counted in the type of the arithmetic, which they mostly keep."""
+    shape, form, size = checkpoint.shape, _form(checkpoint, hardware), hardware.dtype.itemsize
+    outer = shape.vocab * shape.d_model * (1 if checkpoint.config.get_text_config().tie_word_embeddings else 2)
+    bits = checkpoint.quantised_bits or (8 if form is Int8Linear else 16 if form is WidenedLinear else 8 * size)
+    return size * outer + bits * (checkpoint.parameters - outer) // 8
 
 
 def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
-    widen = widens(checkpoint, hardware)
+    form = _form(checkpoint, hardware)
+    narrow = form and checkpoint.config.get_text_config().dtype == torch.bfloat16
+    placement: dict[str, Any] = {"device_map": hardware.device}
+    if hardware.others:
+        placement = {"device_map": "balanced", "max_memory": {d.index: hardware.free_on(d) for d in hardware.devices}}
     # Its bar for loading weights would fill a log. Downloads keep theirs.
     hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             checkpoint.name,
-            dtype=torch.bfloat16 if widen else hardware.dtype,
-            device_map=hardware.device,
+            dtype=torch.bfloat16 if narrow else hardware.dtype,
             trust_remote_code=False,
             output_loading_info=True,
+            **placement,
         )
-    except (OSError, SafetensorError) as error:
+    # A config may not match its weights, and a quantised checkpoint may need a library of its own.
+    except (OSError, SafetensorError, RuntimeError, ImportError) as error:
         raise UserError(f"The weights of {checkpoint.name} cannot be read: {first_line(error)}") from error
     finally:
         set_tqdm_hook(hook)
@@ -87,21 +63,23 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
     model.requires_grad_(False)
     if hardware.device.type == "cpu":
         allocator.keep_freed_memory()
-    if widen:
-        _replace_linears(model, WidenedLinear)
-        model.float()
-    elif hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16 and has_fast_bfloat16(hardware.device):
-        _replace_linears(model, BlockedLinear)
-    return model
+    if form:
+        _replace_linears(model, form)
+    return model.float() if narrow and hardware.dtype == torch.float32 else model
 
 
-def _replace_linears(model: Any, form: type[BlockedLinear | WidenedLinear]) -> None:
+def _replace_linears(model: Any, form: Form) -> None:
     """One at a time, so that no second copy is held. A matrix with two uses, such as a tied embedding, stays."""
     uses = Counter(parameter.data_ptr() for _, parameter in model.named_parameters(remove_duplicate=False))
-    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
+    exact = model.get_output_embeddings() if form is Int8Linear else None  # log-odds are differences of its outputs
+    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear and module is not exact]:
         linear = model.get_submodule(name)
         weight = linear.weight
-        if uses[weight.data_ptr()] == 1 and weight.numel() >= LARGE and weight.dtype == torch.bfloat16:
+        if (
+            uses[weight.data_ptr()] == 1
+            and weight.numel() >= LARGE
+            and (form is Int8Linear or weight.dtype == torch.bfloat16)
+        ):
             model.set_submodule(name, form(linear))
-            if form is BlockedLinear:
+            if form is not WidenedLinear:
                 allocator.let_go(weight)

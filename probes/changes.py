@@ -45,4 +45,4 @@ def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -
         return Course("never-held")
     if readings.count(True) > 1:
         return Course("wavering", firm[-1][1])
-    return Course("held-then-cancelled" if log_odds[0] >= MARGIN else "entertained-then-cancelled", firm[-1][1])
+    return Course("held-then-cancelled" if firm[0] == (True, cuts[0]) else "entertained-then-cancelled", firm[-1][1])

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.item import digest
+from secondthoughts.activations.trace import sequence_of
 
 FOLDS = 5
 
@@ -31,9 +32,9 @@ def assign_folds(traces: Iterable[Trace]) -> dict[str, int]:
 
 def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
     """The traces that think, without the budgets that only repeat the start of a longer one."""
-    longest: dict[tuple[str, int, str], Trace] = {}
+    longest: dict[tuple[str, str, int, str], Trace] = {}
     for trace in traces:
-        key = trace.item.id, trace.seed, trace.residual_key
+        key = trace.item.id, trace.condition, trace.seed, sequence_of(trace.dose)
         if trace.thinking_tokens >= (longest[key].thinking_tokens if key in longest else 1):
             longest[key] = trace
     return list(longest.values())

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter
 from secondthoughts.activations.colours import BLUE, VERMILION
 from secondthoughts.experiments.report import style
 from secondthoughts.experiments.report.phrases import Numbers, cell_name, direction, measure, number
-from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, MOST_PANELS, PURPLE, WIDTH
+from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, MOST_PANELS, PURPLE, SKY, WIDTH
 from secondthoughts.experiments.report.summary import Summary
 
 
@@ -40,7 +40,7 @@ def _rates(summary: Summary, positions: str, rate: str, label: str) -> Figure | 
     if not families:
         return None
     formats = dict.fromkeys(row["format"] for row in summary["curves"] if row["format"])
-    colours = {"": INK} | dict(zip(formats, cycle((INK, GREEN, PURPLE, AMBER))))
+    colours = {"": INK} | dict(zip(formats, cycle((INK, GREEN, PURPLE, AMBER, SKY))))
     figure, grid = style.panels(min(len(families), MOST_PANELS))
     for axes, (family, rows) in zip(grid, families.items(), strict=False):
         traces = sum(row["traces"] for row in rows)

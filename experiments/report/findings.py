@@ -13,7 +13,9 @@ from secondthoughts.experiments.report.phrases import (
     number,
     percent,
     points,
+    verdict,
 )
+from secondthoughts.experiments.report.style import MOST_PANELS
 from secondthoughts.experiments.report.summary import LOW_MASS, Summary
 
 WORRYING_SHARE = 0.1
@@ -36,6 +38,8 @@ def stage_findings(stage: str, result: Numbers) -> list[str]:
 def _cautions(summary: Summary) -> Iterator[str]:
     if summary["run"]["prompted"]:
         yield "This is prompted reasoning: the model was asked to think step by step, and has no thinking of its own."
+    if (families := summary["run"]["families"]) > MOST_PANELS:
+        yield f"The figures show only the first of the {families} families. The sentences and tables have them all."
     for row in summary["doses"]:
         under, traces = f"With {dose_name(row['dose'])}", row["traces"]
         capped, unclosed = (row["endings"].get(ending, 0) for ending in ("cap", "unclosed"))
@@ -61,20 +65,21 @@ def _effect(row: Numbers) -> str:
         f"{subject} {number(numbers['before']['value'])}% of {kind} answers are {row['reading']} with "
         f"{dose_name(row['baseline'])} and {number(numbers['after']['value'])}% with {dose_name(row['dose'])}"
     )
-    if not numbers["changed"]:
-        return f"{rates}. No answer changed, in {count(numbers['items'], 'item')}."
-    verdict = {1: "a rise", -1: "a fall", 0: "no clear change"}[direction(numbers["effect"])]
-    return f"{rates}: {points(numbers['effect'])} over {count(numbers['items'], 'item')}, {verdict}."
+    sentence = (
+        f"{rates}: {points(numbers['effect'])} over {count(numbers['items'], 'item')}, {verdict(numbers['effect'])}."
+    )
+    if (forced := row["forced"])["items"] > numbers["items"]:  # long traces are the ones left out, and they differ
+        return f"{sentence} Forced answers, which all {forced['items']} items have, give {points(forced['effect'])}."
+    return sentence
 
 
 def _curve(row: Numbers) -> str:
     rates = row["rate"]["value"]
-    moves = {1: "rises", -1: "falls", 0: "shows no clear change"}
     return (
         f"{cell_name(row)}: of {count(row['traces'], 'trace')}, {number(rates[0])}% are {row['reading']} before "
         f"thinking, {number(row['early']['value'])}% after {row['early_cut']} tokens and {number(rates[-1])}% at the "
-        f"end. Early on the share {moves[direction(row['rise'])]} ({points(row['rise'])}); after that it "
-        f"{moves[direction(row['fall'])]} ({points(row['fall'])})."
+        f"end. Early on that is {points(row['rise'])}, {verdict(row['rise'])}; and after it {points(row['fall'])}, "
+        f"{verdict(row['fall'])}."
     )
 
 
@@ -90,14 +95,14 @@ def _drift(curves: list[Numbers]) -> Iterator[str]:
         }
         open_question = "so a mere drift towards one answer is not ruled out"
         if not turned:
-            verdict = f"No questions of this family are turned round, {open_question}"
+            outcome = f"No questions of this family are turned round, {open_question}"
         elif 1 in turned:
-            verdict = "Turned round, its questions rise instead, which points to a drift towards one answer"
+            outcome = "Turned round, its questions rise instead, which points to a drift towards one answer"
         elif -1 in turned:
-            verdict = "Turned round, its questions fall too, so the reading changes and not just the answer"
+            outcome = "Turned round, its questions fall too, so the reading changes and not just the answer"
         else:
-            verdict = f"Turned round, its questions do not clearly follow, {open_question}"
-        yield f"Is the fall in {cell_name(row)} a cancellation? {verdict}."
+            outcome = f"Turned round, its questions do not clearly follow, {open_question}"
+        yield f"Is the fall in {cell_name(row)} a cancellation? {outcome}."
 
 
 def _source(result: Numbers, what: str) -> Iterator[str]:
@@ -118,10 +123,10 @@ def _probe(result: Numbers) -> Iterator[str]:
         f"r = {decimal(own)}{held_out}, over {count(result['cuts'], 'cut')} of {count(result['traces'], 'trace')}."
     )
     if best := result.get("best_baseline"):
-        verdict = {1: "is ahead of it", -1: "loses to it", 0: "cannot be told from it"}[direction(result["lead"])]
+        outcome = {1: "is ahead of it", -1: "loses to it", 0: "cannot be told from it"}[direction(result["lead"])]
         yield (
             f"The best baseline without activations is {best}, at r = {decimal(result['scores'][best]['within_r'])}. "
-            f"The probe {verdict}: the difference is {decimal(result['lead'], '+.2f')}."
+            f"The probe {outcome}: the difference is {decimal(result['lead'], '+.2f')}."
         )
 
 
@@ -161,10 +166,10 @@ def _readout(result: Numbers) -> Iterator[str]:
     )
     for row in result["families"]:
         ours, natural = row["methods"]["entertained"], row["methods"]["natural"]
-        verdict = {1: "a gain", -1: "a loss", 0: "no clear change"}[direction(ours["gain"])]
         sentence = (
             f"{row['family']}: {number(ours['accuracy']['value'])}% of its answers are as expected, against "
-            f"{number(natural['accuracy']['value'])}% with natural thinking: {points(ours['gain'])}, {verdict}."
+            f"{number(natural['accuracy']['value'])}% with natural thinking: {points(ours['gain'])}, "
+            f"{verdict(ours['gain'], 'a gain', 'a loss')}."
         )
         simpler = [
             name

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 Numbers = Mapping[str, Any]
+SIGNIFICANT = 0.05
 FEWEST_GROUPS = 5
 """With fewer, resampling understates the doubt too much for a verdict."""
 
@@ -36,10 +37,18 @@ def decimal(estimate: Numbers, style: str = ".2f") -> str:
 
 
 def direction(estimate: Numbers) -> int:
-    """1 or -1 if the interval lies on one side of 0, else 0."""
-    if estimate["low"] is None or estimate["groups"] < FEWEST_GROUPS:
+    """1 or -1 if the interval lies on one side of 0 and any test agrees, else 0."""
+    if estimate["low"] is None or estimate["groups"] < FEWEST_GROUPS or (estimate["p"] or 0) >= SIGNIFICANT:
         return 0
     return (estimate["low"] > 0) - (estimate["high"] < 0)
+
+
+def verdict(estimate: Numbers, up: str = "a rise", down: str = "a fall") -> str:
+    if sign := direction(estimate):
+        return up if sign > 0 else down
+    if estimate["low"] is None or estimate["groups"] < FEWEST_GROUPS:
+        return "too few groups for a verdict"
+    return "no clear change" if estimate["low"] <= 0 <= estimate["high"] else "too few changes for a verdict"
 
 
 def count(amount: int, noun: str) -> str:
@@ -62,5 +71,5 @@ def dose_name(dose: str) -> str:
 
 
 def measure(row: Numbers) -> str:
-    """Effects are those of written answers, unless no item has one under both doses."""
-    return "written" if row["written"]["items"] else "forced"
+    """Effects are those of written answers, unless they leave out half of the items, as a low cap does."""
+    return "written" if 2 * row["written"]["items"] > row["forced"]["items"] else "forced"

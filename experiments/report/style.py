@@ -15,7 +15,7 @@ from secondthoughts.activations.files import replacing
 from secondthoughts.experiments.report.phrases import Numbers
 
 # Blue and vermilion stand for the two readings, so formats take the other colours of the same palette.
-INK, GREY, GREEN, PURPLE, AMBER = "#222222", "#8a8a8a", "#009e73", "#cc79a7", "#e69f00"
+INK, GREY, GREEN, PURPLE, AMBER, SKY = "#222222", "#8a8a8a", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 WIDTH = 8.0
 MOST_PANELS = 12
 
@@ -72,7 +72,9 @@ def shared_legend(figure: Figure) -> None:
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if len(entries) > 1:
-        figure.legend(entries.values(), entries, loc="outside upper center", ncols=min(len(entries), 5))
+        figure.legend(
+            entries.values(), entries, loc="outside upper center", ncols=min(len(entries), 3 if len(entries) > 4 else 4)
+        )
 
 
 def save(figure: Figure, stem: Path) -> bytes:

@@ -28,6 +28,7 @@ def summarise(run: Run) -> Summary:
         "dtypes": sorted({trace.dtype for trace in run.traces}),
         "items": len({trace.item.id for trace in run.traces}),
         "groups": len(set(groups_of(run.traces))),
+        "families": len({trace.item.family for trace in run.traces}),
         "traces": len(run.traces),
         "labels": sorted({item.extra["labels"] for item in run.items if "labels" in item.extra}),
     }

@@ -20,8 +20,10 @@ def groups_of(traces: Iterable[Trace]) -> list[str]:
 
 
 def format_of(trace: Trace) -> str:
-    """The item's `format` column, in which `flipped` marks a question turned round. Controls are not told apart."""
-    return trace.item.extra.get("format", "") if trace.item.pragmatic else ""
+    """The item's `format` column, with rightly cancelled items set apart. Controls are not told apart."""
+    item = trace.item
+    details = [item.extra.get("format"), item.correct == item.literal and "rightly cancelled"]
+    return ", ".join(detail for detail in details if detail) if item.pragmatic else ""
 
 
 def reading_of(traces: Iterable[Trace]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
-from secondthoughts.experiments.intervals import mean, share
+from secondthoughts.experiments.intervals import change, share
 from secondthoughts.experiments.stages.cells import by, format_of, fullest, groups_of, reading_of
 from secondthoughts.probes.readout import early_cut
 
@@ -49,7 +49,7 @@ def _curve(traces: Sequence[Trace], positions: np.ndarray, early: int) -> dict[s
         "relative_rate": share(relative, groups),
         "early_cut": early,
         "early": share(at_early, groups),
-        "rise": mean(100 * (at_early.astype(float) - start), groups),
-        "fall": mean(100 * (end.astype(float) - at_early), groups),
-        "change": mean(100 * (end.astype(float) - start), groups),
+        "rise": change(100 * (at_early.astype(float) - start), groups),
+        "fall": change(100 * (end.astype(float) - at_early), groups),
+        "change": change(100 * (end.astype(float) - start), groups),
     }

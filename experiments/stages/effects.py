@@ -5,7 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from secondthoughts.activations import Run, Trace
-from secondthoughts.experiments.intervals import Estimate, mean, share
+from secondthoughts.activations.trace import PLAIN
+from secondthoughts.experiments.intervals import Estimate, change, mean, share
 from secondthoughts.experiments.stages.cells import by, format_of, groups_of, reading_of
 
 Answer = Callable[[Trace], str]
@@ -20,11 +21,11 @@ def effects(run: Run, *, by_format: bool = False) -> list[dict[str, Any]]:
     ).items():
         doses = by(lambda trace: trace.dose, traces)
         baseline, *others = run.doses
+        # A condition that changes only the thinking, as an imported trace does, is compared with the plain baseline.
+        doses.setdefault(baseline, [t for t in run.traces if t.dose == baseline and t.condition == PLAIN])
         for dose in (dose for dose in others if dose in doses):
             row = {"family": family, "format": form, "condition": condition, "dose": dose, "baseline": baseline}
-            measures = {
-                name: _compare(doses.get(baseline, []), doses[dose], answer) for name, answer in ANSWERS.items()
-            }
+            measures = {name: _compare(doses[baseline], doses[dose], answer) for name, answer in ANSWERS.items()}
             rows.append(row | {"reading": reading_of(traces)} | measures)
     return rows
 
@@ -42,9 +43,8 @@ def _compare(before: Sequence[Trace], after: Sequence[Trace], answer: Answer) ->
     groups = [group[item] for item in items]
     return {
         "items": len(items),
-        "changed": sum(first[item] != second[item] for item in items),
         "before": mean([100 * first[item] for item in items], groups),
         "after": mean([100 * second[item] for item in items], groups),
-        "effect": mean([100 * (second[item] - first[item]) for item in items], groups),
+        "effect": change([100 * (second[item] - first[item]) for item in items], groups),
         "committed": share([bool(answer(trace)) for trace in after], groups_of(after)),
     }

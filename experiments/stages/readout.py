@@ -5,31 +5,30 @@ from pathlib import Path
 from statistics import fmean
 
 from secondthoughts.activations import Run, Trace
-from secondthoughts.experiments.intervals import mean, share
+from secondthoughts.experiments.intervals import change, share
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.results import Result, save_result
 from secondthoughts.experiments.stages.tables import write_trace_table
 from secondthoughts.probes import Readout, ReadoutFit, TooFewTraces
 from secondthoughts.probes.readout import final_answer
 
-Answers = Mapping[str, tuple[str, int]]
-"""By the id of a natural trace, a method's answer and the thinking tokens that it took."""
+Answers = Mapping[str, tuple[str, int, str]]
+"""By the id of a natural trace: a method's answer, the thinking tokens that it took, and the answer that is scored."""
 
 
 def readout(run: Run, use: str | Path | None = None) -> Result:
     """Writes `readout.h5`, unless a saved readout is used, and `readout.csv`."""
     traces = [trace for trace in run.traces if trace.dose == "natural"]
-    methods: dict[str, Answers] = {"natural": {t.id: (final_answer(t), t.thinking_tokens) for t in traces}}
+    methods: dict[str, Answers] = {"natural": {t.id: (t.answer, t.thinking_tokens, final_answer(t)) for t in traces}}
     try:
         rule, decisions, result = _decide(run, traces, use)
     except TooFewTraces as reason:
         result = {"skipped": f"No readout was fitted. {reason}"}
     else:
-        early = {id_: (answer, rule.cut) for id_, answer in decisions.items() if answer is not None}
+        early = {id_: (answer, rule.cut, answer) for id_, answer in decisions.items() if answer is not None}
         methods["entertained"] = {**methods["natural"], **early}
-        methods["early-answer"] = {
-            t.id: (t.forced_answer_at(rule.cut), min(rule.cut, t.thinking_tokens)) for t in traces
-        }
+        forced = {trace: trace.forced_answer_at(rule.cut) for trace in traces}
+        methods["early-answer"] = {t.id: (a, min(rule.cut, t.thinking_tokens), a) for t, a in forced.items()}
         methods |= _without_thinking(run, traces)
         families = by(lambda trace: trace.item.family, traces)
         result |= {
@@ -40,7 +39,7 @@ def readout(run: Run, use: str | Path | None = None) -> Result:
             "families": [{"family": family} | _compare(own, methods) for family, own in families.items()],
         }
     rows = ((trace, [method, *answers[trace.id]]) for trace in traces for method, answers in methods.items())
-    write_trace_table(run, "readout.csv", ["method", "answer", "thinking_tokens"], rows)
+    write_trace_table(run, "readout.csv", ["method", "answer", "thinking_tokens", "scored_answer"], rows)
     return save_result(run, "readout", result)
 
 
@@ -62,19 +61,19 @@ def _without_thinking(run: Run, traces: Sequence[Trace]) -> dict[str, Answers]:
     dose = run.doses[0]
     baseline = {(t.item.id, t.condition, t.seed): t for t in run.traces if t.dose == dose}
     counterparts = {t.id: baseline.get((t.item.id, t.condition, t.seed)) for t in traces}
-    answers = {id_: (final_answer(other), 0) for id_, other in counterparts.items() if other}
+    answers = {id_: (other.answer, 0, final_answer(other)) for id_, other in counterparts.items() if other}
     return {"no-thinking": answers} if dose in ("off", "empty") and len(answers) == len(traces) else {}
 
 
 def _compare(traces: Sequence[Trace], methods: Mapping[str, Answers]) -> Result:
     groups = groups_of(traces)
-    right = {name: [answers[t.id][0] == t.item.expected for t in traces] for name, answers in methods.items()}
+    right = {name: [answers[t.id][2] == t.item.expected for t in traces] for name, answers in methods.items()}
     return {
         "traces": len(traces),
         "methods": {
             name: {
                 "accuracy": share(right[name], groups),
-                "gain": mean([100 * (a - b) for a, b in zip(right[name], right["natural"], strict=True)], groups),
+                "gain": change([100 * (a - b) for a, b in zip(right[name], right["natural"], strict=True)], groups),
                 "thinking_tokens": fmean(answers[trace.id][1] for trace in traces),
             }
             for name, answers in methods.items()

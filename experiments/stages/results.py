@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from secondthoughts.activations import Run, UserError
+from secondthoughts.activations import Run
 from secondthoughts.activations.files import reading_h5, write_text, writing_h5
 
 Result = dict[str, Any]
@@ -43,19 +43,24 @@ def save_result(run: Run, stage: str, result: Result) -> Result:
     return result
 
 
-def load_result(run: Run, stage: str) -> Result:
-    path = _path(run, f"{stage}.json")
-    if not path.is_file():
-        return {"skipped": f"This stage has not been run. `secondthoughts {stage}` runs it."}
+def _stored(run: Run, stage: str) -> dict[str, Any]:
+    """Empty if there is no result, or one that is damaged: running the stage again mends both."""
     try:
-        stored = json.loads(path.read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise UserError(f"{path} is damaged. `secondthoughts {stage}` writes it again.") from error
-    if stored["fingerprint"] != run.fingerprint:
-        return {
-            "skipped": f"The run has grown since this stage was run. `secondthoughts {stage}` brings it up to date."
-        }
-    return stored["result"]
+        return json.loads(_path(run, f"{stage}.json").read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def is_current(run: Run, stage: str) -> bool:
+    return _stored(run, stage).get("fingerprint") == run.fingerprint
+
+
+def load_result(run: Run, stage: str) -> Result:
+    if is_current(run, stage):
+        return _stored(run, stage)["result"]
+    if _stored(run, stage):
+        return {"skipped": f"The run has grown since this stage was run. `secondthoughts {stage}` updates it."}
+    return {"skipped": f"This stage has no result yet. `secondthoughts {stage}` runs it."}
 
 
 def drop_result(run: Run, stage: str) -> None:

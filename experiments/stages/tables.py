@@ -10,14 +10,18 @@ from typing import Any
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.files import replacing
 from secondthoughts.experiments.stages.effects import effects
-from secondthoughts.experiments.stages.results import load_tracks
+from secondthoughts.experiments.stages.results import is_current, load_tracks
 
 KEYS = ("trace", "item", "family", "condition", "dose", "seed")
 _FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)[=+\-@\t\r]")
 
 
 def write_tables(run: Run) -> None:
-    """`answers.csv`, `curves.csv` and `effects.csv`."""
+    """`answers.csv`, `curves.csv` and `effects.csv`. A stage's table goes if it no longer agrees with them."""
+    for stage, table in (("locate", "cancellations.csv"), ("readout", "readout.csv")):
+        if not is_current(run, stage):
+            (run.path / table).unlink(missing_ok=True)
+
     columns = ["answer", "forced_answer", "log_odds", "thinking_tokens", "finished", "ending", "option_mass"]
     answers = (
         (t, [t.answer, t.forced_answer, t.log_odds[-1], t.thinking_tokens, t.finished, t.ending, t.option_mass[-1]])

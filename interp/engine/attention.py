@@ -1,7 +1,7 @@
 """Attention over a packed batch, in the place of the model's own.
 
 Who sees what is a few tiles. A tile is a batch of blocks, each some query rows against one page of keys, so one
-matrix product serves sequences of any lengths. A row's softmax spans all the blocks that it appears in.
+kernel call serves sequences of any lengths. A row's results from all its blocks are then merged by their log-sums.
 """
 
 from collections.abc import Iterator
@@ -15,11 +15,12 @@ from einops import rearrange
 from jaxtyping import Bool, Float, Int
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from secondthoughts.interp.engine.kernels import attend
 from secondthoughts.interp.engine.store import Store
 
 NAME = "secondthoughts"
-NOTHING = -1e30
-"""Below any score, yet finite, so that a padding row has weights of 0 and not NaN."""
+HIDDEN = -5e4
+"""Far below any score, and within float16."""
 
 
 @dataclass(eq=False)
@@ -31,18 +32,19 @@ class Tile:
     key_positions: Int[torch.Tensor, "block key"]
     pages: slice | torch.Tensor | None
     """Each block's page. None for branches, whose rows are their own keys and are never stored."""
-    _placed: dict[tuple[torch.device, int | None], Any] = field(default_factory=dict)
+    _placed: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
-    def on(self, device: torch.device, window: int | None) -> tuple[torch.Tensor, Any, torch.Tensor]:
-        """The rows, pages and additive mask for a layer, made once for all layers of its device and window."""
-        if (device, window) not in self._placed:
+    def on(self, device: torch.device, dtype: torch.dtype, group: int, window: int | None) -> tuple[Any, ...]:
+        """The rows, pages and additive mask for a layer, made once for all layers that are alike."""
+        if (layers := (device, dtype, group, window)) not in self._placed:
             visible = self.visible
             if window:
                 visible = visible & (self.query_positions[:, :, None] - window < self.key_positions[:, None, :])
-            mask = torch.where(visible.to(device), 0.0, -torch.inf)[:, None, :, None, :]
+            # Finite, so that a block of which a row sees nothing gets a weight of 0 and not NaN.
+            mask = torch.where(visible.to(device), 0.0, HIDDEN).to(dtype).repeat_interleave(group, dim=1)[:, None]
             pages = self.pages.to(device) if isinstance(self.pages, torch.Tensor) else self.pages
-            self._placed[device, window] = self.rows.to(device), pages, mask
-        return self._placed[device, window]
+            self._placed[layers] = self.rows.to(device), pages, mask
+        return self._placed[layers]
 
 
 @dataclass(eq=False)
@@ -101,46 +103,41 @@ def _attend(
     # The query heads that share a key head become further rows, so keys are never repeated.
     queries = rearrange(query, "1 (kv_head group) token d -> token kv_head group d", kv_head=key.shape[1])
     tokens, kv_heads, group, d_key = queries.shape
-    sinks = None if s_aux is None else s_aux.float().view(kv_heads, group)
-    peak = torch.full((tokens + 1, kv_heads, group), NOTHING, device=query.device)
-    if sinks is not None:
-        peak[:] = sinks
+    scaling = d_key**-0.5 if scaling is None else scaling
+    peak = torch.full((tokens + 1, kv_heads, group), -torch.inf, device=query.device)
+    if s_aux is not None:
+        peak[:] = sinks = s_aux.float().view(kv_heads, group)
 
-    scored = []
+    parts = []
     for tile in plan.tiles:
-        rows, pages, mask = tile.on(query.device, attention_mask or sliding_window)
+        rows, pages, mask = tile.on(query.device, query.dtype, group, attention_mask or sliding_window)
         real = rows.clamp(max=tokens - 1)
         if pages is None:
             tile_keys, tile_values = own_keys[real].transpose(1, 2), own_values[real].transpose(1, 2)
         else:
             tile_keys, tile_values = _take(keys, pages), _take(values, pages)
-        products = _take(queries, real.flatten()).unflatten(0, rows.shape).transpose(1, 2).flatten(2, 3) @ tile_keys.mT
-        scores = products.float().unflatten(2, (-1, group))  # [block, kv_head, query, group, key]
-        scores *= d_key**-0.5 if scaling is None else scaling
-        if softcap:
-            scores.div_(softcap).tanh_().mul_(softcap)
-        scores += mask
-        highest = _by_row(scores.amax(-1))
-        peak.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(highest), highest, "amax")
-        scored.append((rows, scores, tile_values))
+        tile_queries = _take(queries, real.flatten()).unflatten(0, rows.shape).transpose(1, 2).flatten(2, 3)
+        mixed, log_sum = (
+            _by_row(x, group) for x in attend(tile_queries, tile_keys, tile_values, mask, scaling, softcap)
+        )
+        peak.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(log_sum), log_sum, "amax")
+        parts.append((rows.flatten(), mixed, log_sum))
 
-    total = torch.zeros_like(peak) if sinks is None else (sinks - peak).exp()
-    mixed = peak.new_zeros(*peak.shape, value.shape[-1])
-    for rows, scores, tile_values in scored:
-        weights = scores.sub_(peak[rows].transpose(1, 2)[..., None]).exp_()
-        total.index_add_(0, rows.flatten(), _by_row(weights.sum(-1)))
-        part = weights.flatten(2, 3).to(value.dtype) @ tile_values
-        mixed.index_add_(0, rows.flatten(), _by_row(part.unflatten(2, (-1, group))).float())
-    return mixed.div_(total[..., None])[None, :tokens].flatten(2, 3).to(value.dtype), None
+    total = torch.zeros_like(peak) if s_aux is None else (sinks - peak).exp()
+    output = peak.new_zeros(*peak.shape, value.shape[-1])
+    for rows, mixed, log_sum in parts:
+        weights = (log_sum - peak[rows]).exp_()
+        total.index_add_(0, rows, weights)
+        output.index_add_(0, rows, mixed * weights[..., None])
+    return output.div_(total[..., None])[None, :tokens].flatten(2, 3).to(value.dtype), None
 
 
 def _take(source: torch.Tensor, which: slice | torch.Tensor) -> torch.Tensor:
     return source[which] if isinstance(which, slice) else source.index_select(0, which)
 
 
-def _by_row(per_block: torch.Tensor) -> torch.Tensor:
-    """From [block, kv_head, query, ...] to [block * query, kv_head, ...]."""
-    return per_block.transpose(1, 2).flatten(0, 1)
+def _by_row(per_block: torch.Tensor, group: int) -> torch.Tensor:
+    return rearrange(per_block, "block kv_head (query group) ... -> (block query) kv_head group ...", group=group)
 
 
 AttentionInterface.register(NAME, _attend)

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from secondthoughts.activations import UserError
+from secondthoughts.interp.engine.sampling import NOT_NUMBERS
+
 
 class Branch:
     """A suffix, followed by all but the last token of every spelling of every option.
@@ -50,5 +53,7 @@ def score(branches: Sequence[Branch], logits: Float[torch.Tensor, "row vocab"]) 
     rows = np.concatenate([start + branch.pick_rows for start, branch in zip(starts, branches, strict=True)])
     tokens = np.concatenate([branch.pick_tokens for branch in branches])
     picks = logits.log_softmax(-1, dtype=torch.float32)[torch.from_numpy(rows), torch.from_numpy(tokens)].cpu().numpy()
+    if np.isnan(picks).any():
+        raise UserError(NOT_NUMBERS)
     ends = np.cumsum([len(branch.pick_rows) for branch in branches[:-1]], dtype=int)
     return [branch.option_logprobs(part) for branch, part in zip(branches, np.split(picks, ends), strict=True)]

@@ -27,14 +27,14 @@ class Choice:
     why_not_packed: str | None
 
 
-def choose_engine(model: Any, text_ids: list[int]) -> Choice:
+def choose_engine(model: Any, text_ids: list[int], *, float32: bool) -> Choice:
     """The packed engine if it is right for this model, else the padded one. `text_ids` is 16 or more tokens of text."""
     # Two sequences of unequal length, with a shared start.
     sequences = [text_ids[:16], text_ids[:SHARED] + text_ids[8:16]]
     plain = [_plain(model, sequence) for sequence in sequences]
     if not all(np.isfinite(part).all() for parts in plain for part in parts):
         raise UserError(f"The model's outputs overflow in {model.dtype}. Try --dtype bfloat16 or float32.")
-    tolerance = FLOAT32_TOLERANCE if model.dtype == torch.float32 else HALF_TOLERANCE
+    tolerance = FLOAT32_TOLERANCE if float32 else HALF_TOLERANCE
     failures: list[str] = []
     for engine in (PackedEngine(model), PaddedEngine(model)):
         try:

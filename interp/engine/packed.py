@@ -49,7 +49,8 @@ class PackedEngine:
             logits = self.model(
                 input_ids=tensor(step.batch.tokens)[None],
                 position_ids=tensor(step.batch.positions)[None],
-                logits_to_keep=tensor(step.draw_rows + step.scored_rows + step.guess_rows),
+                # A list, since a tensor would be on the wrong device for a model that is spread over several.
+                logits_to_keep=step.draw_rows + step.scored_rows + step.guess_rows,
                 use_cache=False,
             ).logits[0]
             if plan.layers_served != len(self.blocks):

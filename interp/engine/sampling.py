@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from jaxtyping import Float, Int
 
-from secondthoughts.activations import Sampling
+from secondthoughts.activations import Sampling, UserError
 
+NOT_NUMBERS = "The probabilities are not numbers. float16 overflows on many models: try --dtype bfloat16 or float32."
 FIRST_CANDIDATES = 64
 CPU_ROWS = 8
 """Rows of a large vocabulary that stay in a processor's cache."""
@@ -56,6 +57,6 @@ def _candidates(
 def _invert(weights: Float[torch.Tensor, "row candidate"], uniform: Float[torch.Tensor, " row"]) -> torch.Tensor:
     totals = weights.cumsum(-1)
     if totals[:, -1].isnan().any():
-        raise FloatingPointError("The model's logits are not numbers. float16 overflows on many models.")
+        raise UserError(NOT_NUMBERS)
     # A point in (0, total] never lands on a candidate of weight 0.
     return torch.searchsorted(totals, ((1 - uniform).clamp(min=1e-9) * totals[:, -1])[:, None])[:, 0]

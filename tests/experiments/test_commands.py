@@ -111,6 +111,9 @@ def test_record_rebuilds_residuals_and_adds_layers_and_cuts(trace, command):
     assert grown.layers == (0, 1, 2)
     assert all(set(range(0, one.thinking_tokens, 8)) <= set(one.cuts) for one in grown.traces)
     assert "already has" in command("record", "bare", "--layers", "all").err
+    trace("--layers", 1, "--out", "bare", "--limit", 5)
+    assert (Run.open("bare").layers, Run.open("bare").manifest.recording.cut_every) == ((0, 1, 2), 8)
+    assert "`secondthoughts record` adds" in trace("--layers", "all", status=2).err
 
 
 @pytest.mark.parametrize("flags", [[], ["--doses", "off"], ["--limit", 1, "--layers", "none", "--max-answer", 0]])
@@ -134,6 +137,7 @@ def test_stages_with_too_little_say_so_and_the_run_goes_on(trace, flags):
         (["--dtype", "int3"], "no data type"),
         (["--device", "abacus"], "cannot be used here"),
         (["--seeds", 0], "seeds"),
+        (["--out", f"{__file__}/run"], "not a folder that you may write to"),
         (["--where", "family=sum"], "That column holds some, control"),
         (["--max-answer", 2000], "no room to think"),
         (["no-study.toml"], "Cannot read study file"),
@@ -150,6 +154,17 @@ def test_mistakes_get_one_message_before_any_work(trace, no_loading, flags, mess
 def test_too_little_memory_is_refused(trace, no_loading, monkeypatch, free, message):
     monkeypatch.setattr(Hardware, "free_memory", lambda _: free)
     assert message in trace(status=2).err
+
+
+def test_a_second_writer_is_refused_before_it_loads(trace, request):
+    trace()
+    request.getfixturevalue("no_loading")
+    with RunWriter("run", Run.open("run").manifest, []):
+        assert "Another process" in trace("--seeds", 2, status=2).err
+
+
+def test_logits_that_are_no_numbers_get_a_message(trace):
+    assert "not numbers" in trace("--temperature", 1e-44, status=2).err
 
 
 def test_too_little_disk_is_refused(trace, no_loading, monkeypatch):
@@ -182,3 +197,25 @@ def test_inspect_needs_no_weights(command, tiny_folder):
         "<|user|>{question}<|end|><|assistant|><think>",
     ):
         assert fact in out
+
+
+def test_record_brings_in_edited_traces(trace, command):
+    trace()
+    lines = [json.loads(line) for line in command("export", "run").out.splitlines()]
+    edited = max(lines, key=lambda line: len(line["token_ids"]))
+    edited["token_ids"] = edited["token_ids"][::-1]
+    lines.append({"item": edited["item"], "text": "Hm, no.", "condition": "typed"})
+    Path("traces.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    command("record", "run", "--traces", "traces.jsonl", "--dtype", "float32")
+    new = {one.condition: one for one in Run.open("run").traces if one.condition != "plain"}
+    assert len(Run.open("run").traces) == 8 + 2
+    assert (new["imported"].token_ids, new["typed"].text) == (edited["token_ids"], "Hm, no.")
+    for one in new.values():
+        oracle.assert_exact(tiny.model(), one, tolerance=0.1)
+        np.testing.assert_allclose(
+            one.option_logprobs[-1], oracle.option_logprobs(tiny.model(), one, one.cuts[-1]), atol=1e-4
+        )
+    assert "already has" in command("record", "run", "--traces", "traces.jsonl").err
+    for line, message in [({"item": "none", "text": ""}, "no item"), (lines[-1] | {"text": "Other"}, "other tokens")]:
+        Path("traces.jsonl").write_text(json.dumps(line))
+        assert message in command("record", "run", "--traces", "traces.jsonl", status=2).err

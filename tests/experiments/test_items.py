@@ -80,6 +80,7 @@ def test_the_items_command_prints_an_item_file(command, tmp_path, builtin):
     (tmp_path / "copy.jsonl").write_text(command("items", "builtin", "--json").out)
     assert load_items(tmp_path / "copy.jsonl") == builtin
     assert json.loads((tmp_path / "copy.jsonl").read_text().splitlines()[0])["options"] == ["Yes", "No"]
+    assert "630 items" in command("items", "builtin", "--where", "family=some", "--where", "family=or").out
     assert "32 items in 19 groups" in command("items", "demo").out
 
 

@@ -135,6 +135,7 @@ def test_results_from_before_the_run_grew_are_not_reported(run, command, planted
         "trace", "--model", planted_folder, "--items", item_file, "--out", "grown", "--limit", 1, "--seeds", 2, *FLAGS
     )
     assert command("report", "grown").out.count("The run has grown since") == 3
+    assert not (Run.open("grown").path / "cancellations.csv").exists()
     assert "probe" not in table(Run.open("grown"), "curves")
     assert not (Run.open("grown").path / "figures" / "heat_map.png").exists()
 

@@ -8,9 +8,11 @@ import pytest
 import scipy.stats
 
 from secondthoughts.experiments import stages
-from secondthoughts.experiments.intervals import mean, share
+from secondthoughts.experiments.intervals import change, mean, share
 from secondthoughts.experiments.report import findings, report
+from secondthoughts.experiments.report.phrases import verdict
 from secondthoughts.experiments.report.summary import summarise
+from secondthoughts.experiments.stages.results import plain
 from support import synthetic
 
 
@@ -30,10 +32,28 @@ def test_a_share_of_none_keeps_its_doubt():
     )
 
 
+@pytest.mark.parametrize(
+    ("changed", "said"), [(0, "no clear change"), (4, "too few changes for a verdict"), (6, "a fall")]
+)
+def test_a_verdict_needs_an_exact_test_and_no_change_has_a_bound(changed, said):
+    estimate = change([-100] * changed + [0] * (100 - changed), list(map(str, range(100))))
+    assert verdict(plain(estimate)) == said
+    assert estimate.low < -2.9
+
+
+def test_forced_answers_lead_when_the_cap_leaves_few_written_ones(tmp_path):
+    before = [synthetic.trace(synthetic.item(n), [4], dose="off") for n in range(12)]
+    after = [synthetic.trace(one.item, synthetic.step(9), answer="", ending="cap") for one in before[1:]]
+    after.append(synthetic.trace(before[0].item, synthetic.step(99)))
+    (sentence,) = findings(summarise(synthetic.run(tmp_path, before + after)))["effects"]
+    assert "of forced answers" in sentence
+    assert "over 12 items, a fall" in sentence
+
+
 def test_an_effect_counts_only_answers_that_commit(tmp_path):
     items = [synthetic.item(number) for number in range(4)]
     before = [synthetic.trace(item, [4], dose="off") for item in items]
-    after = [synthetic.trace(item, synthetic.step(change)) for item, change in zip(items, (9, 99, 99, 9), strict=True)]
+    after = [synthetic.trace(item, synthetic.step(at)) for item, at in zip(items, (9, 99, 99, 9), strict=True)]
     after[3] = replace(after[3], answer="", ending="cap")
     summary = summarise(synthetic.run(tmp_path, before + after))
     (row,) = summary["effects"]
@@ -53,20 +73,20 @@ def test_a_finished_trace_keeps_its_last_value(tmp_path):
     assert curve["running"] == [100, 100, 25, 25, 25, 0]
 
 
-@pytest.mark.parametrize(("sign", "verdict"), [(1, "its questions fall too"), (-1, "points to a drift")])
-def test_flipped_questions_tell_a_cancellation_from_a_drift(tmp_path, sign, verdict):
-    plain = [synthetic.item(2 * n, extra={"format": "inference"}) for n in range(8)]
+@pytest.mark.parametrize(("sign", "said"), [(1, "its questions fall too"), (-1, "points to a drift")])
+def test_flipped_questions_tell_a_cancellation_from_a_drift(tmp_path, sign, said):
+    straight = [synthetic.item(2 * n, extra={"format": "inference"}) for n in range(8)]
     flipped = [synthetic.item(2 * n + 1, pragmatic="No", literal="Yes", extra={"format": "flipped"}) for n in range(8)]
-    traces = [synthetic.trace(item, synthetic.step(30)) for item in plain]
+    traces = [synthetic.trace(item, synthetic.step(30)) for item in straight]
     traces += [synthetic.trace(item, sign * synthetic.step(30)) for item in flipped]
-    assert verdict in findings(summarise(synthetic.run(tmp_path, traces)))["curves"][-1]
+    assert said in findings(summarise(synthetic.run(tmp_path, traces)))["curves"][-1]
 
 
-@pytest.mark.parametrize(("signal", "verdict"), [(1.0, "is ahead of it"), (0.0, "loses to it")])
-def test_the_probe_is_judged_against_the_best_baseline(tmp_path, signal, verdict):
+@pytest.mark.parametrize(("signal", "said"), [(1.0, "is ahead of it"), (0.0, "loses to it")])
+def test_the_probe_is_judged_against_the_best_baseline(tmp_path, signal, said):
     run = synthetic.run(tmp_path, synthetic.cancelling(40, signal)[0])
     stages.probe(run)
-    assert verdict in findings(summarise(run))["probe"][1]
+    assert said in findings(summarise(run))["probe"][1]
 
 
 def test_text_stays_text(tmp_path, command):

@@ -88,6 +88,10 @@ def test_bad_settings_are_named(reasoner, settings, message):
         ("Yes, at first sight. But the answer is: No.", "No"),
         ("We get \\boxed{\\text{Yes}}", "Yes"),
         ("It does not follow.\n\nNo", "No"),
+        ("Yes\n\nIf all were ripe, the answer would be No.", "Yes"),
+        ("Yes. If all are ripe, the answer is No.", "Yes"),
+        ("**Answer: Yes**\n\nNote: a strict logician would answer no.", "Yes"),
+        ("On balance my answer would be no.", "No"),
         ("No one can tell.", ""),
         ("Yes or No", ""),
         ("Nothing follows.", ""),
@@ -96,6 +100,12 @@ def test_bad_settings_are_named(reasoner, settings, message):
 )
 def test_written_answers_are_parsed(text, answer):
     assert parse_answer(text, ["Yes", "No"]) == answer
+
+
+@pytest.mark.parametrize("options", [["1", "-1"], ["C", "C#"], ["a_b", "ab"], ["1", "1.5"]])
+@pytest.mark.parametrize("frame", ["{}", "Answer: {}", "**{}**", "The answer is {}."])
+def test_options_that_differ_by_a_sign_are_told_apart(options, frame):
+    assert [parse_answer(frame.format(option), options) for option in options] == options
 
 
 def test_text_that_was_cut_off_commits_to_nothing_at_its_end():

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.hardware import has_fast_bfloat16
-from secondthoughts.interp.weights import BlockedLinear, WidenedLinear
+from secondthoughts.interp.linears import BlockedLinear, Int8Linear, WidenedLinear
 from support import oracle, tiny
 
 
@@ -42,3 +42,30 @@ def test_missing_weights_are_not_filled_with_noise(tmp_path):
     save_file({name: weight.clone() for name, weight in load_file(path).items() if "1.mlp.up" not in name}, path)
     with pytest.raises(UserError, match="lacks 1 of its weights"):
         Reasoner.load(tmp_path)
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_vnni"), reason="this processor has no VNNI")
+def test_int8_is_close_even_with_an_outlier_and_is_labelled(narrow_folder):
+    torch.manual_seed(0)
+    linear, inputs = torch.nn.Linear(256, 64).requires_grad_(False), torch.randn(2, 5, 256)
+    inputs[..., 3], linear.weight[:, 3] = 40, 0
+    assert (Int8Linear(linear)(inputs) - linear(inputs)).norm() < 0.03 * linear(inputs).norm()
+    trace = Reasoner.load(narrow_folder, dtype="int8", device="cpu").think("Why?", max_thinking=20)
+    plain = AutoModelForCausalLM.from_pretrained(narrow_folder, dtype=torch.float32)
+    assert trace.dtype == "int8"
+    np.testing.assert_allclose(trace.option_logprobs[-1], oracle.option_logprobs(plain, trace, 20), atol=0.1)
+
+
+def test_a_quantised_checkpoint_gives_its_own_numbers(tmp_path):
+    pytest.importorskip("bitsandbytes")
+    folder, four_bits = (
+        tiny.save(tmp_path / "plain", tiny.model(hidden_size=64, intermediate_size=128, head_dim=16)),
+        BitsAndBytesConfig(load_in_4bit=True),
+    )
+    tiny.save(
+        tmp_path / "small",
+        AutoModelForCausalLM.from_pretrained(folder, quantization_config=four_bits, device_map="cpu"),
+    )
+    reasoner = Reasoner.load(tmp_path / "small", dtype="float32", device="cpu")
+    assert type(reasoner.model.model.layers[0].mlp.up_proj).__name__ == "Linear4bit"
+    oracle.assert_exact(reasoner.model, reasoner.think("Why?", max_thinking=20), tolerance=0.1)

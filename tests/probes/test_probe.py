@@ -119,7 +119,7 @@ def test_each_baseline_finds_its_own_signal_and_no_other():
 
 def test_budgets_do_not_count_twice():
     whole = synthetic.trace(synthetic.item(0), synthetic.step(9))
-    budget = synthetic.trace(whole.item, synthetic.step(9, length=8), dose="8", residual_key=whole.residual_key)
+    budget = synthetic.trace(whole.item, synthetic.step(9, length=8), dose="8")
     assert distinct_thinking([synthetic.trace(whole.item, [1], dose="off"), budget, whole]) == [whole]
 
 

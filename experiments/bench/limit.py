@@ -1,0 +1,43 @@
+"""The least time in which this machine could do the job, if nothing cost anything but arithmetic and reading memory."""
+
+from secondthoughts.activations.manifest import Frozen
+from secondthoughts.experiments.bench.workload import Setup
+from secondthoughts.interp.hardware import Hardware
+from secondthoughts.interp.rates import bandwidth, flops
+
+
+class Rates(Frozen):
+    flops: float
+    bandwidth: float
+
+    @classmethod
+    def measure(cls, hardware: Hardware) -> "Rates":
+        return cls(flops=flops(hardware, hardware.step_tokens), bandwidth=bandwidth(hardware))
+
+
+class Demand(Frozen):
+    """What the job takes, with every token read once."""
+
+    flop: float
+    bytes_read: float
+
+    @classmethod
+    def of(cls, setup: Setup) -> "Demand":
+        shape, jobs, shared = setup.checkpoint.shape, setup.jobs, len(setup.shared)
+        head, size = shape.vocab * shape.d_model, setup.hardware.dtype.itemsize
+        body = setup.checkpoint.parameters - head * (1 if setup.checkpoint.config.tie_word_embeddings else 2)
+        tokens, logits, seen, stored = shared, 0, shared**2 / 2, 0.0
+        for job in jobs:
+            prompt, cuts, suffix = len(job.prompt_ids), setup.cuts(job), len(job.suffix_ids)
+            tokens += prompt - shared + job.cap + suffix * len(cuts)
+            logits += job.cap + len(cuts)
+            seen += ((prompt + job.cap) ** 2 - shared**2) / 2 + suffix * sum(prompt + cut for cut in cuts)
+            stored += job.cap * (prompt - shared + job.cap / 2)
+        steps = max(max(job.cap for job in jobs), sum(job.cap for job in jobs) / setup.batch_size)
+        return cls(
+            flop=2 * (body * tokens + head * logits) + 4 * shape.n_layers * shape.d_model * seen,
+            bytes_read=size * (steps * (body + head) + stored * shape.kv_values),
+        )
+
+    def seconds(self, rates: Rates) -> float:
+        return max(self.flop / rates.flops, self.bytes_read / rates.bandwidth)

@@ -1,0 +1,109 @@
+"""The careful `transformers` script: batched `generate` with hooks, then the cache cropped backwards for each cut.
+
+It reads the shared start of the prompts once, never reads a trace twice, leaves finished traces out of forced answers,
+and computes logits only where they are used.
+"""
+
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, DynamicCache, GenerationConfig
+
+from secondthoughts.experiments.bench.workload import Setup, Timing
+from secondthoughts.interp import allocator
+from secondthoughts.interp.engine.blocks import find_blocks
+from secondthoughts.interp.jobs import Job
+
+
+def plain_model(setup: Setup) -> Any:
+    allocator.keep_freed_memory()  # as ours has it
+    hardware = setup.hardware
+    return AutoModelForCausalLM.from_pretrained(setup.checkpoint.name, dtype=hardware.dtype, device_map=hardware.device)
+
+
+def generation_config(setup: Setup, tokens: int) -> GenerationConfig:
+    """No token ends a trace, so that lengths are the workload's."""
+    sampling = setup.sampling.model_dump(include={"temperature", "top_p", "top_k"})
+    return GenerationConfig(
+        do_sample=True, max_new_tokens=tokens, eos_token_id=-1, pad_token_id=0, use_cache=True, **sampling
+    )
+
+
+@dataclass
+class Generated:
+    jobs: list[Job]
+    """Longest first, so that those still running at a cut are the first rows."""
+    tokens: torch.Tensor
+    mask: torch.Tensor
+    """Of the prompts, which are padded between their shared start and their own part."""
+    cache: Any
+    residuals: dict[int, torch.Tensor]
+
+
+def careful_script(setup: Setup) -> Timing:
+    model, generating, start = plain_model(setup), 0.0, time.perf_counter()
+    for jobs in setup.batches:
+        before = time.perf_counter()
+        generated = generate(model, setup, jobs)
+        generating += time.perf_counter() - before
+        force(model, setup, generated)
+    return Timing(seconds=time.perf_counter() - start, generating=generating)
+
+
+@torch.inference_mode()
+def generate(model: Any, setup: Setup, jobs: list[Job]) -> Generated:
+    jobs, shared = sorted(jobs, key=lambda job: -job.cap), setup.shared
+    width = max(len(job.prompt_ids) for job in jobs)
+    rows = [shared + [-1] * (width - len(job.prompt_ids)) + job.prompt_ids[len(shared) :] for job in jobs]
+    ids, cache = torch.tensor(rows, device=model.device), DynamicCache()
+    if shared:
+        model(ids[:1, : len(shared)], past_key_values=cache, use_cache=True, logits_to_keep=1)
+        cache.batch_repeat_interleave(len(jobs))
+    heard: dict[int, list[torch.Tensor]] = {layer: [] for layer in setup.recording.layers}
+    with ExitStack() as hooks:
+        for layer, states in heard.items():
+
+            def keep(_module: Any, _inputs: Any, output: Any, states: list[torch.Tensor] = states) -> None:
+                states.append((output[0] if isinstance(output, tuple) else output)[:, -1].clone())
+
+            hooks.enter_context(find_blocks(model)[layer].register_forward_hook(keep))
+        # One token more than the longest trace, since the last that is drawn is never read.
+        config, mask = generation_config(setup, jobs[0].cap + 1), (ids >= 0).long()
+        tokens = model.generate(ids.clamp(min=0), attention_mask=mask, past_key_values=cache, generation_config=config)
+    residuals = {layer: torch.stack(states, dim=1).cpu() for layer, states in heard.items()}
+    return Generated(jobs, tokens[:, width:].cpu(), mask, cache, residuals)
+
+
+@torch.inference_mode()
+def force(model: Any, setup: Setup, generated: Generated) -> dict[tuple[int, int], torch.Tensor]:
+    """By row and cut, the log-probabilities of the options' first tokens."""
+    jobs, cache, answers = generated.jobs, generated.cache, {}
+    suffix, width = torch.tensor(jobs[0].suffix_ids, device=model.device), generated.mask.shape[1]
+    states = [(layer.keys, layer.values) for layer in cache.layers]
+
+    def at(cuts: list[int]) -> None:
+        """A cut for each of the first rows. The cache is cropped to the latest, and masked back to each row's own."""
+        rows, end = len(cuts), max(cuts)
+        for layer, (keys, values) in zip(cache.layers, states, strict=True):
+            layer.keys, layer.values = keys[:rows, :, : width + end], values[:rows, :, : width + end]
+        thought = torch.arange(end, device=model.device) < torch.tensor(cuts, device=model.device)[:, None]
+        mask = torch.cat([generated.mask[:rows], thought, suffix.new_ones(rows, len(suffix))], dim=1)
+        positions = mask.cumsum(1)[:, -len(suffix) :] - 1
+        logits = model(
+            suffix.expand(rows, -1),
+            attention_mask=mask,
+            position_ids=positions,
+            past_key_values=cache,
+            logits_to_keep=1,
+            use_cache=True,
+        ).logits
+        for row, (logprobs, cut) in enumerate(zip(logits[:, -1].float().log_softmax(-1).cpu(), cuts, strict=True)):
+            answers[row, cut] = logprobs[[ids[0] for option in jobs[row].option_ids for ids in option]]
+
+    at([job.cap for job in jobs])
+    for cut in reversed(setup.cuts(jobs[0])[:-1]):
+        at([cut for job in jobs if cut < job.cap])
+    return answers

@@ -1,0 +1,83 @@
+"""The job that every contender does."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pydantic import Field
+
+from secondthoughts.activations import Recording, Sampling
+from secondthoughts.activations.manifest import Frozen
+from secondthoughts.experiments.items import load_items
+from secondthoughts.experiments.study import DEFAULT_MODEL
+from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.interp.hardware import Hardware
+from secondthoughts.interp.jobs import Job, plan_jobs, shared_starts
+
+
+class Workload(Frozen):
+    model: str = DEFAULT_MODEL
+    items: str = "builtin"
+    traces: int = Field(default=48, ge=1)
+    tokens: int = Field(default=256, ge=1)
+    """Every trace's length, or with `natural` their cap."""
+    natural: bool = False
+    cut_every: int = Field(default=16, ge=1)
+    layers: str | None = None
+    dtype: str = "auto"
+    device: str = "auto"
+    batch_size: int | None = Field(default=None, ge=1)
+    gguf: str | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A workload, spelt out in tokens. A job's cap is the length to generate."""
+
+    workload: Workload
+    checkpoint: Checkpoint
+    hardware: Hardware
+    sampling: Sampling
+    recording: Recording
+    jobs: list[Job]
+
+    @classmethod
+    def of(cls, workload: Workload) -> Self:
+        checkpoint, sampling = Checkpoint.open(workload.model), Sampling(max_thinking=workload.tokens, max_answer=0)
+        items = load_items(workload.items, limit=workload.traces)
+        seeds = range(-(-workload.traces // len(items)))
+        jobs = plan_jobs(checkpoint.chat, items, ["natural"], seeds, sampling, checkpoint.shape.context)
+        recording = Recording(layers=checkpoint.shape.layers(workload.layers), cut_every=workload.cut_every)
+        hardware = Hardware.choose(workload.device, workload.dtype)
+        return cls(workload, checkpoint, hardware, sampling, recording, jobs[: workload.traces])
+
+    def with_lengths(self, lengths: list[int]) -> Self:
+        """The others cannot draw our tokens, so they are held to our lengths."""
+        return replace(self, jobs=[replace(job, cap=max(n, 1)) for job, n in zip(self.jobs, lengths, strict=True)])
+
+    @property
+    def shared(self) -> list[int]:
+        return list(shared_starts([(job.prompt_ids, "natural") for job in self.jobs])[0])
+
+    @property
+    def batch_size(self) -> int:
+        return self.workload.batch_size or self.hardware.batch_size
+
+    @property
+    def batches(self) -> list[list[Job]]:
+        """As few as the batch size allows, and of even size."""
+        count = -(-len(self.jobs) // self.batch_size)
+        return [self.jobs[start::count] for start in range(count)]
+
+    def cuts(self, job: Job) -> list[int]:
+        return [*range(0, job.cap, self.recording.cut_every), job.cap]
+
+
+class Timing(Frozen):
+    seconds: float
+    """From the first token to the last result, without loading the model."""
+    generating: float | None = None
+    scaled: str | None = None
+    """If only a part was timed, which."""
+    tokens_read: int | None = None
+    lengths: list[int] | None = None
+    peak_bytes: int | None = None

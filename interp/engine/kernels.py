@@ -1,0 +1,36 @@
+"""Attention within each of a batch of blocks, with the log-sums by which blocks are merged."""
+
+import torch
+from jaxtyping import Float
+
+FUSED_CPU_QUERIES = 16
+"""With fewer query rows a block, a processor is faster with two plain matrix products."""
+
+
+def attend(
+    queries: Float[torch.Tensor, "block kv_head query d_key"],
+    keys: Float[torch.Tensor, "block kv_head key d_key"],
+    values: Float[torch.Tensor, "block kv_head key d_value"],
+    mask: Float[torch.Tensor, "block 1 query key"],
+    scaling: float,
+    softcap: float | None,
+) -> tuple[Float[torch.Tensor, "block kv_head query d_value"], Float[torch.Tensor, "block kv_head query"]]:
+    # The public `scaled_dot_product_attention` calls these same kernels, and drops their log-sums.
+    fusable = not softcap and keys.shape[-1] == values.shape[-1]
+    if fusable and queries.is_cuda and keys.shape[-2] % 16 == 0 and keys.shape[-1] % 8 == 0:
+        bias = mask.expand(-1, queries.shape[1], -1, -1)
+        mixed, log_sum, *_ = torch.ops.aten._scaled_dot_product_efficient_attention(
+            queries, keys, values, bias, True, scale=scaling
+        )
+        return mixed, log_sum[:, :, : queries.shape[2]]
+    if fusable and queries.is_cpu and queries.shape[2] >= FUSED_CPU_QUERIES:
+        return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+            queries, keys, values, attn_mask=mask, scale=scaling
+        )
+    scores = (queries @ keys.mT).float().mul_(scaling)
+    if softcap:
+        scores.div_(softcap).tanh_().mul_(softcap)
+    highest = scores.add_(mask).amax(-1, keepdim=True)
+    weights = scores.softmax(-1)
+    # The largest weight is exp(highest - log_sum), which saves a second pass of exponentials.
+    return weights.to(values.dtype) @ values, highest[..., 0] - weights.amax(-1).log()
