@@ -6,7 +6,7 @@ PACKAGES := activations probes interp experiments
 .PHONY: demo test install lock
 
 demo: $(READY)
-	$(BIN)/secondthoughts run --items demo --max-thinking 900 --out runs/demo
+	$(BIN)/secondthoughts run --items demo --max-thinking 640 --max-answer 8 --cut-every 24 --out runs/demo
 
 test: $(READY) .mypy_links
 	$(BIN)/ruff check .
@@ -26,7 +26,7 @@ $(READY): pyproject.toml requirements.lock
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@
 
-# Pins what .venv holds now.
+# Pins what .venv holds now. Run it in a fresh one, installed without the old pins.
 lock:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock
 

@@ -49,7 +49,7 @@ class Meter:
         then, read_then = self._recent[0]
         rate = max(self.read - read_then, 1) / max(now - then, 1e-3)
         # When the estimate is used up, the open traces have turned out long, and may well go on for a while.
-        left = max(self.expected - self.read, 0.2 * self.read * (1 - self.finished / self.traces))
+        left = max(self.expected - self.read, 0.7 * self.read * (1 - self.finished / self.traces))
         if self.traces - self.finished <= self._batch_size:
             self._steps_left -= 1
             left = min(left, max(self._steps_left, 1) * (self.read - read_then) / (len(self._recent) - 1))

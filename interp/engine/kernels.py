@@ -3,9 +3,6 @@
 import torch
 from jaxtyping import Float
 
-FUSED_CPU_QUERIES = 16
-"""With fewer query rows a block, a processor is faster with two plain matrix products."""
-
 
 def attend(
     queries: Float[torch.Tensor, "block kv_head query d_key"],
@@ -15,7 +12,7 @@ def attend(
     scaling: float,
     softcap: float | None,
 ) -> tuple[Float[torch.Tensor, "block kv_head query d_value"], Float[torch.Tensor, "block kv_head query"]]:
-    # The public `scaled_dot_product_attention` calls these same kernels, and drops their log-sums.
+    # The public `scaled_dot_product_attention` calls this same kernel, and drops its log-sums.
     fusable = not softcap and keys.shape[-1] == values.shape[-1]
     if fusable and queries.is_cuda and keys.shape[-2] % 16 == 0 and keys.shape[-1] % 8 == 0:
         bias = mask.expand(-1, queries.shape[1], -1, -1)
@@ -23,10 +20,7 @@ def attend(
             queries, keys, values, bias, True, scale=scaling
         )
         return mixed, log_sum[:, :, : queries.shape[2]]
-    if fusable and queries.is_cpu and queries.shape[2] >= FUSED_CPU_QUERIES:
-        return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-            queries, keys, values, attn_mask=mask, scale=scaling
-        )
+    # On a processor these two products measure faster than torch's fused kernel.
     scores = (queries @ keys.mT).float().mul_(scaling)
     if softcap:
         scores.div_(softcap).tanh_().mul_(softcap)

@@ -11,7 +11,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from secondthoughts.experiments.bench import generators, hooked, ours, script
 from secondthoughts.experiments.bench.limit import Demand
 from secondthoughts.experiments.bench.workload import Setup, Workload
-from secondthoughts.interp.engine import kernels
 
 
 @pytest.fixture
@@ -40,8 +39,7 @@ def test_the_careful_script_computes_the_same_things(setup):
         )
 
 
-def test_the_limit_asks_for_no_more_arithmetic_than_the_engine_does(setup, monkeypatch):
-    monkeypatch.setattr(kernels, "FUSED_CPU_QUERIES", 10**6)  # torch does not count the fused kernel
+def test_the_limit_asks_for_no_more_arithmetic_than_the_engine_does(setup):
     with FlopCounterMode(display=False) as counter:
         timing = ours.engine(setup)
     assert timing.lengths == [12] * 3
