@@ -27,6 +27,12 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path itself, or else the closest of its parents that is there."""
+    resolved = path.resolve()
+    return next(place for place in (resolved, *resolved.parents) if place.exists())
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")

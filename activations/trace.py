@@ -16,6 +16,7 @@ Ending = Literal["closed", "budget", "cap", "unclosed"]
 """Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, or the turn ended inside it."""
 
 PLAIN = "plain"
+WITHOUT_THINKING = ("off", "empty")
 
 
 def sequence_of(dose: str) -> str:

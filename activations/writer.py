@@ -11,7 +11,7 @@ from typing import Self
 import filelock
 
 from secondthoughts.activations.errors import UserError
-from secondthoughts.activations.files import write_text
+from secondthoughts.activations.files import nearest_existing, write_text
 from secondthoughts.activations.item import Item, hash_items
 from secondthoughts.activations.manifest import MANIFEST, Manifest, Recording
 from secondthoughts.activations.residuals import HeldResiduals, write_residual_shard
@@ -38,7 +38,7 @@ class RunWriter:
         self.path, self.manifest, self.items = Path(path), manifest, items
         self._merged_items()
         self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
-        nearest = next(path for path in (self.path.resolve(), *self.path.resolve().parents) if path.exists())
+        nearest = nearest_existing(self.path)
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise UserError(f"{self.path} cannot be written: {nearest} is not a folder that you may write to.")
         if (self.path / MANIFEST).exists():

@@ -10,6 +10,7 @@ from typing import Self
 import psutil
 
 from secondthoughts.activations import Recording, Trace, UserError
+from secondthoughts.activations.files import nearest_existing
 from secondthoughts.experiments.terminal import duration
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
@@ -83,7 +84,7 @@ class Forecast:
 
 def check_disk(folder: Path, needed: int) -> int:
     """The free bytes where the folder is or will be. Refuses fewer than are needed."""
-    free = shutil.disk_usage(next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())).free
+    free = shutil.disk_usage(nearest_existing(folder)).free
     if needed > free:
         raise UserError(
             f"The run needs about {gigabytes(needed)} of disk, and {gigabytes(free)} is free at {folder}. "

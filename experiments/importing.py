@@ -8,8 +8,7 @@ from pydantic import BaseModel, Field
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.errors import validated
-from secondthoughts.activations.trace import PLAIN, trace_id
-from secondthoughts.interp.chat import WITHOUT_THINKING
+from secondthoughts.activations.trace import PLAIN, WITHOUT_THINKING, trace_id
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.jobs import Job, plan_jobs
 

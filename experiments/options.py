@@ -8,8 +8,8 @@ import typer
 WHAT, THINKING, RECORDING, MACHINE = "What to run", "Thinking", "Recording", "Machine"
 
 
-def _option(panel: str, text: str, default: str | bool = False, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=text, show_default=default, rich_help_panel=panel, metavar=metavar)
+def _option(panel: str, text: str, default: str | bool = False, *names: str) -> Any:
+    return typer.Option(*names, help=text, show_default=default, rich_help_panel=panel)
 
 
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.", show_default=False)]

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from secondthoughts.activations import UserError
+from secondthoughts.activations.trace import WITHOUT_THINKING
 from secondthoughts.interp.protocol import Protocol, render
 
-WITHOUT_THINKING = ("off", "empty")
 ENDINGS = (".", ",", "\n")
 """What tells an option from a longer one that begins with it, as does the end of the turn."""
 

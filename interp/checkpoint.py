@@ -117,6 +117,11 @@ class Checkpoint:
         return cls(str(name), folder, config, chat, Shape.of(skeleton), skeleton.num_parameters())
 
     @property
+    def outer_parameters(self) -> int:
+        """Those of the embedding and the output matrix, which may be one."""
+        return self.shape.vocab * self.shape.d_model * (1 if self.config.get_text_config().tie_word_embeddings else 2)
+
+    @property
     def quantised_bits(self) -> int | None:
         """About how many bits a weight takes, if the checkpoint was saved quantised."""
         if not (settings := getattr(self.config, "quantization_config", None)):

@@ -7,8 +7,8 @@ import numpy as np
 
 from secondthoughts.activations import Item, Sampling, Trace, UserError
 from secondthoughts.activations.item import digest
-from secondthoughts.activations.trace import PLAIN, sequence_of
-from secondthoughts.interp.chat import WITHOUT_THINKING, Chat, budget_of
+from secondthoughts.activations.trace import PLAIN, WITHOUT_THINKING, sequence_of
+from secondthoughts.interp.chat import Chat, budget_of
 
 Watcher = Callable[[str, float | None], None]
 """Called with each thinking token's text, and with the log-odds after it if an answer was forced there."""

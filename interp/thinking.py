@@ -8,9 +8,9 @@ import numpy as np
 from secondthoughts.activations import Recording, Sampling, Trace
 from secondthoughts.activations.item import digest
 from secondthoughts.activations.residuals import Residuals
-from secondthoughts.activations.trace import Ending
+from secondthoughts.activations.trace import WITHOUT_THINKING, Ending
 from secondthoughts.interp.answers import parse_answer
-from secondthoughts.interp.chat import WITHOUT_THINKING, Chat, Transcript, budget_of
+from secondthoughts.interp.chat import Chat, Transcript, budget_of
 from secondthoughts.interp.cuts import Curve, is_cut
 from secondthoughts.interp.engine import Read, Reply, Script
 from secondthoughts.interp.jobs import Job, Watcher

@@ -31,8 +31,7 @@ def _form(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """Embeddings and the output matrix are counted in the type of the arithmetic, which they mostly keep."""
-    shape, form, size = checkpoint.shape, _form(checkpoint, hardware), hardware.dtype.itemsize
-    outer = shape.vocab * shape.d_model * (1 if checkpoint.config.get_text_config().tie_word_embeddings else 2)
+    outer, form, size = checkpoint.outer_parameters, _form(checkpoint, hardware), hardware.dtype.itemsize
     bits = checkpoint.quantised_bits or (8 if form is Int8Linear else 16 if form is WidenedLinear else 8 * size)
     return size * outer + bits * (checkpoint.parameters - outer) // 8
 

@@ -25,7 +25,7 @@ class Demand(Frozen):
     def of(cls, setup: Setup) -> "Demand":
         shape, jobs, shared = setup.checkpoint.shape, setup.jobs, len(setup.shared)
         head, size = shape.vocab * shape.d_model, setup.hardware.dtype.itemsize
-        body = setup.checkpoint.parameters - head * (1 if setup.checkpoint.config.tie_word_embeddings else 2)
+        body = setup.checkpoint.parameters - setup.checkpoint.outer_parameters
         tokens, logits, seen, stored = shared, 0, shared**2 / 2, 0.0
         for job in jobs:
             prompt, cuts, suffix = len(job.prompt_ids), setup.cuts(job), len(job.suffix_ids)

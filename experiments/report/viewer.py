@@ -6,7 +6,6 @@ import numpy as np
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
-from secondthoughts.experiments.stages.cells import format_of
 from secondthoughts.experiments.stages.results import load_tracks
 from secondthoughts.probes import follow
 from secondthoughts.probes.splits import distinct_thinking
@@ -20,8 +19,6 @@ def viewer_data(run: Run) -> dict[str, Any]:
         traces.append(
             {
                 "id": trace.id,
-                "family": item.family,
-                "format": format_of(trace),
                 "prompt": item.prompt,
                 "target": f"{item.target} ({item.reading})",
                 "rival": " or ".join(item.rivals) + " (literal)" * bool(item.literal),

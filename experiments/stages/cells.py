@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.trace import WITHOUT_THINKING
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -35,4 +36,4 @@ def reading_of(traces: Iterable[Trace]) -> str:
 def fullest(run: Run) -> list[Trace]:
     """The traces of the dose that thinks most, if it thinks at all."""
     dose = run.doses[-1]
-    return [] if dose in ("off", "empty") else [trace for trace in run.traces if trace.dose == dose]
+    return [] if dose in WITHOUT_THINKING else [trace for trace in run.traces if trace.dose == dose]

@@ -15,14 +15,15 @@ ANSWERS: dict[str, Answer] = {"written": lambda trace: trace.answer, "forced": l
 
 def effects(run: Run, *, by_format: bool = False) -> list[dict[str, Any]]:
     """A row for each family, condition and dose but the baseline, which is the dose that thinks least."""
-    rows = []
+    rows, order = [], run.doses
+    plain_doses = by(lambda trace: trace.dose, (trace for trace in run.traces if trace.condition == PLAIN))
     for (family, form, condition), traces in by(
         lambda trace: (trace.item.family, format_of(trace) if by_format else "", trace.condition), run.traces
     ).items():
         doses = by(lambda trace: trace.dose, traces)
-        baseline, *others = run.doses
+        baseline, *others = order
         # A condition that changes only the thinking, as an imported trace does, is compared with the plain baseline.
-        doses.setdefault(baseline, [t for t in run.traces if t.dose == baseline and t.condition == PLAIN])
+        doses.setdefault(baseline, plain_doses.get(baseline, []))
         for dose in (dose for dose in others if dose in doses):
             row = {"family": family, "format": form, "condition": condition, "dose": dose, "baseline": baseline}
             measures = {name: _compare(doses[baseline], doses[dose], answer) for name, answer in ANSWERS.items()}

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.trace import WITHOUT_THINKING
 from secondthoughts.experiments.intervals import change, share
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.results import Result, save_result
@@ -62,7 +63,7 @@ def _without_thinking(run: Run, traces: Sequence[Trace]) -> dict[str, Answers]:
     baseline = {(t.item.id, t.condition, t.seed): t for t in run.traces if t.dose == dose}
     counterparts = {t.id: baseline.get((t.item.id, t.condition, t.seed)) for t in traces}
     answers = {id_: (other.answer, 0, final_answer(other)) for id_, other in counterparts.items() if other}
-    return {"no-thinking": answers} if dose in ("off", "empty") and len(answers) == len(traces) else {}
+    return {"no-thinking": answers} if dose in WITHOUT_THINKING and len(answers) == len(traces) else {}
 
 
 def _compare(traces: Sequence[Trace], methods: Mapping[str, Answers]) -> Result:

@@ -56,9 +56,10 @@ def is_current(run: Run, stage: str) -> bool:
 
 
 def load_result(run: Run, stage: str) -> Result:
-    if is_current(run, stage):
-        return _stored(run, stage)["result"]
-    if _stored(run, stage):
+    stored = _stored(run, stage)
+    if stored.get("fingerprint") == run.fingerprint:
+        return stored["result"]
+    if stored:
         return {"skipped": f"The run has grown since this stage was run. `secondthoughts {stage}` updates it."}
     return {"skipped": f"This stage has no result yet. `secondthoughts {stage}` runs it."}
 

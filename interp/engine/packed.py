@@ -9,10 +9,9 @@ import torch
 from secondthoughts.interp.engine.attention import following
 from secondthoughts.interp.engine.blocks import find_blocks, listening, to_host
 from secondthoughts.interp.engine.branch import score
-from secondthoughts.interp.engine.sampling import sample
 from secondthoughts.interp.engine.scheduler import Scheduler, Step
 from secondthoughts.interp.engine.store import Store
-from secondthoughts.interp.engine.streams import EngineSettings, Task
+from secondthoughts.interp.engine.streams import EngineSettings, Task, serve_draws
 
 
 class NotPackable(RuntimeError):
@@ -61,9 +60,7 @@ class PackedEngine:
 def _deliver(
     step: Step, residuals: np.ndarray, drawn: torch.Tensor, scored: torch.Tensor, settings: EngineSettings
 ) -> None:
-    tokens = sample(drawn, [stream.draw for stream in step.drawers if stream.draw is not None], settings.sampling)
-    for stream, token in zip(step.drawers, tokens, strict=True):
-        stream.reply.token, stream.draw = token, None
+    serve_draws(step.drawers, drawn, settings.sampling)
     answers = score([stream.task.branch for stream in step.branchers], scored)
     for stream, logprobs in zip(step.branchers, answers, strict=True):
         stream.reply.option_logprobs.append(logprobs)
@@ -87,11 +84,8 @@ def _follow_guesses(step: Step, residuals: np.ndarray, logits: torch.Tensor, set
             for stream, read, row, guesses in going
             if guesses and stream.read == read and stream.tokens[read:] == guesses[:1] and not stream.branches
         ]
-        drawers = [(stream, row) for stream, _, row, _ in going if stream.draw is not None]
-        draws = [stream.draw for stream, _ in drawers if stream.draw is not None]
-        tokens = sample(logits[[row for _, row in drawers]], draws, settings.sampling)
-        for (stream, _), token in zip(drawers, tokens, strict=True):
-            stream.reply.token, stream.draw = token, None
+        drawers = {row: stream for stream, _, row, _ in going if stream.draw is not None}
+        serve_draws(list(drawers.values()), logits[list(drawers)], settings.sampling)
         for stream, _, row, _ in going:
             stream.read += 1
             if stream.record_from < stream.read:

@@ -14,8 +14,7 @@ import torch
 
 from secondthoughts.interp.engine.blocks import find_blocks, listening, to_host
 from secondthoughts.interp.engine.branch import score
-from secondthoughts.interp.engine.sampling import sample
-from secondthoughts.interp.engine.streams import EngineSettings, Stream, Task
+from secondthoughts.interp.engine.streams import EngineSettings, Stream, Task, serve_draws
 
 
 class PaddedEngine:
@@ -58,9 +57,8 @@ class PaddedEngine:
         for stream, count, end in zip(streams, wanted.tolist(), ends, strict=True):
             if count:
                 stream.keep(residuals[end - count : end])
-        draws = {row: s.draw for row, s in enumerate(streams) if not s.unread and s.draw is not None}
-        for row, token in zip(draws, sample(logits[list(draws)], list(draws.values()), settings.sampling), strict=True):
-            streams[row].reply.token, streams[row].draw = token, None
+        drawers = {row: s for row, s in enumerate(streams) if not s.unread and s.draw is not None}
+        serve_draws(list(drawers.values()), logits[list(drawers)], settings.sampling)
         return sum(map(len, pieces))
 
     @torch.inference_mode()

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 import numpy as np
+import torch
+from jaxtyping import Float
 
 from secondthoughts.activations import Sampling
 from secondthoughts.interp.engine.branch import Branch
+from secondthoughts.interp.engine.sampling import sample
 
 
 @dataclass(frozen=True)
@@ -106,3 +109,10 @@ class Stream:
                 self._take(self.task.script.send(self.reply))
             except StopIteration:
                 self.over = True
+
+
+def serve_draws(streams: Sequence[Stream], logits: Float[torch.Tensor, "row vocab"], sampling: Sampling) -> None:
+    """Give each of these streams, all of which wait for a token, one from its row of the logits."""
+    tokens = sample(logits, [stream.draw for stream in streams if stream.draw is not None], sampling)
+    for stream, token in zip(streams, tokens, strict=True):
+        stream.reply.token, stream.draw = token, None
