@@ -16,7 +16,7 @@ from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.jobs import Job, shared_starts
 from secondthoughts.interp.memory import Room, gigabytes
-from secondthoughts.interp.rates import flops
+from secondthoughts.interp.rates import Gauge
 from secondthoughts.interp.reasoner import memory_beside_weights
 from secondthoughts.interp.weights import weight_bytes
 
@@ -62,9 +62,9 @@ class Forecast:
         room = Room.plan(shape, hardware, recording, [job.most_tokens for job in jobs], costs.starts, free, batch_size)
         longest = max(job.most_thinking for job in jobs)
         # Arithmetic bounds the steps of a full batch. Reading the weights bounds those of the last, long traces.
-        flop = 2 * checkpoint.parameters
+        flop, gauge = 2 * checkpoint.parameters, Gauge(hardware)
         tail = max(min(longest, LONGEST_TO_USUAL * costs.usual) - costs.usual, 0)
-        seconds = flop * (costs.total(costs.usual) / flops(hardware, room.batch_size) + tail / flops(hardware, 1))
+        seconds = flop * (costs.total(costs.usual) / gauge.flops(room.batch_size) + tail / gauge.flops(1))
 
         def disk(thinking: int) -> int:
             rows = sum(min(thinking, j.most_thinking) + 1 + recording.record_prompt * len(j.prompt_ids) for j in jobs)

@@ -41,4 +41,6 @@ Dtype = Annotated[
     _option(MACHINE, "float32, bfloat16, float16, or int8, which is faster and less exact.", "the fastest here"),
 ]
 Device = Annotated[str | None, _option(MACHINE, "Such as cpu, cuda, mps, or cuda:0,cuda:1.", "the accelerator, if any")]
-BatchSize = Annotated[int | None, _option(MACHINE, "Traces that think at once.", "64, or 256 on CUDA")]
+BatchSize = Annotated[
+    int | None, _option(MACHINE, "Traces that think at once.", "128 in bfloat16, else 64; 256 on CUDA")
+]

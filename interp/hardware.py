@@ -55,7 +55,9 @@ class Hardware:
     @property
     def batch_size(self) -> int:
         """Enough traces for arithmetic, and not the reading of weights, to bound a step."""
-        return 256 if self.device.type == "cuda" else 64
+        if self.device.type == "cuda":
+            return 256
+        return 128 if self._multiplies_fast else 64
 
     @property
     def step_tokens(self) -> int:
@@ -66,7 +68,11 @@ class Hardware:
         """About how many rows are multiplied in the time that it takes to read the weights."""
         if self.device.type == "cuda":
             return 64
-        return 16 if self.dtype == torch.bfloat16 and has_fast_bfloat16(self.device) else 4
+        return 16 if self._multiplies_fast else 4
+
+    @property
+    def _multiplies_fast(self) -> bool:
+        return self.dtype == torch.bfloat16 and has_fast_bfloat16(self.device)
 
     def free_memory(self) -> int:
         """Keys and values lie with their blocks, so the fullest device is the limit for all."""

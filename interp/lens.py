@@ -18,14 +18,14 @@ def read_lens(model: Any, token_ids: Iterable[int]) -> Lens | None:
     norms = [module for module in model.get_decoder().children() if "norm" in type(module).__name__.lower()]
     head, ids = model.get_output_embeddings(), sorted(set(token_ids))
     d_model = model.config.get_text_config().hidden_size
-    if not norms or head is None or head.weight.shape[1] != d_model:
+    if not norms or head is None or (weight := head.weight).shape[1] != d_model:
         return None
-    norm, rows = norms[-1], head.weight[ids].float().cpu()
+    norm, rows = norms[-1], weight[ids].float().cpu()
     # Norms store their gain in different ways, so it is measured: on zeros, on a constant, and on a zero-mean input.
     signs = torch.ones(d_model)
     signs[::2] = -1
     inputs = PROBE_SIZE * torch.stack([0 * signs, signs.abs(), signs])
-    bias, constant, signed = norm(inputs.to(head.weight.device, model.dtype)).float().cpu()
+    bias, constant, signed = norm(inputs.to(weight.device, model.dtype)).float().cpu()
     head_bias = 0 if head.bias is None else head.bias[ids].float().cpu()
     return Lens(
         token_ids=np.array(ids),

@@ -10,28 +10,32 @@ from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.linears import fastest_form
 
 MATRICES, OUTPUTS, INPUTS = 3, 8192, 2048
-ROUNDS = 3
+WEIGHTS = MATRICES * OUTPUTS * INPUTS
 
 
-def flops(hardware: Hardware, rows: int) -> float:
-    return 2 * rows * MATRICES * OUTPUTS * INPUTS / _seconds(hardware, rows)
+class Gauge:
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
+        plain, form = nn.Linear(INPUTS, OUTPUTS, bias=False, device="meta"), fastest_form(hardware)
+        self._layers = []
+        for _ in range(MATRICES):
+            plain.weight = nn.Parameter(self._ones(OUTPUTS), requires_grad=False)
+            self._layers.append(form(plain) if form else partial(nn.functional.linear, weight=plain.weight))
 
+    def flops(self, rows: int) -> float:
+        return 2 * rows * WEIGHTS / self._seconds(rows)
 
-def bandwidth(hardware: Hardware) -> float:
-    """In bytes a second. A product with one row does little but read."""
-    return (1 if hardware.int8 else hardware.dtype.itemsize) * MATRICES * OUTPUTS * INPUTS / _seconds(hardware, 1)
+    def bandwidth(self) -> float:
+        """In bytes a second. A product with one row does little but read."""
+        return (1 if self.hardware.int8 else self.hardware.dtype.itemsize) * WEIGHTS / self._seconds(1)
 
+    def _ones(self, rows: int) -> torch.Tensor:
+        return torch.ones(rows, INPUTS, device=self.hardware.device, dtype=self.hardware.dtype)
 
-@torch.inference_mode()
-def _seconds(hardware: Hardware, rows: int) -> float:
-    plain, form = nn.Linear(INPUTS, OUTPUTS, bias=False, device="meta"), fastest_form(hardware)
-    layers = []
-    for _ in range(MATRICES):
-        plain.weight = nn.Parameter(torch.ones(OUTPUTS, INPUTS, device=hardware.device, dtype=hardware.dtype))
-        layers.append(form(plain) if form else partial(nn.functional.linear, weight=plain.weight))
-    inputs, seconds = torch.ones(rows, INPUTS, device=hardware.device, dtype=hardware.dtype), []
-    for _ in range(ROUNDS):
+    @torch.inference_mode()
+    def _seconds(self, rows: int) -> float:
+        inputs = self._ones(rows)
+        self._layers[-1](inputs)[0, 0].cpu()  # wakes the threads, and builds the kernel for this shape
         start = time.perf_counter()
-        torch.stack([layer(inputs)[0, 0] for layer in layers]).cpu()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
+        torch.stack([layer(inputs)[0, 0] for layer in self._layers]).cpu()
+        return time.perf_counter() - start

@@ -28,10 +28,9 @@ def generate_batch(setup: Setup) -> Timing:
     )
     start = time.perf_counter()
     outputs = model.generate_batch(prompts, generation_config(setup, tokens), batching)
-    seconds = time.perf_counter() - start
     if [len(output.generated_tokens) for output in outputs.values()] != [tokens] * len(prompts):
         raise UserError("generate_batch did not finish every request, so it has no time.")
-    return Timing(seconds=seconds)
+    return Timing.since(start)
 
 
 def llama_cpp(setup: Setup) -> Timing:
@@ -43,9 +42,10 @@ def llama_cpp(setup: Setup) -> Timing:
     sizes = {"-npp": prompt, "-ntg": tokens, "-npl": len(batches[0]), "-c": prompt + len(batches[0]) * tokens + 256}
     flags = [str(part) for flag in (sizes | {"-t": torch.get_num_threads()}).items() for part in flag]
     command = [LLAMA_CPP, "-m", str(setup.workload.gguf), *flags, "-pps", "-kvu", "--output-format", "jsonl"]
+    start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode or not (lines := [line for line in done.stdout.splitlines() if line.startswith("{")]):
         raise UserError(f"{LLAMA_CPP} failed: {done.stderr.strip()[-200:]}")
     result, prefill = json.loads(lines[-1]), shared + sum(len(job.prompt_ids) - shared for job in jobs)
     seconds = result["t_pp"] * prefill / prompt + result["t_tg"] * len(jobs) / len(batches[0])
-    return Timing(seconds=seconds, scaled=f"{prompt:,} of {prefill:,} prompt tokens and one batch timed")
+    return Timing.since(start, seconds=seconds, scaled=f"{prompt:,} of {prefill:,} prompt tokens and one batch timed")

@@ -27,4 +27,4 @@ def pass_per_cut(setup: Setup) -> Timing:
             logits.float().log_softmax(-1).cpu()
             seconds = time.perf_counter() - start
     scaled = f"{ids.numel():,} of {sum(lengths):,} tokens timed"
-    return Timing(seconds=seconds * sum(lengths) / ids.numel(), scaled=scaled, tokens_read=sum(lengths))
+    return Timing.since(start, seconds=seconds * sum(lengths) / ids.numel(), scaled=scaled, tokens_read=sum(lengths))

@@ -1,9 +1,11 @@
 """The least time in which this machine could do the job, if nothing cost anything but arithmetic and reading memory."""
 
+from collections.abc import Sequence
+from statistics import fmean
+
 from secondthoughts.activations.manifest import Frozen
 from secondthoughts.experiments.bench.workload import Setup
-from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.rates import bandwidth, flops
+from secondthoughts.interp.rates import Gauge
 
 
 class Rates(Frozen):
@@ -11,8 +13,12 @@ class Rates(Frozen):
     bandwidth: float
 
     @classmethod
-    def measure(cls, hardware: Hardware) -> "Rates":
-        return cls(flops=flops(hardware, hardware.step_tokens), bandwidth=bandwidth(hardware))
+    def measure(cls, gauge: Gauge) -> "Rates":
+        return cls(flops=gauge.flops(gauge.hardware.step_tokens), bandwidth=gauge.bandwidth())
+
+    @classmethod
+    def mean(cls, measured: Sequence["Rates"]) -> "Rates":
+        return cls(flops=fmean(one.flops for one in measured), bandwidth=fmean(one.bandwidth for one in measured))
 
 
 class Demand(Frozen):

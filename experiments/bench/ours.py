@@ -29,8 +29,7 @@ def engine(setup: Setup, dtype: str | None = None, **changes: Any) -> Timing:
             ):
                 writer.add(trace)
                 lengths[trace.item.id, trace.seed] = trace.thinking_tokens
-        seconds = time.perf_counter() - start
-    return Timing(seconds=seconds, tokens_read=sum(counts), lengths=[lengths[job.item.id, job.seed] for job in jobs])
+        return Timing.since(start, tokens_read=sum(counts), lengths=[lengths[job.item.id, job.seed] for job in jobs])
 
 
 def bare(setup: Setup) -> Timing:

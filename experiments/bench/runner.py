@@ -1,6 +1,7 @@
 """Running the contenders in turn, each in a process of its own, and keeping every result as it comes."""
 
 import multiprocessing
+import os
 import resource
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import torch
 from transformers.utils.logging import disable_progress_bar
 
@@ -16,8 +18,10 @@ from secondthoughts.activations.files import write_text
 from secondthoughts.activations.manifest import Frozen
 from secondthoughts.experiments.bench import generators, hooked, ours, script
 from secondthoughts.experiments.bench.limit import Demand, Rates
+from secondthoughts.experiments.bench.pauses import pausing, without
 from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
 from secondthoughts.experiments.terminal import duration, say
+from secondthoughts.interp.rates import Gauge
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Entry(Frozen):
     contender: str
     timing: Timing
     rates: list[Rates]
-    """Measured just before and just after. They show whether the machine kept its speed."""
+    """The machine's, measured in pauses all through the timing."""
     demand: Demand
 
 
@@ -66,15 +70,14 @@ def bench(workload: Workload, path: Path, repeats: int = 3, only: Sequence[str] 
         raise UserError(
             f"{path} holds a benchmark with another --{changed[0].replace('_', '-')}. Choose another --out."
         )
-    Setup.of(workload)  # a mistake is named here, and not in a child
+    gauge = Gauge(Setup.of(workload).hardware)  # a mistake is named here, and not in a child
     for repeat in range(repeats):
         # Every other round runs backwards, so that a machine that slows down favours nobody.
         for name in names[::-1] if repeat % 2 else names:
             if len(results.of(name)) > repeat:
                 continue
             lengths = next((entry.timing.lengths for entry in results.of("ours")), None)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-                entry = child.submit(_time, name, workload, lengths).result()
+            entry = _enter(name, workload, lengths, gauge)
             results = Results(workload=workload, entries=[*results.entries, entry])
             write_text(path, results.model_dump_json(indent=1) + "\n")
             say(f"Round {repeat + 1} of {repeats}, {name}: {duration(entry.timing.seconds)}.")
@@ -102,15 +105,23 @@ def _choose(workload: Workload, only: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(["ours", *["script"] * ("hooked" in names), *names]))
 
 
-def _time(name: str, workload: Workload, lengths: list[int] | None) -> Entry:
+def _enter(name: str, workload: Workload, lengths: list[int] | None, gauge: Gauge) -> Entry:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        worker = psutil.Process(child.submit(os.getpid).result())
+        work = child.submit(_time, name, workload, lengths)
+        pauses = pausing(worker, work, gauge)
+    timing, demand = work.result()
+    timing, rates = without(pauses, timing)
+    return Entry(contender=name, timing=timing, rates=rates, demand=demand)
+
+
+def _time(name: str, workload: Workload, lengths: list[int] | None) -> tuple[Timing, Demand]:
     disable_progress_bar()
     setup = Setup.of(workload)
     setup = setup.with_lengths(lengths) if lengths else setup
-    before = Rates.measure(setup.hardware)
     timing = CONTENDERS[name].run(setup)
     timing = timing.model_copy(update={"peak_bytes": _peak_bytes(setup.hardware.device)})
-    demand = Demand.of(setup.with_lengths(timing.lengths) if timing.lengths else setup)
-    return Entry(contender=name, timing=timing, rates=[before, Rates.measure(setup.hardware)], demand=demand)
+    return timing, Demand.of(setup.with_lengths(timing.lengths) if timing.lengths else setup)
 
 
 def _peak_bytes(device: torch.device) -> int:

@@ -1,7 +1,7 @@
 """The careful `transformers` script: batched `generate` with hooks, then the cache cropped backwards for each cut.
 
 It reads the shared start of the prompts once, never reads a trace twice, leaves finished traces out of forced answers,
-and computes logits only where they are used.
+computes logits only where they are used, and copies no keys.
 """
 
 import time
@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, DynamicCache, GenerationConfig
+from transformers import AutoModelForCausalLM, Cache, GenerationConfig
 
+from secondthoughts.experiments.bench.expert import GROUPED, ReservedLayer
 from secondthoughts.experiments.bench.workload import Setup, Timing
 from secondthoughts.interp import allocator
 from secondthoughts.interp.engine.blocks import find_blocks
@@ -50,7 +51,8 @@ def careful_script(setup: Setup) -> Timing:
         generated = generate(model, setup, jobs)
         generating += time.perf_counter() - before
         force(model, setup, generated)
-    return Timing(seconds=time.perf_counter() - start, generating=generating)
+        del generated  # or two caches would be held
+    return Timing.since(start, generating=generating)
 
 
 @torch.inference_mode()
@@ -58,7 +60,9 @@ def generate(model: Any, setup: Setup, jobs: list[Job]) -> Generated:
     jobs, shared = sorted(jobs, key=lambda job: -job.cap), setup.shared
     width = max(len(job.prompt_ids) for job in jobs)
     rows = [shared + [-1] * (width - len(job.prompt_ids)) + job.prompt_ids[len(shared) :] for job in jobs]
-    ids, cache = torch.tensor(rows, device=model.device), DynamicCache()
+    ids, length = torch.tensor(rows, device=model.device), width + jobs[0].cap + len(jobs[0].suffix_ids)
+    cache = Cache(layers=[ReservedLayer(len(jobs), length) for _ in find_blocks(model)])
+    model.set_attn_implementation(GROUPED)
     if shared:
         model(ids[:1, : len(shared)], past_key_values=cache, use_cache=True, logits_to_keep=1)
         cache.batch_repeat_interleave(len(jobs))
@@ -82,13 +86,12 @@ def force(model: Any, setup: Setup, generated: Generated) -> dict[tuple[int, int
     """By row and cut, the log-probabilities of the options' first tokens."""
     jobs, cache, answers = generated.jobs, generated.cache, {}
     suffix, width = torch.tensor(jobs[0].suffix_ids, device=model.device), generated.mask.shape[1]
-    states = [(layer.keys, layer.values) for layer in cache.layers]
 
     def at(cuts: list[int]) -> None:
         """A cut for each of the first rows. The cache is cropped to the latest, and masked back to each row's own."""
         rows, end = len(cuts), max(cuts)
-        for layer, (keys, values) in zip(cache.layers, states, strict=True):
-            layer.keys, layer.values = keys[:rows, :, : width + end], values[:rows, :, : width + end]
+        for layer in cache.layers:
+            layer.keep(rows, width + end)
         thought = torch.arange(end, device=model.device) < torch.tensor(cuts, device=model.device)[:, None]
         mask = torch.cat([generated.mask[:rows], thought, suffix.new_ones(rows, len(suffix))], dim=1)
         positions = mask.cumsum(1)[:, -len(suffix) :] - 1

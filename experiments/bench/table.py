@@ -3,44 +3,59 @@
 from statistics import median
 
 from secondthoughts.experiments.bench.limit import Rates
-from secondthoughts.experiments.bench.runner import CONTENDERS, Results
+from secondthoughts.experiments.bench.runner import CONTENDERS, Entry, Results
 
 
 def table(results: Results) -> str:
     workload, ours = results.workload, results.of("ours")
-    lengths, unit = ours[0].timing.lengths or [], median(entry.timing.seconds for entry in ours)
-    measured = [rates for entry in results.entries for rates in entry.rates]
+    lengths, demand = ours[0].timing.lengths or [], ours[0].demand
+    our_rates = Rates.mean([rates for entry in ours for rates in entry.rates])
+
+    def times(name: str, *, corrected: bool) -> list[float]:
+        """Corrected, they are what they would be had the machine always run as it did during ours."""
+
+        def speed(entry: Entry) -> float:
+            return Rates.mean(entry.rates).flops / our_rates.flops if corrected else 1
+
+        # A pass per cut needs traces to cut, and is spared making them again.
+        makers = results.of("script") if name == "hooked" else []
+        generating = median([(entry.timing.generating or 0) * speed(entry) for entry in makers] or [0])
+        return [entry.timing.seconds * speed(entry) + generating for entry in results.of(name)]
+
+    def ratio(name: str, *, corrected: bool) -> float:
+        return median(times(name, corrected=corrected)) / median(times("ours", corrected=corrected))
+
     lines = [
         f"{workload.model}: {len(lengths)} traces, {sum(lengths):,} thinking tokens, the longest {max(lengths)}; "
         f"a cut every {workload.cut_every}.",
         "",
-        "| Contender | Seconds | Range | Runs | Against ours | Peak GB | GFLOP/s around it |",
-        "| --- | ---: | ---: | ---: | ---: | ---: | ---: |",
+        "| Contender | Seconds | Range | Runs | Against ours | GFLOP/s meanwhile | At equal speed | Peak GB |",
+        "| --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |",
     ]
     notes = []
     for name, contender in CONTENDERS.items():
         if not (entries := results.of(name)):
             continue
-        generating = median(e.timing.generating or 0 for e in results.of("script")) if name == "hooked" else 0
-        times, scaled = [entry.timing.seconds + generating for entry in entries], entries[0].timing.scaled
-        speed = median(rates.flops for entry in entries for rates in entry.rates)
+        seconds, scaled = times(name, corrected=False), entries[0].timing.scaled
+        flops = Rates.mean([rates for entry in entries for rates in entry.rates]).flops
         lines.append(
-            f"| {contender.about}{' (scaled)' * bool(scaled)} | {median(times):.1f} "
-            f"| {min(times):.1f} to {max(times):.1f} | {len(times)} | {median(times) / unit:.2f} "
-            f"| {max(e.timing.peak_bytes or 0 for e in entries) / 1e9:.2f} "
-            f"| {speed / 1e9:.0f} |"
+            f"| {contender.about}{' (scaled)' * bool(scaled)} | {_spread(seconds)} "
+            f"| {ratio(name, corrected=False):.2f} | {flops / 1e9:.0f} | {ratio(name, corrected=True):.2f} "
+            f"| {max(entry.timing.peak_bytes or 0 for entry in entries) / 1e9:.2f} |"
         )
         if scaled:
             notes.append(f"{contender.about}: {scaled}" + ", plus the generation of (a)" * (name == "hooked") + ".")
-    rates = Rates(flops=median(r.flops for r in measured), bandwidth=median(r.bandwidth for r in measured))
-    demand = ours[0].demand
-    limits = [demand.seconds(one) for one in measured]
+    limits = [entry.demand.seconds(Rates.mean(entry.rates)) for entry in ours]
+    share = median(limit / entry.timing.seconds for limit, entry in zip(limits, ours, strict=True))
     lines += [
-        f"| (d) the machine's limit | {demand.seconds(rates):.1f} | {min(limits):.1f} to {max(limits):.1f} "
-        f"| {len(limits)} | {demand.seconds(rates) / unit:.2f} | | {rates.flops / 1e9:.0f} |",
+        f"| (d) the machine's limit | {_spread(limits)} | {share:.2f} | {our_rates.flops / 1e9:.0f} | {share:.2f} | |",
         "",
         *notes,
-        f"(d) is the longer of {demand.flop / 1e12:.1f} TFLOP at {rates.flops / 1e9:.0f} GFLOP/s and "
-        f"{demand.bytes_read / 1e9:.0f} GB at {rates.bandwidth / 1e9:.0f} GB/s.",
+        f"(d) is the longer of {demand.flop / 1e12:.1f} TFLOP at {our_rates.flops / 1e9:.0f} GFLOP/s and "
+        f"{demand.bytes_read / 1e9:.0f} GB at {our_rates.bandwidth / 1e9:.0f} GB/s, the rates measured during ours.",
     ]
     return "\n".join(lines)
+
+
+def _spread(seconds: list[float]) -> str:
+    return f"{median(seconds):.1f} | {min(seconds):.1f} to {max(seconds):.1f} | {len(seconds)}"

@@ -1,7 +1,8 @@
 """The job that every contender does."""
 
+import time
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -75,9 +76,16 @@ class Setup:
 class Timing(Frozen):
     seconds: float
     """From the first token to the last result, without loading the model."""
+    span: tuple[float, float] = (0, 0)
+    """When the timed part began and ended."""
     generating: float | None = None
     scaled: str | None = None
     """If only a part was timed, which."""
     tokens_read: int | None = None
     lengths: list[int] | None = None
     peak_bytes: int | None = None
+
+    @classmethod
+    def since(cls, start: float, **more: Any) -> Self:
+        end = time.perf_counter()
+        return cls(**{"seconds": end - start, "span": (start, end)} | more)

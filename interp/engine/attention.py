@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,7 +16,8 @@ from einops import rearrange
 from jaxtyping import Bool, Float, Int
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from secondthoughts.interp.engine.kernels import attend
+from secondthoughts.interp.engine import thin
+from secondthoughts.interp.engine.kernels import attend, attend_thinly
 from secondthoughts.interp.engine.store import Store
 
 NAME = "secondthoughts"
@@ -34,6 +36,15 @@ class Tile:
     """Each block's page. None for branches, whose rows are their own keys and are never stored."""
     _placed: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
+    @cached_property
+    def page_numbers(self) -> Int[torch.Tensor, " block"]:
+        return self.pages if isinstance(self.pages, torch.Tensor) else torch.arange(len(self.rows))
+
+    @cached_property
+    def reach(self) -> Int[torch.Tensor, " block"]:
+        """How many slots of its page a block looks at."""
+        return self.visible.any(1).sum(1)
+
     def on(self, device: torch.device, dtype: torch.dtype, group: int, window: int | None) -> tuple[Any, ...]:
         """The rows, pages and additive mask for a layer, made once for all layers that are alike."""
         if (layers := (device, dtype, group, window)) not in self._placed:
@@ -41,7 +52,8 @@ class Tile:
             if window:
                 visible = visible & (self.query_positions[:, :, None] - window < self.key_positions[:, None, :])
             # Finite, so that a block of which a row sees nothing gets a weight of 0 and not NaN.
-            mask = torch.where(visible.to(device), 0.0, HIDDEN).to(dtype).repeat_interleave(group, dim=1)[:, None]
+            mask = torch.where(visible.to(device), 0.0, HIDDEN).repeat_interleave(group, dim=1)[:, None]
+            mask = mask.to(dtype if mask.is_cuda else torch.float32)
             pages = self.pages.to(device) if isinstance(self.pages, torch.Tensor) else self.pages
             self._placed[layers] = self.rows.to(device), pages, mask
         return self._placed[layers]
@@ -112,14 +124,15 @@ def _attend(
     for tile in plan.tiles:
         rows, pages, mask = tile.on(query.device, query.dtype, group, attention_mask or sliding_window)
         real = rows.clamp(max=tokens - 1)
+        asking = queries.index_select(0, real.flatten()).unflatten(0, rows.shape).transpose(1, 2).flatten(2, 3)
+        how = mask, scaling, softcap
         if pages is None:
-            tile_keys, tile_values = own_keys[real].transpose(1, 2), own_values[real].transpose(1, 2)
+            result = attend(asking, own_keys[real].transpose(1, 2), own_values[real].transpose(1, 2), *how)
+        elif thin.suits(asking.shape[2], keys):
+            result = attend_thinly(asking, keys, values, tile.page_numbers, tile.reach, *how)
         else:
-            tile_keys, tile_values = _take(keys, pages), _take(values, pages)
-        tile_queries = _take(queries, real.flatten()).unflatten(0, rows.shape).transpose(1, 2).flatten(2, 3)
-        mixed, log_sum = (
-            _by_row(x, group) for x in attend(tile_queries, tile_keys, tile_values, mask, scaling, softcap)
-        )
+            result = attend(asking, _take(keys, pages), _take(values, pages), *how)
+        mixed, log_sum = (_by_row(part, group) for part in result)
         peak.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(log_sum), log_sum, "amax")
         parts.append((rows.flatten(), mixed, log_sum))
 
@@ -132,8 +145,11 @@ def _attend(
     return output.div_(total[..., None])[None, :tokens].flatten(2, 3).to(value.dtype), None
 
 
-def _take(source: torch.Tensor, which: slice | torch.Tensor) -> torch.Tensor:
-    return source[which] if isinstance(which, slice) else source.index_select(0, which)
+def _take(source: Float[torch.Tensor, "page kv_head slot d"], which: slice | torch.Tensor) -> torch.Tensor:
+    """Pages of a pool. Those that must be copied keep their layout."""
+    if isinstance(which, slice):
+        return source[which]
+    return source.index_select(0, which) if source.is_contiguous() else source.mT.index_select(0, which).mT
 
 
 def _by_row(per_block: torch.Tensor, group: int) -> torch.Tensor:

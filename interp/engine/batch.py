@@ -11,6 +11,9 @@ from secondthoughts.interp.engine.attention import Plan, Tile
 from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.store import PAGE_TOKENS, Lease, Store, pages_for
 
+FEW_ROWS = 8
+"""With no more queries than this, attention is bound by reading keys and values."""
+
 
 @dataclass
 class _View:
@@ -27,7 +30,7 @@ class Batch:
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self._writes: list[tuple[int, int, int]] = []
-        self._views: dict[tuple[Lease, str], _View] = defaultdict(_View)
+        self._views: dict[Lease, _View] = defaultdict(_View)
         self._branches: list[tuple[range, Branch]] = []
 
     def __len__(self) -> int:
@@ -38,13 +41,13 @@ class Batch:
         positions = range(start, start + len(tokens))
         rows = self._add(tokens, positions, lease, prefix)
         self._writes += [(row, *lease.slot(position)) for row, position in zip(rows, positions, strict=True)]
-        self._look(lease, "tokens", rows, range(start + 1, positions.stop + 1))
+        self._look(lease, rows, range(start + 1, positions.stop + 1))
         return rows
 
     def branch(self, lease: Lease, prefix: Lease | None, end: int, branch: Branch) -> range:
         """Add a branch that sees the first `end` tokens of a sequence, and return its rows."""
         rows = self._add(branch.tokens, [end + len(path) - 1 for path in branch.paths], lease, prefix)
-        self._look(lease, "branches", rows, [end] * len(rows))
+        self._look(lease, rows, [end] * len(rows))
         self._branches.append((rows, branch))
         return rows
 
@@ -53,18 +56,18 @@ class Batch:
         self.tokens += tokens
         self.positions += positions
         if prefix:
-            self._look(prefix, "sharers", rows, [lease.start] * len(rows))
+            self._look(prefix, rows, [lease.start] * len(rows))
         return rows
 
-    def _look(self, lease: Lease, who: str, rows: range, ends: Sequence[int]) -> None:
-        view = self._views[lease, who]
+    def _look(self, lease: Lease, rows: range, ends: Sequence[int]) -> None:
+        view = self._views[lease]
         view.rows += rows
         view.ends += ends
 
     def plan(self, store: Store) -> Plan:
         # Views of about the same height share a tile, so padding at most doubles one.
         by_height: dict[int, list[tuple[Lease, _View]]] = defaultdict(list)
-        for (lease, _), view in self._views.items():
+        for lease, view in self._views.items():
             by_height[len(view.rows).bit_length()].append((lease, view))
         positions = np.array([*self.positions, 0])
         tiles = [self._page_tile(views, positions, store) for views in by_height.values()]
@@ -77,7 +80,7 @@ class Batch:
         seen = [lease.pages[: pages_for(max(view.ends) - lease.start)] for lease, view in views]
         pages = [page for some in seen for page in some]
         # Masking the pages of others is cheaper than copying ours, when ours are most of the pool.
-        in_place = height == 1 and 2 * len(pages) > store.used and len(set(pages)) == len(pages)
+        in_place = height <= FEW_ROWS and 2 * len(pages) > store.used
         blocks = store.used if in_place else len(pages)
         rows, ends = np.full((blocks, height), len(self)), np.zeros((blocks, height), np.int64)
         starts, filled = np.zeros(blocks, np.int64), 0
