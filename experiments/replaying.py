@@ -31,14 +31,13 @@ def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
     if not (replays or jobs):
         say(f"{run.path} already has these {'traces, ' * bool(traces)}layers and cuts.")
         return run
-    given = sum(len(job.given or ()) for job in jobs)
-    rows = sum(replay.rows_lacking for replay in replays) + given * len(recording.layers)
+    given, both = sum(len(job.given or ()) for job in jobs), manifest.recording.including(recording)
+    rows = sum(replay.rows_lacking for replay in replays) + given * len(both.layers)
     check_disk(run.path, 2 * rows * checkpoint.shape.d_model)
     writer = RunWriter(run.path, manifest, [])
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
     count, tokens = sum(len(replay.traces) for replay in replays), sum(replay.tokens for replay in replays)
     with writer, Meter(count + len(jobs), tokens + given) as meter:
-        both = manifest.recording.including(recording)
         how: dict[str, Any] = {"batch_size": study.batch_size, "on_step": meter.step}
         for trace in chain(model.run_replays(replays, **how), model.run_jobs(jobs, manifest.sampling, both, **how)):
             writer.add(trace)

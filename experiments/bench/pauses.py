@@ -13,7 +13,9 @@ from secondthoughts.experiments.bench.limit import Rates
 from secondthoughts.experiments.bench.workload import Timing
 from secondthoughts.interp.rates import Gauge
 
-SECONDS_BETWEEN = 4.0
+SECONDS_BETWEEN = 6.0
+SETTLING = 0.03
+"""Our threads spin for a moment after their last product, and would take the worker's cores."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ def pausing(worker: psutil.Process, work: Future[Any], gauge: Gauge) -> list[Pau
                     process.suspend()
                     stopped.callback(_resume, process)
             start, rates = time.perf_counter(), Rates.measure(gauge)
+            time.sleep(SETTLING)
         pauses.append(Pause(start, time.perf_counter(), rates))
     return pauses
 

@@ -5,8 +5,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from secondthoughts.activations import UserError
-from secondthoughts.interp import Reasoner
-from secondthoughts.interp.hardware import has_fast_bfloat16
+from secondthoughts.interp import Reasoner, weights
+from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.interp.hardware import Hardware, has_fast_bfloat16
 from secondthoughts.interp.linears import BlockedLinear, Int8Linear, WidenedLinear
 from support import oracle, tiny
 
@@ -35,6 +36,18 @@ def test_blocked_weights_are_the_checkpoints(narrow_folder):
             assert torch.equal(reasoner.model.get_submodule(name).weight, module.weight), name
     trace = reasoner.think("Why?", max_thinking=20)
     np.testing.assert_allclose(trace.option_logprobs[-1], oracle.option_logprobs(plain, trace, 20), atol=0.1)
+
+
+@pytest.mark.skipif(not has_fast_bfloat16(torch.device("cpu")), reason="this processor has no fast bfloat16")
+def test_a_tied_output_matrix_is_blocked_and_its_embedding_stays_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "LARGE", 1)
+    plain = tiny.model(hidden_size=256, tie_word_embeddings=True).bfloat16()
+    checkpoint, hardware = Checkpoint.open(tiny.save(tmp_path, plain)), Hardware.choose("cpu")
+    model, embedding = Reasoner.load(checkpoint, device="cpu").model, plain.get_input_embeddings().weight
+    assert isinstance(model.lm_head, BlockedLinear)
+    assert torch.equal(model.lm_head.weight, embedding)
+    assert torch.equal(model.get_input_embeddings().weight, embedding)
+    assert weights.weight_bytes(checkpoint, hardware) == 2 * (plain.num_parameters() + embedding.numel())
 
 
 def test_missing_weights_are_not_filled_with_noise(tmp_path):
