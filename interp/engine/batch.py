@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from secondthoughts.interp.engine.attention import Plan, Tile
+from secondthoughts.interp.engine.attention import Plan
 from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.store import PAGE_TOKENS, Lease, Store, pages_for
+from secondthoughts.interp.engine.tiles import Tile
 
 FEW_ROWS = 8
-"""With no more queries than this, attention is bound by reading keys and values."""
+"""With no more rows than this to a sequence, attention is bound by reading keys and values."""
 
 
 @dataclass
@@ -73,7 +74,8 @@ class Batch:
         tiles = [self._page_tile(views, positions, store) for views in by_height.values()]
         if self._branches:
             tiles.append(self._branch_tile(positions))
-        return Plan(store, torch.tensor(self._writes, dtype=torch.long).view(-1, 3).T, tiles)
+        writes = torch.tensor(self._writes, dtype=torch.long).view(-1, 3).T
+        return Plan(store, writes, tiles, decoding=len(self) <= FEW_ROWS * len(self._views))
 
     def _page_tile(self, views: list[tuple[Lease, _View]], positions: np.ndarray, store: Store) -> Tile:
         height = max(len(view.rows) for _, view in views)

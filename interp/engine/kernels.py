@@ -1,9 +1,7 @@
 """Attention within each of a batch of blocks, with the log-sums by which blocks are merged."""
 
 import torch
-from jaxtyping import Float, Int
-
-from secondthoughts.interp.engine import thin
+from jaxtyping import Float
 
 
 def attend(
@@ -23,34 +21,9 @@ def attend(
         )
         return mixed, log_sum[:, :, : queries.shape[2]]
     # On a processor these two products measure faster than torch's fused kernel.
-    weights, log_sum = _weigh((queries @ keys.mT).float(), mask, scaling, softcap)
-    return weights.to(values.dtype) @ values, log_sum
-
-
-def attend_thinly(
-    queries: Float[torch.Tensor, "block kv_head query d_key"],
-    keys: Float[torch.Tensor, "page kv_head key d_key"],
-    values: Float[torch.Tensor, "page kv_head key d_value"],
-    pages: Int[torch.Tensor, " block"],
-    reach: Int[torch.Tensor, " block"],
-    mask: Float[torch.Tensor, "block 1 query key"],
-    scaling: float,
-    softcap: float | None,
-) -> tuple[Float[torch.Tensor, "block kv_head query d_value"], Float[torch.Tensor, "block kv_head query"]]:
-    """The same for a few queries, from the pools themselves. No query of a block sees a slot beyond its `reach`."""
-    scores = thin.product(queries, keys.mT, pages, (reach > 0) * keys.shape[-1])
-    weights, log_sum = _weigh(scores, mask, scaling, softcap)
-    return thin.product(weights, values, pages, reach), log_sum
-
-
-def _weigh(
-    scores: Float[torch.Tensor, "block kv_head query key"],
-    mask: Float[torch.Tensor, "block 1 query key"],
-    scaling: float,
-    softcap: float | None,
-) -> tuple[Float[torch.Tensor, "block kv_head query key"], Float[torch.Tensor, "block kv_head query"]]:
+    scores = (queries @ keys.mT).float()
     if softcap:
         scores, scaling = scores.mul_(scaling / softcap).tanh_(), softcap
     weights = torch.add(mask, scores, alpha=scaling, out=scores).softmax(-1)
-    # The largest weight is exp(highest - log_sum), which saves a second pass of exponentials.
-    return weights, scores.amax(-1) - weights.amax(-1).log_()
+    # The largest weight is exp(highest score - log_sum), which saves a second pass of exponentials.
+    return weights.to(values.dtype) @ values, scores.amax(-1) - weights.amax(-1).log_()
