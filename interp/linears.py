@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import nn
 
+from secondthoughts.interp import panels
 from secondthoughts.interp.hardware import Hardware, has_fast_bfloat16
 
 
@@ -15,13 +16,17 @@ class BlockedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.blocked, self.bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 64), linear.bias
+        weight = linear.weight.detach()
+        self.blocked, self.bias = torch.ops.mkldnn._reorder_linear_weight(weight, 64), linear.bias
+        self.in_panels = panels.can_read(self.blocked, weight)
 
     @property
     def weight(self) -> torch.Tensor:
         return self.blocked.to_dense()
 
     def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
+        if self.in_panels and panels.suits(inputs, self.blocked, self.bias):
+            return panels.multiply(inputs, self.blocked, self.bias)
         return torch.ops.mkldnn._linear_pointwise(inputs, self.blocked, self.bias, "none", [], "")
 
 

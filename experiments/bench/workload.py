@@ -88,4 +88,4 @@ class Timing(Frozen):
     @classmethod
     def since(cls, start: float, **more: Any) -> Self:
         end = time.perf_counter()
-        return cls(**{"seconds": end - start, "span": (start, end)} | more)
+        return cls.model_validate({"seconds": end - start, "span": (start, end)} | more)

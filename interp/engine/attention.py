@@ -28,8 +28,6 @@ class Plan:
     """The row, page and slot of each token that joins its sequence."""
     tiles: list[Tile]
     """Who sees what."""
-    decoding: bool
-    """Whether sequences have few rows each."""
     spans: dict[int | None, Spans] = field(default_factory=dict)
     """By sliding window."""
     layers_served: int = 0
@@ -82,7 +80,7 @@ def _attend(
     sinks = None if s_aux is None else s_aux.float().view(queries.shape[1:3])
     scaling = query.shape[-1] ** -0.5 if scaling is None else scaling
     window, operands = attention_mask or sliding_window, (queries, keys, values, own_keys, own_values, sinks)
-    if plan.decoding and rowwise.suits(query):
+    if rowwise.suits(query):
         if window not in plan.spans:
             plan.spans[window] = Spans.of(plan.tiles, len(queries), window)
         output = rowwise.attend(plan.spans[window], *operands, scaling, softcap)

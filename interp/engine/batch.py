@@ -75,7 +75,7 @@ class Batch:
         if self._branches:
             tiles.append(self._branch_tile(positions))
         writes = torch.tensor(self._writes, dtype=torch.long).view(-1, 3).T
-        return Plan(store, writes, tiles, decoding=len(self) <= FEW_ROWS * len(self._views))
+        return Plan(store, writes, tiles)
 
     def _page_tile(self, views: list[tuple[Lease, _View]], positions: np.ndarray, store: Store) -> Tile:
         height = max(len(view.rows) for _, view in views)

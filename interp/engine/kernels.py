@@ -20,7 +20,6 @@ def attend(
             queries, keys, values, bias, True, scale=scaling
         )
         return mixed, log_sum[:, :, : queries.shape[2]]
-    # On a processor these two products measure faster than torch's fused kernel.
     scores = (queries @ keys.mT).float()
     if softcap:
         scores, scaling = scores.mul_(scaling / softcap).tanh_(), softcap

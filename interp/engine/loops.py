@@ -1,4 +1,4 @@
-"""Attention for each row alone, as loops that numba compiles on first use and then keeps on disk."""
+"""Attention for each row alone, as compiled loops."""
 
 import math
 from collections.abc import Callable
@@ -7,27 +7,22 @@ from typing import Any, no_type_check
 
 import numba
 import numpy as np
-from numba.extending import overload
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
+from secondthoughts.interp import compiled
 from secondthoughts.interp.engine.store import PAGE_TOKENS
 
-STRIDE = 4
-"""A product takes four queries and four steps of depth at a time, so that each number is loaded once for four uses."""
+HEADS = 4
+"""A product takes four query heads at a time, so that each key and value is loaded once for four uses."""
+_COLUMNS = 64 if compiled.has("avx512f") else 16
+"""As many as leave the sums of four heads in half of the registers."""
 OWN = -1
 """In the place of a page: the span is one row of the batch itself."""
 _TAYLOR = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(7))
+_INDEX = ir.IntType(64)
 _inlined = numba.njit(inline="always")
-
-
-def _widen(number: Any) -> Any:
-    """A float32, from itself or from the bit pattern of a bfloat16. Only compiled code calls it."""
-
-
-@overload(_widen, strict=False)
-def _widening(number: Any) -> Any:
-    if isinstance(number, numba.types.Float):
-        return lambda number: number
-    return lambda number: np.uint32(np.uint32(number) << np.uint32(16)).view(np.float32)
 
 
 @_inlined
@@ -41,23 +36,58 @@ def _exp(x: float) -> float:
     return two_to_whole * (t0 + f * (t1 + f * (t2 + f * (t3 + f * (t4 + f * (t5 + f * t6))))))
 
 
-@_inlined
+@intrinsic(prefer_literal=True)
 @no_type_check
-def _add_product(out: np.ndarray, left: np.ndarray, page: np.ndarray, start: int, stop: int, width: int) -> None:
-    """out += left[:, start:stop] @ page[start:stop], widened to whole strides. `page` is flat, and `width` wide."""
-    for row in range(0, len(left), STRIDE):
-        a, b, c, d, sums = left[row], left[row + 1], left[row + 2], left[row + 3], out[row:].reshape(-1)
-        for k in range(start - start % STRIDE, stop, STRIDE):
-            a0, a1, a2, a3, b0, b1, b2, b3 = a[k], a[k + 1], a[k + 2], a[k + 3], b[k], b[k + 1], b[k + 2], b[k + 3]
-            c0, c1, c2, c3, d0, d1, d2, d3 = c[k], c[k + 1], c[k + 2], c[k + 3], d[k], d[k + 1], d[k + 2], d[k + 3]
-            right = page[k * width :]
-            for n in range(width):
-                x0, x1 = _widen(right[n]), _widen(right[width + n])
-                x2, x3 = _widen(right[2 * width + n]), _widen(right[3 * width + n])
-                sums[n] += a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
-                sums[width + n] += b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
-                sums[2 * width + n] += c0 * x0 + c1 * x1 + c2 * x2 + c3 * x3
-                sums[3 * width + n] += d0 * x0 + d1 * x1 + d2 * x2 + d3 * x3
+def _add_product(_context: Any, out: Any, left: Any, page: Any, ahead: Any, bounds: Any, width: Any) -> Any:
+    """out[:, :columns] += left[:, start:stop] @ page[start:stop], for `bounds` of (start, stop, columns).
+
+    `page` is flat, and `width` wide. Further columns may be filled too. As much as is read of it is fetched of `ahead`.
+    """
+
+    def write(context: Any, code: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> None:
+        arrays = [context.make_array(signature.args[n])(context, code, values[n]) for n in range(4)]
+        start, stop, columns = cgutils.unpack_tuple(code, values[4])
+        rows, whole = code.extract_value(arrays[0].shape, 0), width.literal_value
+        with cgutils.for_range_slice(code, _INDEX(0), rows, _INDEX(HEADS)) as (head, _):
+            for first in range(0, whole, _COLUMNS):
+                with code.if_then(code.icmp_signed("<", _INDEX(first), columns)):
+                    _write_block(code, arrays, head, start, stop, first, whole)
+
+    return numba.void(out, left, page, ahead, numba.types.UniTuple(numba.int64, 3), width), write
+
+
+def _write_block(
+    code: ir.IRBuilder, arrays: list[Any], head: ir.Value, start: ir.Value, stop: ir.Value, first: int, width: int
+) -> None:
+    """The part of a product that lies in a few heads and columns, with its sums in registers."""
+    (out, left, page, ahead), lanes = arrays, min(_COLUMNS, width - first)
+    heads, depth = [code.add(head, _INDEX(n)) for n in range(HEADS)], code.extract_value(left.shape, 1)
+
+    def at(array: Any, row: ir.Value, length: ir.Value, column: ir.Value) -> ir.Value:
+        return code.gep(array.data, [code.add(code.mul(row, length), column)])
+
+    def vector_at(array: Any, row: ir.Value) -> ir.Value:
+        kind = ir.VectorType(array.data.type.pointee, lanes)
+        return code.bitcast(at(array, row, _INDEX(width), _INDEX(first)), kind.as_pointer())
+
+    places = [vector_at(out, head) for head in heads]
+    totals = [cgutils.alloca_once_value(code, code.load(place, align=4)) for place in places]
+    with cgutils.for_range_slice(code, start, stop, _INDEX(1)) as (k, _):
+        for line in range(0, lanes, compiled.LINE_BYTES // 2):
+            compiled.fetch(code, at(ahead, k, _INDEX(lanes), code.add(code.mul(stop, _INDEX(first)), _INDEX(line))))
+        right = _widened(code, code.load(vector_at(page, k), align=2))
+        for head, total in zip(heads, totals, strict=True):
+            factor = compiled.repeat(code, code.load(at(left, head, depth, k)), lanes)
+            product = code.fmul(factor, right, flags=["contract"])
+            code.store(code.fadd(code.load(total), product, flags=["contract"]), total)
+    for total, place in zip(totals, places, strict=True):
+        code.store(code.load(total), place, align=4)
+
+
+def _widened(code: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    """float32 numbers, from themselves or from the bit patterns of bfloat16."""
+    floats, words = (ir.VectorType(kind, vector.type.count) for kind in (ir.FloatType(), ir.IntType(32)))
+    return vector if vector.type == floats else code.bitcast(code.shl(code.zext(vector, words), words(16)), floats)
 
 
 @_inlined
@@ -79,7 +109,7 @@ def _weigh(scores: np.ndarray, peak: float, scaling: float, softcap: float) -> t
 
 @cache
 def loops(d_value: int) -> Callable[..., None]:
-    """The compiler unrolls and vectorises a product well only if it knows the width."""
+    """A product's sums can stay in registers only if the compiler knows their width."""
 
     @numba.njit(parallel=True, fastmath=True, error_model="numpy", cache=True)
     @no_type_check
@@ -115,7 +145,7 @@ def loops(d_value: int) -> Callable[..., None]:
                         for k in range(d_key):
                             scores[g, 0] += asking[g, k] * own_keys[start, head, k]
                 else:
-                    _add_product(scores, asking, keys[page, head], 0, d_key, PAGE_TOKENS)
+                    _add_product(scores, asking, keys[page, head], values[page, head], (0, d_key, stop), PAGE_TOKENS)
                 for g in range(group):
                     seen = scores[g, :1] if page == OWN else scores[g, start:stop]
                     peak, total = _weigh(seen, peaks[g], scaling, softcap)
@@ -128,12 +158,8 @@ def loops(d_value: int) -> Callable[..., None]:
                         for n in range(d_value):
                             mixed[g, n] += scores[g, 0] * own_values[start, head, n]
                 else:
-                    for g in range(group):  # whole strides take in a few slots that are not seen
-                        for n in range(start - start % STRIDE, start):
-                            scores[g, n] = 0
-                        for n in range(stop, stop + -stop % STRIDE):
-                            scores[g, n] = 0
-                    _add_product(mixed, scores, values[page, head], start, stop, d_value)
+                    following = keys[max(spans[min(span + 1, len(spans) - 1), 0], 0), head]
+                    _add_product(mixed, scores, values[page, head], following, (start, stop, d_value), d_value)
             for g in range(group):
                 for n in range(d_value):
                     mixed[g, n] /= totals[g]

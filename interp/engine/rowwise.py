@@ -1,25 +1,25 @@
-"""Attention of a decoding step on a processor: each row walks through the pages that it sees, where they lie.
+"""Attention on a processor: each row walks through the pages that it sees, where they lie.
 
-With few rows to a sequence, tiles spend most of their time on copying pages and on merging results.
+There, tiles would spend most of their time on copying pages and on merging results.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numba
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from secondthoughts.interp.engine.loops import OWN, STRIDE, loops
+from secondthoughts.interp import compiled
+from secondthoughts.interp.engine.loops import HEADS, OWN, loops
 from secondthoughts.interp.engine.tiles import Tile
 
 NO_SINK = -1e30
 
 
 def suits(query: Float[torch.Tensor, "... d_key"]) -> bool:
-    return query.is_cpu and query.dtype in (torch.float32, torch.bfloat16) and query.shape[-1] % STRIDE == 0
+    return query.is_cpu and query.dtype in (torch.float32, torch.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Spans:
                 block, query, key = visible.nonzero()
                 parts.append([rows[block, query], np.full(len(block), OWN), rows[block, key], rows[block, key]])
             else:
-                block, query = visible.any(-1).nonzero()
+                block, query = np.nonzero(visible.any(-1))
                 pages, seen = (
                     block if isinstance(tile.pages, slice) else tile.pages.numpy()[block],
                     visible[block, query],
@@ -61,7 +61,7 @@ def attend(
     softcap: float | None,
 ) -> Float[torch.Tensor, "token kv_head group d_value"]:
     tokens, kv_heads, group, d_key = queries.shape
-    padded, d_value = group + -group % STRIDE, values.shape[-1]
+    padded, d_value = group + -group % HEADS, values.shape[-1]
     asking, floors = torch.zeros(tokens, kv_heads, padded, d_key), torch.full((kv_heads, padded), NO_SINK)
     asking[:, :, :group], out = queries, torch.zeros(tokens, kv_heads, padded, d_value)
     if sinks is not None:
@@ -69,15 +69,7 @@ def attend(
     pools = (pool.view(torch.uint16) if pool.dtype == torch.bfloat16 else pool for pool in (keys.mT, values))
     own = (part.float().contiguous() for part in (own_keys, own_values))
     arrays = (tensor.numpy() for tensor in (asking, *(pool.flatten(2) for pool in pools), *own))
-    _share_threads()
+    compiled.share_threads()
     scales = np.float32(scaling), np.float32(softcap or 0)
     loops(d_value)(*arrays, spans.spans, spans.firsts, floors.numpy(), *scales, out.numpy())
     return out[:, :, :group]
-
-
-def _share_threads() -> None:
-    """numba uses torch's own pool of threads, and resizes it on starting."""
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    if torch.get_num_threads() != threads:
-        torch.set_num_threads(threads)

@@ -52,7 +52,7 @@ class Store:
         """A layer's pools, each [page, kv_head, slot, d], made on first use in the shape and place of its keys."""
         if layer == len(self._pools):
             keys, values = (x.new_empty(self.capacity, x.shape[1], PAGE_TOKENS, x.shape[2]) for x in (key, value))
-            if key.is_cpu:  # its products read keys faster with the slots side by side
+            if key.is_cpu:  # its compiled loops read the slots side by side
                 keys = keys.view(keys.mT.shape).mT
             keys[: self.used] = values[: self.used] = 0
             self._pools.append((keys, values))

@@ -1,4 +1,4 @@
-"""Attention by tiles.
+"""Attention by tiles, for accelerators.
 
 A tile is a batch of blocks, each some query rows against one page of keys, so one kernel call serves sequences of any
 lengths. A row's results from all its blocks are then merged by their log-sums.

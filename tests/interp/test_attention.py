@@ -11,7 +11,7 @@ from secondthoughts.interp.engine import Branch, rowwise, tiles
 from secondthoughts.interp.engine.batch import Batch
 from secondthoughts.interp.engine.store import Lease, Store
 
-SHARED, KV_HEADS, D_KEY, D_VALUE = 131, 2, 12, 8
+SHARED, KV_HEADS, D_KEY, D_VALUE = 131, 2, 14, 72
 TREE = Branch([1, 2], [[[3, 4]], [[5, 6, 7]]])
 
 
@@ -71,7 +71,7 @@ def test_both_ways_match_a_dense_softmax(dtype, group, window, sink, softcap):
 
 def test_starting_the_loops_leaves_torch_its_number_of_threads():
     program = (
-        "import torch; from secondthoughts.interp.engine import rowwise;"
-        "torch.set_num_threads(1); rowwise._share_threads(); print(torch.get_num_threads())"
+        "import torch; from secondthoughts.interp import compiled;"
+        "torch.set_num_threads(1); compiled.share_threads(); print(torch.get_num_threads())"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.split() == [b"1"]

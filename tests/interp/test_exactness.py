@@ -8,7 +8,7 @@ import torch
 
 from secondthoughts.activations import Recording, UserError
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.engine import PackedEngine, PaddedEngine
+from secondthoughts.interp.engine import PackedEngine, PaddedEngine, rowwise
 from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.recording import plan_replays
 from support import oracle, tiny
@@ -21,8 +21,11 @@ def traces_of(reasoner, doses=DOSES, **settings):
     return sorted(reasoner.trace(tiny.ITEMS, doses=doses, **SETTINGS | settings), key=lambda trace: trace.id)
 
 
+@pytest.mark.parametrize("attention", ["a processor's", "an accelerator's"])
 @pytest.mark.parametrize("architecture", tiny.PACKED)
-def test_the_packed_engine_matches_plain_passes(architecture):
+def test_the_packed_engine_matches_plain_passes(architecture, attention, monkeypatch):
+    if attention == "an accelerator's":
+        monkeypatch.setattr(rowwise, "suits", lambda _: False)
     model = tiny.model(architecture)
     reasoner = Reasoner(model, tiny.tokenizer())
     assert isinstance(reasoner.check.engine, PackedEngine), reasoner.check.why_not_packed

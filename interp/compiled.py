@@ -1,0 +1,45 @@
+"""What the two compiled kernels share. numba builds each on first use, and then keeps it on disk."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numba
+import torch
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+
+LINE_BYTES = 64
+
+
+@cache
+def has(feature: str) -> bool:
+    """Whether numba compiles for a processor with this feature, by LLVM's name for it."""
+    chosen = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    return f"+{feature}" in (get_host_cpu_features() if chosen is None else chosen).split(",")
+
+
+def share_threads() -> None:
+    """numba uses torch's own pool of threads, and resizes it on starting."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+
+
+def call(code: ir.IRBuilder, name: str, result: ir.Type, operands: Sequence[ir.Value]) -> ir.Value:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return code.call(cgutils.get_or_insert_function(code.module, kind, name), operands)
+
+
+def fetch(code: ir.IRBuilder, place: ir.Value) -> None:
+    """Ask for a line of memory in the second-level cache. Any address is harmless."""
+    reading, second_level, data = map(ir.IntType(32), (0, 2, 1))
+    line = code.bitcast(place, ir.IntType(8).as_pointer())
+    call(code, "llvm.prefetch.p0", ir.VoidType(), [line, reading, second_level, data])
+
+
+def repeat(code: ir.IRBuilder, number: ir.Value, lanes: int) -> ir.Value:
+    """A vector with the same number in every lane."""
+    empty, word = ir.VectorType(number.type, lanes)(None), ir.IntType(32)
+    return code.shuffle_vector(code.insert_element(empty, number, word(0)), empty, ir.VectorType(word, lanes)(None))

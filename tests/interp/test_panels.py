@@ -1,0 +1,40 @@
+import pytest
+import torch
+
+from secondthoughts.interp import compiled, panels
+from secondthoughts.interp.linears import BlockedLinear
+
+pytestmark = pytest.mark.skipif(
+    not compiled.has("avx512bf16") or compiled.has("amx-bf16"), reason="the kernel is for AVX-512 BF16 without AMX"
+)
+
+
+def linear(d_in, d_out, bias=False):
+    torch.manual_seed(0)
+    return torch.nn.Linear(d_in, d_out, bias=bias).bfloat16().requires_grad_(False)
+
+
+@pytest.mark.parametrize(("d_in", "d_out", "bias"), [(1376, 512, True), (512, 1024, False)])
+def test_every_number_of_rows_gives_the_rounded_product(d_in, d_out, bias):
+
+    layer, exact = BlockedLinear(linear(d_in, d_out, bias)), linear(d_in, d_out, bias).double()
+    assert layer.in_panels
+    for rows in [*range(1, 15), panels.MOST_ROWS]:
+        inputs = torch.randn(1, d_in, rows).bfloat16().mT
+        outputs, expected = panels.multiply(inputs, layer.blocked, layer.bias), exact(inputs.double())
+        torch.testing.assert_close(outputs.double(), expected, rtol=2**-8, atol=1e-5)
+        assert torch.equal(layer(inputs), outputs)
+
+
+def test_another_layout_is_noticed():
+    weight = linear(512, 1024).weight
+    assert panels.can_read(torch.ops.mkldnn._reorder_linear_weight(weight, 64), weight)
+    assert not panels.can_read(weight.to_mkldnn(), weight)
+    assert not BlockedLinear(linear(512, 1000)).in_panels
+
+
+@pytest.mark.parametrize("inputs", [torch.ones(2, 512), torch.ones(2, 256).bfloat16(), torch.ones(0, 512).bfloat16()])
+def test_what_the_kernel_would_misread_is_left_to_torch(inputs):
+    blocked = BlockedLinear(linear(512, 1024)).blocked
+    assert panels.suits(torch.ones(2, 512).bfloat16(), blocked, None)
+    assert not panels.suits(inputs, blocked, None)
