@@ -12,6 +12,7 @@ import psutil
 from secondthoughts.activations import Recording, Trace, UserError
 from secondthoughts.activations.files import nearest_existing
 from secondthoughts.experiments.terminal import duration
+from secondthoughts.interp.allocator import KEPT_BYTES
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.jobs import Job, shared_starts
@@ -70,8 +71,8 @@ class Forecast:
             rows = sum(min(thinking, j.most_thinking) + 1 + recording.record_prompt * len(j.prompt_ids) for j in jobs)
             return 2 * rows * len(recording.layers) * shape.d_model + SHARD_BYTES * len(jobs)
 
-        libraries = psutil.Process().memory_info().rss if hardware.device.type == "cpu" else 0
-        memory = libraries + weight_bytes(checkpoint, hardware) + room.peak_bytes
+        process = psutil.Process().memory_info().rss + KEPT_BYTES if hardware.device.type == "cpu" else 0
+        memory = process + weight_bytes(checkpoint, hardware) + room.peak_bytes
         return cls(min(costs.usual, longest), seconds, memory, disk(costs.usual), disk(longest))
 
     def __str__(self) -> str:

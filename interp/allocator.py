@@ -8,13 +8,15 @@ import torch
 
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 512 * 2**20
+"""How much freed memory the process may go on holding."""
 
 
 def keep_freed_memory() -> None:
     """A layer frees what the next allocates. Handing that back to the system would cost a fault for every page."""
     if _LIBC:
         _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        _LIBC.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
 
 
 def let_go(weight: torch.Tensor) -> None:

@@ -1,7 +1,10 @@
 """What the two compiled kernels share. numba builds each on first use, and then keeps it on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numba
 import torch
@@ -9,7 +12,23 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
+from secondthoughts.activations.item import digest
+
 LINE_BYTES = 64
+
+
+def kernel(*constants: int, fastmath: bool = False) -> Callable[[Any], Any]:
+    """Compile a function for all threads. `constants` are those built into it that its own file does not fix."""
+
+    def compile_(function: Any) -> Any:
+        # numba's cache goes by the function's name, and notices changes to the function's own file only.
+        function.__qualname__ += "_" + digest([constants, Path(__file__).read_text(encoding="utf-8")])
+        compiled = numba.njit(parallel=True, fastmath=fastmath, error_model="numpy")(function)
+        with suppress(RuntimeError):  # where no folder can be written, each process compiles for itself
+            compiled.enable_caching()
+        return compiled
+
+    return compile_
 
 
 @cache
@@ -20,7 +39,7 @@ def has(feature: str) -> bool:
 
 
 def share_threads() -> None:
-    """numba uses torch's own pool of threads, and resizes it on starting."""
+    """As many threads as torch has. Where the two share OpenMP's pool, numba resizes it on starting."""
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     if torch.get_num_threads() != threads:

@@ -6,6 +6,7 @@ from typing import Self
 
 from secondthoughts.activations import Recording, UserError
 from secondthoughts.interp.checkpoint import Shape
+from secondthoughts.interp.engine import rowwise
 from secondthoughts.interp.engine.store import PAGE_TOKENS, pages_for
 from secondthoughts.interp.hardware import Hardware
 
@@ -44,7 +45,9 @@ class Room:
         size = hardware.dtype.itemsize
         token_bytes = size * (shape.kv_values + len(recording.layers) * shape.d_model)
         rows = min(hardware.step_tokens + batch_size, 2 * longest * batch_size)
-        step_bytes = rows * shape.d_model * (64 * size + 8 * pages_for(longest)) + 4 * batch_size * shape.vocab * 8
+        # Tiles hold a partial result for every page that a row sees.
+        partial = 0 if hardware.device.type == "cpu" and hardware.dtype in rowwise.DTYPES else pages_for(longest)
+        step_bytes = rows * shape.d_model * (64 * size + 8 * partial) + 4 * batch_size * shape.vocab * 8
         fitting = int(USABLE * free - step_bytes) // token_bytes
         if fitting < longest:
             raise UserError(

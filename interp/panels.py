@@ -108,7 +108,7 @@ def _write_block(code: ir.IRBuilder, sums: ir.Value, rows: int, *values: ir.Valu
         code.store(code.load(total), place, align=4)
 
 
-@numba.njit(parallel=True, error_model="numpy", cache=True)
+@compiled.kernel()
 @no_type_check
 def _multiply(inputs: int, weights: int, bias: int, outputs: int, rows: int, pairs: int, d_out: int) -> None:
     blocks = -(-rows // HEIGHT)

@@ -18,14 +18,14 @@ def first_recorded(recording: Recording, prompt_length: int) -> int:
 
 def hold(pieces: list[np.ndarray], recording: Recording, prompt_length: int, length: int) -> HeldResiduals:
     """Sort what was recorded from `first_recorded` on into sites and layers. Empties `pieces`, to free their memory."""
-    rows, start = np.concatenate(pieces), prompt_length - 1 - first_recorded(recording, prompt_length)
-    pieces.clear()
-    sites = {"trace": rows[start : start + length + 1]}
+    start = prompt_length - 1 - first_recorded(recording, prompt_length)
+    sites = {"trace": slice(start, start + length + 1)}
     if recording.record_prompt:
-        sites["prompt"] = rows[:prompt_length]
-    return HeldResiduals(
-        {(site, layer): part[:, index] for site, part in sites.items() for index, layer in enumerate(recording.layers)}
-    )
+        sites["prompt"] = slice(prompt_length)
+    # An array for each layer is written with no further copy, and is small enough to reuse memory that was just freed.
+    layers = {layer: np.concatenate([p[:, index] for p in pieces]) for index, layer in enumerate(recording.layers)}
+    pieces.clear()
+    return HeldResiduals({(site, layer): rows[part] for site, part in sites.items() for layer, rows in layers.items()})
 
 
 @dataclass(frozen=True)

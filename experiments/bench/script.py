@@ -22,7 +22,12 @@ from secondthoughts.interp.jobs import Job
 def plain_model(setup: Setup) -> Any:
     allocator.keep_freed_memory()  # as ours has it
     hardware = setup.hardware
-    return AutoModelForCausalLM.from_pretrained(setup.checkpoint.name, dtype=hardware.dtype, device_map=hardware.device)
+    model = AutoModelForCausalLM.from_pretrained(
+        setup.checkpoint.name, dtype=hardware.dtype, device_map=hardware.device
+    )
+    with torch.no_grad():  # weights are paged in on first use, and loading is not to be timed
+        model(torch.zeros(1, 2, dtype=torch.long, device=model.device))
+    return model
 
 
 def generation_config(setup: Setup, tokens: int) -> GenerationConfig:

@@ -43,6 +43,8 @@ def table(results: Results) -> str:
             f"| {ratio(name, corrected=False):.2f} | {flops / 1e9:.0f} | {ratio(name, corrected=True):.2f} "
             f"| {max(entry.timing.peak_bytes or 0 for entry in entries) / 1e9:.2f} |"
         )
+        if (own := sum(entries[0].timing.lengths or lengths)) != sum(lengths):
+            notes.append(f"{contender.about}: its traces took other turns, and have {own:,} thinking tokens.")
         if scaled:
             notes.append(f"{contender.about}: {scaled}" + ", plus the generation of (a)" * (name == "hooked") + ".")
     limits = [entry.demand.seconds(Rates.mean(entry.rates)) for entry in ours]

@@ -13,7 +13,7 @@ from secondthoughts.interp.engine.store import PAGE_TOKENS, Lease, Store, pages_
 from secondthoughts.interp.engine.tiles import Tile
 
 FEW_ROWS = 8
-"""With no more rows than this to a sequence, attention is bound by reading keys and values."""
+"""With no more rows than this to a sequence, attention by tiles is bound by reading keys and values."""
 
 
 @dataclass

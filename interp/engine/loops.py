@@ -111,7 +111,7 @@ def _weigh(scores: np.ndarray, peak: float, scaling: float, softcap: float) -> t
 def loops(d_value: int) -> Callable[..., None]:
     """A product's sums can stay in registers only if the compiler knows their width."""
 
-    @numba.njit(parallel=True, fastmath=True, error_model="numpy", cache=True)
+    @compiled.kernel(d_value, PAGE_TOKENS, fastmath=True)
     @no_type_check
     def attend(
         queries: np.ndarray,  # [row, kv_head, group, d_key]

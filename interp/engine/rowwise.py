@@ -16,10 +16,11 @@ from secondthoughts.interp.engine.loops import HEADS, OWN, loops
 from secondthoughts.interp.engine.tiles import Tile
 
 NO_SINK = -1e30
+DTYPES = torch.float32, torch.bfloat16
 
 
 def suits(query: Float[torch.Tensor, "... d_key"]) -> bool:
-    return query.is_cpu and query.dtype in (torch.float32, torch.bfloat16)
+    return query.is_cpu and query.dtype in DTYPES
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Lease:
 class Store:
     """A pool of pages for each layer, with those in use kept at its front.
 
-    Decoding then attends to one slice of the pool in place, however ragged the sequences are.
+    A decoding tile is then one slice of the pool in place, however ragged the sequences are.
     """
 
     def __init__(self, capacity: int) -> None:

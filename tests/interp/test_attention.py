@@ -1,5 +1,6 @@
 """Both ways of attending, on ragged steps that span pages, against a dense softmax in float64."""
 
+import os
 import subprocess
 import sys
 
@@ -67,6 +68,20 @@ def test_both_ways_match_a_dense_softmax(dtype, group, window, sink, softcap):
     torch.testing.assert_close(by_rows, expected, atol=1e-5, rtol=0)  # float32 arithmetic, whatever the pages hold
     by_tiles = tiles.attend(plan.tiles, window, *operands, *rest)
     torch.testing.assert_close(by_tiles, expected, atol=1e-5 if dtype == torch.float32 else 0.1, rtol=0)
+
+
+@torch.inference_mode()
+def test_a_token_that_overflowed_spoils_the_rows_that_see_it_and_no_others():
+    plan, operands, sees = ragged_step(4, torch.float32)
+    for part in sees[1][-1]:
+        part.fill_(torch.nan)
+    output = rowwise.attend(rowwise.Spans.of(plan.tiles, len(sees), None), *operands, None, 0.3, None)
+    assert output.isnan().flatten(1).any(1).tolist() == [row == 1 for row in range(len(sees))]
+
+
+def test_the_loops_are_right_on_a_processor_without_wide_vectors():
+    test = f"{__file__}::test_both_ways_match_a_dense_softmax[2-129-True-5.0-dtype1]"
+    subprocess.run([sys.executable, "-m", "pytest", test], env=os.environ | {"NUMBA_CPU_NAME": "generic"}, check=True)
 
 
 def test_starting_the_loops_leaves_torch_its_number_of_threads():
