@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
+from secondthoughts.activations.residuals import Site
 
 MANIFEST = "manifest.json"
 
@@ -43,15 +44,22 @@ class Recording(Frozen):
 
     layers: tuple[int, ...] = ()
     record_prompt: bool = False
+    record_branch: bool = False
     cut_every: int = Field(default=16, ge=1)
     cut_sentences: bool = False
     refine: bool = False
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        wanted = {"trace": True, "prompt": self.record_prompt}
+        return tuple(site for site in get_args(Site) if wanted.get(site, self.record_branch))
 
     def including(self, other: "Recording") -> "Recording":
         """What a run has once it has both. Of two spacings, only one that divides the other holds them all."""
         return Recording(
             layers=tuple(sorted({*self.layers, *other.layers})),
             record_prompt=self.record_prompt or other.record_prompt,
+            record_branch=self.record_branch or other.record_branch,
             cut_every=self.cut_every if self.cut_every % other.cut_every else other.cut_every,
             cut_sentences=self.cut_sentences or other.cut_sentences,
             refine=self.refine or other.refine,

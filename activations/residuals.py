@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float, Shaped, UInt16
@@ -15,6 +15,8 @@ from jaxtyping import Float, Shaped, UInt16
 from secondthoughts.activations.files import reading_h5, writing_h5
 
 CHUNK_TOKENS = 64
+
+Site = Literal["trace", "prompt", "branch", "answer"]
 
 
 def to_bits(values: Shaped[np.ndarray, "token d_model"]) -> UInt16[np.ndarray, "token d_model"]:
@@ -32,7 +34,7 @@ def to_float(values: Shaped[np.ndarray, "token d_model"]) -> Float[np.ndarray, "
 
 @runtime_checkable
 class Residuals(Protocol):
-    """Where a trace finds its residuals. A site is `trace` or `prompt`."""
+    """Where a trace finds its residuals."""
 
     def layers(self, key: str, site: str) -> tuple[int, ...]: ...
 
@@ -76,11 +78,11 @@ class StoredResiduals:
             return to_float(file[f"{key}/{site}/{layer}"][rows])
 
 
-def write_residual_shard(path: Path, residuals: Mapping[str, HeldResiduals]) -> None:
+def write_residual_shard(path: Path, residuals: Mapping[tuple[str, str, int], np.ndarray]) -> None:
+    """The residuals are given by key, site and layer."""
     with writing_h5(path, "residuals") as file:
-        for key, held in residuals.items():
-            for (site, layer), values in held.arrays.items():
-                # HDF5 pads the last chunk to full size, so the rows are spread evenly over the chunks.
-                chunks = -(-len(values) // CHUNK_TOKENS)
-                shape = (-(-len(values) // chunks), values.shape[1])
-                file.create_dataset(f"{key}/{site}/{layer}", data=to_bits(values), chunks=shape, fletcher32=True)
+        for (key, site, layer), values in residuals.items():
+            # HDF5 pads the last chunk to full size, so the rows are spread evenly over the chunks.
+            chunks = -(-len(values) // CHUNK_TOKENS)
+            shape = (-(-len(values) // chunks), values.shape[1])
+            file.create_dataset(f"{key}/{site}/{layer}", data=to_bits(values), chunks=shape, fletcher32=True)

@@ -9,14 +9,15 @@ from jaxtyping import Float, Int
 
 from secondthoughts.activations.colours import tokens_as_html
 from secondthoughts.activations.errors import UserError
-from secondthoughts.activations.item import Item
-from secondthoughts.activations.residuals import HeldResiduals, Residuals
+from secondthoughts.activations.item import Item, digest
+from secondthoughts.activations.residuals import HeldResiduals, Residuals, Site
 
 Ending = Literal["closed", "budget", "cap", "unclosed"]
 """Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, or the turn ended inside it."""
 
 PLAIN = "plain"
 WITHOUT_THINKING = ("off", "empty")
+CUT_SITES: tuple[Site, ...] = ("branch", "answer")
 
 
 def sequence_of(dose: str) -> str:
@@ -106,22 +107,32 @@ class Trace:
 
     @property
     def layers(self) -> tuple[int, ...]:
-        """The layers that were recorded."""
-        return self.source.layers(self.residual_key, "trace")
+        """The layers that were recorded along the thinking."""
+        return self.layers_at("trace")
 
-    def residuals(self, layer: int, site: Literal["trace", "prompt"] = "trace") -> Float[np.ndarray, "token d_model"]:
+    def layers_at(self, site: Site) -> tuple[int, ...]:
+        return self.source.layers(self.key_at(site), site)
+
+    def key_at(self, site: str) -> str:
+        """Names the residuals of a site. Those with a row for each cut belong to just these cuts."""
+        return f"{self.residual_key}-{digest(self.cuts.tolist())}" if site in CUT_SITES else self.residual_key
+
+    def rows_at(self, site: Site) -> int:
+        return {"trace": self.thinking_tokens + 1, "prompt": len(self.prompt_ids)}.get(site, len(self.cuts))
+
+    def residuals(self, layer: int, site: Site = "trace") -> Float[np.ndarray, "token d_model"]:
         """The output of block `layer`, in float32.
 
         At the `trace` site row t is the state after t thinking tokens, so row 0 is the last prompt token.
-        At the `prompt` site there is a row for each prompt token.
+        At the `prompt` site there is a row for each prompt token. The other two have a row for each cut: `branch` at
+        one extra token that reads the trace without joining it, and `answer` at the last token of the suffix.
         """
-        if layer not in (recorded := self.source.layers(self.residual_key, site)):
+        if layer not in (recorded := self.layers_at(site)):
             raise UserError(
                 f"Trace {self.id} has no {site} residuals of layer {layer} (recorded: {list(recorded) or 'none'}). "
                 "`secondthoughts record` adds them."
             )
-        rows = self.thinking_tokens + 1 if site == "trace" else len(self.prompt_ids)
-        return self.source.read(self.residual_key, site, layer, slice(rows))
+        return self.source.read(self.key_at(site), site, layer, slice(self.rows_at(site)))
 
     def export(self) -> dict[str, Any]:
         """All that is needed to check this trace against the model, as plain JSON types."""

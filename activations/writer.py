@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 import filelock
 
@@ -14,7 +14,7 @@ from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import nearest_existing, write_text
 from secondthoughts.activations.item import Item, hash_items
 from secondthoughts.activations.manifest import MANIFEST, Manifest, Recording
-from secondthoughts.activations.residuals import HeldResiduals, write_residual_shard
+from secondthoughts.activations.residuals import HeldResiduals, Site, write_residual_shard
 from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_items
 from secondthoughts.activations.shards import write_trace_shard
 from secondthoughts.activations.trace import Trace
@@ -94,10 +94,10 @@ class RunWriter:
             raise
         self._stored_cuts = {trace.id: len(trace.cuts) for trace in self.run.traces}
         self._stored_residuals = {
-            (trace.residual_key, site, layer)
+            (trace.key_at(site), site, layer)
             for trace in self.run.traces
-            for site in ("trace", "prompt")
-            for layer in trace.source.layers(trace.residual_key, site)
+            for site in get_args(Site)
+            for layer in trace.layers_at(site)
         }
         self._thread.start()
         return self
@@ -146,16 +146,17 @@ class RunWriter:
 
     def _write(self, traces: Sequence[Trace]) -> None:
         name = f"{uuid.uuid4().hex[:16]}.h5"
-        residuals: dict[str, HeldResiduals] = {}
-        for trace in traces:
-            if isinstance(trace.source, HeldResiduals):
-                key, held = trace.residual_key, trace.source.arrays
-                if new := {at: values for at, values in held.items() if (key, *at) not in self._stored_residuals}:
-                    residuals[key] = HeldResiduals(new)
+        residuals = {
+            (trace.key_at(site), site, layer): values
+            for trace in traces
+            if isinstance(trace.source, HeldResiduals)
+            for (site, layer), values in trace.source.arrays.items()
+            if (trace.key_at(site), site, layer) not in self._stored_residuals
+        }
         # Residuals go first, so that a trace on disk always has them.
         if residuals:
             write_residual_shard(self.path / RESIDUALS / name, residuals)
-            self._stored_residuals |= {(key, *at) for key, held in residuals.items() for at in held.arrays}
+            self._stored_residuals |= residuals.keys()
         if fresh := [trace for trace in traces if len(trace.cuts) > self._stored_cuts.get(trace.id, 0)]:
             write_trace_shard(self.path / TRACES / name, fresh)
             self._stored_cuts |= {trace.id: len(trace.cuts) for trace in fresh}

@@ -41,7 +41,7 @@ class Costs:
         tokens = sum(map(len, set(self.starts)))
         for job, start in zip(self.jobs, self.starts, strict=True):
             length = min(thinking, job.most_thinking)
-            branches = (length // self.recording.cut_every + 1) * len(job.suffix_ids)
+            branches = (length // self.recording.cut_every + 1) * (len(job.suffix_ids) + self.recording.record_branch)
             tokens += len(job.prompt_ids) - len(start) + length + branches + len(job.doses) * job.tail // 2
         return tokens
 
@@ -68,7 +68,9 @@ class Forecast:
         seconds = flop * (costs.total(costs.usual) / gauge.flops(room.batch_size) + tail / gauge.flops(1))
 
         def disk(thinking: int) -> int:
-            rows = sum(min(thinking, j.most_thinking) + 1 + recording.record_prompt * len(j.prompt_ids) for j in jobs)
+            tokens = sum(min(thinking, job.most_thinking) + 1 for job in jobs)
+            rows = tokens + recording.record_prompt * sum(len(job.prompt_ids) for job in jobs)
+            rows += recording.record_branch * 2 * (tokens // recording.cut_every + len(jobs))
             return 2 * rows * len(recording.layers) * shape.d_model + SHARD_BYTES * len(jobs)
 
         process = psutil.Process().memory_info().rss + KEPT_BYTES if hardware.device.type == "cpu" else 0

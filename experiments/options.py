@@ -32,6 +32,10 @@ Protocol = Annotated[str | None, _option(THINKING, "A protocol file, or the word
 
 Layers = Annotated[str | None, _option(RECORDING, "Such as 3,7, or all or none.", "four middle layers")]
 RecordPrompt = Annotated[bool | None, _option(RECORDING, "Record prompt tokens too.", False, "--record-prompt")]
+RecordBranch = Annotated[
+    bool | None,
+    _option(RECORDING, "At each cut, record a one-token branch and the answer's position.", False, "--record-branch"),
+]
 CutEvery = Annotated[int | None, _option(RECORDING, "Force an answer every this many tokens.", "16")]
 CutSentences = Annotated[bool | None, _option(RECORDING, "Force one at sentence ends too.", False, "--cut-sentences")]
 Refine = Annotated[bool | None, _option(RECORDING, "Narrow each change of reading down to a token.", False, "--refine")]

@@ -27,6 +27,7 @@ class Study(Sampling):
     seeds: int = Field(default=1, ge=1)
     layers: str | int | list[int] | None = None
     record_prompt: bool = False
+    record_branch: bool = False
     cut_every: int = Field(default=Recording().cut_every, ge=1)
     cut_sentences: bool = False
     refine: bool = False

@@ -78,6 +78,11 @@ class Chat:
         return self.continuation(self.protocol.closing)
 
     @cached_property
+    def peek_id(self) -> int:
+        """The token of a one-token branch: the closer's first, at which a model has most reason to sum up."""
+        return self.continuation(self.protocol.closer.strip() or self.protocol.closer, after="\n")[0]
+
+    @cached_property
     def stop_ids(self) -> frozenset[int]:
         """The tokens that end the model's turn: those it declares, and the one its template puts after a reply."""
         stops, reply = set(self._end_ids), "Certainly"

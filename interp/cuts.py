@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection, Generator, Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
 from secondthoughts.activations import Item, Recording, Trace
+from secondthoughts.activations.residuals import HeldResiduals, Residuals
+from secondthoughts.activations.trace import CUT_SITES
 from secondthoughts.interp.engine import Read, Reply
 
 _SENTENCE_END = re.compile(r"(?:[.!?][\"'”)\]*]*|\n)\s*\Z")
@@ -28,6 +30,8 @@ class Curve:
     def __init__(self, item: Item, prompt_length: int, recording: Recording) -> None:
         self.item, self.prompt_length, self.recording = item, prompt_length, recording
         self.logprobs: dict[int, np.ndarray] = {}
+        self.residuals: dict[int, np.ndarray] = {}
+        """When branches are recorded, [site, layer, d_model] for each cut."""
 
     def learn(self, trace: Trace) -> None:
         """Take over the answers of a stored trace of this sequence."""
@@ -41,10 +45,12 @@ class Curve:
         self, cuts: Iterable[int], tokens: Sequence[int] = (), record_from: int | None = None, draw: float | None = None
     ) -> Generator[Read, Reply, Reply]:
         """Read tokens, and force an answer at those of the cuts that have none yet."""
-        lacking = sorted(set(cuts) - self.logprobs.keys())
+        lacking = sorted(set(cuts) - (self.residuals if self.recording.record_branch else self.logprobs).keys())
         branches = [self.prompt_length + cut for cut in lacking]
         reply = yield Read(tokens, record_from=record_from, branches=branches, draw=draw)
-        self.logprobs.update(zip(lacking, reply.option_logprobs, strict=True))
+        # An answer that is forced again for its residuals keeps its stored value, whatever the rounding now.
+        self.logprobs = dict(zip(lacking, reply.option_logprobs, strict=True)) | self.logprobs
+        self.residuals.update(zip(lacking, reply.branch_residuals, strict=False))
         return reply
 
     def complete(self, cuts: Collection[int]) -> Generator[Read, Reply, list[int]]:
@@ -65,3 +71,11 @@ class Curve:
 
     def at(self, cuts: Sequence[int]) -> np.ndarray:
         return np.stack([self.logprobs[cut] for cut in cuts])
+
+    def with_branches(self, source: Residuals, cuts: Sequence[int]) -> Residuals:
+        """Add the residuals at these cuts, if branches are recorded. What is on disk already is left there."""
+        if not self.recording.record_branch:
+            return source
+        rows, held = np.stack([self.residuals[cut] for cut in cuts]), getattr(source, "arrays", {})
+        places = product(enumerate(CUT_SITES), enumerate(self.recording.layers))
+        return HeldResiduals(held | {(site, layer): rows[:, i, j] for (i, site), (j, layer) in places})

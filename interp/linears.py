@@ -33,20 +33,18 @@ class BlockedLinear(nn.Module):
 class WidenedLinear(nn.Module):
     """A linear layer that keeps bfloat16 weights and computes in float32: the same numbers in half the memory."""
 
-    ROWS = 512
-
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.narrow, self.bias = linear.weight.detach(), linear.bias
+        self.packed, self.bias = panels.pack(linear.weight.detach()), linear.bias
 
     @property
     def weight(self) -> torch.Tensor:
-        return self.narrow.float()
+        return panels.unpack(self.packed).float()
 
     def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
-        # A few rows at a time, so that they are still in the cache when they are multiplied.
-        outputs = torch.cat([nn.functional.linear(inputs, rows.float()) for rows in self.narrow.split(self.ROWS)], -1)
-        return outputs if self.bias is None else outputs + self.bias
+        if panels.suits(inputs, self.packed, self.bias):
+            return panels.multiply(inputs, self.packed, self.bias)
+        return nn.functional.linear(inputs, self.weight, self.bias)
 
 
 class Int8Linear(nn.Module):

@@ -43,7 +43,9 @@ class Room:
         # A shared prefix and what follows it each end in a partly filled page.
         longest = (pages_for(max(lengths)) + 1) * PAGE_TOKENS
         size = hardware.dtype.itemsize
-        token_bytes = size * (shape.kv_values + len(recording.layers) * shape.d_model)
+        recorded = len(recording.layers) * shape.d_model
+        branches = 2 * recorded // recording.cut_every * recording.record_branch
+        token_bytes = size * (shape.kv_values + recorded + branches)
         rows = min(hardware.step_tokens + batch_size, 2 * longest * batch_size)
         # Tiles hold a partial result for every page that a row sees.
         partial = 0 if hardware.device.type == "cpu" and hardware.dtype in rowwise.DTYPES else pages_for(longest)

@@ -112,7 +112,7 @@ class Reasoner:
         tasks = (
             Task(
                 Thinker(job, self.chat, sampling, recording, self.hardware.dtype_name, watch).script(finished.append),
-                Branch(job.suffix_ids, job.option_ids),
+                self._branch(job, recording),
                 start,
                 job.most_tokens,
             )
@@ -129,14 +129,17 @@ class Reasoner:
         traces = [replay.longest for replay in replays]
         starts, finished = shared_starts([(trace.prompt_ids, trace.dose) for trace in traces]), deque[Trace]()
         tasks = (
-            Task(replay.script(finished.append), Branch(trace.suffix_ids, trace.option_ids), start)
+            Task(replay.script(finished.append), self._branch(trace, replay.recording), start)
             for replay, trace, start in zip(replays, traces, starts, strict=True)
         )
         if replays:
             lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
-            residuals_only = not any(replay.lacks_cuts for replay in replays)
+            residuals_only = not any(replay.lacks_cuts or replay.recording.record_branch for replay in replays)
             settings = self._settings(Sampling(), replays[0].recording, lengths, starts, batch_size, residuals_only)
             yield from self._drive(tasks, settings, finished, on_step)
+
+    def _branch(self, asked: Job | Trace, recording: Recording) -> Branch:
+        return Branch(asked.suffix_ids, asked.option_ids, self.chat.peek_id if recording.record_branch else None)
 
     def _settings(
         self,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from secondthoughts.activations import Recording, Trace
-from secondthoughts.activations.residuals import HeldResiduals
+from secondthoughts.activations.residuals import HeldResiduals, Site
 from secondthoughts.interp.cuts import Curve
 from secondthoughts.interp.engine import Script
 
@@ -49,24 +49,27 @@ class Replay:
     def lacks_cuts(self) -> bool:
         curve = self._curve()
         return any(
-            not set(curve.due(trace.tokens)) <= set(trace.cuts.tolist()) or curve.middles(trace.cuts.tolist())
+            not set(curve.due(trace.tokens)) <= set(trace.cuts.tolist())
+            or curve.middles(trace.cuts.tolist())
+            or (self.recording.record_branch and self._layers_lacking(trace, "branch"))
             for trace in self.traces
         )
 
     @property
     def rows_lacking(self) -> int:
         """How many residuals it adds, each of one token at one layer."""
-        trace, layers = self.longest, set(self.recording.layers)
-        sites = {"trace": trace.thinking_tokens + 1, "prompt": self.recording.record_prompt * len(trace.prompt_ids)}
-        return sum(
-            rows * len(layers - set(trace.source.layers(trace.residual_key, site))) for site, rows in sites.items()
-        )
+        trace = self.longest
+        return sum(trace.rows_at(site) * self._layers_lacking(trace, site) for site in self.recording.sites)
+
+    def _layers_lacking(self, trace: Trace, site: Site) -> int:
+        return len(set(self.recording.layers) - set(trace.layers_at(site)))
 
     @property
     def tokens(self) -> int:
         """About how many tokens the model reads for it, leaving out the prompt, most of which is shared."""
         curve, trace = self._curve(), self.longest
-        return trace.thinking_tokens + len(set(curve.due(trace.tokens)) - curve.logprobs.keys()) * len(trace.suffix_ids)
+        known = set() if self.recording.record_branch else curve.logprobs.keys()
+        return trace.thinking_tokens + len(set(curve.due(trace.tokens)) - known) * len(trace.suffix_ids)
 
     def script(self, emit: Callable[[Trace], None]) -> Script:
         longest, curve = self.longest, self._curve()
@@ -76,7 +79,8 @@ class Replay:
         source = hold(reply.residuals, self.recording, start, longest.thinking_tokens)
         for trace in self.traces:
             cuts = yield from curve.complete({*trace.cuts.tolist(), *curve.due(trace.tokens)})
-            emit(replace(trace, cuts=np.array(cuts), option_logprobs=curve.at(cuts), source=source))
+            held = curve.with_branches(source, cuts)
+            emit(replace(trace, cuts=np.array(cuts), option_logprobs=curve.at(cuts), source=held))
 
 
 def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:

@@ -161,5 +161,5 @@ class Thinker:
             answer=parse_answer(text, job.item.options, complete=len(words) < len(written)),
             residual_key=key,
             dtype=self.dtype,
-            source=source,
+            source=self.curve.with_branches(source, cuts),
         )

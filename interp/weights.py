@@ -10,13 +10,15 @@ from transformers import AutoModelForCausalLM
 from transformers.utils.logging import set_tqdm_hook
 
 from secondthoughts.activations import UserError
-from secondthoughts.interp import allocator
+from secondthoughts.interp import allocator, panels
 from secondthoughts.interp.checkpoint import Checkpoint, first_line
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.linears import BlockedLinear, Form, Int8Linear, WidenedLinear, fastest_form
 
 LARGE = 2**18
 """Smaller matrices gain nothing from another form."""
+COPYING = (BlockedLinear, WidenedLinear)
+"""The forms that also serve a matrix with two uses."""
 
 
 def _form(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
@@ -33,8 +35,8 @@ def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """Embeddings and the output matrix are counted in the type of the arithmetic, which they mostly keep."""
     outer, form, size = checkpoint.outer_parameters, _form(checkpoint, hardware), hardware.dtype.itemsize
     bits = checkpoint.quantised_bits or (8 if form is Int8Linear else 16 if form is WidenedLinear else 8 * size)
-    copied = outer if form is BlockedLinear and checkpoint.config.get_text_config().tie_word_embeddings else 0
-    return size * (outer + copied) + bits * (checkpoint.parameters - outer) // 8
+    copied = outer if form in COPYING and checkpoint.config.get_text_config().tie_word_embeddings else 0
+    return size * outer + 2 * copied + bits * (checkpoint.parameters - outer) // 8
 
 
 def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
@@ -71,7 +73,7 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
 def _replace_linears(model: Any, form: Form) -> None:
     """One at a time, so that no second copy is held.
 
-    A matrix with two uses, such as a tied embedding, stays. It gets a blocked copy, which is faster and not smaller.
+    A matrix with two uses, such as a tied embedding, stays. It gets a copy, which is faster and not smaller.
     """
     uses = Counter(parameter.data_ptr() for _, parameter in model.named_parameters(remove_duplicate=False))
     exact = model.get_output_embeddings() if form is Int8Linear else None  # log-odds are differences of its outputs
@@ -79,7 +81,8 @@ def _replace_linears(model: Any, form: Form) -> None:
         linear = model.get_submodule(name)
         weight, alone = linear.weight, uses[linear.weight.data_ptr()] == 1
         fits = form is Int8Linear or weight.dtype == torch.bfloat16
-        if fits and weight.numel() >= LARGE and (alone or form is BlockedLinear):
+        fits &= form is not WidenedLinear or panels.fits(weight)
+        if fits and weight.numel() >= LARGE and (alone or form in COPYING):
             model.set_submodule(name, form(linear))
-            if alone and form is not WidenedLinear:
+            if alone:
                 allocator.let_go(weight)

@@ -21,6 +21,7 @@ SPLITS = ["train"] * 5 + ["calibration"] * 2 + ["test"] * 3
 """By the last digit of a group's number. Prompts and settings are chosen on `train` alone."""
 READY_MADE = ("control", "modal", "scale", "indirect", "knowledge", "presupposition")
 DEMO_GROUPS, DEMO_CONTROLS = 13, 6
+REFERENCE_GROUPS, REFERENCE_CONTROLS = {"some": 60, "or": 40}, 200
 
 
 def builtin_items() -> list[Item]:
@@ -33,6 +34,15 @@ def demo_items() -> list[Item]:
     train = [item for item in builtin_items() if item.split == "train"]
     some = [item for item in train if item.family == "some" and item.extra["format"] != "felicity"]
     return some[: 2 * DEMO_GROUPS] + [item for item in train if item.family == "control"][:DEMO_CONTROLS]
+
+
+def reference_items() -> list[Item]:
+    """Whole groups of *some* and *or* in turn, and then controls. A run that is cut short holds both words."""
+    items = builtin_items()
+    quota = {item.group: REFERENCE_GROUPS[item.family] for item in items if item.family in REFERENCE_GROUPS}
+    places = {group: (_number(group) - 1) / count for group, count in quota.items()}
+    scalars = sorted((item for item in items if places.get(item.group, 1) < 1), key=lambda item: places[item.group])
+    return scalars + [item for item in items if item.family == "control"][:REFERENCE_CONTROLS]
 
 
 def _material(name: str) -> list[dict[str, str]]:

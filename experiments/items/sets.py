@@ -8,7 +8,7 @@ from pathlib import Path
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.item import digest
-from secondthoughts.experiments.items.builtin import builtin_items, demo_items
+from secondthoughts.experiments.items.builtin import builtin_items, demo_items, reference_items
 from secondthoughts.experiments.items.columns import as_row
 from secondthoughts.experiments.items.files import read_item_file
 from secondthoughts.experiments.items.imppres import CREDIT, imppres_items
@@ -23,6 +23,7 @@ class ItemSet:
 SETS = {
     "builtin": ItemSet("Some, or, their twins, controls and five more families; model-labelled", builtin_items),
     "demo": ItemSet("32 built-in items: some, plain and flipped, and a few controls; model-labelled", demo_items),
+    "reference": ItemSet("600 built-in items: some, or, their twins and controls; model-labelled", reference_items),
     "imppres-some": ItemSet(f"Some, hence not all. {CREDIT}", partial(imppres_items, "some")),
     "imppres-or": ItemSet(f"Or, hence not both. {CREDIT}", partial(imppres_items, "or")),
 }

@@ -13,10 +13,13 @@ from secondthoughts.interp.engine.sampling import NOT_NUMBERS
 class Branch:
     """A suffix, followed by all but the last token of every spelling of every option.
 
-    Spellings that begin alike share nodes, and options of one token add none.
+    Spellings that begin alike share nodes, and options of one token add none. `peek` is a token that stands alone
+    right after the cut. If there is one, its residuals are recorded, and so are those of the suffix's last token.
     """
 
-    def __init__(self, suffix_ids: Sequence[int], option_ids: Sequence[Sequence[Sequence[int]]]) -> None:
+    def __init__(
+        self, suffix_ids: Sequence[int], option_ids: Sequence[Sequence[Sequence[int]]], peek: int | None = None
+    ) -> None:
         nodes: dict[tuple[int, ...], int] = {}
         picks: list[tuple[int, int, int]] = []
         spellings = [(option, ids) for option, group in enumerate(option_ids) for ids in group]
@@ -26,6 +29,7 @@ class Branch:
                 node = nodes.setdefault(path[:end], len(nodes))
                 if end >= len(suffix_ids):
                     picks.append((spelling, node, path[end]))
+        self.recorded = [] if peek is None else [nodes.setdefault((peek,), len(nodes)), nodes[tuple(suffix_ids)]]
         self.paths = list(nodes)
         """For each node, the tokens from the cut up to and including it."""
         self.tokens = [path[-1] for path in self.paths]

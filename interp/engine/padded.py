@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 
 from secondthoughts.interp.engine.blocks import find_blocks, listening, to_host
@@ -35,7 +36,7 @@ class PaddedEngine:
             while streams:
                 count = self._read(rows, streams, pieces, settings)
                 lengths = [stream.read for stream in streams]
-                count += self._settle(rows, streams, lengths)
+                count += self._settle(rows, streams, lengths, settings.layers)
                 going = [row for row, stream in enumerate(streams) if not stream.over and stream.read == lengths[row]]
                 waiting += [stream for row, stream in enumerate(streams) if not stream.over and row not in going]
                 if 0 < len(going) < len(streams):
@@ -62,7 +63,7 @@ class PaddedEngine:
         return sum(map(len, pieces))
 
     @torch.inference_mode()
-    def _settle(self, rows: "_Rows", streams: list[Stream], lengths: list[int]) -> int:
+    def _settle(self, rows: "_Rows", streams: list[Stream], lengths: list[int], layers: Sequence[int]) -> int:
         """Serve branches and take new requests, until each stream wants a token, has gone back or is over."""
         count = 0
         while True:
@@ -79,23 +80,31 @@ class PaddedEngine:
             if behind := [stream for stream in due.values() if stream.branches[0] < stream.read]:
                 again, pieces = _Rows(self.model), [stream.tokens[: stream.branches[0]] for stream in behind]
                 again.read(pieces)
-                count += sum(map(len, pieces)) + self._branch(again, dict(enumerate(behind)))
+                count += sum(map(len, pieces)) + self._branch(again, dict(enumerate(behind)), layers)
             else:
-                count += self._branch(rows.copy(), due)
+                count += self._branch(rows.copy(), due, layers)
 
-    def _branch(self, rows: "_Rows", streams: dict[int, Stream]) -> int:
-        """Force an answer in each stream, given by its row. Uses up `rows`, with a row for each scored node."""
-        paths = [(row, s.task.branch.paths[node]) for row, s in streams.items() for node in s.task.branch.scored]
+    def _branch(self, rows: "_Rows", streams: dict[int, Stream], layers: Sequence[int]) -> int:
+        """Force an answer in each stream, given by its row. Uses up `rows`, with a row for each node that is needed."""
+        branches = {row: stream.task.branch for row, stream in streams.items()}
+        paths = {(row, node): b.paths[node] for row, b in branches.items() for node in (*b.scored, *b.recorded)}
         rows.keep([row for row, _ in paths])
-        last: dict[int, torch.Tensor] = {}
-        for depth in range(1, max(len(path) for _, path in paths) + 1):
-            logits = rows.read([path[:depth][-1:] for _, path in paths])
-            last |= {row: logits[row] for row, (_, path) in enumerate(paths) if len(path) == depth}
-        answers = score([s.task.branch for s in streams.values()], torch.stack([last[row] for row in sorted(last)]))
-        for stream, logprobs in zip(streams.values(), answers, strict=True):
+        recorded = layers if any(branch.recorded for branch in branches.values()) else ()
+        logits_at, residuals_at = {}, {}
+        for depth in range(1, max(map(len, paths.values())) + 1):
+            with listening(self.blocks, recorded, torch.arange(len(paths))) as heard:
+                logits = rows.read([path[:depth][-1:] for path in paths.values()])
+            residuals = to_host(heard, len(paths))
+            for place, (at, path) in enumerate(paths.items()):
+                if len(path) == depth:
+                    logits_at[at], residuals_at[at] = logits[place], residuals[place]
+        scored = torch.stack([logits_at[row, node] for row, branch in branches.items() for node in branch.scored])
+        for (row, stream), logprobs in zip(streams.items(), score(list(branches.values()), scored), strict=True):
             stream.branches.popleft()
             stream.reply.option_logprobs.append(logprobs)
-        return sum(len(path) for _, path in paths)
+            if nodes := branches[row].recorded:
+                stream.reply.keep(np.stack([residuals_at[row, node] for node in nodes]))
+        return sum(map(len, paths.values()))
 
 
 class _Rows:

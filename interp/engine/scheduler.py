@@ -1,7 +1,7 @@
 """Who is in the packed batch, and what each reads in the next step."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,7 @@ from secondthoughts.activations import UserError
 from secondthoughts.interp.engine.batch import Batch
 from secondthoughts.interp.engine.drafts import Drafter
 from secondthoughts.interp.engine.store import Lease, Store, pages_for
-from secondthoughts.interp.engine.streams import EngineSettings, Stream, Task
+from secondthoughts.interp.engine.streams import EngineSettings, Reply, Stream, Task
 
 MOST_GUESSES = 4
 
@@ -44,7 +44,7 @@ class Step:
     """A batch, and who gets each of its results."""
 
     batch: Batch = field(default_factory=Batch)
-    recorders: list[tuple[Stream | _Prefix, range]] = field(default_factory=list)
+    recorders: list[tuple[Stream | _Prefix | Reply, Sequence[int]]] = field(default_factory=list)
     drawers: list[Stream] = field(default_factory=list)
     draw_rows: list[int] = field(default_factory=list)
     branchers: list[Stream] = field(default_factory=list)
@@ -169,4 +169,6 @@ class Scheduler:
         while stream.branches and stream.branches[0] <= stream.read and len(batch) <= limit:
             rows = batch.branch(seat.lease, prefix, stream.branches.popleft(), stream.task.branch)
             step.branchers.append(stream)
+            if nodes := stream.task.branch.recorded:
+                step.recorders.append((stream.reply, [rows[node] for node in nodes]))
             step.scored_rows += (rows.start + stream.task.branch.scored).tolist()

@@ -36,6 +36,11 @@ class Reply:
     residuals: list[np.ndarray] = field(default_factory=list)
     """Pieces of shape [token, layer, d_model]: float32, or bfloat16 bit patterns."""
     option_logprobs: list[np.ndarray] = field(default_factory=list)
+    branch_residuals: list[np.ndarray] = field(default_factory=list)
+    """For each branch that records, [node, layer, d_model]."""
+
+    def keep(self, residuals: np.ndarray) -> None:
+        self.branch_residuals.append(residuals.copy())
 
 
 Script = Generator[Read, Reply, None]

@@ -82,6 +82,25 @@ def test_a_replay_adds_exact_layers_and_cuts(architecture, recording):
         oracle.assert_exact(model, trace, tolerance=1e-3)
 
 
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text"])
+@pytest.mark.parametrize("replayed", [False, True])
+def test_a_branch_reads_the_trace_and_does_not_join_it(architecture, replayed):
+    model = tiny.model(architecture)
+    reasoner = Reasoner(model, tiny.tokenizer())
+    plain = traces_of(reasoner, [7, "natural"], layers=[1], refine=True)
+    if replayed:
+        recording = Recording(layers=(1,), cut_every=13, refine=True, record_branch=True)
+        traces = sorted(reasoner.run_replays(plan_replays(plain, recording)), key=lambda trace: trace.id)
+    else:
+        traces = traces_of(reasoner, [7, "natural"], layers=[1], refine=True, record_branch=True)
+    for trace, without in zip(traces, plain, strict=True):
+        assert trace.token_ids == without.token_ids
+        np.testing.assert_allclose(trace.option_logprobs, without.option_logprobs, atol=1e-3)
+        for site, tokens in (("branch", [reasoner.chat.peek_id]), ("answer", trace.suffix_ids)):
+            expected = [oracle.residuals(model, trace, trace.token_ids[:cut] + tokens)[1][-1] for cut in trace.cuts]
+            np.testing.assert_allclose(trace.residuals(1, site), expected, atol=1e-3)
+
+
 def test_a_model_that_packs_wrongly_falls_back():
     model = tiny.model()
 

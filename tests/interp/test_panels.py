@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from secondthoughts.interp import compiled, panels
-from secondthoughts.interp.linears import BlockedLinear
+from secondthoughts.interp.linears import BlockedLinear, WidenedLinear
 
-pytestmark = pytest.mark.skipif(
+in_bfloat16 = pytest.mark.skipif(
     not compiled.has("avx512bf16") or compiled.has("amx-bf16"), reason="the kernel is for AVX-512 BF16 without AMX"
 )
 
@@ -15,8 +15,24 @@ def linear(d_in, d_out, bias=False):
 
 
 @pytest.mark.parametrize(("d_in", "d_out", "bias"), [(1376, 512, True), (512, 1024, False)])
-def test_every_number_of_rows_gives_the_rounded_product(d_in, d_out, bias):
+def test_widened_weights_give_float32s_product(d_in, d_out, bias):
+    layer, exact = WidenedLinear(linear(d_in, d_out, bias)).float(), linear(d_in, d_out, bias).double()
+    assert torch.equal(layer.weight.double(), exact.weight)
+    for rows in [*range(1, 15), 200]:
+        inputs = torch.randn(1, d_in, rows).mT
+        assert panels.suits(inputs, layer.packed, layer.bias)
+        torch.testing.assert_close(layer(inputs).double(), exact(inputs.double()), rtol=0, atol=1e-5)
 
+
+def test_gradients_pass_through_widened_weights():
+    inputs = torch.ones(1, 512, requires_grad=True)
+    WidenedLinear(linear(512, 64))(inputs)[0, 3].backward()
+    assert torch.equal(inputs.grad[0], linear(512, 64).weight[3].float())
+
+
+@in_bfloat16
+@pytest.mark.parametrize(("d_in", "d_out", "bias"), [(1376, 512, True), (512, 1024, False)])
+def test_every_number_of_rows_gives_the_rounded_product(d_in, d_out, bias):
     layer, exact = BlockedLinear(linear(d_in, d_out, bias)), linear(d_in, d_out, bias).double()
     assert layer.in_panels
     for rows in [*range(1, 15), panels.MOST_ROWS]:
@@ -26,6 +42,7 @@ def test_every_number_of_rows_gives_the_rounded_product(d_in, d_out, bias):
         assert torch.equal(layer(inputs), outputs)
 
 
+@in_bfloat16
 def test_another_layout_is_noticed():
     weight = linear(512, 1024).weight
     assert panels.can_read(torch.ops.mkldnn._reorder_linear_weight(weight, 64), weight)
@@ -33,6 +50,7 @@ def test_another_layout_is_noticed():
     assert not BlockedLinear(linear(512, 1000)).in_panels
 
 
+@in_bfloat16
 @pytest.mark.parametrize("inputs", [torch.ones(2, 512), torch.ones(2, 256).bfloat16(), torch.ones(0, 512).bfloat16()])
 def test_what_the_kernel_would_misread_is_left_to_torch(inputs):
     blocked = BlockedLinear(linear(512, 1024)).blocked

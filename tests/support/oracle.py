@@ -16,9 +16,9 @@ def option_logprobs(model, trace, cut):
 
 
 @torch.inference_mode()
-def residuals(model, trace):
-    """For each layer, a row for every token of the prompt and the thinking."""
-    ids = torch.tensor([trace.prompt_ids + trace.token_ids], device=model.device)
+def residuals(model, trace, after_prompt=None):
+    """For each layer, a row for every token of the prompt, and of the thinking or what is given in its place."""
+    ids = torch.tensor([trace.prompt_ids + (after_prompt or trace.token_ids)], device=model.device)
     norm = [module for name, module in model.base_model.named_children() if name in ("norm", "ln_f", "norm_f")][-1]
     before_norm = []
     with norm.register_forward_pre_hook(lambda _, inputs: before_norm.append(inputs[0])):
