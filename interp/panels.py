@@ -1,8 +1,8 @@
 """Products with bfloat16 weights, in which reading the weights overlaps with the arithmetic.
 
 oneDNN waits for each stretch of weights and then multiplies by it, so a decoding step costs the sum of both times. This
-fetches the next stretch while it multiplies by the present one. bfloat16 inputs are multiplied with oneDNN's own copy of
-the weights. For float32 inputs the weights are widened in registers, which any processor can do.
+fetches the next stretch while it multiplies by the present one. bfloat16 inputs are multiplied with oneDNN's own copy
+of the weights. For float32 inputs the weights are widened in registers, which any processor can do.
 """
 
 import math

@@ -18,6 +18,7 @@ from secondthoughts.experiments.bench.limit import Demand, Rates
 from secondthoughts.experiments.bench.runner import Entry, Results
 from secondthoughts.experiments.bench.table import table
 from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
+from secondthoughts.interp.engine import rowwise
 
 
 @pytest.fixture
@@ -46,7 +47,8 @@ def test_the_careful_script_computes_the_same_things(setup):
         )
 
 
-def test_the_limit_asks_for_no_more_arithmetic_than_the_engine_does(setup):
+def test_the_limit_asks_for_no_more_arithmetic_than_the_engine_does(setup, monkeypatch):
+    monkeypatch.setattr(rowwise, "suits", lambda query: False)  # the counter does not see compiled attention
     with FlopCounterMode(display=False) as counter:
         timing = ours.engine(setup)
     assert timing.lengths == [12] * 3
