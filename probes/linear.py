@@ -55,6 +55,8 @@ class CrossFit:
     maps: list[LinearMap]
     """One for each fold, and last the one that was fitted on all."""
     by_layer: dict[int, Search]
+    layer_maps: dict[int, list[LinearMap]]
+    """As `maps`, had there been that layer alone."""
 
     @classmethod
     def of(
@@ -69,22 +71,23 @@ class CrossFit:
         if not layers:
             raise TooFewTraces("No layer is recorded for all traces. `secondthoughts record` adds residuals.")
         folds = np.repeat([groups[trace.item.group] for trace in traces], list(map(len, cuts)))
-        candidates: list[list[LinearMap]] = [[] for _ in range(FOLDS + 1)]
-        by_layer = {}
+        by_layer, layer_maps = {}, {}
         for layer in layers:
             searches = []
+            candidates: list[list[LinearMap]] = [[] for _ in range(FOLDS + 1)]
             for half_life, features in zip(HALF_LIVES, _features(traces, cuts, layer), strict=True):
                 ridge = FoldedRidge(features, targets, folds)
                 searches.append(Search.run(ridge.predict, targets, folds))
                 for fold, maps in enumerate(candidates):  # the last number is no row's fold, so nothing is held out
                     maps += [LinearMap(layer, half_life, *solution) for solution in ridge.fit([fold])]
             by_layer[layer] = Search.among(searches)
-        choices = Search.among(list(by_layer.values())).choices
-        return cls(groups, [maps[choice] for maps, choice in zip(candidates, choices, strict=True)], by_layer)
+            layer_maps[layer] = [maps[choice] for maps, choice in zip(candidates, by_layer[layer].choices, strict=True)]
+        best = np.argmin([search.errors.min(axis=1) for search in by_layer.values()], axis=0)
+        return cls(groups, [layer_maps[layers[index]][fold] for fold, index in enumerate(best)], by_layer, layer_maps)
 
-    def without(self, group: str) -> LinearMap:
-        """A map that never saw this group."""
-        return self.maps[self.folds.get(group, FOLDS)]
+    def without(self, group: str, layer: int | None = None) -> LinearMap:
+        """A map that never saw this group: the chosen one, or the best on one layer."""
+        return (self.maps if layer is None else self.layer_maps[layer])[self.folds.get(group, FOLDS)]
 
 
 def _features(traces: Sequence[Trace], cuts: Sequence[np.ndarray], layer: int) -> list[np.ndarray]:

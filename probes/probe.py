@@ -63,6 +63,6 @@ class ProbeFit:
         fit = CrossFit.of(traces, [trace.cuts for trace in traces], targets[:, None], run.layers)
         return cls(Probe(fit.maps[-1], Origin.of(run, traces), reading), fit)
 
-    def track(self, trace: Trace) -> Float[np.ndarray, " token"]:
-        """Out of fold."""
-        return replace(self.probe, map=self.fit.without(trace.item.group)).track(trace)
+    def track(self, trace: Trace, layer: int | None = None) -> Float[np.ndarray, " token"]:
+        """Out of fold. With a layer, by the best probe on that layer."""
+        return replace(self.probe, map=self.fit.without(trace.item.group, layer)).track(trace)

@@ -2,5 +2,6 @@
 
 from secondthoughts.experiments.report.document import report
 from secondthoughts.experiments.report.findings import findings
+from secondthoughts.experiments.report.viewer import View, view
 
-__all__ = ["findings", "report"]
+__all__ = ["View", "findings", "report", "view"]

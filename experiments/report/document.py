@@ -3,7 +3,6 @@
 import base64
 import json
 
-import jinja2
 import matplotlib
 
 from secondthoughts.activations import Run
@@ -12,6 +11,7 @@ from secondthoughts.experiments.report import phrases, style
 from secondthoughts.experiments.report.figures import FIGURES
 from secondthoughts.experiments.report.findings import findings
 from secondthoughts.experiments.report.summary import Summary, summarise
+from secondthoughts.experiments.report.templates import render
 from secondthoughts.experiments.report.viewer import viewer_data
 from secondthoughts.experiments.stages import write_tables
 from secondthoughts.probes import changes
@@ -24,16 +24,9 @@ def report(run: Run) -> Summary:
     summary = summarise(run)
     write_tables(run)
     write_text(run.path / "summary.json", json.dumps(summary, indent=1, ensure_ascii=False) + "\n")
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = environment.get_template("report.html").render(
-        summary,
+    page = render(
+        "report.html",
+        **summary,
         findings=findings(summary),
         images=_draw(run, summary),
         viewer=viewer_data(run),

@@ -1,37 +1,90 @@
-"""What the trace viewer shows of each trace."""
+"""The trace viewer, for the report and for notebooks."""
 
+import base64
+import gzip
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from secondthoughts.activations import Run
+from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
-from secondthoughts.experiments.stages.results import load_tracks
+from secondthoughts.experiments.report.templates import render
+from secondthoughts.experiments.stages.results import Tracks, load_tracks, tracked_layers
 from secondthoughts.probes import follow
 from secondthoughts.probes.splits import distinct_thinking
 
+MOST_LAYERS = 6
+"""Each adds about a byte a token to the page."""
+STEPS = 10
+"""A probe's log-odds are kept in tenths."""
 
-def viewer_data(run: Run) -> dict[str, Any]:
+
+@dataclass(frozen=True, repr=False)
+class View:
+    """Shows as the viewer in a notebook. `page` is the same as a whole HTML document."""
+
+    page: str
+    height: int
+
+    def _repr_html_(self) -> str:
+        # In a frame of its own, two views do not share element ids, and nothing is typeset as mathematics.
+        style = f"width:100%;height:{self.height}px;border:0"
+        return f'<iframe title="Traces" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.page)}"></iframe>'
+
+
+def view(run: Run, traces: Sequence[Trace] | None = None, *, height: int = 720) -> View:
+    """The report's viewer, of all the run's traces or of some."""
+    return View(render("view.html", viewer=viewer_data(run, traces)), height)
+
+
+def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, Any]:
     """Traces with a cancellation come first. A budget is left out where a longer trace begins with it."""
-    tracks, traces = load_tracks(run), []
-    for trace in distinct_thinking(run.traces):
-        item, course, track = trace.item, follow(trace.cuts, trace.log_odds), tracks.get(trace.id)
-        traces.append(
-            {
-                "id": trace.id,
-                "prompt": item.prompt,
-                "target": f"{item.target} ({item.reading})",
-                "rival": " or ".join(item.rivals) + " (literal)" * bool(item.literal),
-                "tokens": trace.tokens,
-                "cuts": trace.cuts.tolist(),
-                "forced": trace.log_odds.round(2).tolist(),
-                "probe": None if track is None else track.astype(float).round(1).tolist(),
-                "kind": course.kind,
-                "cut": course.cut,
-                "probeCut": None if track is None else follow(np.arange(len(track)), track).cut,
-                "ending": trace.ending,
-                "answer": trace.answer_text,
-            }
-        )
-    traces.sort(key=lambda shown: shown["cut"] is None)
-    return {"traces": traces, "blue": BLUE, "vermilion": VERMILION, "strongestTint": STRONGEST_TINT}
+    shown = distinct_thinking(run.traces if traces is None else traces)
+    shown.sort(key=lambda trace: follow(trace.cuts, trace.log_odds).cut is None)
+    layers, tracks = tracked_layers(run), load_tracks(run)
+    if len(layers) > MOST_LAYERS:
+        layers = [layers[round(place)] for place in np.linspace(0, len(layers) - 1, MOST_LAYERS)]
+    probes = {"probe": tracks} | {f"layer {layer}": load_tracks(run, layer) for layer in layers} if tracks else {}
+    words: dict[str, int] = {}
+    return {
+        "traces": [_about(trace, tracks.get(trace.id)) for trace in shown],
+        "tokens": _packed([[words.setdefault(token, len(words)) for token in trace.tokens] for trace in shown]),
+        "words": list(words),
+        "probes": [{"name": name, "values": _packed_tracks(shown, own)} for name, own in probes.items()],
+        "steps": STEPS,
+        "blue": BLUE,
+        "vermilion": VERMILION,
+        "strongestTint": STRONGEST_TINT,
+    }
+
+
+def _about(trace: Trace, track: np.ndarray | None) -> dict[str, Any]:
+    item, course = trace.item, follow(trace.cuts, trace.log_odds)
+    return {
+        "id": trace.id,
+        "family": item.family,
+        "prompt": item.prompt,
+        "target": f"{item.target} ({item.reading})",
+        "rival": " or ".join(item.rivals) + " (literal)" * bool(item.literal),
+        "cuts": trace.cuts.tolist(),
+        "forced": trace.log_odds.round(2).tolist(),
+        "probed": track is not None,
+        "kind": course.kind,
+        "cut": course.cut,
+        "probeCut": None if track is None else follow(np.arange(len(track)), track).cut,
+        "ending": trace.ending,
+        "answer": trace.answer_text,
+    }
+
+
+def _packed_tracks(traces: Sequence[Trace], tracks: Tracks) -> str:
+    return _packed([np.round(STEPS * tracks.get(t.id, np.zeros(t.thinking_tokens + 1))) for t in traces])
+
+
+def _packed(parts: Sequence[Any]) -> str:
+    """Whole numbers, end to end. As JSON they would make a page several times as large, and slow to open."""
+    numbers = np.concatenate([[], *parts]).astype("<i4")
+    return base64.b64encode(gzip.compress(numbers.tobytes(), compresslevel=4, mtime=0)).decode()

@@ -22,33 +22,36 @@ POSITION_BINS = 8
 def probe(run: Run, use: str | Path | None = None) -> Result:
     """Writes `probe.h5`, unless a saved probe is used, and the `probe` column of `curves.csv`."""
     tracks: Tracks = {}
+    by_layer: dict[int, Tracks] = {}
     try:
-        tracks, result = _apply(run, Path(use)) if use else _fit(run)
+        tracks, by_layer, result = _apply(run, Path(use)) if use else _fit(run)
     except TooFewTraces as reason:
         result = {"skipped": f"No probe was fitted. {reason}"}
     drop_result(run, "locate")  # it compared forced answers with the last probe
-    save_tracks(run, tracks)
+    save_tracks(run, tracks, by_layer)
     write_tables(run)
     return save_result(run, "probe", result)
 
 
-def _fit(run: Run) -> tuple[Tracks, Result]:
+def _fit(run: Run) -> tuple[Tracks, dict[int, Tracks], Result]:
     fit = ProbeFit.of(run)
     traces = distinct_thinking(_within_reach(run, fit.probe))
     fit.probe.save(run.path / "probe.h5")
-    tracks = {trace.id: fit.track(trace) for trace in _within_reach(run, fit.probe)}
+    reached = _within_reach(run, fit.probe)
+    by_layer: dict[int, Tracks] = {layer: {t.id: fit.track(t, layer) for t in reached} for layer in run.layers}
+    tracks = {trace.id: by_layer[fit.fit.without(trace.item.group).layer][trace.id] for trace in reached}
     layers = {layer: search.out_of_fold[:, 0] for layer, search in fit.fit.by_layer.items()}
-    return tracks, _score(fit.probe, traces, tracks) | {"heat_map": _heat_map(traces, layers)}
+    return tracks, by_layer, _score(fit.probe, traces, tracks) | {"heat_map": _heat_map(traces, layers)}
 
 
-def _apply(run: Run, path: Path) -> tuple[Tracks, Result]:
+def _apply(run: Run, path: Path) -> tuple[Tracks, dict[int, Tracks], Result]:
     saved = Probe.load(path)
     traces = distinct_thinking(_within_reach(run, saved))
     saved.origin.check(run.manifest.model)
     if not traces:
         raise UserError(f"{path} follows the {saved.reading} reading, and no thinking trace of {run.path} has one.")
     tracks = {trace.id: saved.track(trace) for trace in _within_reach(run, saved)}
-    return tracks, _score(saved, traces, tracks) | {"used": path.name, "seen": sum(map(saved.origin.saw, traces))}
+    return tracks, {}, _score(saved, traces, tracks) | {"used": path.name, "seen": sum(map(saved.origin.saw, traces))}
 
 
 def _within_reach(run: Run, probe: Probe) -> list[Trace]:

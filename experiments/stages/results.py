@@ -1,7 +1,8 @@
 """What a stage leaves for later ones, stamped so that a result from before the run grew is not taken for current."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -68,21 +69,35 @@ def drop_result(run: Run, stage: str) -> None:
     _path(run, f"{stage}.json").unlink(missing_ok=True)
 
 
-def save_tracks(run: Run, tracks: Tracks) -> None:
+def save_tracks(run: Run, tracks: Tracks, by_layer: Mapping[int, Tracks]) -> None:
     """End to end in the order of the run's traces, with NaN for a trace that the probe does not apply to."""
-    parts = [tracks.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
     with writing_h5(_path(run, "tracks.h5"), "tracks") as file:
         file.attrs["fingerprint"] = run.fingerprint
-        file.create_dataset("log_odds", data=np.concatenate(parts, dtype=np.float32), fletcher32=True)
+        for name, own in ({"log_odds": tracks} | {f"layers/{layer}": own for layer, own in by_layer.items()}).items():
+            parts = [own.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
+            file.create_dataset(name, data=np.concatenate(parts, dtype=np.float32), fletcher32=True)
 
 
-def load_tracks(run: Run) -> Tracks:
+@contextmanager
+def _current_tracks(run: Run) -> Iterator[Any]:
     """Empty unless `probe` has been run on the traces as they are now."""
     if not (path := _path(run, "tracks.h5")).is_file():
-        return {}
+        yield {}
+        return
     with reading_h5(path, "tracks") as file:
-        if file.attrs["fingerprint"] != run.fingerprint:
+        yield file if file.attrs["fingerprint"] == run.fingerprint else {}
+
+
+def tracked_layers(run: Run) -> list[int]:
+    with _current_tracks(run) as file:
+        return sorted(map(int, file.get("layers", ())))
+
+
+def load_tracks(run: Run, layer: int | None = None) -> Tracks:
+    """The probe's, or those of a probe on one layer alone."""
+    with _current_tracks(run) as file:
+        if (name := "log_odds" if layer is None else f"layers/{layer}") not in file:
             return {}
         ends = np.cumsum([trace.thinking_tokens + 1 for trace in run.traces])
-        parts = np.split(file["log_odds"][:], ends[:-1])
+        parts = np.split(file[name][:], ends[:-1])
     return {trace.id: part for trace, part in zip(run.traces, parts, strict=True) if not np.isnan(part[0])}

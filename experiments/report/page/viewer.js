@@ -1,10 +1,33 @@
-"use strict";
 // Items and traces are only ever set as text, never as markup.
-const data = JSON.parse(document.getElementById("viewer-data").textContent);
-const [choice, source] = ["choice", "source"].map((id) => document.getElementById(id));
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("viewer-data").textContent);
+const [family, kind, search, choice, source, layer] = ["family", "kind", "search", "choice", "source", "layer"].map(byId);
 
-function tint(logOdds) {
-  const share = 100 * data.strongestTint * Math.abs(Math.tanh(logOdds / 2));
+async function unpack(text) {
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length).map((_, index) => letters.charCodeAt(index));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Int32Array(await new Response(stream).arrayBuffer());
+}
+
+const [wordIds, ...probes] = await Promise.all([data.tokens, ...data.probes.map((probe) => probe.values)].map(unpack));
+let start = 0;
+data.traces.forEach((trace, index) => {
+  Object.assign(trace, { index, start, length: trace.cuts.at(-1) });
+  start += trace.length;
+});
+
+const tokensOf = (trace) => Array.from(wordIds.subarray(trace.start, trace.start + trace.length), (id) => data.words[id]);
+const spaced = (name) => name.replaceAll("-", " ");
+let matches = [];
+
+function trackOf(trace) {
+  const first = trace.start + trace.index; // a track has one value more than its trace has tokens
+  return Array.from(probes[layer.selectedIndex].subarray(first, first + trace.length + 1), (steps) => steps / data.steps);
+}
+
+function tint(logOdds, strongest = data.strongestTint) {
+  const share = 100 * strongest * Math.abs(Math.tanh(logOdds / 2));
   return `color-mix(in srgb, ${logOdds > 0 ? data.blue : data.vermilion} ${share}%, white)`;
 }
 
@@ -20,26 +43,44 @@ function marker(label, className) {
   return element;
 }
 
-function showTokens(trace, byProbe) {
-  const parts = document.createDocumentFragment();
-  let latest = 0;
-  trace.tokens.forEach((token, index) => {
-    const cut = index + 1;
-    if (trace.cuts[latest + 1] === cut) latest += 1;
-    const part = span(token, "token", tint(byProbe ? trace.probe[cut] : trace.forced[latest]));
-    part.title = `token ${cut}: forced ${trace.forced[latest]} at cut ${trace.cuts[latest]}`;
-    if (trace.probe) part.title += `, probe ${trace.probe[cut]}`;
-    parts.append(part);
-    if (cut === trace.cut) parts.append(marker(`cancelled by ${cut}`, "cancellation"));
-    if (cut === trace.probeCut) parts.append(marker(`probe: ${cut}`, "cancellation by-probe"));
+/** For each token, whether it is a part of what was searched for. */
+function found(tokens) {
+  const wanted = search.value.trim().toLowerCase();
+  const lowered = tokens.map((token) => token.toLowerCase());
+  const text = lowered.join("");
+  let end = 0;
+  return lowered.map((token) => {
+    end += token.length;
+    const at = text.indexOf(wanted, end - token.length - wanted.length + 1);
+    return wanted !== "" && at >= 0 && at < end;
   });
-  document.getElementById("tokens").replaceChildren(parts);
 }
 
-function showCurve(trace) {
-  const svg = document.getElementById("curve");
-  const reach = Math.ceil([...trace.forced, ...(trace.probe ?? [])].reduce((most, v) => Math.max(most, Math.abs(v)), 1));
-  const x = (cut) => 30 + (765 * cut) / trace.tokens.length;
+function showTokens(trace, track) {
+  const parts = document.createDocumentFragment();
+  const tokens = tokensOf(trace);
+  const marked = found(tokens);
+  const colouring = track ? source.value : "forced";
+  let latest = 0;
+  tokens.forEach((token, index) => {
+    const cut = index + 1;
+    if (trace.cuts[latest + 1] === cut) latest += 1;
+    const reading = colouring === "probe" ? track[cut] : trace.forced[latest];
+    const part = span(token, marked[index] ? "token found" : "token", tint(reading));
+    if (colouring === "both") part.style.borderBottom = `4px solid ${tint(track[cut], 1)}`;
+    part.title = `token ${cut}: forced ${trace.forced[latest]} at cut ${trace.cuts[latest]}`;
+    if (track) part.title += `, probe ${track[cut]}`;
+    parts.append(part);
+    if (cut === trace.cut) parts.append(marker(`cancelled by ${cut}`, "cancellation by-forced"));
+    if (cut === trace.probeCut && !layer.selectedIndex) parts.append(marker(`probe: ${cut}`, "cancellation by-probe"));
+  });
+  byId("tokens").replaceChildren(parts);
+}
+
+function showCurve(trace, track) {
+  const svg = byId("curve");
+  const reach = Math.ceil([...trace.forced, ...(track ?? [])].reduce((most, v) => Math.max(most, Math.abs(v)), 1));
+  const x = (cut) => 30 + (765 * cut) / trace.length;
   const y = (logOdds) => 58 - (52 * logOdds) / reach;
   const add = (name, attributes, text = "") => {
     const element = svg.appendChild(document.createElementNS(svg.namespaceURI, name));
@@ -52,35 +93,62 @@ function showCurve(trace) {
   add("rect", { x: 30, y: 58, width: 765, height: 52, fill: data.vermilion, opacity: 0.08 });
   for (const level of [reach, 0, -reach]) add("text", { x: 24, y: y(level) + 4, "text-anchor": "end" }, level);
   add("text", { x: 30, y: 125 }, "0");
-  add("text", { x: 795, y: 125, "text-anchor": "end" }, `${trace.tokens.length} tokens`);
+  add("text", { x: 795, y: 125, "text-anchor": "end" }, `${trace.length} tokens`);
   if (trace.cut !== null) line([[x(trace.cut), 6], [x(trace.cut), 110]], data.vermilion, 1.5);
-  if (trace.probe) line(trace.probe.map((value, cut) => [x(cut), y(value)]), "#999", 1.2);
+  if (track) line(track.map((value, cut) => [x(cut), y(value)]), "#999", 1.2);
   line(trace.cuts.map((cut, index) => [x(cut), y(trace.forced[index])]), "#222", 2);
 }
 
 function show() {
-  const trace = data.traces[choice.selectedIndex];
+  const trace = matches[choice.selectedIndex];
+  const track = trace.probed ? trackOf(trace) : null;
   const endings = { cap: "The trace hit the cap.", unclosed: "The model never closed its thinking." };
-  source.disabled = !trace.probe;
-  document.getElementById("prompt").textContent = trace.prompt;
-  document.getElementById("answer").textContent = endings[trace.ending] ?? `Written answer: ${trace.answer || "none"}`;
-  document.getElementById("key").replaceChildren(
+  source.disabled = layer.disabled = !track;
+  byId("jump").disabled = trace.cut === null;
+  byId("prompt").textContent = trace.prompt;
+  byId("answer").textContent = endings[trace.ending] ?? `Written answer: ${trace.answer || "none"}`;
+  byId("key").replaceChildren(
     span(trace.target, "swatch", tint(9)),
     " against ",
     span(trace.rival, "swatch", tint(-9)),
-    `, as log-odds. Black line: forced answers.${trace.probe ? " Grey line: the probe." : ""}`,
+    `, as log-odds. Black line: forced answers.${track ? " Grey line: the probe." : ""}`,
   );
-  showCurve(trace);
-  showTokens(trace, source.value === "probe" && trace.probe);
+  showCurve(trace, track);
+  showTokens(trace, track);
+}
+
+function filter() {
+  const [wanted, before] = [search.value.trim().toLowerCase(), matches[choice.selectedIndex]];
+  const text = (trace) => (trace.text ??= [trace.id, trace.prompt, tokensOf(trace).join("")].join("\n").toLowerCase());
+  matches = data.traces.filter(
+    (trace) =>
+      (!family.selectedIndex || trace.family === family.value) &&
+      (!kind.selectedIndex || trace.kind === kind.value) &&
+      (!wanted || text(trace).includes(wanted)),
+  );
+  const options = document.createDocumentFragment();
+  for (const trace of matches) options.append(new Option(`${trace.id}: ${spaced(trace.kind)}`));
+  choice.replaceChildren(options);
+  choice.selectedIndex = Math.max(matches.indexOf(before), 0);
+  byId("count").value = `${matches.length} of ${data.traces.length} traces`;
+  byId("shown").hidden = !matches.length;
+  if (matches.length) show();
 }
 
 function step(by) {
-  choice.selectedIndex = (choice.selectedIndex + by + data.traces.length) % data.traces.length;
+  choice.selectedIndex = (choice.selectedIndex + by + matches.length) % matches.length;
   show();
 }
 
-for (const trace of data.traces) choice.add(new Option(`${trace.id}: ${trace.kind.replaceAll("-", " ")}`));
-choice.onchange = source.onchange = show;
-document.getElementById("previous").onclick = () => step(-1);
-document.getElementById("next").onclick = () => step(1);
-show();
+const present = (key) => [...new Set(data.traces.map((trace) => trace[key]))].sort();
+for (const name of present("family")) family.add(new Option(name, name));
+for (const name of present("kind")) kind.add(new Option(spaced(name), name));
+for (const { name } of data.probes) layer.add(new Option(name === "probe" ? "its chosen layer" : name));
+layer.parentElement.hidden = probes.length < 2;
+family.onchange = kind.onchange = search.oninput = filter;
+choice.onchange = source.onchange = layer.onchange = show;
+byId("previous").onclick = () => step(-1);
+byId("next").onclick = () => step(1);
+byId("jump").onclick = () => document.querySelector(".by-forced").scrollIntoView({ block: "center" });
+filter();
+byId("viewer").disabled = false;
