@@ -15,7 +15,7 @@ from support import oracle, tiny
 @pytest.fixture(scope="module")
 def narrow_folder(tmp_path_factory):
     """Large enough for its matrices to be held in another form."""
-    model = tiny.model(hidden_size=256, intermediate_size=1100, initializer_range=0.03).bfloat16()
+    model = tiny.model(hidden_size=256, intermediate_size=1088, initializer_range=0.03).bfloat16()
     return tiny.save(tmp_path_factory.mktemp("narrow"), model)
 
 
