@@ -50,7 +50,7 @@ class Run:
         shards = sorted((folder / TRACES).glob("*.h5"))
         items = {item.id: item for item in read_items(folder)}
         residuals = StoredResiduals(folder / RESIDUALS)
-        stored = [trace for shard in shards for trace in read_trace_shard(shard, items, residuals)]
+        stored = [trace for shard in shards for trace in read_trace_shard(shard, items, residuals, manifest.model)]
         # Adding cuts stores a trace again, with the old cuts among the new.
         traces = {trace.id: trace for trace in sorted(stored, key=lambda trace: len(trace.cuts))}
         rank = {id_: position for position, id_ in enumerate(items)}

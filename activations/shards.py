@@ -11,6 +11,7 @@ import numpy as np
 
 from secondthoughts.activations.files import reading_h5, writing_h5
 from secondthoughts.activations.item import Item
+from secondthoughts.activations.manifest import ModelInfo
 from secondthoughts.activations.residuals import Residuals
 from secondthoughts.activations.trace import Trace
 
@@ -44,7 +45,7 @@ def write_trace_shard(path: Path, traces: Sequence[Trace]) -> None:
             file.create_dataset(name, data=np.concatenate(parts), fletcher32=True, compression="gzip", shuffle=True)
 
 
-def read_trace_shard(path: Path, items: Mapping[str, Item], residuals: Residuals) -> list[Trace]:
+def read_trace_shard(path: Path, items: Mapping[str, Item], residuals: Residuals, model: ModelInfo) -> list[Trace]:
     with reading_h5(path, "traces") as file:
         records = json.loads(file["records"][:].tobytes())
         columns = {
@@ -57,6 +58,7 @@ def read_trace_shard(path: Path, items: Mapping[str, Item], residuals: Residuals
             cuts=columns["cuts"][row],
             option_logprobs=columns["option_logprobs"][row].reshape(len(columns["cuts"][row]), -1),
             source=residuals,
+            model=model,
             **{name: columns[name][row].tolist() for name in ID_COLUMNS},
             **{name: record[name] for name in FIELDS},
         )

@@ -1,6 +1,7 @@
 """One stretch of thinking, with the answers forced along it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from jaxtyping import Float, Int
 from secondthoughts.activations.colours import tokens_as_html
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.item import Item, digest
+from secondthoughts.activations.manifest import ModelInfo
 from secondthoughts.activations.residuals import HeldResiduals, Residuals, Site
 
 Ending = Literal["closed", "budget", "cap", "unclosed"]
@@ -56,6 +58,8 @@ class Trace:
     dtype: str
     condition: str = PLAIN
     source: Residuals = field(default_factory=HeldResiduals)
+    model: ModelInfo | None = None
+    """None for a model that was handed over already loaded, whose weights have no known name."""
 
     def __post_init__(self) -> None:
         if len(self.tokens) != len(self.token_ids):
@@ -133,6 +137,10 @@ class Trace:
                 "`secondthoughts record` adds them."
             )
         return self.source.read(self.key_at(site), site, layer, slice(self.rows_at(site)))
+
+    def in_memory(self, layers: Iterable[int]) -> "Trace":
+        """The same trace with these layers of its thinking read once, for use many times."""
+        return replace(self, source=HeldResiduals({("trace", layer): self.residuals(layer) for layer in layers}))
 
     def export(self) -> dict[str, Any]:
         """All that is needed to check this trace against the model, as plain JSON types."""

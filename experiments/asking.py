@@ -1,5 +1,8 @@
 """`ask`: one trace, printed as it is thought."""
 
+from pathlib import Path
+
+import numpy as np
 from rich.console import Console
 from rich.text import Text
 
@@ -10,35 +13,84 @@ from secondthoughts.experiments.terminal import printable, say
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.jobs import plan_jobs
-from secondthoughts.probes import follow
+from secondthoughts.probes import Probe, follow
+from secondthoughts.probes.live import LiveTrack
 
 ENDINGS = {"cap": "none, since the thinking hit its cap", "unclosed": "none, since the thinking was never closed"}
+RIVALS = {"pragmatic": "literal", "correct": "wrong"}
 
 
-def ask(item: Item, study: Study, dose: str, seed: int) -> None:
+def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None = None) -> None:
+    """`probe` is a file, or `none`. By default it is the one that comes with the package, if that is for this model."""
     checkpoint = Checkpoint.open(study.model, study.protocol)
     jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context)
+    live = LiveTrack(chosen, item) if (chosen := _choose(probe, checkpoint)) else None
     say(f"Loading {checkpoint.name}" + ", for prompted reasoning" * (checkpoint.chat.protocol.kind == "prompted") + ".")
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
-    console, reading, rivals = Console(soft_wrap=True), 0.0, " or ".join(item.rivals)
-
-    def tinted(text: str, log_odds: float) -> Text:
-        return Text(printable(text), f"black on {tint(log_odds)}")
-
-    def watch(text: str, log_odds: float | None) -> None:
-        nonlocal reading
-        reading = reading if log_odds is None else log_odds
-        console.print(tinted(text, reading), end="")
-        if log_odds is not None and not console.color_system:
-            console.print(Text(f"[{log_odds:+.1f}]"), end="")
-
-    console.print("Log-odds of", tinted(item.target, 9), "against", tinted(rivals, -9), "along the thinking:\n")
-    (trace,) = model.run_jobs(jobs, study.sampling, study.recording(()), watch=watch)
+    painter = Painter(item, live)
+    recording = study.recording(live.probe.layers if live else ())
+    (trace,) = model.run_jobs(jobs, study.sampling, recording, watch=painter.paint, observe=live.see if live else None)
     first, last, cut = trace.log_odds[0], trace.log_odds[-1], follow(trace.cuts, trace.log_odds).cut
     lines = [
         f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens.",
         *[f"{item.target} was held, then cancelled by token {cut}."] * (cut is not None),
+    ]
+    if live:
+        track = live.probe.track(trace)
+        kind = follow(np.arange(len(track)), track).kind.replace("-", " ")
+        lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
+    lines += [
         f"Forced answer: {trace.forced_answer} (the options hold {trace.option_mass[-1]:.0%} of the probability)",
         f"Written answer: {ENDINGS.get(trace.ending) or trace.answer_text or 'none'}",
     ]
-    console.print(Text(printable("\n".join(lines))))
+    painter.console.print(Text(printable("\n".join(lines))))
+
+
+def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
+    if choice == "none":
+        return None
+    if choice:
+        probe = Probe.load(choice)
+        probe.origin.check(checkpoint.info)
+        return probe
+    packaged = Probe.packaged()
+    if packaged.origin.model.name != checkpoint.name:
+        return None
+    if packaged.origin.model.commit == checkpoint.info.commit:
+        return packaged
+    # A hub makes a new commit for every edit of a model card, and seldom for new weights.
+    say(f"The packaged probe was fitted on commit {packaged.origin.model.commit[:12]}, and this is another one.")
+    return packaged.for_model(checkpoint.info)
+
+
+class Painter:
+    """Prints each token on the colour of its reading: the probe's if there is one, and else the last forced answer."""
+
+    def __init__(self, item: Item, live: LiveTrack | None) -> None:
+        self.console, self._live, self._reading = Console(soft_wrap=True), live, 0.0
+        sides = item.target, " or ".join(item.rivals)
+        forced = f"In brackets: the forced log-odds of {sides[0]} against {sides[1]}."
+        if live and not live.probe.options:
+            sides = live.probe.reading, RIVALS[live.probe.reading]
+        self.console.print(
+            "The probe's log-odds of" if live else "Log-odds of",
+            self._tinted(sides[0], 9),
+            "against",
+            self._tinted(sides[1], -9),
+            Text(printable(f"at every token. {forced}\n" if live else "along the thinking:\n")),
+        )
+
+    @staticmethod
+    def _tinted(text: str, log_odds: float) -> Text:
+        return Text(printable(text), f"black on {tint(log_odds)}")
+
+    def paint(self, text: str, forced: float | None) -> None:
+        if self._live:
+            self._reading = self._live.after(text)
+        elif forced is not None:
+            self._reading = forced
+        self.console.print(self._tinted(text, self._reading), end="")
+        plain = not self.console.color_system
+        if forced is not None and (self._live or plain):
+            probe = f", probe {self._reading:+.1f}" if self._live and plain else ""
+            self.console.print(Text(f"[{forced:+.1f}{probe}]", "dim"), end="")

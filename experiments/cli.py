@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -79,7 +79,7 @@ def record(
     cut_every: o.CutEvery = None,
     cut_sentences: o.CutSentences = None,
     refine: o.Refine = None,
-    model: Annotated[str | None, typer.Option(help="Where the run's model is now, if it has moved.")] = None,
+    model: o.MovedModel = None,
     dtype: o.Dtype = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
@@ -87,15 +87,55 @@ def record(
     opened = _open(run)
     from secondthoughts.experiments import replaying, stages
 
-    given = {name: value for name, value in context.params.items() if name != "run" and value is not None}
-    stages.write_tables(replaying.record(opened, **given))
+    stages.write_tables(replaying.record(opened, **_given(context)))
+
+
+@app.command(help="Check the forced answers against other suffixes and free continuations. It resumes.")
+def ruler(
+    context: typer.Context,
+    run: o.RunFolder,
+    traces: Annotated[int, typer.Option(min=1, help="How many natural traces to check.")] = 32,
+    continuations: Annotated[int, typer.Option(min=0, help="From each of three cuts of a trace.")] = 2,
+    model: o.MovedModel = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    opened = _open(run)
+    from secondthoughts.experiments import ruler
+    from secondthoughts.experiments.stages.results import plain
+    from secondthoughts.experiments.stages.ruler import agreement
+
+    ruler.ruler(opened, **_given(context))
+    _tell("ruler", plain(agreement(opened)))
+
+
+@app.command(help="Record thinking that spells each reading out, from which `probe` learns one more probe. It resumes.")
+def paraphrase(
+    context: typer.Context,
+    run: o.RunFolder,
+    limit: Annotated[int, typer.Option(min=1, help="How many items to paraphrase, each in both readings.")] = 64,
+    model: o.MovedModel = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    opened = _open(run)
+    from secondthoughts.experiments import paraphrasing
+
+    made = paraphrasing.paraphrase(opened, **_given(context))
+    show(f"{made.path} holds {len(made.traces)} paraphrases. `secondthoughts probe` learns from them.")
 
 
 @app.command(help="Fit a linear probe for the reading, and score it beside the baselines.")
-def probe(run: o.RunFolder, use: o.Use = None) -> None:
+def probe(
+    run: o.RunFolder,
+    use: o.Use = None,
+    method: Annotated[str, typer.Option(help="ridge, logistic or mean-difference.")] = "ridge",
+) -> None:
     from secondthoughts.experiments import stages
 
-    _tell("probe", stages.probe(_open(run), use))
+    _tell("probe", stages.probe(_open(run), use, method))
 
 
 @app.command(help="Find where each trace cancels its reading.")
@@ -128,11 +168,21 @@ def ask(
     question: str,
     options: Annotated[str, typer.Option(help="The answers to choose from. Blue is the first.")] = "Yes,No",
     model: o.Model = None,
+    probe: Annotated[
+        str | None,
+        typer.Option(
+            help="Colour every token by this saved probe, or with none by forced answers.",
+            show_default="the packaged probe, for SmolLM3-3B",
+            metavar="FILE",
+        ),
+    ] = None,
     dose: Annotated[str, typer.Option(help="off, empty, natural, a token budget or an effort level.")] = "natural",
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another trace.")] = 0,
     max_thinking: o.MaxThinking = None,
     max_answer: o.MaxAnswer = None,
     temperature: o.Temperature = None,
+    top_p: o.TopP = None,
+    top_k: o.TopK = None,
     cut_every: o.CutEvery = None,
     protocol: o.Protocol = None,
     dtype: o.Dtype = None,
@@ -145,7 +195,7 @@ def ask(
     study = Study.read(**{name: value for name, value in context.params.items() if name in Study.model_fields})
     from secondthoughts.experiments import asking
 
-    asking.ask(item, study, dose, seed)
+    asking.ask(item, study, dose, seed, probe)
 
 
 @app.command(help="Check an item set and show it as parsed. Alone, it lists the sets.")
@@ -227,6 +277,18 @@ def bench(
     show(table.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
 
 
+@app.command(help="Time the probe's sweep of layers and penalties beside a loop of scikit-learn fits.")
+def bench_probe(
+    run: o.RunFolder,
+    gigabytes: Annotated[
+        float | None, typer.Option(min=0, help="Instead, measure the memory of `probe` on copies that fill so many.")
+    ] = None,
+) -> None:
+    from secondthoughts.experiments.bench.sweep import Footprint, Sweep
+
+    show(str(Sweep.of(_open(run)) if gigabytes is None else Footprint.of(_open(run), gigabytes)))
+
+
 def _open(folder: Path) -> "Run":
     from secondthoughts.activations import Run, UserError
 
@@ -235,10 +297,15 @@ def _open(folder: Path) -> "Run":
     return run
 
 
+def _given(context: typer.Context) -> dict[str, Any]:
+    return {name: value for name, value in context.params.items() if name != "run" and value is not None}
+
+
 def _tell(stage: str, result: dict) -> None:
     from secondthoughts.experiments.report.findings import stage_findings
+    from secondthoughts.experiments.report.probe_findings import other_probes
 
-    show("\n".join(stage_findings(stage, result)))
+    show("\n".join([*stage_findings(stage, result), *other_probes(result if stage == "probe" else {})]))
 
 
 def main() -> None:

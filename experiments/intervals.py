@@ -69,6 +69,17 @@ def change(points: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estim
     return Estimate(plain.value, low, high, plain.groups, binomtest(up, up + down).pvalue if up + down else 1.0)
 
 
+def pearson(estimates: np.ndarray, targets: np.ndarray, groups: Sequence[str]) -> Estimate:
+    """Across all rows."""
+    x, y = (values - values[:1] for values in (estimates, targets))  # so that a constant is exactly 0
+
+    def centred(sums: np.ndarray) -> np.ndarray:
+        count, totals = sums[..., :1], sums[..., 1:3]
+        return correlation(sums[..., 3:] - totals[..., [0, 0, 1]] * totals[..., [1, 0, 1]] / count)
+
+    return bootstrap(np.column_stack([np.ones(len(x)), x, y, correlation_rows(x, y)]), groups, centred)
+
+
 def correlation_rows(estimates: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, "row 3"]:
     """For values whose means are removed already: the three columns whose sums give `correlation`."""
     return np.column_stack([estimates * targets, estimates**2, targets**2])

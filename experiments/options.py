@@ -16,6 +16,7 @@ RunFolder = Annotated[Path, typer.Argument(help="A run's folder.", show_default=
 Use = Annotated[Path | None, typer.Option(help="Apply this saved one, and fit none.", metavar="FILE")]
 
 Model = Annotated[str | None, _option(WHAT, "A name on the Hugging Face hub, or a folder.", "HuggingFaceTB/SmolLM3-3B")]
+MovedModel = Annotated[str | None, typer.Option(help="Where the run's model is now, if it has moved.")]
 Items = Annotated[str | None, _option(WHAT, "A set's name, or a CSV, TSV, JSON Lines or xlsx file.", "builtin")]
 Out = Annotated[Path | None, _option(WHAT, "The run's folder.", "runs/MODEL-ITEMS")]
 Limit = Annotated[int | None, _option(WHAT, "Take this many items, evenly across families.")]

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from secondthoughts.activations import Manifest, Recording, Run, RunWriter, Sampling, Trace
 from secondthoughts.activations.manifest import MANIFEST
 from secondthoughts.activations.run import LENS
+from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.experiments.forecast import Costs, Forecast, check_disk
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.study import Study
@@ -56,7 +57,8 @@ def trace(study: Study) -> Run:
         except KeyboardInterrupt:
             say(f"Stopped. {study.folder} keeps every finished trace, and the same command resumes.")
             raise
-    return Run.open(study.folder)
+    write_triggers(run := Run.open(study.folder), chat.spell)
+    return run
 
 
 def manifest_of(checkpoint: Checkpoint, sampling: Sampling, recording: Recording) -> Manifest:

@@ -65,6 +65,13 @@ class Chat:
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        """The text that each token adds."""
+        transcript = Transcript(self, [])
+        for token in ids:
+            transcript.append(token)
+        return transcript.strings
+
     def continuation(self, text: str, after: str = "a") -> list[int]:
         """The ids of text that is not at the start, where some tokenizers would put a space before it."""
         before, both = self.encode(after), self.encode(after + text)
@@ -93,7 +100,10 @@ class Chat:
 
     def option_ids(self, options: Sequence[str], dose: str) -> list[list[list[int]]]:
         """For each option, the token sequences whose probabilities are added up. No sequence begins another."""
-        key = tuple(options), self.suffix(dose)
+        return self.option_ids_after(options, self.suffix(dose))
+
+    def option_ids_after(self, options: Sequence[str], suffix: str) -> list[list[list[int]]]:
+        key = tuple(options), suffix
         if key not in self._option_ids:
             spelt = [{tuple(self.continuation(text, key[1])) for text in _spellings(option)} for option in options]
             self._option_ids[key] = [sorted(map(list, self._set_apart(options, spelt, i))) for i in range(len(spelt))]

@@ -1,6 +1,5 @@
 """Where along a trace answers are forced."""
 
-import re
 from collections.abc import Collection, Generator, Iterable, Sequence
 from itertools import pairwise, product
 
@@ -8,20 +7,14 @@ import numpy as np
 
 from secondthoughts.activations import Item, Recording, Trace
 from secondthoughts.activations.residuals import HeldResiduals, Residuals
+from secondthoughts.activations.sentences import ends_sentence
 from secondthoughts.activations.trace import CUT_SITES
 from secondthoughts.interp.engine import Read, Reply
-
-_SENTENCE_END = re.compile(r"(?:[.!?][\"'”)\]*]*|\n)\s*\Z")
 
 
 def is_cut(recording: Recording, tokens: Sequence[str], cut: int) -> bool:
     """Whether an answer is due after `cut` tokens. It looks only back, so it holds while the trace is being written."""
-    if cut % recording.cut_every == 0:
-        return True
-    if not (recording.cut_sentences and tokens[cut - 1].strip() and _SENTENCE_END.search(tokens[cut - 1])):
-        return False
-    # A full stop after a digit may be a decimal point or a list number.
-    return not (tokens[cut - 1] == "." and cut > 1 and tokens[cut - 2][-1:].isdigit())
+    return cut % recording.cut_every == 0 or (recording.cut_sentences and ends_sentence(tokens, cut))
 
 
 class Curve:

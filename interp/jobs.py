@@ -12,6 +12,8 @@ from secondthoughts.interp.chat import Chat, budget_of
 
 Watcher = Callable[[str, float | None], None]
 """Called with each thinking token's text, and with the log-odds after it if an answer was forced there."""
+Observer = Callable[[np.ndarray], None]
+"""Called just before each call of a `Watcher`, with the residuals [layer, d_model] after that token."""
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,33 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
+from jaxtyping import Float
 
-from secondthoughts.activations import Item, Recording, Sampling, Trace, UserError
+from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.interp.chat import Chat
 from secondthoughts.interp.checkpoint import Checkpoint, Layers, Shape, end_ids
 from secondthoughts.interp.detection import find_protocol
 from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, Watcher, plan_jobs, shared_starts
+from secondthoughts.interp.jobs import Job, Observer, Watcher, plan_jobs, shared_starts
 from secondthoughts.interp.memory import Room, gigabytes
 from secondthoughts.interp.protocol import Protocol
 from secondthoughts.interp.recording import Replay
+from secondthoughts.interp.suffixes import Forcing
 from secondthoughts.interp.thinking import Thinker
 from secondthoughts.interp.weights import load_model, weight_bytes
 
 CHECK_TEXT = (
     "Some of the guests stayed for tea or coffee, and the others walked home along the river before it got dark."
 )
+Finished = TypeVar("Finished")
 
 
 class Reasoner:
@@ -32,6 +37,8 @@ class Reasoner:
     def __init__(self, model: Any, tokenizer: Any, protocol: Protocol | str | Path | None = None) -> None:
         """Wrap a `transformers` model that is already loaded. Nothing in it changes but its evaluation mode."""
         self.model = model.eval()
+        self.info: ModelInfo | None = None
+        """Known for a model that `load` found. Its traces carry it, so that a probe can tell them from another's."""
         ends = end_ids(model.generation_config, model.config.get_text_config())
         self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol), ends)
         self.shape = Shape.of(model)
@@ -51,7 +58,9 @@ class Reasoner:
         hardware = Hardware.choose(device, dtype)
         checkpoint = name if isinstance(name, Checkpoint) else Checkpoint.open(name, protocol)
         memory_beside_weights(checkpoint, hardware)
-        return cls(load_model(checkpoint, hardware), checkpoint.chat.tokenizer, protocol or checkpoint.chat.protocol)
+        loaded = cls(load_model(checkpoint, hardware), checkpoint.chat.tokenizer, protocol or checkpoint.chat.protocol)
+        loaded.info = checkpoint.info
+        return loaded
 
     @property
     def tokenizer(self) -> Any:
@@ -105,13 +114,15 @@ class Reasoner:
         *,
         batch_size: int | None = None,
         watch: Watcher | None = None,
+        observe: Observer | None = None,
         on_step: Callable[[int], None] | None = None,
     ) -> Iterator[Trace]:
         """The traces of planned jobs. `on_step` hears how many tokens the model read in each step."""
         starts, finished = shared_starts([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
+        dtype = self.hardware.dtype_name
         tasks = (
             Task(
-                Thinker(job, self.chat, sampling, recording, self.hardware.dtype_name, watch).script(finished.append),
+                Thinker(job, self.chat, sampling, recording, dtype, watch, observe).script(finished.append),
                 self._branch(job, recording),
                 start,
                 job.most_tokens,
@@ -120,7 +131,7 @@ class Reasoner:
         )
         if jobs:
             settings = self._settings(sampling, recording, [job.most_tokens for job in jobs], starts, batch_size)
-            yield from self._drive(tasks, settings, finished, on_step)
+            yield from (replace(trace, model=self.info) for trace in self._drive(tasks, settings, finished, on_step))
 
     def run_replays(
         self, replays: Sequence[Replay], *, batch_size: int | None = None, on_step: Callable[[int], None] | None = None
@@ -136,6 +147,25 @@ class Reasoner:
             lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
             residuals_only = not any(replay.lacks_cuts or replay.recording.record_branch for replay in replays)
             settings = self._settings(Sampling(), replays[0].recording, lengths, starts, batch_size, residuals_only)
+            yield from self._drive(tasks, settings, finished, on_step)
+
+    def run_forcings(
+        self,
+        forcings: Sequence[Forcing],
+        *,
+        batch_size: int | None = None,
+        on_step: Callable[[int], None] | None = None,
+    ) -> Iterator[tuple[Forcing, Float[np.ndarray, "cue cut option"]]]:
+        """The log-probabilities of the options after other cues than the protocol's."""
+        traces, finished = [forcing.trace for forcing in forcings], deque[tuple[Forcing, np.ndarray]]()
+        starts = shared_starts([(trace.prompt_ids, trace.dose) for trace in traces])
+        tasks = (
+            Task(forcing.script(finished.append), forcing.branch(self.chat), start)
+            for forcing, start in zip(forcings, starts, strict=True)
+        )
+        if forcings:
+            lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
+            settings = self._settings(Sampling(), Recording(), lengths, starts, batch_size)
             yield from self._drive(tasks, settings, finished, on_step)
 
     def _branch(self, asked: Job | Trace, recording: Recording) -> Branch:
@@ -167,9 +197,9 @@ class Reasoner:
         self,
         tasks: Iterable[Task],
         settings: EngineSettings,
-        finished: deque[Trace],
+        finished: deque[Finished],
         on_step: Callable[[int], None] | None,
-    ) -> Iterator[Trace]:
+    ) -> Iterator[Finished]:
         try:
             for count in self.check.engine.run(tasks, settings):
                 if on_step:

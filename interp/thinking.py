@@ -7,13 +7,13 @@ import numpy as np
 
 from secondthoughts.activations import Recording, Sampling, Trace
 from secondthoughts.activations.item import digest
-from secondthoughts.activations.residuals import Residuals
+from secondthoughts.activations.residuals import Residuals, to_float
 from secondthoughts.activations.trace import WITHOUT_THINKING, Ending
 from secondthoughts.interp.answers import parse_answer
 from secondthoughts.interp.chat import Chat, Transcript, budget_of
 from secondthoughts.interp.cuts import Curve, is_cut
 from secondthoughts.interp.engine import Read, Reply, Script
-from secondthoughts.interp.jobs import Job, Watcher
+from secondthoughts.interp.jobs import Job, Observer, Watcher
 from secondthoughts.interp.recording import first_recorded, hold
 
 
@@ -21,10 +21,17 @@ class Thinker:
     """Takes one job through an engine, and hands on each of its traces as soon as it is whole."""
 
     def __init__(
-        self, job: Job, chat: Chat, sampling: Sampling, recording: Recording, dtype: str, watch: Watcher | None
+        self,
+        job: Job,
+        chat: Chat,
+        sampling: Sampling,
+        recording: Recording,
+        dtype: str,
+        watch: Watcher | None,
+        observe: Observer | None = None,
     ) -> None:
         self.job, self.chat, self.sampling, self.recording = job, chat, sampling, recording
-        self.dtype, self.watch = dtype, watch
+        self.dtype, self.watch, self.observe = dtype, watch, observe
         self.start = len(job.prompt_ids)
         self.thought = Transcript(chat, job.prompt_ids)
         self.curve = Curve(job.item, self.start, recording)
@@ -63,7 +70,7 @@ class Thinker:
         record_from = first_recorded(self.recording, self.start)
         reply = yield from self.curve.read([0], job.prompt_ids + thought.ids, record_from, next(draws))
         residuals = reply.residuals
-        self._show("", 0)
+        self._show("", 0, reply)
         ending: Ending
         while True:
             if reply.token in self.chat.stop_ids:
@@ -84,7 +91,7 @@ class Thinker:
             cuts = [cut] if cut <= limit and is_cut(self.recording, thought.strings, cut) else []
             reply = yield from self.curve.read(cuts, [reply.token], self.start + cut - 1, next(draws))
             residuals += reply.residuals
-            self._show(thought.strings[-1], cut)
+            self._show(thought.strings[-1], cut, reply)
         if length > limit:
             ending, length, self.closing = "cap", limit, []
         del thought.ids[length:], thought.strings[length:]
@@ -97,7 +104,9 @@ class Thinker:
         reply = yield Read(self.job.prompt_ids + token_ids, record_from=first_recorded(self.recording, self.start))
         return "closed", hold(reply.residuals, self.recording, self.start, len(token_ids))
 
-    def _show(self, text: str, cut: int) -> None:
+    def _show(self, text: str, cut: int, reply: Reply) -> None:
+        if self.observe:
+            self.observe(to_float(reply.residuals[-1][-1]))
         if self.watch:
             forced = self.curve.logprobs.get(cut)
             self.watch(text, None if forced is None else float(self.job.item.log_odds(forced)))
@@ -106,8 +115,8 @@ class Thinker:
         job = self.job
         record_from = first_recorded(self.recording, self.start)
         reply = yield from self.curve.read([0], job.prompt_ids, record_from, next(job.uniforms("answer 0")))
+        self._show("", 0, reply)
         source = hold(reply.residuals, self.recording, self.start, 0)
-        self._show("", 0)
         written = yield from self._write(0, [], reply.token)
         return self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [], written)
 

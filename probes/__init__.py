@@ -1,8 +1,22 @@
 """Linear probes on stored residuals, their baselines, changes of reading, and readouts. Needs no torch."""
 
 from secondthoughts.probes.changes import Course, follow
+from secondthoughts.probes.estimators import LogisticProbe, MeanDifferenceProbe, RidgeProbe
+from secondthoughts.probes.features import Feature
 from secondthoughts.probes.probe import Probe, ProbeFit
 from secondthoughts.probes.readout import Readout, ReadoutFit
 from secondthoughts.probes.splits import TooFewTraces
 
-__all__ = ["Course", "Probe", "ProbeFit", "Readout", "ReadoutFit", "TooFewTraces", "follow"]
+__all__ = [
+    "Course",
+    "Feature",
+    "LogisticProbe",
+    "MeanDifferenceProbe",
+    "Probe",
+    "ProbeFit",
+    "Readout",
+    "ReadoutFit",
+    "RidgeProbe",
+    "TooFewTraces",
+    "follow",
+]

@@ -1,57 +1,89 @@
-"""Predictors of the reading that see no activations. A probe has shown something only if it beats them."""
+"""Predictors of the reading that are no probe. A probe has shown something only if it beats them.
 
-from collections.abc import Sequence
+Each is tuned in the probe's folds and with its care, and gives an out-of-fold estimate for each row.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+import scipy.sparse
+import scipy.special
 from jaxtyping import Float, Int
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
-from sklearn.linear_model import Ridge
+from sklearn.preprocessing import OneHotEncoder
 
-from secondthoughts.activations import Trace
-from secondthoughts.probes.ridge import FoldedRidge
-from secondthoughts.probes.splits import Search, assign_folds
+from secondthoughts.activations import Lens, Trace
+from secondthoughts.probes.features import HALF_LIVES, running_average
+from secondthoughts.probes.targets import Rows
+from secondthoughts.probes.tuning import Blend, Tuned
 
-TEXT_PENALTIES = (0.1, 1.0, 10.0)
 POSITION_KNOTS = 12
+VOCABULARY = 20_000
+TEXT = ("TF-IDF", "TF-IDF, recent too")
 
 
-def baselines(traces: Sequence[Trace]) -> dict[str, Float[np.ndarray, " row"]]:
-    """Each baseline's estimate at every cut of every trace, in the probe's folds and with its care."""
-    groups, counts = assign_folds(traces), [len(trace.cuts) for trace in traces]
-    folds = np.repeat([groups[trace.item.group] for trace in traces], counts)
-    targets = np.concatenate([trace.log_odds for trace in traces])[:, None]
-    return {
-        "first answer": np.repeat([trace.log_odds[0] for trace in traces], counts),
-        "position": _position(np.concatenate([trace.cuts for trace in traces]), targets, folds),
-        "TF-IDF": _text(traces, targets, folds),
+def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
+    """Those that see no activations."""
+    token = rows.at(lambda trace, cuts: np.array([-1, *trace.token_ids])[cuts])
+    family = rows.each(lambda trace: f"{trace.item.family}/{trace.item.extra.get('format')}")
+    texts = [_tuned(rows, counts) for counts in _tfidf(rows, (np.inf, *filter(None, HALF_LIVES)))]
+    fits = {
+        "position": [_tuned(rows, ramps(rows.positions))],
+        "family": [_tuned(rows, _one_hot(family))],
+        # Any function of a token's embedding is one of these.
+        "current token": [_tuned(rows, _one_hot(token))],
+        TEXT[0]: texts[:1],
+        TEXT[1]: texts,
     }
+    first = rows.each(lambda trace: trace.log_odds[0])
+    return {"first answer": first} | {name: _blended(rows, own) for name, own in fits.items()}
 
 
-def _position(
-    cuts: Int[np.ndarray, " row"], targets: Float[np.ndarray, "row 1"], folds: Int[np.ndarray, " row"]
-) -> Float[np.ndarray, " row"]:
-    """A piecewise linear curve in the number of tokens read, with its knots where the cuts are."""
-    knots = np.unique(np.quantile(cuts, np.linspace(0, 1, POSITION_KNOTS)))
-    ramps = np.clip((cuts[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
-    return Search.run(FoldedRidge(ramps, targets, folds).predict, targets, folds).out_of_fold[:, 0]
+def logit_lens(rows: Rows, lens: Lens, layers: Sequence[int]) -> Float[np.ndarray, " row"]:
+    """The log-odds that the model's output matrix reads from trace tokens, averaged and blended as a probe's are."""
+    column = {token: index for index, token in enumerate(lens.token_ids.tolist())}
+
+    def read(trace: Trace, cuts: np.ndarray) -> np.ndarray:
+        firsts = [sorted({column[ids[0]] for ids in option}) for option in trace.option_ids]
+        logits = np.stack([lens.logits(trace.residuals(layer)) for layer in layers], axis=1)
+        scores = np.stack([scipy.special.logsumexp(logits[..., own], axis=-1) for own in firsts], axis=-1)
+        return np.hstack([running_average(trace.item.log_odds(scores), half_life)[cuts] for half_life in HALF_LIVES])
+
+    return _blended(rows, [Tuned.of([rows.at(read)], rows.targets, rows.folds)])
 
 
-def _text(
-    traces: Sequence[Trace], targets: Float[np.ndarray, "row 1"], folds: Int[np.ndarray, " row"]
-) -> Float[np.ndarray, " row"]:
-    """Ridge on the words and word pairs of the thinking so far."""
-    # The opening word gives cut 0 a feature, and a model that writes only spaces a vocabulary.
-    texts = ("start " + "".join(trace.tokens[:cut]) for trace in traces for cut in trace.cuts)
-    counts = CountVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]").fit_transform(texts)
+def ramps(positions: Int[np.ndarray, " row"]) -> Float[np.ndarray, "row knot"]:
+    """Their weighted sums are the piecewise linear curves in position, with knots where the rows are."""
+    knots = np.unique([0, 1, *np.quantile(positions, np.linspace(0, 1, POSITION_KNOTS))])
+    return np.clip((positions[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
 
-    def predict(held: tuple[int, ...]) -> np.ndarray:
-        test = np.isin(folds, held)
-        seen = counts[:, counts[~test].getnnz(axis=0) > 0]
-        weighted = TfidfTransformer(sublinear_tf=True).fit(seen[~test]).transform(seen)
-        # One target column for each penalty fits them all in one call.
-        ridge = Ridge(alpha=np.array(TEXT_PENALTIES)).fit(
-            weighted[~test], targets[~test].repeat(len(TEXT_PENALTIES), 1)
-        )
-        return ridge.predict(weighted[test]).T[:, :, None]
 
-    return Search.run(predict, targets, folds).out_of_fold[:, 0]
+def _tuned(rows: Rows, features: Any) -> Tuned:
+    return Tuned.of([features], rows.targets, rows.folds, standardise=False)
+
+
+def _blended(rows: Rows, fits: Sequence[Tuned]) -> Float[np.ndarray, " row"]:
+    return Blend.of(fits, rows.targets, rows.folds).out_of_fold[:, 0]
+
+
+def _one_hot(labels: np.ndarray) -> Any:
+    return scipy.sparse.csr_array(OneHotEncoder(dtype=np.float32).fit_transform(labels[:, None]))
+
+
+def _tfidf(rows: Rows, half_lives: Iterable[float]) -> Iterable[Any]:
+    """Of the tokens and token pairs so far, with older ones fading. Only the weighing of terms sees every fold."""
+
+    def stretches() -> Iterable[list[str]]:
+        for trace, cuts in zip(rows.traces, rows.cuts, strict=True):
+            words = ["<start>", *(token.strip().lower() for token in trace.tokens)]
+            terms = [(word, f"{before} {word}") for before, word in zip(["", *words], words, strict=False)]
+            for start, end in zip([-1, *cuts], cuts, strict=False):
+                yield [term for both in terms[start + 1 : end + 1] for term in both]
+
+    counts = CountVectorizer(analyzer=list, max_features=VOCABULARY, dtype=np.float32).fit_transform(stretches())
+    for half_life in half_lives:
+        fading = [np.tril(0.5 ** (np.abs(cuts[:, None] - cuts) / half_life)).astype(np.float32) for cuts in rows.cuts]
+        # What has faded to under a hundredth is dropped, which keeps the rows sparse.
+        so_far = scipy.sparse.block_diag([scipy.sparse.coo_array(f * (f > 0.01)) for f in fading], "csr") @ counts
+        yield scipy.sparse.csr_array(TfidfTransformer().fit_transform(so_far.log1p()))

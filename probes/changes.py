@@ -23,6 +23,10 @@ class Course:
     cut: int | None = None
     """The cancellation: the cut from which a trace that held the reading stays against it."""
 
+    @property
+    def unchanged(self) -> bool:
+        return self.kind in ("held", "never-held")
+
 
 def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -> Course:
     """Sort a curve into its kind. It may come from forced answers at any cuts, or from a probe at every token."""
@@ -46,3 +50,8 @@ def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -
     if readings.count(True) > 1:
         return Course("wavering", firm[-1][1])
     return Course("held-then-cancelled" if firm[0] == (True, cuts[0]) else "entertained-then-cancelled", firm[-1][1])
+
+
+def bounds(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"], cut: int) -> tuple[int, int]:
+    """Where a cancellation may lie: after the last cut firmly for the reading, up to the next firmly against it."""
+    return int(cuts[(cuts < cut) & (log_odds >= MARGIN)][-1]) + 1, int(cuts[(cuts >= cut) & (log_odds <= -MARGIN)][0])

@@ -1,62 +1,73 @@
-"""A linear map of a layer's past residuals, and fitting one out of fold."""
+"""A linear map of a trace's past residuals, and fitting one out of fold."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, fields
+from functools import cached_property
 from typing import Self
 
 import h5py
 import numpy as np
-import scipy.signal
 from jaxtyping import Float, Int
 
-from secondthoughts.activations import Trace
-from secondthoughts.probes.ridge import FoldedRidge
-from secondthoughts.probes.splits import FOLDS, Search, TooFewTraces, assign_folds
-
-HALF_LIVES = (0.0, 32.0)
-"""In tokens. One token's residual is mostly about that token, so a running average is tried beside it."""
-
-
-def running_average(rows: Float[np.ndarray, "token d"], half_life: float) -> Float[np.ndarray, "token d"]:
-    """Each row's weighted mean with the rows before it. No row depends on a later one."""
-    if not half_life:
-        return rows
-    decay = 0.5 ** (1 / half_life)
-    weights = (1 - decay ** np.arange(1, len(rows) + 1)) / (1 - decay)
-    return scipy.signal.lfilter([1.0], [1.0, -decay], rows, axis=0) / weights[:, None]
+from secondthoughts.activations import Trace, UserError
+from secondthoughts.probes.features import Feature
+from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds
+from secondthoughts.probes.spool import feature_rows
+from secondthoughts.probes.tuning import Blend, Tuned
 
 
 @dataclass(frozen=True, eq=False)
 class LinearMap:
-    layer: int
-    half_life: float
-    weight: Float[np.ndarray, "d_model output"]
+    """A bias, and a term for each feature. The weightiest term comes first."""
+
+    features: tuple[Feature, ...]
+    weight: Float[np.ndarray, "feature d_model output"]
     bias: Float[np.ndarray, " output"]
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return tuple(sorted({feature.layer for feature in self.features}))
+
+    def project(self, residuals: Callable[[int], np.ndarray]) -> Float[np.ndarray, "token feature output"]:
+        """Each token's own share of each term, from a function that gives a layer's residuals."""
+        layers = {layer: residuals(layer) for layer in self.layers}
+        if (width := layers[self.layers[0]].shape[1]) != self.weight.shape[1]:
+            raise UserError(f"This was fitted on residuals of width {self.weight.shape[1]}, and these have {width}.")
+        terms = zip(self.features, self.weight, strict=True)
+        return np.stack([layers[feature.layer] @ weight for feature, weight in terms], axis=1)
+
+    def gather(
+        self, projected: Float[np.ndarray, "token feature output"], tokens: Sequence[str]
+    ) -> Float[np.ndarray, "token output"]:
+        terms = [feature.along(projected[:, index], tokens) for index, feature in enumerate(self.features)]
+        return np.sum(terms, axis=0) + self.bias
 
     def along(self, trace: Trace) -> Float[np.ndarray, "token output"]:
         """Row t is the output after t thinking tokens."""
-        return running_average(trace.residuals(self.layer) @ self.weight, self.half_life) + self.bias
+        return self.gather(self.project(trace.residuals), trace.tokens)
 
     def write(self, group: h5py.Group) -> None:
-        group.attrs.update(layer=self.layer, half_life=self.half_life)
-        for name in ("weight", "bias"):
-            group.create_dataset(name, data=getattr(self, name), fletcher32=True)
+        for field, values in zip(fields(Feature), zip(*map(astuple, self.features), strict=True), strict=True):
+            group.attrs[field.name] = values
+        group.create_dataset("weight", data=self.weight.astype(np.float32), fletcher32=True)
+        group.create_dataset("bias", data=self.bias, fletcher32=True)
 
     @classmethod
     def read(cls, group: h5py.Group) -> Self:
-        return cls(int(group.attrs["layer"]), float(group.attrs["half_life"]), group["weight"][:], group["bias"][:])
+        """A map of one feature may be stored without that axis, and without the settings that it leaves off."""
+        columns = [np.atleast_1d(group.attrs[f.name]).tolist() for f in fields(Feature) if f.name in group.attrs]
+        return cls(tuple(map(Feature, *columns)), np.array(group["weight"], ndmin=3), group["bias"][:])
 
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    """Ridge fits whose layer, half-life and penalty were chosen without the groups that they are applied to."""
+    """Ridge fits on many features, tuned and blended without the groups that they are applied to."""
 
-    folds: dict[str, int]
-    maps: list[LinearMap]
-    """One for each fold, and last the one that was fitted on all."""
-    by_layer: dict[int, Search]
-    layer_maps: dict[int, list[LinearMap]]
-    """As `maps`, had there been that layer alone."""
+    groups: dict[str, int]
+    """Each item group's fold."""
+    folds: Int[np.ndarray, " row"]
+    targets: Float[np.ndarray, "row output"]
+    fits: dict[Feature, Tuned]
 
     @classmethod
     def of(
@@ -64,37 +75,40 @@ class CrossFit:
         traces: Sequence[Trace],
         cuts: Sequence[Int[np.ndarray, " _cut"]],
         targets: Float[np.ndarray, "row output"],
-        layers: Sequence[int],
+        features: Sequence[Feature],
     ) -> Self:
         """`targets` has a row for each of the given cuts of each trace, in order."""
         groups = assign_folds(traces)
-        if not layers:
+        if not features:
             raise TooFewTraces("No layer is recorded for all traces. `secondthoughts record` adds residuals.")
         folds = np.repeat([groups[trace.item.group] for trace in traces], list(map(len, cuts)))
-        by_layer, layer_maps = {}, {}
-        for layer in layers:
-            searches = []
-            candidates: list[list[LinearMap]] = [[] for _ in range(FOLDS + 1)]
-            for half_life, features in zip(HALF_LIVES, _features(traces, cuts, layer), strict=True):
-                ridge = FoldedRidge(features, targets, folds)
-                searches.append(Search.run(ridge.predict, targets, folds))
-                for fold, maps in enumerate(candidates):  # the last number is no row's fold, so nothing is held out
-                    maps += [LinearMap(layer, half_life, *solution) for solution in ridge.fit([fold])]
-            by_layer[layer] = Search.among(searches)
-            layer_maps[layer] = [maps[choice] for maps, choice in zip(candidates, by_layer[layer].choices, strict=True)]
-        best = np.argmin([search.errors.min(axis=1) for search in by_layer.values()], axis=0)
-        return cls(groups, [layer_maps[layers[index]][fold] for fold, index in enumerate(best)], by_layer, layer_maps)
+        fits = {feature: Tuned.of(rows, targets, folds) for feature, rows in feature_rows(traces, cuts, features)}
+        return cls(groups, folds, targets, fits)
 
-    def without(self, group: str, layer: int | None = None) -> LinearMap:
-        """A map that never saw this group: the chosen one, or the best on one layer."""
-        return (self.maps if layer is None else self.layer_maps[layer])[self.folds.get(group, FOLDS)]
+    def only(self, keep: Callable[[Feature], bool]) -> "CrossFit":
+        """As it would be, had there been just these features."""
+        return CrossFit(self.groups, self.folds, self.targets, {f: fit for f, fit in self.fits.items() if keep(f)})
 
+    @cached_property
+    def blend(self) -> Blend:
+        return Blend.of(list(self.fits.values()), self.targets, self.folds)
 
-def _features(traces: Sequence[Trace], cuts: Sequence[np.ndarray], layer: int) -> list[np.ndarray]:
-    """For each half-life, the rows at the cuts. Only one trace's residuals are in memory at a time."""
-    parts: list[list[np.ndarray]] = [[] for _ in HALF_LIVES]
-    for trace, own in zip(traces, cuts, strict=True):
-        residuals = trace.residuals(layer)[: own[-1] + 1]
-        for rows, half_life in zip(parts, HALF_LIVES, strict=True):
-            rows.append(running_average(residuals, half_life)[own].astype(np.float32))
-    return list(map(np.concatenate, parts))
+    @cached_property
+    def maps(self) -> list[LinearMap]:
+        """One without each fold, and last the one that was fitted on all."""
+        features, fits, maps = list(self.fits), list(self.fits.values()), []
+        for view, (shares, bias) in enumerate(zip(self.blend.shares, self.blend.bias, strict=True)):
+            sizes = shares.sum(axis=0) * [fit.estimates[view].std() for fit in fits]
+            used = np.argsort(-sizes, kind="stable")[: max(np.count_nonzero(shares.any(axis=0)), 1)]
+            weight = np.stack([fits[index].weight[view].T * shares[:, index] for index in used]).astype(np.float32)
+            bias = bias + sum(fits[index].bias[view] * shares[:, index] for index in used)
+            maps.append(LinearMap(tuple(features[index] for index in used), weight, bias))
+        return maps
+
+    def without(self, group: str) -> LinearMap:
+        """A map that never saw this group."""
+        return self.maps[self.groups.get(group, FOLDS)]
+
+    def best_alone(self, view: int) -> Feature:
+        """The feature that does best for the first output, in the folds that a view keeps."""
+        return min(self.fits, key=lambda feature: self.fits[feature].error[view, 0])

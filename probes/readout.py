@@ -10,10 +10,12 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.files import reading_h5, writing_h5
+from secondthoughts.probes.features import features_of
 from secondthoughts.probes.linear import CrossFit, LinearMap
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.splits import TooFewTraces, assign_folds
 
+HALF_LIVES = (0.0, 32.0)
 EARLY_SHARE = 1 / 8
 LEAST_GAIN = 0.1
 """An answer from activations is sometimes wrong, so where thinking does no harm it is better left to go on."""
@@ -46,6 +48,8 @@ class Readout:
 
     def decide(self, trace: Trace) -> str | None:
         """The answer after `cut` thinking tokens, or None to let the model think on. Uses no label or later token."""
+        if trace.model:
+            self.origin.check(trace.model)
         if trace.thinking_tokens <= self.cut or tuple(sorted(trace.item.options)) != self.options:
             return None
         if self.gate.along(trace)[self.cut, 0] <= 0:
@@ -95,8 +99,9 @@ class ReadoutFit:
         if gains.min() == gains.max() or gains.max() <= 0:
             what = "every trace" if gains.max() > 0 else "no trace"
             raise TooFewTraces(f"The answer at cut {cut} beats the final one in {what}, so a gate has a single class.")
-        gates = CrossFit.of(traces, cuts, gains[:, None] - LEAST_GAIN, run.layers)
-        answers = CrossFit.of(traces, cuts, logprobs - logprobs.mean(axis=1, keepdims=True), run.layers)
+        features = features_of(run.layers, HALF_LIVES)
+        gates = CrossFit.of(traces, cuts, gains[:, None] - LEAST_GAIN, features)
+        answers = CrossFit.of(traces, cuts, logprobs - logprobs.mean(axis=1, keepdims=True), features)
         return cls(Readout(options, cut, gates.maps[-1], answers.maps[-1], Origin.of(run, traces)), gates, answers)
 
     def decide(self, trace: Trace) -> str | None:

@@ -1,59 +1,133 @@
-"""Ridge regression for every subset of folds and every penalty, from sums that are taken once."""
+"""Ridge regression for many subsets of the rows and many penalties at once, from sums that are taken in one pass."""
 
-from collections.abc import Collection
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
-import scipy.linalg
-from jaxtyping import Float, Int
+import scipy.sparse
+from jaxtyping import Bool, Float
 
-from secondthoughts.probes.splits import FOLDS
+TOLERANCE = {np.dtype(np.float32): 1e-4, np.dtype(np.float64): 1e-10}
+"""Of the normal equations' residual, against their right side."""
+MOST_STEPS = 10_000
+NO_PART = -1
 
-PENALTIES = (0.03, 0.3, 3.0, 30.0, 300.0)
-"""As multiples of a feature's mean sum of squares, so that they suit any layer and any number of rows."""
+
+class Moments:
+    """All that least squares needs of a stream of rows, dense or sparse, in bounded memory for dense ones."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.x: Any = 0.0
+        self.y: Any = 0.0
+        self.xy: Any = 0.0
+        self.squares: Any = 0.0
+        self._rows: Any = None
+        self._gram: Any = None
+
+    def add(self, rows: Any, targets: Float[np.ndarray, "row output"]) -> None:
+        sparse = scipy.sparse.issparse(rows)
+        self.count += len(targets)
+        self.x += rows.sum(axis=0, dtype=np.float64)
+        self.y += targets.sum(axis=0, dtype=np.float64)
+        self.xy += (rows.T @ targets.astype(rows.dtype)).astype(np.float64)
+        self.squares += (rows * rows).sum(axis=0, dtype=np.float64)
+        if self._rows is not None:
+            rows = (scipy.sparse.vstack if sparse else np.vstack)([self._rows, rows])
+        # A few rows are quicker to multiply by than their Gram matrix.
+        if sparse or (self._gram is None and 2 * len(rows) < rows.shape[1]):
+            self._rows = rows
+        else:
+            self._rows, self._gram = None, rows.T @ rows + (0 if self._gram is None else self._gram)
+
+    def times_gram(self, vectors: Float[np.ndarray, "vector d"]) -> Float[np.ndarray, "vector d"]:
+        return (vectors @ self._rows.T) @ self._rows if self._gram is None else vectors @ self._gram
 
 
-class FoldedRidge:
-    def __init__(
-        self,
-        features: Float[np.ndarray, "row d"],
-        targets: Float[np.ndarray, "row output"],
-        folds: Int[np.ndarray, " row"],
-    ) -> None:
-        self.folds, self._width = folds, features.shape[1]
-        # The intercept absorbs any shift, and sums of centred values lose fewer digits.
-        self._shift = features.mean(axis=0, dtype=np.float64)
-        self._rows, self._basis = features - self._shift, None
-        if len(features) < self._width:  # the solution lies in the span of the rows, where it is cheaper to find
-            self._basis, triangle = np.linalg.qr(self._rows.T)
-            self._rows = triangle.T
-        self._solved: dict[frozenset[int], list[tuple[np.ndarray, np.ndarray]]] = {}
-        self._sums = []
-        for fold in range(FOLDS):
-            x, y = self._rows[folds == fold], targets[folds == fold]
-            self._sums.append((len(x), x.sum(axis=0), y.sum(axis=0), x.T @ x, x.T @ y))
+class Sums:
+    """The moments of each part of a stream, such as its folds."""
 
-    def _solve(self, held: Collection[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        if frozenset(held) in self._solved:
-            return self._solved[frozenset(held)]
-        kept = (sums for fold, sums in enumerate(self._sums) if fold not in held)
-        count, x, y, xx, xy = (reduce(np.add, parts) for parts in zip(*kept, strict=True))
-        xx, xy = xx - np.outer(x, x / count), xy - np.outer(x, y / count)
-        diagonal, solutions = np.diag(xx).copy(), []
-        unit = max(diagonal.sum() / self._width, 1e-9)
-        for penalty in PENALTIES:
-            np.fill_diagonal(xx, diagonal + penalty * unit)
-            weight = scipy.linalg.cho_solve(scipy.linalg.cho_factor(xx.T, check_finite=False), xy, check_finite=False)
-            solutions.append((weight, (y - x @ weight) / count))
-        self._solved[frozenset(held)] = solutions
-        return solutions
+    def __init__(self, chunks: Iterable[tuple[Any, np.ndarray, np.ndarray]]) -> None:
+        """A chunk is rows, their targets, and the number of each one's part, or `NO_PART` to leave it out."""
+        self.parts: dict[int, Moments] = {}
+        self.shift: Any = None
+        for rows, targets, parts in chunks:
+            sparse = scipy.sparse.issparse(rows)
+            if self.shift is None:  # the intercept absorbs any shift, and sums of centred values lose fewer digits
+                self.shift = np.zeros(rows.shape[1], rows.dtype) if sparse else rows.mean(axis=0)
+            for part in np.unique(parts[parts != NO_PART]).tolist():
+                own = parts == part
+                self.parts.setdefault(part, Moments()).add(
+                    rows[own] if sparse else rows[own] - self.shift, targets[own]
+                )
 
-    def predict(self, held: Collection[int]) -> Float[np.ndarray, "penalty row output"]:
-        """For the rows of the held folds, from a fit on the others."""
-        rows = self._rows[np.isin(self.folds, list(held))]
-        return np.stack([rows @ weight + bias for weight, bias in self._solve(held)])
+    def ridge(
+        self, uses: Bool[np.ndarray, "subset part"], penalties: Sequence[float], standardise: bool = True
+    ) -> tuple[Float[np.ndarray, "penalty subset output d"], Float[np.ndarray, "penalty subset output"]]:
+        """Weights and biases that minimise the mean squared error plus a penalty times the weights' squared norm.
 
-    def fit(self, held: Collection[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each penalty, the weights [d, output] and the bias [output] of a fit without the held folds."""
-        solutions = [(w if self._basis is None else self._basis @ w, bias) for w, bias in self._solve(held)]
-        return [(weight, bias - self._shift @ weight) for weight, bias in solutions]
+        The norm is that of features with unit variance: each of them, or unless `standardise`, on average.
+        """
+        parts, dtype = list(self.parts.values()), self.shift.dtype
+        uses = uses[:, list(self.parts)]
+        shares = uses / np.maximum(uses @ [part.count for part in parts], 1)[:, None]
+        x, y, xy, squares = (
+            np.tensordot(shares, [getattr(part, name) for part in parts], 1) for name in ("x", "y", "xy", "squares")
+        )
+        variance = squares - x**2
+        varies = variance > 100 * np.finfo(dtype).eps * squares
+        unit = variance if standardise else variance.mean(axis=1, keepdims=True)
+        scale = np.where(varies, np.maximum(unit, 1e-30) ** -0.5, 0).astype(dtype)[:, None]
+        means, shares = x.astype(dtype)[:, None], shares.astype(dtype)
+
+        def covariance_times(vectors: np.ndarray) -> np.ndarray:
+            vectors = vectors * scale
+            total = -np.vecdot(vectors, means)[..., None] * means
+            for part, share in zip(parts, shares.T, strict=True):
+                own = vectors[share > 0] * share[share > 0, None, None]
+                total[share > 0] += part.times_gram(own.reshape(-1, own.shape[-1])).reshape(own.shape)
+            return total * scale
+
+        right = (xy.transpose(0, 2, 1) - y[..., None] * x[:, None]) * scale
+        weights = solve_shifted(covariance_times, right.astype(dtype), np.array(penalties, dtype)) * scale
+        return weights, y - np.vecdot(weights, (x + self.shift)[:, None])
+
+
+def solve_shifted(
+    times: Callable[[np.ndarray], np.ndarray],
+    right: Float[np.ndarray, "*system d"],
+    shifts: Float[np.ndarray, " shift"],
+) -> Float[np.ndarray, "shift *system d"]:
+    """Solves (A + shift) x = right by conjugate gradients, for many symmetric A at once.
+
+    Shifting a matrix leaves its Krylov space as it is, so the products that solve for the least shift solve for all
+    (Jegerlehner 1996). Each system stops by itself, so that no other has a say in its result.
+    """
+
+    def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.vecdot(first, second)[..., None]
+
+    least, tolerance = shifts.min(), TOLERANCE[right.dtype]
+    order = np.argsort(shifts)
+    extra = (shifts[order] - least).reshape(-1, *[1] * right.ndim)
+    residual, directions = right.copy(), np.repeat(right[None], len(shifts), axis=0)
+    solutions, size = np.zeros_like(directions), dot(right, right)
+    enough, step, turn = tolerance**2 * size, np.ones_like(size), np.zeros_like(size)
+    # A shifted system's residual is a multiple of the first one's: `part` of it, which shrinks by `ratio` a step.
+    part, ratio = np.ones((2, len(shifts), *size.shape), right.dtype)
+    for _ in range(MOST_STEPS):
+        unsolved = part**2 * size > enough
+        if not (count := int(unsolved.reshape(len(shifts), -1).any(axis=1).sum())):
+            return solutions[np.argsort(order)]
+        product = times(directions[0]) + least * directions[0]
+        before = step
+        step = np.divide(size, dot(directions[0], product), out=np.ones_like(size), where=unsolved[0])
+        ratio = unsolved * before / (step * turn * (1 - ratio) + before * (1 + extra * step))
+        part = part * ratio
+        solutions[:count] += (step * ratio)[:count] * directions[:count]
+        residual -= step * product
+        last, size = size, dot(residual, residual)
+        turn = np.divide(size, last, out=np.zeros_like(size), where=unsolved[0])
+        directions[:count] *= (turn * ratio**2)[:count]
+        directions[:count] += part[:count] * residual
+    raise FloatingPointError(f"A ridge regression did not converge in {MOST_STEPS} steps. Raise its penalty.")

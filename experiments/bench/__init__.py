@@ -1,1 +1,1 @@
-"""`bench`: one job through this engine and through the alternatives, in turn, on one machine."""
+"""`bench` and `bench-probe`: one job through this package and through the alternatives, on one machine."""

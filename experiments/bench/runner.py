@@ -2,8 +2,6 @@
 
 import multiprocessing
 import os
-import resource
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +16,7 @@ from secondthoughts.activations.files import write_text
 from secondthoughts.activations.manifest import Frozen
 from secondthoughts.experiments.bench import generators, hooked, ours, script
 from secondthoughts.experiments.bench.limit import Demand, Rates
+from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.experiments.bench.pauses import pausing, without
 from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
 from secondthoughts.experiments.terminal import duration, say
@@ -125,7 +124,4 @@ def _time(name: str, workload: Workload, lengths: list[int] | None) -> tuple[Tim
 
 
 def _peak_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return peak if sys.platform == "darwin" else peak * 1024
+    return torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak_bytes()

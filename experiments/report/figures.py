@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from itertools import cycle
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from secondthoughts.activations.colours import BLUE, VERMILION
-from secondthoughts.experiments.report import style
-from secondthoughts.experiments.report.phrases import Numbers, cell_name, direction, measure, number
+from secondthoughts.experiments.report import probe_figures, style
+from secondthoughts.experiments.report.phrases import Numbers, cell_name, direction, measure
 from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, MOST_PANELS, PURPLE, SKY, WIDTH
 from secondthoughts.experiments.report.summary import Summary
 
@@ -81,55 +80,6 @@ def rise_and_fall(summary: Summary) -> Figure | None:
     return figure
 
 
-def probe(summary: Summary) -> Figure | None:
-    scores = summary["probe"].get("scores")
-    if not scores or scores["probe"]["within_r"]["value"] is None:
-        return None
-    figure = Figure(figsize=(WIDTH, 0.9 + 0.28 * len(scores)))
-    axes, estimates = figure.subplots(), [score["within_r"] for score in scores.values()]
-    style.forest(axes, list(scores), estimates, [INK if name == "probe" else GREY for name in scores])
-    lowest = min(estimate["low"] or 0 for estimate in estimates)
-    axes.set(xlim=(min(lowest, 0) - 0.05, 1), xlabel="Correlation with the forced answers within traces")
-    return figure
-
-
-def heat_map(summary: Summary) -> Figure | None:
-    if not (grid := summary["probe"].get("heat_map")):
-        return None
-    values, layers = style.floats(grid["r"]), grid["layers"]
-    figure = Figure(figsize=(WIDTH, 1.2 + min(0.34 * len(layers), 7)))
-    axes = figure.subplots()
-    mesh = axes.pcolormesh(grid["edges"], np.arange(len(layers) + 1) - 0.5, values, cmap="PRGn", vmin=-1, vmax=1)
-    if len(layers) <= 40:
-        for (row, column), value in np.ndenumerate(values):
-            if not np.isnan(value):
-                middle, colour = np.mean(grid["edges"][column : column + 2]), "white" if abs(value) > 0.65 else INK
-                axes.text(middle, row, number(value, ".2f"), ha="center", va="center", color=colour, fontsize=8)
-    step = len(layers) // 40 + 1
-    axes.set_yticks(range(0, len(layers), step), layers[::step])
-    axes.set(xlabel="Share of the trace read", ylabel="Layer")
-    figure.colorbar(mesh, label="Correlation", aspect=12)
-    return figure
-
-
-def cancellations(summary: Summary) -> Figure | None:
-    agreement = summary["locate"].get("probe")
-    if not agreement or not agreement["pairs"]:
-        return None
-    forced, by_probe = style.floats(agreement["pairs"]).T
-    missed, near, end = np.isnan(by_probe), agreement["near"], 1.05 * np.nanmax([forced, by_probe])
-    figure, (axes,) = style.panels(1, height=3.4)
-    line = np.array([0, end])
-    axes.fill_between(line, line - near, line + near, color=GREY, alpha=0.2, linewidth=0, label=f"within {near} tokens")
-    axes.plot(forced[~missed], by_probe[~missed], "o", color=VERMILION, alpha=0.7, label="located by both")
-    axes.plot(forced[missed], 0 * forced[missed], "x", color=INK, clip_on=False, label="missed by the probe")
-    axes.set(
-        xlim=(0, end), ylim=(0, end), xlabel="Cancellation by forced answers (token)", ylabel="By the probe (token)"
-    )
-    style.shared_legend(figure)
-    return figure
-
-
 def readout(summary: Summary) -> Figure | None:
     if not (rows := summary["readout"].get("families", [])[:MOST_PANELS]):
         return None
@@ -144,6 +94,5 @@ def readout(summary: Summary) -> Figure | None:
 
 
 FIGURES: dict[str, Callable[[Summary], Figure | None]] = {
-    draw.__name__: draw
-    for draw in (effects, curves, curves_relative, rise_and_fall, probe, heat_map, cancellations, readout)
+    draw.__name__: draw for draw in (effects, curves, curves_relative, rise_and_fall, *probe_figures.FIGURES, readout)
 }

@@ -15,6 +15,7 @@ from secondthoughts.experiments.report.phrases import (
     points,
     verdict,
 )
+from secondthoughts.experiments.report.probe_findings import other_probes, probe, source
 from secondthoughts.experiments.report.style import MOST_PANELS
 from secondthoughts.experiments.report.summary import LOW_MASS, Summary
 
@@ -27,11 +28,13 @@ def findings(summary: Summary) -> dict[str, list[str]]:
         "cautions": list(_cautions(summary)),
         "effects": [_effect(row) for row in summary["effects"]] or ["The run has one dose, and an effect takes two."],
         "curves": [*map(_curve, summary["curves"]), *_drift(summary["curves"])] or ["The run has no thinking."],
-    } | {stage: stage_findings(stage, summary[stage]) for stage in ("probe", "locate", "readout")}
+        "probe": stage_findings("probe", summary["probe"]),
+        "other_probes": list(other_probes(summary["probe"])),
+    } | {stage: stage_findings(stage, summary[stage]) for stage in ("locate", "readout", "ruler")}
 
 
 def stage_findings(stage: str, result: Numbers) -> list[str]:
-    describe = {"probe": _probe, "locate": _locate, "readout": _readout}[stage]
+    describe = {"probe": probe, "locate": _locate, "readout": _readout, "ruler": _ruler}[stage]
     return [result["skipped"]] if "skipped" in result else list(describe(result))
 
 
@@ -105,31 +108,6 @@ def _drift(curves: list[Numbers]) -> Iterator[str]:
         yield f"Is the fall in {cell_name(row)} a cancellation? {outcome}."
 
 
-def _source(result: Numbers, what: str) -> Iterator[str]:
-    if "used" in result:
-        seen = f" It was fitted on {result['seen']} of these traces' prompts, which flatters it." * bool(result["seen"])
-        yield f"The {what} is the saved one in {result['used']}.{seen}"
-
-
-def _probe(result: Numbers) -> Iterator[str]:
-    yield from _source(result, "probe")
-    own = result["scores"]["probe"]["within_r"]
-    if own["value"] is None:
-        yield "The forced answers do not vary within any trace, so there is nothing for a probe to follow."
-        return
-    held_out = "" if "used" in result else " on item groups that it never saw"
-    yield (
-        f"A linear probe on trace tokens follows the {result['reading']} reading within traces at "
-        f"r = {decimal(own)}{held_out}, over {count(result['cuts'], 'cut')} of {count(result['traces'], 'trace')}."
-    )
-    if best := result.get("best_baseline"):
-        outcome = {1: "is ahead of it", -1: "loses to it", 0: "cannot be told from it"}[direction(result["lead"])]
-        yield (
-            f"The best baseline without activations is {best}, at r = {decimal(result['scores'][best]['within_r'])}. "
-            f"The probe {outcome}: the difference is {decimal(result['lead'], '+.2f')}."
-        )
-
-
 def _locate(result: Numbers) -> Iterator[str]:
     for row in result["families"]:
         sentence = (
@@ -143,23 +121,47 @@ def _locate(result: Numbers) -> Iterator[str]:
                 "while thinking"
             )
         yield f"{sentence}."
-    if not (probe := result["probe"]):
+    if not (found := result["probe"]):
         yield "There is no probe, so cancellations are located by forced answers alone."
         return
-    if probe["pairs"]:
+    if found["pairs"]:
         yield (
-            f"The probe puts {probe['found']} of {count(len(probe['pairs']), 'cancellation')}, or "
-            f"{percent(probe['recall'])}, within {probe['near']} tokens of where forced answers put them."
+            f"The probe puts {found['found']} of {count(len(found['pairs']), 'cancellation')}, or "
+            f"{percent(found['recall'])}, within {found['near']} tokens of where forced answers put them."
         )
-    if probe["others"]:
+        for name, rival in result.get("rivals", {}).items():
+            outcome = {1: "is ahead of it", -1: "loses to it", 0: "cannot be told from it"}[direction(rival["lead"])]
+            yield f"The {name} detector finds {percent(rival['recall'])}. The probe {outcome}: {points(rival['lead'])}."
+    if found["others"]:
         yield (
-            f"The probe flags {probe['flagged']} of the {count(probe['others'], 'trace')} without a cancellation, "
-            f"or {percent(probe['false_alarms'])}."
+            f"The probe flags {found['flagged']} of the {count(found['others'], 'trace')} whose reading never changes, "
+            f"or {percent(found['false_alarms'])}."
+        )
+    if lag := result.get("lag"):
+        yield (
+            f"In the {count(lag['traces'], 'trace')} where both cancel, the probe crosses a median of "
+            f"{number(lag['quartiles'][1], '+.0f')} and a mean of {points(lag['mean'], ' tokens')} after the forced "
+            f"answers: {verdict(lag['mean'], 'a lag', 'a lead').replace('change', 'lead or lag')}."
+        )
+
+
+def _ruler(result: Numbers) -> Iterator[str]:
+    for row in result["cues"]:
+        yield (
+            f"With {row['cue']}, the forced answer is the same at {percent(row['same'])} of "
+            f"{count(row['cuts'], 'cut')} in {count(result['traces'], 'trace')}, and the log-odds correlate at "
+            f"{decimal(row['r'])}. The options hold a median of {row['median_option_mass']:.0%} of the probability."
+        )
+    if rows := result["continuations"]:
+        parts = ", ".join(f"{percent(row['same'])} of {row['count']} from {row['from']}" for row in rows[1:])
+        yield (
+            f"Of {count(rows[0]['count'], 'free continuation')}, {percent(rows[0]['same'])} end in the answer that was "
+            f"forced where they set out: {parts} in the trace."
         )
 
 
 def _readout(result: Numbers) -> Iterator[str]:
-    yield from _source(result, "readout")
+    yield from source(result, "readout")
     yield (
         f"The readout answers {result['stopped']} of {count(result['traces'], 'trace')} from activations after "
         f"{result['cut']} tokens, and lets the others think on."

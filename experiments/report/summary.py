@@ -12,6 +12,7 @@ from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.curves import curves
 from secondthoughts.experiments.stages.effects import effects
 from secondthoughts.experiments.stages.results import load_result, plain
+from secondthoughts.experiments.stages.ruler import agreement
 
 Summary = dict[str, Any]
 LOW_MASS = 0.5
@@ -39,6 +40,7 @@ def summarise(run: Run) -> Summary:
             "effects": effects(run),
             "effects_by_format": [row for row in effects(run, by_format=True) if row["format"]],
             "curves": curves(run),
+            "ruler": agreement(run),
         }
         | {stage: load_result(run, stage) for stage in ("probe", "locate", "readout")}
     )

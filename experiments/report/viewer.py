@@ -31,8 +31,8 @@ class View:
 
     def _repr_html_(self) -> str:
         # In a frame of its own, two views do not share element ids, and nothing is typeset as mathematics.
-        style = f"width:100%;height:{self.height}px;border:0"
-        return f'<iframe title="Traces" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.page)}"></iframe>'
+        style, page = f"width:100%;height:{self.height}px;border:0", html.escape(self.page)
+        return f'<iframe title="Traces" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
 def view(run: Run, traces: Sequence[Trace] | None = None, *, height: int = 720) -> View:

@@ -2,46 +2,64 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.sentences import sentences_between
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
-from secondthoughts.experiments.stages.results import Result, load_tracks, save_result
+from secondthoughts.experiments.stages.detectors import aligned, compare, detect, lag
+from secondthoughts.experiments.stages.results import Result, load_tracks, save_result, tracked_layers
 from secondthoughts.experiments.stages.tables import write_trace_table
+from secondthoughts.experiments.stages.words import preceding_words
 from secondthoughts.probes import Course, follow
+from secondthoughts.probes.changes import bounds
 
-NEAR = 32
-"""The probe has found a cancellation if it puts it within this many tokens."""
-
-Cuts = Mapping[str, int | None]
+COLUMNS = ["kind", "cut", "probe_cut", "cut_low", "cut_high", "sentence"]
+POSITIONS = 64
 
 
 def locate(run: Run) -> Result:
     """Writes `cancellations.csv`."""
-    tracks, thinking = load_tracks(run), [trace for trace in run.traces if trace.thinking_tokens]
+    thinking = [trace for trace in run.traces if trace.thinking_tokens]
     courses = {trace.id: follow(trace.cuts, trace.log_odds) for trace in thinking}
-    by_probe = {t.id: follow(np.arange(len(tracks[t.id])), tracks[t.id]).cut for t in thinking if t.id in tracks}
-    rows = (
-        (t, [courses[t.id].kind, courses[t.id].cut, by_probe.get(t.id)] if t.id in courses else [None] * 3)
-        for t in run.traces
-    )
-    write_trace_table(run, "cancellations.csv", ["kind", "cut", "probe_cut"], rows)
+    tracks = load_tracks(run)
+    by_probe = detect(thinking, tracks)
+    rows = ((trace, _row(trace, courses.get(trace.id), by_probe.get(trace.id))) for trace in run.traces)
+    write_trace_table(run, "cancellations.csv", COLUMNS, rows)
     if not (traces := [trace for trace in fullest(run) if trace.thinking_tokens]):
         return save_result(run, "locate", {"skipped": "The run has no thinking in which a reading could be cancelled."})
-    families = [
-        {"family": family} | _count(own, courses) for family, own in by(lambda t: t.item.family, traces).items()
-    ]
-    forced = {trace.id: courses[trace.id].cut for trace in traces}
+    families = by(lambda trace: trace.item.family, traces)
+    end = max(trace.thinking_tokens for trace in traces)
+    result: Result = {"families": [{"family": name} | _count(own, courses, end) for name, own in families.items()]}
+    # A probe follows one reading, and the other's changes would only blur the picture.
     tracked = [trace for trace in traces if trace.id in tracks]
-    agreement = _agreement(tracked, forced, by_probe) if tracked else None
-    return save_result(run, "locate", {"families": families, "probe": agreement})
+    result |= {"words": preceding_words(tracked or traces, courses), "probe": None}
+    if tracked:
+        layers = {layer: load_tracks(run, layer) for layer in tracked_layers(run)}
+        result |= compare(tracked, courses, by_probe, detect(thinking, load_tracks(run, "text")))
+        result |= {
+            "lag": lag(tracked, courses, tracks),
+            "aligned": aligned(tracked, courses, layers | {"probe": tracks}),
+        }
+    return save_result(run, "locate", result)
 
 
-def _count(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Result:
+def _row(trace: Trace, course: Course | None, probe_cut: int | None) -> list[Any]:
+    if not course or course.cut is None:
+        return [course and course.kind, None, probe_cut, None, None, None]
+    sentence = sentences_between(trace.tokens, int(trace.cuts[trace.cuts < course.cut][-1]), course.cut)
+    return [course.kind, course.cut, probe_cut, *bounds(trace.cuts, trace.log_odds, course.cut), sentence]
+
+
+def _count(traces: Sequence[Trace], courses: Mapping[str, Course], end: int) -> Result:
     own = [courses[trace.id] for trace in traces]
     cuts = [course.cut for course in own if course.cut is not None]
+    holders = [trace for trace in traces if courses[trace.id].kind == "held" or courses[trace.id].cut is not None]
+    positions = np.unique(np.linspace(0, end, POSITIONS + 1).round())
+    standing = np.array([positions < (courses[trace.id].cut or np.inf) for trace in holders])
     return {
         "reading": reading_of(traces),
         "traces": len(traces),
@@ -49,22 +67,7 @@ def _count(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Result:
         "cancellations": len(cuts),
         "cancelled": share([course.cut is not None for course in own], groups_of(traces)),
         "quartiles": np.quantile(cuts, [0.25, 0.5, 0.75]) if cuts else None,
-    }
-
-
-def _agreement(traces: Sequence[Trace], forced: Cuts, by_probe: Cuts) -> Result:
-    """A cancellation that the probe misses counts against it."""
-    cancelled = [trace for trace in traces if forced[trace.id] is not None]
-    others = [trace for trace in traces if forced[trace.id] is None]
-    pairs = [(forced[trace.id], by_probe[trace.id]) for trace in cancelled]
-    near = [ours is not None and theirs is not None and abs(ours - theirs) <= NEAR for ours, theirs in pairs]
-    flagged = [by_probe[trace.id] is not None for trace in others]
-    return {
-        "near": NEAR,
-        "pairs": pairs,
-        "found": sum(near),
-        "recall": share(near, groups_of(cancelled)),
-        "others": len(others),
-        "flagged": sum(flagged),
-        "false_alarms": share(flagged, groups_of(others)),
+        "survival": {"traces": len(holders), "positions": positions, "rate": share(standing, groups_of(holders))}
+        if holders
+        else None,
     }

@@ -1,103 +1,144 @@
 """`probe`: fit a probe or apply a saved one, and score it beside the baselines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from secondthoughts.activations import Run, Trace, UserError
-from secondthoughts.experiments.intervals import bootstrap, correlation, correlation_rows
+from secondthoughts.activations.run import LENS
+from secondthoughts.experiments.stages import targets
 from secondthoughts.experiments.stages.cells import groups_of
-from secondthoughts.experiments.stages.results import Result, Tracks, drop_result, save_result, save_tracks
+from secondthoughts.experiments.stages.paraphrase import paraphrase_probe
+from secondthoughts.experiments.stages.results import (
+    Result,
+    Tracks,
+    drop_result,
+    irreplaceable_result,
+    save_result,
+    save_tracks,
+)
+from secondthoughts.experiments.stages.scores import Scorer
+from secondthoughts.experiments.stages.sites import cut_sites, trigger_site
 from secondthoughts.experiments.stages.tables import write_tables
+from secondthoughts.experiments.stages.transfer import variations
 from secondthoughts.probes import Probe, ProbeFit, TooFewTraces
-from secondthoughts.probes.baselines import baselines
+from secondthoughts.probes.baselines import TEXT, baselines, logit_lens
 from secondthoughts.probes.splits import FOLDS, distinct_thinking
+from secondthoughts.probes.targets import Rows
 
 POSITION_BINS = 8
+DEVELOPMENT = "train"
+"""The split on which a user, or this package, may have chosen wordings and features."""
+
+Outcome = tuple[dict[str | int, Tracks], Result]
 
 
-def probe(run: Run, use: str | Path | None = None) -> Result:
-    """Writes `probe.h5`, unless a saved probe is used, and the `probe` column of `curves.csv`."""
-    tracks: Tracks = {}
-    by_layer: dict[int, Tracks] = {}
+def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Result:
+    """Writes `probe.h5` and its siblings, unless a saved probe is used, and the `probe` column of `curves.csv`."""
+    if not use and (kept := irreplaceable_result(run, "probe")):
+        return kept
     try:
-        tracks, by_layer, result = _apply(run, Path(use)) if use else _fit(run)
+        tracks, result = _apply(run, Path(use)) if use else _fit(run, method)
     except TooFewTraces as reason:
-        result = {"skipped": f"No probe was fitted. {reason}"}
+        tracks, result = {}, {"skipped": f"No probe was fitted. {reason}"}
     drop_result(run, "locate")  # it compared forced answers with the last probe
-    save_tracks(run, tracks, by_layer)
+    save_tracks(run, tracks)
     write_tables(run)
     return save_result(run, "probe", result)
 
 
-def _fit(run: Run) -> tuple[Tracks, dict[int, Tracks], Result]:
-    fit = ProbeFit.of(run)
-    traces = distinct_thinking(_within_reach(run, fit.probe))
+def _fit(run: Run, method: str) -> Outcome:
+    fit = ProbeFit.of(run, method=method)
     fit.probe.save(run.path / "probe.h5")
-    reached = _within_reach(run, fit.probe)
-    by_layer: dict[int, Tracks] = {layer: {t.id: fit.track(t, layer) for t in reached} for layer in run.layers}
-    tracks = {trace.id: by_layer[fit.fit.without(trace.item.group).layer][trace.id] for trace in reached}
-    layers = {layer: search.out_of_fold[:, 0] for layer, search in fit.fit.by_layer.items()}
-    return tracks, by_layer, _score(fit.probe, traces, tracks) | {"heat_map": _heat_map(traces, layers)}
-
-
-def _apply(run: Run, path: Path) -> tuple[Tracks, dict[int, Tracks], Result]:
-    saved = Probe.load(path)
-    traces = distinct_thinking(_within_reach(run, saved))
-    saved.origin.check(run.manifest.model)
-    if not traces:
-        raise UserError(f"{path} follows the {saved.reading} reading, and no thinking trace of {run.path} has one.")
-    tracks = {trace.id: saved.track(trace) for trace in _within_reach(run, saved)}
-    return tracks, {}, _score(saved, traces, tracks) | {"used": path.name, "seen": sum(map(saved.origin.saw, traces))}
-
-
-def _within_reach(run: Run, probe: Probe) -> list[Trace]:
-    return [trace for trace in run.traces if trace.item.reading == probe.reading]
-
-
-def _score(probe: Probe, traces: Sequence[Trace], tracks: Tracks) -> Result:
-    estimates = {"probe": np.concatenate([tracks[trace.id][trace.cuts] for trace in traces])}
-    if len(set(groups_of(traces))) >= FOLDS:
-        estimates |= baselines(traces)
-    targets = np.concatenate([trace.log_odds for trace in traces])
-    counts = [len(trace.cuts) for trace in traces]
-    groups = np.repeat(groups_of(traces), counts).tolist()
-
-    def within(values: np.ndarray) -> np.ndarray:
-        return values - np.repeat(np.add.reduceat(values, np.cumsum([0, *counts[:-1]])) / counts, counts)
-
-    # Pooled scores mostly tell which item a row is from. Removing each trace's mean leaves the change along it.
-    rows = {name: correlation_rows(within(values), within(targets)) for name, values in estimates.items()}
-    both_classes = 0 < (targets > 0).sum() < len(targets)
-    scores: dict[str, dict[str, Any]] = {
-        name: {
-            "within_r": bootstrap(rows[name], groups, correlation),
-            "pooled_auc": roc_auc_score(targets > 0, values) if both_classes else None,
-        }
-        for name, values in estimates.items()
+    scorer, by_layer = Scorer(fit.rows), {layer: dict[str, np.ndarray]() for layer in run.layers}
+    own = {}
+    for trace in (trace for trace in run.traces if fit.probe.suits(trace.item)):
+        held = trace.in_memory(run.layers)
+        own[trace.id] = fit.track(held)
+        for layer, layer_tracks in by_layer.items():
+            layer_tracks[trace.id] = fit.track(held, layer)
+    tracks, result = _score(run, fit.probe, scorer, own)
+    extras: dict[str, Callable[[], Result]] = {
+        "final": partial(targets.final, run),
+        "cancelled": partial(targets.cancelled, run),
+        "options": partial(targets.options, run),
+        "paraphrase": partial(paraphrase_probe, run, scorer),
+        "trigger": partial(trigger_site, run, fit.rows.traces),
     }
-    result: Result = {"reading": probe.reading, "layer": probe.layer, "half_life": probe.map.half_life}
-    result |= {"traces": len(traces), "cuts": len(targets)}
-    if rivals := [name for name in scores if name != "probe"]:
-        best = max(rivals, key=lambda name: scores[name]["within_r"].value)
-        paired = np.hstack([rows["probe"], rows[best]])
-        lead = bootstrap(paired, groups, lambda sums: correlation(sums[..., :3]) - correlation(sums[..., 3:]))
-        return result | {"scores": scores, "best_baseline": best, "lead": lead}
-    return result | {"scores": scores}
+    result["scores"]["shuffled labels"] = targets.shuffled(run)
+    result |= {"method": method, "heat_map": _heat_map(fit.rows, by_layer), "sites": cut_sites(scorer)}
+    result |= variations(fit, scorer) | {name: _attempt(run, name, extra) for name, extra in extras.items()}
+    return tracks | by_layer, result
 
 
-def _heat_map(traces: Sequence[Trace], layers: dict[int, np.ndarray]) -> dict[str, Any]:
+def _attempt(run: Run, name: str, extra: Callable[[], Result]) -> Result:
+    try:
+        return extra()
+    except TooFewTraces as reason:
+        (run.path / f"probe-{name}.h5").unlink(missing_ok=True)  # one from an earlier fit would pass for current
+        return {"skipped": str(reason)}
+
+
+def _apply(run: Run, path: Path) -> Outcome:
+    saved = Probe.load(path)
+    saved.origin.check(run.manifest.model)
+    reached = [trace for trace in run.traces if saved.suits(trace.item)]
+    if not (traces := distinct_thinking(reached)):
+        follows = f"the options {list(saved.options)}" if saved.options else f"the {saved.reading} reading"
+        raise UserError(f"{path} follows {follows}, which no thinking trace of {run.path} has.")
+    scorer = Scorer(Rows.of(traces, lambda trace: trace.log_odds))
+    tracks, result = _score(run, saved, scorer, {trace.id: saved.track(trace) for trace in reached})
+    return tracks, result | {"used": path.name, "target": saved.target, "seen": sum(map(saved.origin.saw, traces))}
+
+
+def _at_cuts(rows: Rows, tracks: Tracks) -> np.ndarray:
+    return rows.at(lambda trace, cuts: tracks[trace.id][cuts]).astype(np.float64)
+
+
+def _score(run: Run, probe: Probe, scorer: Scorer, tracks: Tracks) -> Outcome:
+    rows = scorer.rows
+    estimates = _at_cuts(rows, tracks)
+    result: Result = {
+        "reading": probe.reading,
+        "layer": probe.layer,
+        "half_life": probe.map.features[0].half_life,
+        "features": list(map(str, probe.map.features)),
+        "traces": len(rows.traces),
+        "cuts": len(estimates),
+        "scores": {"probe": scorer.score(estimates)},
+        "calibration": scorer.calibration(estimates),
+    }
+    if len(set(groups_of(rows.traces))) < FOLDS:
+        return {"probe": tracks}, result
+    rivals = baselines(rows)
+    if (run.path / LENS).exists():
+        rivals["logit lens"] = logit_lens(rows, run.lens, run.layers or probe.layers)
+    result["scores"] |= {name: scorer.score(values) for name, values in rivals.items()}
+    result |= scorer.against(estimates, rivals)
+    result["beyond_text"] = scorer.r(estimates, without=np.column_stack([rivals[name] for name in TEXT]))
+    held_out = rows.each(lambda trace: trace.item.split not in (None, DEVELOPMENT))
+    if 0 < held_out.sum() < len(held_out):
+        result["held_out"] = {"traces": len(set(rows.trace[held_out]))} | scorer.against(estimates, rivals, held_out)
+    text = max(TEXT, key=lambda name: result["scores"][name]["within_r"].value)
+    by_text = {t.id: _carried(t, rows.cuts[i], rivals[text][rows.trace == i]) for i, t in enumerate(rows.traces)}
+    return {"probe": tracks, "text": by_text}, result
+
+
+def _carried(trace: Trace, cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.repeat(values, np.diff(cuts, append=trace.thinking_tokens + 1))
+
+
+def _heat_map(rows: Rows, by_layer: dict[int, dict[str, np.ndarray]]) -> Result:
     """For each layer and stretch of the trace, how its own probe correlates with the forced answers there."""
-    targets = np.concatenate([trace.log_odds for trace in traces])
-    relative = np.concatenate([trace.cuts / trace.thinking_tokens for trace in traces])
-    bins = np.minimum(relative * POSITION_BINS, POSITION_BINS - 1).astype(int)
+    relative = rows.positions / rows.each(lambda trace: trace.thinking_tokens)
+    bins, actual = np.minimum(relative * POSITION_BINS, POSITION_BINS - 1).astype(int), rows.targets[:, 0]
 
-    def pearson(estimates: np.ndarray, actual: np.ndarray) -> float:
-        varies = len(actual) > 2 and np.ptp(actual) > 0 and np.ptp(estimates) > 0
-        return float(np.corrcoef(estimates, actual)[0, 1]) if varies else np.nan
+    def pearson(estimates: np.ndarray, own: np.ndarray) -> float:
+        varies = own.sum() > 2 and np.ptp(actual[own]) > 0 and np.ptp(estimates[own]) > 0
+        return float(np.corrcoef(estimates[own], actual[own])[0, 1]) if varies else np.nan
 
-    values = [[pearson(own[bins == at], targets[bins == at]) for at in range(POSITION_BINS)] for own in layers.values()]
-    return {"layers": list(layers), "edges": np.linspace(0, 1, POSITION_BINS + 1), "r": values}
+    layers = [_at_cuts(rows, tracks) for tracks in by_layer.values()]
+    values = [[pearson(estimates, bins == at) for at in range(POSITION_BINS)] for estimates in layers]
+    return {"layers": list(by_layer), "edges": np.linspace(0, 1, POSITION_BINS + 1), "r": values}

@@ -8,7 +8,7 @@ from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.trace import WITHOUT_THINKING
 from secondthoughts.experiments.intervals import change, share
 from secondthoughts.experiments.stages.cells import by, groups_of
-from secondthoughts.experiments.stages.results import Result, save_result
+from secondthoughts.experiments.stages.results import Result, irreplaceable_result, save_result
 from secondthoughts.experiments.stages.tables import write_trace_table
 from secondthoughts.probes import Readout, ReadoutFit, TooFewTraces
 from secondthoughts.probes.readout import final_answer
@@ -19,6 +19,8 @@ Answers = Mapping[str, tuple[str, int, str]]
 
 def readout(run: Run, use: str | Path | None = None) -> Result:
     """Writes `readout.h5`, unless a saved readout is used, and `readout.csv`."""
+    if not use and (kept := irreplaceable_result(run, "readout")):
+        return kept
     traces = [trace for trace in run.traces if trace.dose == "natural"]
     methods: dict[str, Answers] = {"natural": {t.id: (t.answer, t.thinking_tokens, final_answer(t)) for t in traces}}
     try:

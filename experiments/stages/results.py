@@ -18,6 +18,9 @@ Result = dict[str, Any]
 Tracks = Mapping[str, np.ndarray]
 """By trace id, a probe's estimate after every token."""
 
+ROUNDING = 64
+"""Tracks other than the probe's own are kept in so many steps to a unit of log-odds, which halves their size."""
+
 
 def plain(value: Any) -> Any:
     """As JSON types, with null for NaN."""
@@ -69,13 +72,31 @@ def drop_result(run: Run, stage: str) -> None:
     _path(run, f"{stage}.json").unlink(missing_ok=True)
 
 
-def save_tracks(run: Run, tracks: Tracks, by_layer: Mapping[int, Tracks]) -> None:
-    """End to end in the order of the run's traces, with NaN for a trace that the probe does not apply to."""
+def irreplaceable_result(run: Run, stage: str) -> Result | None:
+    """A current result of a run that has been copied without its residuals, and so could not be fitted again."""
+    if run.layers or "skipped" in (result := load_result(run, stage)):
+        return None
+    return result | {
+        "kept": "The run has no residuals, so this is its stored result. `secondthoughts record` adds them."
+    }
+
+
+def save_tracks(run: Run, tracks: Mapping[str | int, Tracks]) -> None:
+    """Those of the `probe`, of the `text` baseline, and by its number of a probe on each layer alone.
+
+    They lie end to end in the order of the run's traces, with NaN for a trace that has none.
+    """
     with writing_h5(_path(run, "tracks.h5"), "tracks") as file:
         file.attrs["fingerprint"] = run.fingerprint
-        for name, own in ({"log_odds": tracks} | {f"layers/{layer}": own for layer, own in by_layer.items()}).items():
+        for name, own in tracks.items():
             parts = [own.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
-            file.create_dataset(name, data=np.concatenate(parts, dtype=np.float32), fletcher32=True)
+            values = np.concatenate(parts, dtype=np.float32)
+            values = values if name == "probe" else np.round(values * ROUNDING) / ROUNDING
+            file.create_dataset(_dataset(name), data=values, fletcher32=True, compression="gzip", shuffle=True)
+
+
+def _dataset(name: str | int) -> str:
+    return f"layers/{name}" if isinstance(name, int) else {"probe": "log_odds"}.get(name, name)
 
 
 @contextmanager
@@ -93,10 +114,9 @@ def tracked_layers(run: Run) -> list[int]:
         return sorted(map(int, file.get("layers", ())))
 
 
-def load_tracks(run: Run, layer: int | None = None) -> Tracks:
-    """The probe's, or those of a probe on one layer alone."""
+def load_tracks(run: Run, which: str | int = "probe") -> Tracks:
     with _current_tracks(run) as file:
-        if (name := "log_odds" if layer is None else f"layers/{layer}") not in file:
+        if (name := _dataset(which)) not in file:
             return {}
         ends = np.cumsum([trace.thinking_tokens + 1 for trace in run.traces])
         parts = np.split(file[name][:], ends[:-1])

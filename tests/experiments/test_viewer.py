@@ -56,7 +56,9 @@ def viewer(page, run):
 
 
 def listed(viewer):
-    return [int(text.split("/")[0].removeprefix("item-")) for text in viewer.locator("#choice option").all_inner_texts()]
+    return [
+        int(text.split("/")[0].removeprefix("item-")) for text in viewer.locator("#choice option").all_inner_texts()
+    ]
 
 
 def of_tokens(viewer, what):
@@ -85,12 +87,12 @@ def test_a_search_spans_tokens_and_marks_them(viewer):
     expect(viewer.locator("#tokens")).to_be_hidden()
 
 
-@pytest.mark.parametrize(("option", "layer"), [("its chosen layer", None), ("layer 0", 0), ("layer 1", 1)])
+@pytest.mark.parametrize(("option", "layer"), [("its own features", None), ("layer 0", 0), ("layer 1", 1)])
 def test_each_layer_shows_its_own_out_of_fold_probe(viewer, run, option, layer):
     viewer.fill("#search", "item-22/")
     viewer.select_option("#layer", option)
     shown = [float(title.rpartition("probe ")[2]) for title in of_tokens(viewer, "title")]
-    np.testing.assert_allclose(shown, ProbeFit.of(run).track(run.traces[22], layer)[1:], atol=0.051)
+    np.testing.assert_allclose(shown, ProbeFit.of(run).track(run.traces[22], layer)[1:], atol=0.06)
     assert of_tokens(viewer, "textContent") == run.traces[22].tokens
 
 

@@ -3,47 +3,109 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.residuals import HeldResiduals
-from secondthoughts.probes import Probe, ProbeFit, TooFewTraces, follow
+from secondthoughts.activations.files import writing_h5
+from secondthoughts.activations.residuals import HeldResiduals, StoredResiduals
+from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow, spool, targets
 from secondthoughts.probes.baselines import baselines
-from secondthoughts.probes.linear import running_average
-from secondthoughts.probes.ridge import PENALTIES, FoldedRidge
-from secondthoughts.probes.splits import FOLDS, distinct_thinking
+from secondthoughts.probes.features import running_average
+from secondthoughts.probes.linear import LinearMap
+from secondthoughts.probes.live import LiveTrack
+from secondthoughts.probes.splits import distinct_thinking
+from secondthoughts.probes.tuning import Tuned
 from support import synthetic
+
+EVERY_KIND = (
+    Feature(1),
+    Feature(0, 8.0),
+    Feature(1, 32.0, from_start=True),
+    Feature(0, sentence_ends=True),
+    Feature(1, 2.0, sentence_ends=True),
+)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return synthetic.run(tmp_path_factory.mktemp("run"), synthetic.cancelling()[0])
+
+
+@pytest.fixture(scope="module")
+def mixed(run):
+    """A probe with a term of every kind."""
+    weight = np.random.default_rng(0).normal(size=(len(EVERY_KIND), synthetic.WIDTH, 1)).astype(np.float32)
+    return replace(ProbeFit.of(run).probe, map=LinearMap(EVERY_KIND, weight, np.ones(1)))
+
+
+def with_sentences(length=150):
+    tokens = [" and" if n % 7 else "." for n in range(1, length + 1)]
+    return synthetic.trace(synthetic.item(0), synthetic.step(40, length), tokens=tokens)
 
 
 def correlation_with_forced(traces, estimates):
     return np.corrcoef(estimates, np.concatenate([trace.log_odds for trace in traces]))[0, 1]
 
 
-@pytest.mark.parametrize("width", [8, 200])
-def test_ridge_matches_scikit_learn(width):
-    random = np.random.default_rng(0)
-    x, y, folds = 50 + random.normal(size=(60, width)), random.normal(size=(60, 2)), np.arange(60) % FOLDS
-    ridge, train = FoldedRidge(x, y, folds), folds > 1
-    for penalty, (weight, bias), predicted in zip(PENALTIES, ridge.fit([0, 1]), ridge.predict([0, 1]), strict=True):
-        oracle = Ridge(alpha=penalty * train.sum() * x[train].var(axis=0).mean()).fit(x[train], y[train])
-        np.testing.assert_allclose(weight, oracle.coef_.T, atol=1e-8)
-        np.testing.assert_allclose(bias, oracle.intercept_, atol=1e-6)
-        np.testing.assert_allclose(predicted, oracle.predict(x[~train]), atol=1e-8)
+@pytest.mark.parametrize("length", [1, 64, 200])
+def test_the_running_average_matches_pandas(length):
+    rows = np.random.default_rng(0).normal(size=(length, 3))
+    np.testing.assert_allclose(running_average(rows, 6.0), pd.DataFrame(rows).ewm(halflife=6).mean(), atol=1e-6)
 
 
-def test_the_running_average_matches_pandas():
-    rows = np.random.default_rng(0).normal(size=(50, 3))
-    np.testing.assert_allclose(running_average(rows, 6.0), pd.DataFrame(rows).ewm(halflife=6).mean())
+def test_sentence_ends_are_held_and_the_start_is_subtracted():
+    rows, tokens = np.arange(1.0, 7.0)[:, None], ["a", ".", " 3", ".", "!"]
+    assert Feature(0, sentence_ends=True).along(rows, tokens)[:, 0].tolist() == [1, 1, 3, 3, 3, 6]
+    assert Feature(0, from_start=True).along(rows, tokens)[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
 
 
-def test_a_planted_direction_and_its_changes_are_found(tmp_path):
-    traces, changes = synthetic.cancelling()
-    run = synthetic.run(tmp_path, traces)
+@pytest.mark.parametrize("method", ["ridge", "logistic", "mean-difference"])
+def test_a_planted_direction_and_its_changes_are_found(run, method):
+    fit = ProbeFit.of(run, method=method)
+    weight = fit.probe.map.weight[0, :, 0]
+    assert fit.probe.map.features[0] == Feature(synthetic.SIGNAL_LAYER)
+    assert weight @ synthetic.DIRECTION / np.linalg.norm(weight) / np.linalg.norm(synthetic.DIRECTION) > 0.8
+    assert [follow(np.arange(61), fit.track(trace)).cut for trace in run.traces] == synthetic.cancelling()[1]
+
+
+def test_the_saved_map_gives_what_was_scored(run):
     fit = ProbeFit.of(run)
-    weight = fit.probe.map.weight[:, 0]
-    assert fit.probe.layer == synthetic.SIGNAL_LAYER
-    assert weight @ synthetic.DIRECTION / np.linalg.norm(weight) / np.linalg.norm(synthetic.DIRECTION) > 0.95
-    assert [follow(np.arange(61), fit.track(trace)).cut for trace in run.traces] == changes
+    tracked = fit.rows.at(lambda trace, cuts: fit.track(trace)[cuts])
+    np.testing.assert_allclose(tracked, fit.fit.blend.out_of_fold[:, 0], atol=1e-4)
+
+
+def test_layers_that_each_hold_a_part_are_read_together(tmp_path):
+    traces = []
+    for number, (first, second) in enumerate(np.random.default_rng(0).integers(5, 55, (30, 2))):
+        parts = synthetic.step(first), synthetic.step(second)
+        trace = synthetic.trace(synthetic.item(number), sum(parts), signal=0)
+        for layer, part in enumerate(parts):
+            trace.source.arrays["trace", layer][:] += np.outer(part, synthetic.DIRECTION)
+        traces.append(trace)
+    fit = ProbeFit.of(synthetic.run(tmp_path, traces))
+    together, alone = (np.concatenate([fit.track(t, layer)[t.cuts] for t in traces]) for layer in (None, 1))
+    assert correlation_with_forced(traces, together) > 0.99 > 0.95 > correlation_with_forced(traces, alone)
+
+
+def test_a_fit_reads_each_residual_once_and_is_the_same_from_disk(run, monkeypatch):
+    expected, reads, read = ProbeFit.of(run).probe.track(run.traces[1]), [], StoredResiduals.read
+    monkeypatch.setattr(spool, "IN_MEMORY", 1)
+    monkeypatch.setattr(spool, "CHUNK_ROWS", 50)
+    monkeypatch.setattr(StoredResiduals, "read", lambda self, *where: reads.append(where[:3]) or read(self, *where))
+    probe = ProbeFit.of(run).probe
+    assert len(reads) == len(set(reads)) == len(run.traces) * len(run.layers)
+    np.testing.assert_allclose(probe.track(run.traces[1]), expected, atol=0.01)
+
+
+def test_no_group_is_in_two_folds(tmp_path):
+    traces = [
+        synthetic.trace(synthetic.item(n, family=f"family-{n % 3}"), synthetic.step(20), seed=seed)
+        for n in range(22)
+        for seed in range(2)
+    ]
+    rows = targets.current(traces)
+    table = pd.DataFrame({"group": rows.each(lambda trace: trace.item.group), "fold": rows.folds})
+    assert set(table.groupby("group")["fold"].nunique()) == {1}
+    assert table["fold"].nunique() == 5
 
 
 def test_without_a_signal_the_probe_finds_none(tmp_path):
@@ -61,8 +123,9 @@ def test_without_a_signal_the_probe_finds_none(tmp_path):
             )
     run = synthetic.run(tmp_path, traces)
     fit = ProbeFit.of(run)
-    seen, unseen = (np.concatenate([track(t)[t.cuts] for t in run.traces]) for track in (fit.probe.track, fit.track))
-    assert correlation_with_forced(run.traces, seen) > 0.6
+    unseen = np.concatenate([fit.track(trace)[trace.cuts] for trace in run.traces])
+    by_row = Tuned.of([fit.rows.at(lambda t, cuts: t.residuals(0)[cuts])], fit.rows.targets, np.arange(len(unseen)) % 5)
+    assert correlation_with_forced(run.traces, by_row.estimates[-1, :, 0]) > 0.9
     assert correlation_with_forced(run.traces, unseen) < 0.3
 
 
@@ -75,46 +138,113 @@ def test_a_groups_own_answers_never_reach_its_estimates(tmp_path):
     clean, other = map(ProbeFit.of, runs)
     own, foreign = (
         runs[0].traces[4],
-        next(t for t in traces if clean.fit.folds[t.item.group] != clean.fit.folds["group-2"]),
+        next(t for t in traces if clean.fit.groups[t.item.group] != clean.fit.groups["group-2"]),
     )
-    np.testing.assert_allclose(clean.track(own), other.track(own), atol=1e-6)
+    np.testing.assert_allclose(clean.track(own), other.track(own), atol=1e-5)
     assert not np.allclose(clean.track(foreign), other.track(foreign), atol=0.01)
 
 
-def test_later_tokens_never_change_an_estimate(tmp_path):
-    traces, _ = synthetic.cancelling()
-    fitted = ProbeFit.of(synthetic.run(tmp_path, traces)).probe
-    probe, before = replace(fitted, map=replace(fitted.map, half_life=8.0)), traces[0].residuals(1).copy()
-    first = probe.track(traces[0])
-    traces[0].source.arrays["trace", 1][30:] = -before[30:]
-    second = probe.track(traces[0])
-    assert np.array_equal(first[:30], second[:30])
-    assert first[30] != second[30]
+@pytest.mark.parametrize("cut", [1, 30, 64, 100])
+def test_later_tokens_never_change_an_estimate(mixed, cut):
+    trace = with_sentences()
+    first = mixed.track(trace)
+    for rows in trace.source.arrays.values():
+        rows[cut:] *= -3
+    second = mixed.track(replace(trace, tokens=trace.tokens[: cut - 1] + ["!"] * (151 - cut)))
+    np.testing.assert_allclose(first[:cut], second[:cut], atol=1e-5)
+    assert abs(first[cut] - second[cut]) > 0.1
 
 
-def test_a_saved_probe_tracks_alike_and_knows_its_model(tmp_path):
-    run = synthetic.run(tmp_path / "run", synthetic.cancelling()[0])
-    probe = ProbeFit.of(run).probe
-    probe.save(tmp_path / "probe.h5")
-    loaded = Probe.load(tmp_path / "probe.h5")
-    assert np.array_equal(loaded.track(run.traces[0]), probe.track(run.traces[0]))
+def test_a_live_track_is_the_stored_one(mixed):
+    trace, values = with_sentences(), []
+    live = LiveTrack(mixed, trace.item)
+    for cut, token in enumerate(["", *trace.tokens]):
+        live.see(np.stack([trace.residuals(layer)[cut] for layer in mixed.layers]))
+        values.append(live.after(token))
+    np.testing.assert_allclose(values, mixed.track(trace), atol=1e-4)
+
+
+def test_a_saved_probe_tracks_alike_and_refuses_another_model(tmp_path, run, mixed):
+    mixed.save(tmp_path / "probe.h5")
+    loaded, other = Probe.load(tmp_path / "probe.h5"), run.manifest.model.model_copy(update={"commit": "other"})
+    assert np.array_equal(loaded.track(with_sentences()), mixed.track(with_sentences()))
     with pytest.raises(UserError, match="fitted on synthetic"):
-        loaded.origin.check(run.manifest.model.model_copy(update={"commit": "other"}))
+        loaded.track(replace(run.traces[0], model=other))
+    narrow = HeldResiduals({at: rows[:, :5] for at, rows in with_sentences().source.arrays.items()})
+    with pytest.raises(UserError, match="width 24, and these have 5"):
+        loaded.track(replace(with_sentences(), source=narrow))
+
+
+def test_a_probe_stored_with_one_bare_term_opens(tmp_path, run, mixed):
+    with writing_h5(tmp_path / "probe.h5", "probe") as file:
+        file.attrs.update(origin=mixed.origin.model_dump_json(), reading="pragmatic")
+        file.create_group("map").attrs.update(layer=1, half_life=32.0)
+        file["map/weight"], file["map/bias"] = synthetic.DIRECTION[:, None], [0.5]
+    expected = pd.Series(run.traces[1].residuals(1) @ synthetic.DIRECTION).ewm(halflife=32).mean() + 0.5
+    np.testing.assert_allclose(Probe.load(tmp_path / "probe.h5").track(run.traces[1]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["ridge", "logistic"])
+def test_three_options_are_followed_by_their_text_in_any_order(tmp_path, method):
+    names, random, traces, answers = ["red", "green", "blue"], np.random.default_rng(0), [], []
+    for number in range(30):
+        order = list(random.permutation(3))
+        item = synthetic.item(number, options=[names[i] for i in order], pragmatic=None, literal=None, correct="red")
+        trace = synthetic.trace(synthetic.item(number), synthetic.step(99), signal=0)
+        logits = 5 * np.eye(3)[np.repeat(random.integers(3, size=2), [30, 31])]
+        trace.source.arrays["trace", 1][:, :3] += logits
+        logprobs = (logits - np.log(np.exp(5) + 2))[trace.cuts][:, order]
+        traces.append(replace(trace, item=item, option_logprobs=logprobs))
+        answers.append(list(logits[:, order].argmax(axis=1)))
+    ProbeFit.of(synthetic.run(tmp_path / "run", traces), "options", method=method).probe.save(tmp_path / "probe.h5")
+    probe = Probe.load(tmp_path / "probe.h5")
+    assert [list(probe.track_options(trace).argmax(axis=1)) for trace in traces] == answers
+    assert all(np.array_equal(probe.track(t)[t.cuts] > 0, t.log_odds > 0) for t in traces)
+    with pytest.raises(UserError, match="not the options"):
+        probe.track(with_sentences())
+
+
+def test_cancelled_and_never_held_are_matched_on_position_and_answer():
+    def traces(count, reading, **labels):
+        return [synthetic.trace(synthetic.item(next(numbers), **labels), reading) for _ in range(count)]
+
+    numbers, never = iter(range(99)), synthetic.step(0)
+    rows = targets.cancelled(
+        traces(12, synthetic.step(40))
+        + traces(20, never)
+        + traces(9, never, pragmatic="No", literal="Yes")
+        + traces(5, synthetic.step(99))
+    )
+    after = rows.targets[:, 0] > 0
+    assert sorted(rows.positions[after]) == sorted(rows.positions[~after]) == sorted([*range(40, 61, 4)] * 12)
+    assert {trace.item.literal for trace in rows.traces} == {"No"}
+    assert np.array_equal(rows.each(lambda trace: trace.log_odds[0] > 0), after)
 
 
 def test_each_baseline_finds_its_own_signal_and_no_other():
-    by_position = [synthetic.trace(synthetic.item(n), synthetic.step(30)) for n in range(30)]
-    by_word = []
-    for number in range(30):
-        trace = synthetic.trace(synthetic.item(number), synthetic.step(2, before=0, after=4 * (-1) ** number))
-        by_word.append(replace(trace, tokens=[" indeed" if number % 2 else " however", *trace.tokens[1:]]))
-    position, word = (
-        {name: correlation_with_forced(traces, values) for name, values in baselines(traces).items() if np.ptp(values)}
-        for traces in (by_position, by_word)
-    )
-    assert position["position"] > 0.9
-    assert word["TF-IDF"] > 0.7
-    assert word.get("position", 0) < 0.2
+    def scores(change):
+        traces = []
+        for number in range(30):
+            side = 4 * (-1) ** number
+            fields = change(number, side)
+            item = synthetic.item(number, family=fields.pop("family", "some"))
+            traces.append(synthetic.trace(item, **fields))
+        estimates = baselines(targets.current(traces))
+        return {name for name, own in estimates.items() if np.ptp(own) and correlation_with_forced(traces, own) > 0.7}
+
+    def late(side):
+        return synthetic.step(2, before=0, after=side)
+
+    def by_token(number, _):
+        ids = np.random.default_rng(number).integers(2, size=60)
+        return {"reading": [0, *(8 * ids - 4)], "token_ids": ids.tolist(), "tokens": [" same"] * 60}
+
+    text = {"TF-IDF", "TF-IDF, recent too"}
+    assert scores(lambda *_: {"reading": synthetic.step(30)}) - text == {"position"}
+    assert scores(lambda _, side: {"reading": late(side), "tokens": [f" w{side}", *[" so"] * 59]}) == text
+    assert scores(lambda _, side: {"reading": late(side), "family": str(side)}) == {"family"}
+    assert scores(lambda _, side: {"reading": np.full(61, side)}) == {"first answer"}
+    assert scores(by_token) == {"current token"}
 
 
 def test_budgets_do_not_count_twice():

@@ -143,7 +143,7 @@ function step(by) {
 const present = (key) => [...new Set(data.traces.map((trace) => trace[key]))].sort();
 for (const name of present("family")) family.add(new Option(name, name));
 for (const name of present("kind")) kind.add(new Option(spaced(name), name));
-for (const { name } of data.probes) layer.add(new Option(name === "probe" ? "its chosen layer" : name));
+for (const { name } of data.probes) layer.add(new Option(name === "probe" ? "its own features" : name));
 layer.parentElement.hidden = probes.length < 2;
 family.onchange = kind.onchange = search.oninput = filter;
 choice.onchange = source.onchange = layer.onchange = show;

@@ -1,0 +1,9 @@
+"""The most memory that this process, or a child of it, has held."""
+
+import resource
+import sys
+
+
+def peak_bytes() -> int:
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return peak if sys.platform == "darwin" else peak * 1024

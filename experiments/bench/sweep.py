@@ -1,0 +1,108 @@
+"""`bench-probe`: the probe's sweep beside a loop of scikit-learn fits, and its memory on a large run."""
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from math import ceil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
+
+from secondthoughts.activations import Run, RunWriter
+from secondthoughts.activations.run import RESIDUALS
+from secondthoughts.experiments import stages
+from secondthoughts.experiments.bench.memory import peak_bytes
+from secondthoughts.probes import ProbeFit
+from secondthoughts.probes.splits import FOLDS
+from secondthoughts.probes.targets import followed
+from secondthoughts.probes.tuning import LEFT_OUT, PENALTIES
+
+
+@dataclass(frozen=True)
+class Sweep:
+    rows: int
+    features: int
+    seconds: float
+    loop_seconds: float
+    """For one feature, without reading it. Its direct solver takes as long for any other."""
+    difference: float
+    """The largest between the two sides' out-of-fold estimates from that feature."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        start = time.perf_counter()
+        fit = ProbeFit.of(run)
+        seconds, feature, rows = time.perf_counter() - start, fit.fit.best_alone(FOLDS), fit.rows
+        x = rows.at(lambda trace, cuts: feature.along(trace.residuals(feature.layer), trace.tokens)[cuts])
+        y, ours, difference = rows.targets[:, 0].astype(x.dtype), fit.fit.fits[feature], 0.0
+        start = time.perf_counter()
+        for index, left_out in enumerate(LEFT_OUT):
+            test = np.isin(rows.folds, list(left_out))
+            scaled = StandardScaler().fit(x[~test]).transform(x)
+            train = scaled[~test]
+            for penalty in PENALTIES:
+                ridge = Ridge(alpha=penalty * len(train)).fit(train, y[~test])
+                theirs = ridge.predict(scaled[test]) if left_out else None
+                if index < FOLDS and penalty == ours.penalty[FOLDS, 0]:
+                    difference = max(difference, float(np.abs(theirs - ours.estimates[FOLDS, test, 0]).max()))
+        return cls(len(x), len(fit.fit.fits), seconds, time.perf_counter() - start, difference)
+
+    def __str__(self) -> str:
+        loop = self.loop_seconds * self.features
+        return (
+            f"{self.features} features, {len(PENALTIES)} penalties and {len(LEFT_OUT)} training sets, over "
+            f"{self.rows:,} cuts: {self.seconds:.1f} s, with reading the run.\n"
+            f"A loop of scikit-learn fits: {loop:.0f} s, scaled from one feature. That is {loop / self.seconds:.1f} "
+            f"times as long, and the estimates differ by at most {self.difference:.3f}."
+        )
+
+
+@dataclass(frozen=True)
+class Footprint:
+    traces: int
+    stored_bytes: int
+    peak_bytes: int
+    seconds: float
+
+    @classmethod
+    def of(cls, run: Run, gigabytes: float) -> Self:
+        """Of the whole `probe` stage, on a temporary run that repeats these traces until it has that size."""
+        with TemporaryDirectory(dir=run.path, prefix=".bench-") as folder:
+            traces = _apart(_repeat, run.path, Path(folder), gigabytes)
+            stored = sum(path.stat().st_size for path in (Path(folder) / RESIDUALS).iterdir())
+            return cls(traces, stored, *_apart(_probe, Path(folder)))
+
+    def __str__(self) -> str:
+        return (
+            f"`probe` on {self.traces:,} traces with {self.stored_bytes / 1e9:.1f} GB of residuals: "
+            f"{self.peak_bytes / 1e9:.2f} GB of memory at most, and {self.seconds:.0f} s."
+        )
+
+
+def _apart(work: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        return child.submit(work, *arguments).result()
+
+
+def _repeat(source: Path, folder: Path, gigabytes: float) -> int:
+    run = Run.open(source)
+    traces = followed(run.traces)
+    mean = 2 * run.manifest.model.d_model * len(run.layers) * np.mean([trace.rows_at("trace") for trace in traces])
+    count = max(ceil(gigabytes * 1e9 / mean), len(traces))
+    with RunWriter(folder, run.manifest, run.items) as writer:
+        for number in range(count):
+            held = traces[number % len(traces)].in_memory(run.layers)
+            writer.add(replace(held, seed=number, residual_key=str(number)))
+    return count
+
+
+def _probe(folder: Path) -> tuple[int, float]:
+    start = time.perf_counter()
+    stages.probe(Run.open(folder))
+    return peak_bytes(), time.perf_counter() - start

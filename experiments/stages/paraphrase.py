@@ -1,0 +1,35 @@
+"""Does a direction that tells unambiguous paraphrases apart follow the forced answers along real traces?"""
+
+import numpy as np
+
+from secondthoughts.activations import Run
+from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.experiments.intervals import pearson, share
+from secondthoughts.experiments.stages.cells import groups_of
+from secondthoughts.experiments.stages.results import Result
+from secondthoughts.experiments.stages.scores import Scorer
+from secondthoughts.probes import Probe, TooFewTraces
+from secondthoughts.probes.origin import Origin
+from secondthoughts.probes.paraphrase import ParaphraseFit
+
+PARAPHRASES = "paraphrases"
+
+
+def paraphrase_probe(run: Run, scorer: Scorer) -> Result:
+    """Writes `probe-paraphrase.h5`. Its layer is the one that tells held-out paraphrases apart best."""
+    inner = Run.open(run.path / PARAPHRASES) if (run.path / PARAPHRASES / MANIFEST).exists() else None
+    if not inner or not (layers := [layer for layer in inner.layers if layer in run.layers]):
+        raise TooFewTraces("`secondthoughts paraphrase` records what it learns from.")
+    if not scorer.rows.traces[0].item.pragmatic:
+        raise TooFewTraces("Too few traces have a pragmatic reading.")
+    pragmatic, groups = np.array([t.condition == "pragmatic" for t in inner.traces]), groups_of(inner.traces)
+    fits = {layer: ParaphraseFit.of(inner.traces, layer) for layer in layers}
+    layer = max(fits, key=lambda layer: pearson(fits[layer].estimates, pragmatic * 1.0, groups).value)
+    fit = fits[layer]
+    Probe(fit.maps[-1], Origin.of(run, inner.traces), "pragmatic", "paraphrase").save(run.path / "probe-paraphrase.h5")
+    return {
+        "paraphrases": len(inner.traces),
+        "layer": layer,
+        "told_apart": share((fit.estimates > 0) == pragmatic, groups),
+        "answers_follow": share(np.array([t.log_odds[-1] > 0 for t in inner.traces]) == pragmatic, groups),
+    } | scorer.score(scorer.rows.at(lambda trace, cuts: fit.track(trace)[cuts]))

@@ -1,0 +1,81 @@
+"""Probes for other targets than the current reading. To save time they read each layer at one half-life."""
+
+import numpy as np
+
+from secondthoughts.activations import Run
+from secondthoughts.experiments.intervals import pearson, share
+from secondthoughts.experiments.stages.results import Result
+from secondthoughts.experiments.stages.scores import Scorer, auc
+from secondthoughts.probes import ProbeFit
+from secondthoughts.probes.baselines import TEXT, baselines
+from secondthoughts.probes.features import features_of
+from secondthoughts.probes.targets import Rows
+
+HALF_LIFE = 16.0
+QUARTERS = 4
+
+
+def _fit(run: Run, target: str) -> ProbeFit:
+    return ProbeFit.of(run, target, features=features_of(run.layers, [HALF_LIFE]))
+
+
+def _saved(run: Run, target: str) -> ProbeFit:
+    fit = _fit(run, target)
+    fit.probe.save(run.path / f"probe-{target}.h5")
+    return fit
+
+
+def _predictors(fit: ProbeFit) -> dict[str, np.ndarray]:
+    """The probe, and what the answers so far and the text can do without one."""
+    others = baselines(fit.rows)
+    return {
+        "probe": fit.fit.blend.out_of_fold[:, 0],
+        "current answer": fit.rows.at(lambda trace, cuts: trace.log_odds_at(cuts)),
+        "first answer": others["first answer"],
+        "position": others["position"],
+        "TF-IDF": others[TEXT[-1]],
+    }
+
+
+def shuffled(run: Run) -> Result:
+    """Scored against the shuffled labels, which only a leak between folds could predict."""
+    fit = _fit(run, "shuffled")
+    return Scorer(fit.rows).score(fit.fit.blend.out_of_fold[:, 0])
+
+
+def final(run: Run) -> Result:
+    """It is the same along a trace, so it is scored across traces, in each quarter of their length."""
+    fit = _saved(run, "final")
+    rows, groups = fit.rows, fit.rows.each(lambda trace: trace.item.group)
+    quarter = np.minimum(QUARTERS * rows.positions // rows.each(lambda trace: trace.thinking_tokens), QUARTERS - 1)
+    parts = [quarter == index for index in range(QUARTERS)]
+    return {
+        "r": {
+            name: [pearson(values[own], rows.targets[own, 0], groups[own].tolist()) for own in parts]
+            for name, values in _predictors(fit).items()
+        }
+    }
+
+
+def cancelled(run: Run) -> Result:
+    fit = _saved(run, "cancelled")
+    labels, groups = fit.rows.targets[:, 0], fit.rows.each(lambda trace: trace.item.group).tolist()
+    scores = {
+        name: {"r": pearson(values, labels, groups), "auc": auc(labels > 0, values)}
+        for name, values in _predictors(fit).items()
+    }
+    return {"traces": len(fit.rows.traces), "cuts": len(labels), "scores": scores}
+
+
+def options(run: Run) -> Result:
+    """It knows the options by their text, and nothing of readings."""
+    fit = _saved(run, "options")
+    rows, outputs = fit.rows, fit.fit.blend.out_of_fold
+    groups = rows.each(lambda trace: trace.item.group).tolist()
+    log_odds = [fit.probe.log_odds(outputs[rows.trace == index], t.item) for index, t in enumerate(rows.traces)]
+    forced = Rows(rows.traces, rows.cuts, rows.at(lambda trace, cuts: trace.log_odds_at(cuts))[:, None])
+    return {
+        "options": rows.options,
+        "traces": len(rows.traces),
+        "same_answer": share(outputs.argmax(axis=1) == rows.targets.argmax(axis=1), groups),
+    } | Scorer(forced).score(np.concatenate(log_odds))

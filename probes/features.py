@@ -1,0 +1,67 @@
+"""What a probe reads. Each feature is linear in the residuals, and sees only the past."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from jaxtyping import Float
+
+from secondthoughts.activations.sentences import ends_sentence
+
+HALF_LIVES = (0.0, 8.0, 32.0, 128.0)
+"""In tokens. One token's residual is mostly about that token, so running averages are read beside it."""
+STRETCH = 64
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A running average of one layer's residuals. With a half-life of 0 it is the latest one alone."""
+
+    layer: int
+    half_life: float = 0.0
+    from_start: bool = False
+    """Less the state before any thinking."""
+    sentence_ends: bool = False
+    """Of that state and the tokens that end a sentence only. The half-life then counts sentences."""
+
+    def along(self, rows: Float[np.ndarray, "token d"], tokens: Sequence[str]) -> Float[np.ndarray, "token d"]:
+        """Row t is the state after t tokens. Averaging commutes with a linear map, so they may be projected already."""
+        if self.from_start:
+            rows = rows - rows[0]
+        if not self.sentence_ends:
+            return running_average(rows, self.half_life)
+        ends = np.array([cut == 0 or ends_sentence(tokens, cut) for cut in range(len(rows))])
+        return running_average(rows[ends], self.half_life)[np.cumsum(ends) - 1]
+
+    def __str__(self) -> str:
+        details = [f"half-life {self.half_life:g}"] * bool(self.half_life)
+        details += ["sentence ends"] * self.sentence_ends + ["from the start"] * self.from_start
+        return ", ".join([f"layer {self.layer}", *details])
+
+
+def features_of(layers: Iterable[int], half_lives: Sequence[float] = HALF_LIVES) -> list[Feature]:
+    return [Feature(layer, half_life) for layer in layers for half_life in half_lives]
+
+
+def running_average(rows: Float[np.ndarray, "token d"], half_life: float) -> Float[np.ndarray, "token d"]:
+    """Each row's weighted mean with the rows before it. No row depends on a later one."""
+    if not half_life:
+        return rows
+    decays, sums = _decays(half_life), np.empty_like(rows)
+    # A product for each stretch of tokens is several times as fast as a recursive filter.
+    for start in range(0, len(rows), STRETCH):
+        part = rows[start : start + STRETCH]
+        own = sums[start : start + STRETCH]
+        np.matmul(decays[: len(part), 1 : len(part) + 1], part, out=own)
+        if start:
+            own += decays[: len(part), :1] * sums[start - 1]
+    sums /= np.cumsum(0.5 ** (np.arange(len(rows)) / half_life), dtype=rows.dtype)[:, None]
+    return sums
+
+
+@cache
+def _decays(half_life: float) -> Float[np.ndarray, "token earlier"]:
+    """For each token of a stretch, the weights of the sum before the stretch and of the stretch's own tokens."""
+    ages = np.arange(1, STRETCH + 1)[:, None] - np.arange(STRETCH + 1)
+    return np.where(ages < 0, 0, 0.5 ** (np.abs(ages) / half_life)).astype(np.float32)

@@ -1,0 +1,146 @@
+"""What a probe is asked to predict, and at which cuts. Targets are never mixed in a fit."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from secondthoughts.activations import Trace
+from secondthoughts.probes.changes import follow
+from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, distinct_thinking
+
+MOST_CUTS = 128
+"""Of a trace with more, so many are used, evenly spread. Neighbouring cuts add little, and cost memory."""
+MATCHED_STRETCHES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some cuts of some traces, end to end, with a target at each."""
+
+    traces: Sequence[Trace]
+    cuts: Sequence[Int[np.ndarray, " _cut"]]
+    targets: Float[np.ndarray, "row output"]
+    options: tuple[str, ...] = ()
+    """The option of each output, where outputs are options."""
+
+    @classmethod
+    def of(cls, traces: Sequence[Trace], values: Callable[[Trace], np.ndarray]) -> Self:
+        """`values` gives a trace's target at each of its cuts."""
+        kept = [np.unique(np.linspace(0, len(trace.cuts) - 1, MOST_CUTS).round().astype(int)) for trace in traces]
+        targets = np.concatenate([values(trace)[own] for trace, own in zip(traces, kept, strict=True)])
+        cuts = [trace.cuts[own] for trace, own in zip(traces, kept, strict=True)]
+        return cls(traces, cuts, targets.reshape(len(targets), -1).astype(np.float64))
+
+    @cached_property
+    def trace(self) -> Int[np.ndarray, " row"]:
+        return np.repeat(np.arange(len(self.traces)), list(map(len, self.cuts)))
+
+    @cached_property
+    def positions(self) -> Int[np.ndarray, " row"]:
+        return np.concatenate(self.cuts)
+
+    @cached_property
+    def folds(self) -> Int[np.ndarray, " row"]:
+        folds = assign_folds(self.traces)
+        return self.each(lambda trace: folds[trace.item.group])
+
+    def each(self, value: Callable[[Trace], Any]) -> np.ndarray:
+        """A value of its trace for each row."""
+        return np.array([value(trace) for trace in self.traces])[self.trace]
+
+    def at(self, values: Callable[[Trace, np.ndarray], np.ndarray]) -> np.ndarray:
+        """From a function of a trace and some of its cuts."""
+        return np.concatenate([values(trace, cuts) for trace, cuts in zip(self.traces, self.cuts, strict=True)])
+
+    def only(self, kept: np.ndarray) -> "Rows":
+        used = np.unique(self.trace[kept])
+        cuts = [self.cuts[index][kept[self.trace == index]] for index in used]
+        return replace(self, traces=[self.traces[index] for index in used], cuts=cuts, targets=self.targets[kept])
+
+
+def followed(traces: Sequence[Trace]) -> list[Trace]:
+    """The distinct thinking traces with a pragmatic reading if enough have one, and otherwise the others."""
+    thinking = distinct_thinking(traces)
+    groups = Counter(reading for reading, _ in {(trace.item.reading, trace.item.group) for trace in thinking})
+    reading = "pragmatic" if groups["pragmatic"] >= min(FOLDS, groups["correct"] + 1) else "correct"
+    chosen = [trace for trace in thinking if trace.item.reading == reading]
+    assign_folds(chosen)  # the plainest reason for giving up comes first
+    return chosen
+
+
+def current(traces: Sequence[Trace]) -> Rows:
+    """The forced log-odds at each cut."""
+    return _two_sided(Rows.of(followed(traces), lambda trace: trace.log_odds), "forced")
+
+
+def final(traces: Sequence[Trace]) -> Rows:
+    """At each cut, the forced log-odds at the trace's end."""
+    return _two_sided(Rows.of(followed(traces), lambda trace: np.full(len(trace.cuts), trace.log_odds[-1])), "final")
+
+
+def _two_sided(rows: Rows, name: str) -> Rows:
+    if len(np.unique(rows.targets > 0)) < 2:
+        raise TooFewTraces(f"Every {name} answer takes the same reading, so there is a single class to tell apart.")
+    return rows
+
+
+def shuffled(traces: Sequence[Trace]) -> Rows:
+    """The current readings in a random order. A fit that predicts these has seen its own test rows."""
+    rows = current(traces)
+    return replace(rows, targets=np.random.default_rng(0).permutation(rows.targets))
+
+
+def cancelled(traces: Sequence[Trace]) -> Rows:
+    """1 after a cancellation, and -1 in a trace that never held the reading.
+
+    The forced answer is against the reading at all these cuts. Each option and stretch of positions has as many of one
+    class as of the other.
+    """
+
+    def classes(trace: Trace) -> np.ndarray:
+        course = follow(trace.cuts, trace.log_odds)
+        known = (
+            np.full(len(trace.cuts), -(course.kind == "never-held")) if course.cut is None else trace.cuts >= course.cut
+        )
+        return known * (trace.log_odds < 0)
+
+    rows, random = Rows.of(followed(traces), classes), np.random.default_rng(0)
+    labels, kept = rows.targets[:, 0], np.zeros(len(rows.targets), bool)
+    if (labels > 0).any():
+        edges = np.quantile(rows.positions[labels > 0], np.linspace(0, 1, MATCHED_STRETCHES + 1))
+        stretches = np.digitize(rows.positions, [*edges[:-1], edges[-1] + 1])
+        answers = rows.at(lambda trace, cuts: np.array([trace.forced_answer_at(cut) for cut in cuts]))
+        for stretch, answer in sorted(set(zip(stretches.tolist(), answers.tolist(), strict=True))):
+            sides = [
+                np.flatnonzero((stretches == stretch) & (answers == answer) & (labels == side)) for side in (1, -1)
+            ]
+            for side in sides:
+                kept[random.permutation(side)[: min(map(len, sides))]] = True
+    groups = rows.each(lambda trace: trace.item.group)
+    if (fewest := min(len(set(groups[kept & (labels == side)])) for side in (1, -1))) < FOLDS:
+        raise TooFewTraces(
+            f"It takes {FOLDS} item groups that cancel and {FOLDS} that never held the reading, at matching positions, "
+            f"and one side has {fewest}."
+        )
+    return rows.only(kept)
+
+
+def options(traces: Sequence[Trace]) -> Rows:
+    """The centred log-probability of each option, known by its text, in the traces that share the commonest options."""
+    thinking = distinct_thinking(traces)
+    assign_folds(thinking)
+    names = Counter(tuple(sorted(trace.item.options)) for trace in thinking).most_common(1)[0][0]
+
+    def centred(trace: Trace) -> np.ndarray:
+        logprobs = trace.option_logprobs[:, [trace.item.options.index(name) for name in names]]
+        return logprobs - logprobs.mean(axis=1, keepdims=True)
+
+    return replace(Rows.of([t for t in thinking if tuple(sorted(t.item.options)) == names], centred), options=names)
+
+
+TARGETS = {target.__name__: target for target in (current, final, cancelled, options, shuffled)}

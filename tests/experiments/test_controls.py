@@ -1,0 +1,151 @@
+"""The controls of `probe` and `locate`, each on a run where it should fire and one where it should not."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from sklearn.linear_model import LinearRegression
+
+from secondthoughts.activations import Lens, Run
+from secondthoughts.activations.residuals import HeldResiduals
+from secondthoughts.experiments import stages
+from secondthoughts.experiments.intervals import pearson
+from secondthoughts.experiments.report import report
+from secondthoughts.experiments.stages.results import load_tracks, save_tracks
+from secondthoughts.experiments.stages.scores import Scorer
+from secondthoughts.probes import Probe, targets
+from secondthoughts.probes.baselines import logit_lens
+from support import synthetic
+
+
+def mixed_formats(state):
+    """Plain and flipped questions whose readings rise or fall. Residuals carry the `reading`, or else the answer."""
+    traces, random = [], np.random.default_rng(0)
+    for number in range(48):
+        flipped = number % 2
+        labels = {"pragmatic": "No", "literal": "Yes"} if flipped else {}
+        item = synthetic.item(number, extra={"format": ["plain", "flipped"][flipped]}, **labels)
+        reading = random.choice([-1, 1]) * synthetic.step(random.integers(10, 50))
+        traces.append(synthetic.trace(item, reading, signal=-1 if flipped and state == "answer" else 1))
+    return traces
+
+
+@pytest.mark.parametrize(("state", "sign"), [("reading", 1), ("answer", -1)])
+def test_transfer_across_formats_tells_a_reading_from_an_answer(tmp_path, state, sign):
+    result = stages.probe(synthetic.run(tmp_path, mixed_formats(state)))
+    (table,) = (table for table in result["transfer"] if table["across"] == "formats")
+    assert table["levels"] == ["flipped, No", "plain, Yes"]
+    for measure in ("within_r", "adjusted_r"):
+        values = [[cell["value"] for cell in row] for row in table[measure]]
+        np.testing.assert_allclose(values, [[1, sign], [sign, 1]], atol=0.1)
+    assert (result["options"]["within_r"]["value"] > 0.9) == (state == "answer")
+    assert (result["scores"]["probe"]["within_r"]["value"] > 0.9) == (state == "reading")
+    assert abs(result["scores"]["shuffled labels"]["within_r"]["value"]) < 0.1
+    assert result["scores"]["shuffled labels"]["pooled_auc"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_scores_match_a_plain_computation():
+    rows = targets.current(mixed_formats("reading"))
+    scorer, random = Scorer(rows), np.random.default_rng(0)
+    other = scorer.targets + 4 * random.normal(size=len(scorer.targets))
+    table = pd.DataFrame({"ours": other + scorer.targets + rows.trace + random.normal(size=len(other))})
+    table = table.assign(forced=scorer.targets, other=other)
+    within = table - table.groupby(rows.trace).transform("mean")
+    left = within - LinearRegression().fit(within[["other"]], within).predict(within[["other"]])
+    ours = table["ours"].to_numpy()
+    assert scorer.r(ours).value == pytest.approx(within["ours"].corr(within["forced"]))
+    assert scorer.r(ours, without=other[:, None]).value == pytest.approx(left["ours"].corr(left["forced"]))
+    assert pearson(ours, other, list(scorer.groups)).value == pytest.approx(scipy.stats.pearsonr(ours, other)[0])
+    assert scorer.calibration(scorer.targets)["error"] == 0 < 0.3 < scorer.calibration(scorer.targets / 9)["error"]
+
+
+def test_a_clock_scores_well_until_position_is_removed():
+    rows = targets.current(synthetic.cancelling()[0])
+    scorer = Scorer(rows)
+    clock, truth = (scorer.score(values) for values in (-1.0 * rows.positions, scorer.targets))
+    assert clock["within_r"].value > 0.6
+    assert clock["adjusted_r"].value == pytest.approx(0, abs=0.01)
+    assert truth["adjusted_r"].value == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("layer", "reads"), [(0, False), (1, True)])
+def test_the_logit_lens_reads_an_answer_that_lies_along_its_rows(layer, reads):
+    rows = targets.current(mixed_formats("answer"))
+    lens = Lens(np.array([5, 6]), np.outer([1, -1], synthetic.DIRECTION), np.zeros(2), centred=False, epsilon=1e-6)
+    assert (Scorer(rows).r(logit_lens(rows, lens, [layer])).value > 0.9) == reads
+
+
+@pytest.mark.parametrize("remembered", [True, False])
+def test_a_trace_of_a_cancelled_reading_and_a_foregone_conclusion_are_found_where_planted(tmp_path, remembered):
+    traces = []
+    for number in range(72):
+        trace = synthetic.trace(synthetic.item(number), synthetic.step([20 + number // 4, 0, 99][number % 3]))
+        if remembered:
+            trace.source.arrays["trace", 0][:, :2] += [3 * (number % 3 == 0), 3 * (number % 3 == 2)]
+        # Without that memory, the state holds nothing at all.
+        traces.append(replace(trace, source=HeldResiduals({("trace", 0): trace.residuals(0)})))
+    result = stages.probe(run := synthetic.run(tmp_path, traces))
+    assert (result["cancelled"]["scores"]["probe"]["auc"] > 0.8) == remembered
+    assert result["cancelled"]["scores"]["position"]["auc"] == pytest.approx(0.5, abs=0.15)
+    assert (result["final"]["r"]["probe"][0]["value"] > 0.8) == remembered
+    assert Probe.load(run.path / "probe-final.h5").target == "final"
+
+
+@pytest.fixture
+def marked(tmp_path):
+    """Each cancellation passes through doubt, in a sentence of its own that begins with "Wait"."""
+    traces = []
+    for number in range(36):
+        change = 999 if number % 3 == 0 else 40 + 4 * number
+        tokens = [" so" if at % 5 else "." for at in range(1, 241)]
+        reading = synthetic.step(change, 240).astype(float)
+        if change < 240:
+            tokens[change - 7 : change + 1] = [".", " Wait", " this", " =may", " be", " all", " here", "."]
+            reading[change - 4 : change], reading[change : change + 4] = 0.5, -0.5
+        traces.append(synthetic.trace(synthetic.item(number), reading, tokens=tokens))
+    return synthetic.run(tmp_path / "run", traces)
+
+
+def late_tracks(run, tokens):
+    return {t.id: t.log_odds_at(np.maximum(np.arange(t.thinking_tokens + 1) - tokens, 0)) for t in run.traces}
+
+
+def test_a_cancellation_has_its_bounds_its_sentence_and_its_words(marked):
+    result, rows = stages.locate(marked), pd.read_csv(marked.path / "cancellations.csv").dropna(subset="cut")
+    assert list(rows["cut"]) == [40 + 4 * number for number in range(36) if number % 3]
+    assert set(rows["cut_low"] - rows["cut"]) == {-7}
+    assert set(rows["cut_high"] - rows["cut"]) == {4}
+    assert set(rows["sentence"]) == {"Wait this =may be all here."}
+    words = {row["word"]: row for row in result["words"]["top"]}
+    assert (words["wait"]["before"], words["wait"]["elsewhere"]) == (24, 0)
+    assert words["wait"]["p"] == pytest.approx(scipy.stats.fisher_exact([[24, 0], [0, 12]]).pvalue, abs=1e-6)
+    assert "so" not in words
+    survival = result["families"][0]["survival"]
+    expected = [100 - 100 * (rows["cut"] <= position).sum() / 36 for position in survival["positions"]]
+    assert survival["rate"]["value"] == pytest.approx(expected)
+
+
+def test_a_lag_is_measured_and_misses_and_false_alarms_count(marked):
+    tracks = late_tracks(marked, 12)
+    missed, flagged = marked.traces[1].id, marked.traces[0].id
+    tracks |= {missed: np.full(241, 4.0), flagged: tracks[missed]}
+    save_tracks(marked, {"probe": tracks, "text": {t.id: np.full(241, 4.0) for t in marked.traces}})
+    result = stages.locate(marked)
+    assert (result["lag"]["traces"], result["lag"]["mean"]["value"]) == (23, 12)
+    assert (result["probe"]["found"], len(result["probe"]["pairs"])) == (23, 24)
+    assert (result["probe"]["flagged"], result["probe"]["others"]) == (1, 12)
+    assert result["rivals"]["text"]["recall"]["value"] == 0
+    assert 30 < result["rivals"]["position"]["recall"]["value"] < 60
+    offsets, rows = np.array(result["aligned"]["offsets"]), result["aligned"]["log_odds"]
+    assert [offsets[np.array(rows[name]) < 0][0] for name in ("forced", "probe")] == [0, 12]
+
+
+def test_a_copy_without_residuals_keeps_its_probe_results(tmp_path):
+    run = synthetic.run(tmp_path / "run", synthetic.cancelling()[0])
+    fitted = stages.probe(run)
+    copy = Run.open(shutil.copytree(run.path, tmp_path / "copy", ignore=shutil.ignore_patterns("residuals")))
+    assert stages.probe(copy)["scores"] == fitted["scores"] == report(copy)["probe"]["scores"]
+    assert len(load_tracks(copy)) == 30
