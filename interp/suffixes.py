@@ -25,10 +25,11 @@ class Forcing:
         # Each cue keeps tokens of its own, so that it has a probability.
         columns = zip(*(ids[:-2] for ids in suffixes), strict=False)
         shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
+        cue_alone: list[list[int]] = [[]]
         outcomes = [
             [suffix[len(shared) :] + ids for ids in spellings]
             for text, suffix in zip(texts, suffixes, strict=True)
-            for spellings in ([[]], *chat.option_ids_after(self.trace.item.options, text))
+            for spellings in (cue_alone, *chat.option_ids_after(self.trace.item.options, text))
         ]
         return Branch(shared, outcomes)
 

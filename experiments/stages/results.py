@@ -91,7 +91,8 @@ def save_tracks(run: Run, tracks: Mapping[str | int, Tracks]) -> None:
         for name, own in tracks.items():
             parts = [own.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
             values = np.concatenate(parts, dtype=np.float32)
-            values = values if name == "probe" else np.round(values * ROUNDING) / ROUNDING
+            if name != "probe":
+                values[:] = np.round(values * ROUNDING) / ROUNDING
             file.create_dataset(_dataset(name), data=values, fletcher32=True, compression="gzip", shuffle=True)
 
 

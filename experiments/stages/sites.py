@@ -21,7 +21,7 @@ from secondthoughts.probes.tuning import Blend, Tuned
 
 def cut_sites(scorer: Scorer) -> Result:
     """Those that are recorded, each with the extra tokens that the model must read for one estimate."""
-    rows, results = scorer.rows, {}
+    rows, results = scorer.rows, Result()
     for site, tokens in zip(CUT_SITES, (1, len(rows.traces[0].suffix_ids)), strict=True):
         if layers := _layers(rows.traces, site):
             estimates = _out_of_fold(rows, site, layers, lambda trace, cuts: np.searchsorted(trace.cuts, cuts))

@@ -1,6 +1,7 @@
 """The benchmark's contenders do the job that they are timed on. No test here asserts a time."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from secondthoughts.experiments.bench.runner import Entry, Results
 from secondthoughts.experiments.bench.table import table
 from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
 from secondthoughts.interp.engine import rowwise
+from support import synthetic
 
 
 @pytest.fixture
@@ -141,3 +143,16 @@ def test_bench_resumes_and_refuses_another_workload(command, tiny_folder):
     assert "(d) the machine's limit" in said.out
     assert "another --tokens" in command(*flags, "--tokens", 9, status=2).err
     assert "equal lengths only" in command(*flags, "--only", "generate-batch", status=2).err
+
+
+def test_the_sweep_and_the_loop_that_it_is_timed_against_give_the_same_estimates(command, tmp_path):
+    said = command("bench-probe", synthetic.run(tmp_path / "run", synthetic.cancelling()[0]).path).out
+    assert "8 features, 8 penalties and 16 training sets, over 480 cuts" in said
+    assert float(re.search(r"differ by at most (\d+\.\d+)", said)[1]) < 0.01
+
+
+def test_the_memory_of_probe_is_measured_on_a_run_that_is_then_removed(command, tmp_path):
+    run = synthetic.run(tmp_path / "run", synthetic.cancelling()[0])
+    before = sorted(run.path.rglob("*"))
+    assert "`probe` on 60 traces" in command("bench-probe", run.path, "--gigabytes", 60 * 61 * 96 / 1e9).out
+    assert sorted(run.path.rglob("*")) == before

@@ -41,7 +41,8 @@ def test_transfer_across_formats_tells_a_reading_from_an_answer(tmp_path, state,
     for measure in ("within_r", "adjusted_r"):
         values = [[cell["value"] for cell in row] for row in table[measure]]
         np.testing.assert_allclose(values, [[1, sign], [sign, 1]], atol=0.1)
-    assert (result["options"]["within_r"]["value"] > 0.9) == (state == "answer")
+    by_text = result["options"]["within_r"]["value"]  # it reads running averages alone, which trail a step
+    assert by_text > 0.8 if state == "answer" else by_text < 0.3
     assert (result["scores"]["probe"]["within_r"]["value"] > 0.9) == (state == "reading")
     assert abs(result["scores"]["shuffled labels"]["within_r"]["value"]) < 0.1
     assert result["scores"]["shuffled labels"]["pooled_auc"] == pytest.approx(0.5, abs=0.1)

@@ -104,7 +104,7 @@ def test_the_report_is_one_offline_page_with_every_figure(run):
     assert not re.search(r"""(src|href)=["'](?!data:|#)|https?://|url\(""", page)
     figures = {path.stem for path in (run.path / "figures").glob("*.png")}
     assert figures == {path.stem for path in (run.path / "figures").glob("*.pdf")}
-    assert page.count("<img") == len(figures) == 8
+    assert page.count("<img") == len(figures) == 12
     assert "drift towards one answer is not ruled out" in page
 
 
