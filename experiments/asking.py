@@ -6,7 +6,7 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from secondthoughts.activations import Item
+from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.colours import tint
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import printable, say
@@ -18,6 +18,7 @@ from secondthoughts.probes.live import LiveTrack
 
 ENDINGS = {"cap": "none, since the thinking hit its cap", "unclosed": "none, since the thinking was never closed"}
 RIVALS = {"pragmatic": "literal", "correct": "wrong"}
+FOLLOWING = ("current", "options", "paraphrase")
 
 
 def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None = None) -> None:
@@ -52,6 +53,8 @@ def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
     if choice:
         probe = Probe.load(choice)
         probe.origin.check(checkpoint.info)
+        if probe.target not in FOLLOWING:
+            raise UserError(f"{choice} has the target `{probe.target}`, so it does not follow the current reading.")
         return probe
     packaged = Probe.packaged()
     if packaged.origin.model.name != checkpoint.name:

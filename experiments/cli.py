@@ -166,7 +166,7 @@ def report(run: o.RunFolder) -> None:
 def ask(
     context: typer.Context,
     question: str,
-    options: Annotated[str, typer.Option(help="The answers to choose from. Blue is the first.")] = "Yes,No",
+    options: Annotated[str, typer.Option(help="The answers. Log-odds are those of the first.")] = "Yes,No",
     model: o.Model = None,
     probe: Annotated[
         str | None,

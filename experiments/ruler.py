@@ -10,7 +10,7 @@ from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserErr
 from secondthoughts.activations.item import digest
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.replaying import reopen
-from secondthoughts.experiments.stages.ruler import Continuation, Cued, Readings
+from secondthoughts.experiments.stages.ruler import ORDERS, Continuation, Cued, Readings
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
@@ -68,8 +68,8 @@ def _cues(trace: Trace) -> dict[str, str]:
     options = trace.item.options
     return {
         "a second suffix": "My final answer is",
-        "options listed in order": f"Answer ({' or '.join(options)}):",
-        "options listed in reverse": f"Answer ({' or '.join(reversed(options))}):",
+        ORDERS[0]: f"Answer ({' or '.join(options)}):",
+        ORDERS[1]: f"Answer ({' or '.join(reversed(options))}):",
     }
 
 

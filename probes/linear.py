@@ -30,11 +30,12 @@ class LinearMap:
 
     def project(self, residuals: Callable[[int], np.ndarray]) -> Float[np.ndarray, "token feature output"]:
         """Each token's own share of each term, from a function that gives a layer's residuals."""
-        layers = {layer: residuals(layer) for layer in self.layers}
-        if (width := layers[self.layers[0]].shape[1]) != self.weight.shape[1]:
-            raise UserError(f"This was fitted on residuals of width {self.weight.shape[1]}, and these have {width}.")
-        terms = zip(self.features, self.weight, strict=True)
-        return np.stack([layers[feature.layer] @ weight for feature, weight in terms], axis=1)
+        terms, width = {}, self.weight.shape[1]
+        for layer in self.layers:  # one at a time, as all of a long trace would fill the memory
+            if (rows := residuals(layer)).shape[1] != width:
+                raise UserError(f"This was fitted on residuals of width {width}, and these have {rows.shape[1]}.")
+            terms |= {at: rows @ self.weight[at] for at, feature in enumerate(self.features) if feature.layer == layer}
+        return np.stack([terms[at] for at in range(len(terms))], axis=1)
 
     def gather(
         self, projected: Float[np.ndarray, "token feature output"], tokens: Sequence[str]

@@ -90,6 +90,12 @@ class Probe:
         return replace(self, origin=self.origin.model_copy(update={"model": model}))
 
 
+def check_names(target: str, method: str) -> None:
+    for kind, name, known in (("target", target, TARGETS), ("method", method, METHODS)):
+        if name not in known:
+            raise UserError(f"There is no {kind} {name!r}. The {kind}s are {', '.join(known)}.")
+
+
 @dataclass(frozen=True, eq=False)
 class ProbeFit:
     """A probe for new traces, and for each of the run's own a probe that never saw its item group."""
@@ -105,9 +111,7 @@ class ProbeFit:
         cls, run: Run, target: str = "current", *, method: str = "ridge", features: Sequence[Feature] | None = None
     ) -> Self:
         """Ridge blends all features. The other methods take the one on which ridge does best."""
-        for kind, name, known in (("target", target, TARGETS), ("method", method, METHODS)):
-            if name not in known:
-                raise UserError(f"There is no {kind} {name!r}. The {kind}s are {', '.join(known)}.")
+        check_names(target, method)
         rows = TARGETS[target](run.traces)
         fit = CrossFit.of(
             rows.traces, rows.cuts, rows.targets, features_of(run.layers) if features is None else features

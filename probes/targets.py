@@ -90,9 +90,19 @@ def _two_sided(rows: Rows, name: str) -> Rows:
 
 
 def shuffled(traces: Sequence[Trace]) -> Rows:
-    """The current readings in a random order. A fit that predicts these has seen its own test rows."""
-    rows = current(traces)
-    return replace(rows, targets=np.random.default_rng(0).permutation(rows.targets))
+    """Each item group gets the curve of a random trace, stretched to fit, and every other one upside down.
+
+    Curves stay whole, so a fit that has seen some of a group's rows would predict the rest.
+    """
+    chosen, random = followed(traces), np.random.default_rng(0)
+    groups = random.permutation(sorted({trace.item.group for trace in chosen})).tolist()
+    drawn = {group: (chosen[random.integers(len(chosen))], (-1) ** place) for place, group in enumerate(groups)}
+
+    def curve(trace: Trace) -> np.ndarray:
+        other, sign = drawn[trace.item.group]
+        return sign * other.log_odds_at(trace.cuts * other.thinking_tokens // trace.thinking_tokens)
+
+    return Rows.of(chosen, curve)
 
 
 def cancelled(traces: Sequence[Trace]) -> Rows:

@@ -1,6 +1,7 @@
 """`bench-probe`: the probe's sweep beside a loop of scikit-learn fits, and its memory on a large run."""
 
 import multiprocessing
+import shutil
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -14,8 +15,8 @@ import numpy as np
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from secondthoughts.activations import Run, RunWriter
-from secondthoughts.activations.run import RESIDUALS
+from secondthoughts.activations import Run, RunWriter, UserError
+from secondthoughts.activations.run import LENS, RESIDUALS
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.probes import ProbeFit
@@ -72,7 +73,9 @@ class Footprint:
 
     @classmethod
     def of(cls, run: Run, gigabytes: float) -> Self:
-        """Of the whole `probe` stage, on a temporary run that repeats these traces until it has that size."""
+        """Of the `probe` stage, on a temporary run that repeats these traces' own tokens until it has that size."""
+        if not run.layers:
+            raise UserError(f"No layer is recorded for all traces of {run.path}. `secondthoughts record` adds them.")
         with TemporaryDirectory(dir=run.path, prefix=".bench-") as folder:
             traces = _apart(_repeat, run.path, Path(folder), gigabytes)
             stored = sum(path.stat().st_size for path in (Path(folder) / RESIDUALS).iterdir())
@@ -99,6 +102,8 @@ def _repeat(source: Path, folder: Path, gigabytes: float) -> int:
         for number in range(count):
             held = traces[number % len(traces)].in_memory(run.layers)
             writer.add(replace(held, seed=number, residual_key=str(number)))
+    if (source / LENS).exists():
+        shutil.copy(source / LENS, folder)
     return count
 
 

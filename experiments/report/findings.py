@@ -152,6 +152,7 @@ def _ruler(result: Numbers) -> Iterator[str]:
             f"{count(row['cuts'], 'cut')} in {count(result['traces'], 'trace')}, and the log-odds correlate at "
             f"{decimal(row['r'])}. The options hold a median of {row['median_option_mass']:.0%} of the probability."
         )
+    yield f"The two orders agree with each other at {percent(result['orders'])} of those cuts."
     if rows := result["continuations"]:
         parts = ", ".join(f"{percent(row['same'])} of {row['count']} from {row['from']}" for row in rows[1:])
         yield (

@@ -24,8 +24,8 @@ def probe(result: Numbers) -> Iterator[str]:
         return
     held_out = "" if "used" in result else " on item groups that it never saw"
     yield (
-        f"A linear probe on trace tokens follows the {result['reading']} reading within traces at r = "
-        f"{decimal(own['within_r'])}{held_out}, over {count(result['cuts'], 'cut')} of "
+        f"A {result.get('method', 'linear')} probe on trace tokens follows the {result['reading']} reading within "
+        f"traces at r = {decimal(own['within_r'])}{held_out}, over {count(result['cuts'], 'cut')} of "
         f"{count(result['traces'], 'trace')}."
     )
     if "best_baseline" in result:
@@ -103,10 +103,11 @@ def _options(result: Numbers) -> str:
 
 def _paraphrase(result: Numbers) -> str:
     return (
-        f"a difference of means in layer {result['layer']} tells the reading in {percent(result['told_apart'])} of "
-        f"{result['paraphrases']} held-out paraphrases, and the forced answer follows "
-        f"{percent(result['answers_follow'])} of them. Along real traces it has r = {decimal(result['within_r'])}, and "
-        f"with position and the first answer removed {decimal(result['adjusted_r'])}{_sides(result, 'pragmatic')}."
+        f"a difference of means tells the reading in {percent(result['told_apart'])} of {result['paraphrases']} "
+        f"held-out paraphrases in layer {result['layer']}, the best of {result['layers_tried']}. The forced answer "
+        f"follows {percent(result['answers_follow'])} of them. Along real traces the probe has r = "
+        f"{decimal(result['within_r'])}, and with position and the first answer removed "
+        f"{decimal(result['adjusted_r'])}{_sides(result, 'pragmatic')}."
     )
 
 

@@ -30,6 +30,7 @@ def paraphrase_probe(run: Run, scorer: Scorer) -> Result:
     return {
         "paraphrases": len(inner.traces),
         "layer": layer,
+        "layers_tried": len(layers),
         "told_apart": share((fit.estimates > 0) == pragmatic, groups),
         "answers_follow": share(np.array([t.log_odds[-1] > 0 for t in inner.traces]) == pragmatic, groups),
     } | scorer.score(scorer.rows.at(lambda trace, cuts: fit.track(trace)[cuts]))

@@ -25,6 +25,7 @@ from secondthoughts.experiments.stages.tables import write_tables
 from secondthoughts.experiments.stages.transfer import variations
 from secondthoughts.probes import Probe, ProbeFit, TooFewTraces
 from secondthoughts.probes.baselines import TEXT, baselines, logit_lens
+from secondthoughts.probes.probe import check_names
 from secondthoughts.probes.splits import FOLDS, distinct_thinking
 from secondthoughts.probes.targets import Rows
 
@@ -37,7 +38,9 @@ Outcome = tuple[dict[str | int, Tracks], Result]
 
 def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Result:
     """Writes `probe.h5` and its siblings, unless a saved probe is used, and the `probe` column of `curves.csv`."""
+    check_names("current", method)
     if not use and (kept := irreplaceable_result(run, "probe")):
+        write_tables(run)
         return kept
     try:
         tracks, result = _apply(run, Path(use)) if use else _fit(run, method)
@@ -52,14 +55,9 @@ def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Res
 def _fit(run: Run, method: str) -> Outcome:
     fit = ProbeFit.of(run, method=method)
     fit.probe.save(run.path / "probe.h5")
-    scorer, by_layer = Scorer(fit.rows), {layer: dict[str, np.ndarray]() for layer in run.layers}
-    own = {}
-    for trace in (trace for trace in run.traces if fit.probe.suits(trace.item)):
-        held = trace.in_memory(run.layers)
-        own[trace.id] = fit.track(held)
-        for layer, layer_tracks in by_layer.items():
-            layer_tracks[trace.id] = fit.track(held, layer)
-    tracks, result = _score(run, fit.probe, scorer, own)
+    scorer, suited = Scorer(fit.rows), [trace for trace in run.traces if fit.probe.suits(trace.item)]
+    by_layer = {layer: {trace.id: fit.track(trace, layer) for trace in suited} for layer in run.layers}
+    tracks, result = _score(run, fit.probe, scorer, {trace.id: fit.track(trace) for trace in suited})
     extras: dict[str, Callable[[], Result]] = {
         "final": partial(targets.final, run),
         "cancelled": partial(targets.cancelled, run),
@@ -88,6 +86,8 @@ def _apply(run: Run, path: Path) -> Outcome:
     if not (traces := distinct_thinking(reached)):
         follows = f"the options {list(saved.options)}" if saved.options else f"the {saved.reading} reading"
         raise UserError(f"{path} follows {follows}, which no thinking trace of {run.path} has.")
+    # A probe for options reaches both readings, which one score must not mix.
+    traces = [trace for trace in traces if trace.item.reading == saved.reading] or traces
     scorer = Scorer(Rows.of(traces, lambda trace: trace.log_odds))
     tracks, result = _score(run, saved, scorer, {trace.id: saved.track(trace) for trace in reached})
     return tracks, result | {"used": path.name, "target": saved.target, "seen": sum(map(saved.origin.saw, traces))}
@@ -101,9 +101,8 @@ def _score(run: Run, probe: Probe, scorer: Scorer, tracks: Tracks) -> Outcome:
     rows = scorer.rows
     estimates = _at_cuts(rows, tracks)
     result: Result = {
-        "reading": probe.reading,
+        "reading": rows.traces[0].item.reading,
         "layer": probe.layer,
-        "half_life": probe.map.features[0].half_life,
         "features": list(map(str, probe.map.features)),
         "traces": len(rows.traces),
         "cuts": len(estimates),

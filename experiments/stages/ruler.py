@@ -8,11 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.files import write_text
-from secondthoughts.experiments.intervals import pearson, share
+from secondthoughts.experiments.intervals import Estimate, pearson, share
 from secondthoughts.experiments.stages.results import Result
 
 RULER = "ruler.json"
 STRETCHES = {"early": 3 / 8, "midway": 5 / 8, "late": 1}
+ORDERS = ("options listed in order", "options listed in reverse")
 
 
 class Cued(BaseModel):
@@ -56,6 +57,7 @@ def agreement(run: Run) -> Result:
     return {
         "traces": len(readings.cued),
         "cues": [{"cue": name} | _cue(readings, name, traces) for name in names],
+        "orders": _orders(readings, traces),
         "continuations": _continuations(readings, traces),
     }
 
@@ -72,6 +74,13 @@ def _cue(readings: Readings, name: str, traces: Mapping[str, Trace]) -> Result:
         groups += [trace.item.group] * len(cued.cuts)
     r = pearson(np.array(theirs), np.array(ours), groups)
     return {"cuts": len(same), "same": share(same, groups), "r": r, "median_option_mass": np.median(masses)}
+
+
+def _orders(readings: Readings, traces: Mapping[str, Trace]) -> Estimate:
+    """How often the two orders of the options give the same answer."""
+    answers = [np.argmax([cued.logprobs[name] for name in ORDERS], axis=-1) for cued in readings.cued.values()]
+    groups = [traces[id_].item.group for id_, cued in readings.cued.items() for _ in cued.cuts]
+    return share(np.equal(*np.hstack(answers)), groups)
 
 
 def _continuations(readings: Readings, traces: Mapping[str, Trace]) -> list[Result]:

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 import scipy.stats
 
 from secondthoughts.activations import Trace
+from secondthoughts.experiments.stages.cells import by, format_of
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.probes import Course
 
@@ -15,29 +17,53 @@ WINDOW = 24
 """Tokens up to the cut."""
 FEWEST, SHOWN = 3, 12
 
+Windows = list[set[str]]
+Stratum = tuple[Windows, Windows]
+"""The words before each cancellation, and those in each unchanged trace."""
+
 
 def preceding_words(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Result | None:
-    """A trace gives one window. That of an unchanged one ends where some cancellation lies, drawn at random."""
-    ends = {trace: cut for trace in traces if (cut := courses[trace.id].cut) is not None}
-    random, cuts, controls = np.random.default_rng(0), np.array(list(ends.values()), int), {}
-    for trace in traces:
-        if courses[trace.id].unchanged and len(within := cuts[cuts <= trace.thinking_tokens]):
-            controls[trace] = int(random.choice(within))
-    before, elsewhere = _counts(ends), _counts(controls)
+    strata = list(_strata(traces, courses))
+    sides = [[window for stratum in strata for window in stratum[side]] for side in range(2)]
+    before, elsewhere = (Counter(word for window in side for word in window) for side in sides)
     # Words are kept by their count on both sides together, so that keeping them does not flatter the tests.
-    if not controls or not (words := sorted(word for word, n in (before + elsewhere).items() if n >= FEWEST)):
+    if not (words := sorted(word for word, n in (before + elsewhere).items() if n >= FEWEST)):
         return None
-    ours, theirs = (np.array([counts[word] for word in words]) for counts in (before, elsewhere))
-    fisher = scipy.stats.hypergeom.sf(ours - 1, len(ends) + len(controls), ours + theirs, len(ends))
-    corrected = scipy.stats.false_discovery_control(np.minimum(fisher, 1))
+    fisher = np.minimum([_null(word, strata)[before[word] :].sum() for word in words], 1)
+    corrected, (changed, unchanged) = scipy.stats.false_discovery_control(fisher), map(len, sides)
     rows = [
-        {"word": words[i], "before": ours[i], "elsewhere": theirs[i], "p": corrected[i]}
+        {"word": words[i], "before": before[words[i]], "elsewhere": elsewhere[words[i]], "p": corrected[i]}
         for i in np.argsort(fisher, kind="stable")[:SHOWN]
-        if ours[i] / len(ends) > theirs[i] / len(controls)
+        if before[words[i]] / changed > elsewhere[words[i]] / unchanged
     ]
-    return {"window": WINDOW, "cancellations": len(ends), "unchanged": len(controls), "tested": len(words), "top": rows}
+    return {"window": WINDOW, "cancellations": changed, "unchanged": unchanged, "tested": len(words), "top": rows}
 
 
-def _counts(ends: Mapping[Trace, int]) -> Counter[str]:
-    texts = ("".join(trace.tokens[max(end - WINDOW, 0) : end]).lower() for trace, end in ends.items())
-    return Counter(word for text in texts for word in set(re.findall(r"\w+(?:['\u2019]\w+)?", text)))
+def _strata(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Iterator[Stratum]:
+    """One for each family and format, to which an item group gives one window a side, whatever its seeds.
+
+    That of an unchanged trace ends where one of the stratum's cancellations lies, drawn at random.
+    """
+    random = np.random.default_rng(0)
+    for own in by(lambda trace: (trace.item.family, format_of(trace)), traces).values():
+        ends = {t.item.group: (t, cut) for t in own if (cut := courses[t.id].cut) is not None}
+        cuts, controls = np.array([cut for _, cut in ends.values()], int), {}
+        for trace in own:
+            if courses[trace.id].unchanged and len(within := cuts[cuts <= trace.thinking_tokens]):
+                controls[trace.item.group] = trace, int(random.choice(within))
+        if controls:
+            yield [_words(*end) for end in ends.values()], [_words(*end) for end in controls.values()]
+
+
+def _words(trace: Trace, end: int) -> set[str]:
+    return set(re.findall(r"\w+(?:['\u2019]\w+)?", "".join(trace.tokens[max(end - WINDOW, 0) : end]).lower()))
+
+
+def _null(word: str, strata: Sequence[Stratum]) -> np.ndarray:
+    """The chance of each count before cancellations, if within a stratum the word fell on either side alike."""
+    chances = []
+    for changed, unchanged in strata:
+        windows = changed + unchanged
+        count = sum(word in window for window in windows)
+        chances.append(scipy.stats.hypergeom.pmf(np.arange(count + 1), len(windows), count, len(changed)))
+    return reduce(np.convolve, chances)

@@ -44,8 +44,8 @@ def test_transfer_across_formats_tells_a_reading_from_an_answer(tmp_path, state,
     by_text = result["options"]["within_r"]["value"]  # it reads running averages alone, which trail a step
     assert by_text > 0.8 if state == "answer" else by_text < 0.3
     assert (result["scores"]["probe"]["within_r"]["value"] > 0.9) == (state == "reading")
-    assert abs(result["scores"]["shuffled labels"]["within_r"]["value"]) < 0.1
-    assert result["scores"]["shuffled labels"]["pooled_auc"] == pytest.approx(0.5, abs=0.1)
+    chance = result["scores"]["shuffled labels"]["within_r"]
+    assert chance["low"] < 0 and chance["value"] < 0.2
 
 
 def test_scores_match_a_plain_computation():
@@ -106,7 +106,7 @@ def marked(tmp_path):
         if change < 240:
             tokens[change - 7 : change + 1] = [".", " Wait", " this", " =may", " be", " all", " here", "."]
             reading[change - 4 : change], reading[change : change + 4] = 0.5, -0.5
-        traces.append(synthetic.trace(synthetic.item(number), reading, tokens=tokens))
+        traces.append(synthetic.trace(synthetic.item(number, group=str(number)), reading, tokens=tokens))
     return synthetic.run(tmp_path / "run", traces)
 
 
@@ -127,6 +127,18 @@ def test_a_cancellation_has_its_bounds_its_sentence_and_its_words(marked):
     survival = result["families"][0]["survival"]
     expected = [100 - 100 * (rows["cut"] <= position).sum() / 36 for position in survival["positions"]]
     assert survival["rate"]["value"] == pytest.approx(expected)
+
+
+def test_neither_an_items_seeds_nor_a_familys_words_pass_for_a_cue(tmp_path):
+    def one(number, word, cancels, seed=0, family="some"):
+        item = synthetic.item(number, group=str(number), family=family)
+        return synthetic.trace(item, synthetic.step(30 if cancels else 99), seed=seed, tokens=[word] * 60)
+
+    traces = [one(0, " nora", True, seed) for seed in range(8)] + [one(n, " so", False) for n in range(1, 21)]
+    traces += [one(n, " either", n > 21, family="or") for n in range(21, 41)]
+    words = stages.locate(synthetic.run(tmp_path, traces))["words"]
+    assert (words["cancellations"], words["unchanged"]) == (20, 21)
+    assert [(row["word"], row["p"]) for row in words["top"]] == [("either", 1)]
 
 
 def test_a_lag_is_measured_and_misses_and_false_alarms_count(marked):

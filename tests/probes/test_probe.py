@@ -108,7 +108,8 @@ def test_no_group_is_in_two_folds(tmp_path):
     assert table["fold"].nunique() == 5
 
 
-def test_without_a_signal_the_probe_finds_none(tmp_path):
+@pytest.mark.parametrize("target", ["current", "shuffled"])
+def test_without_a_signal_the_probe_finds_none(tmp_path, target):
     """Each trace has a reading of its own and a signature to be known by, which a leaking split would reward."""
     random, traces = np.random.default_rng(0), []
     for group in range(20):
@@ -122,11 +123,11 @@ def test_without_a_signal_the_probe_finds_none(tmp_path):
                 )
             )
     run = synthetic.run(tmp_path, traces)
-    fit = ProbeFit.of(run)
-    unseen = np.concatenate([fit.track(trace)[trace.cuts] for trace in run.traces])
+    fit = ProbeFit.of(run, target)
+    unseen, labels = np.concatenate([fit.track(trace)[trace.cuts] for trace in run.traces]), fit.rows.targets[:, 0]
     by_row = Tuned.of([fit.rows.at(lambda t, cuts: t.residuals(0)[cuts])], fit.rows.targets, np.arange(len(unseen)) % 5)
-    assert correlation_with_forced(run.traces, by_row.estimates[-1, :, 0]) > 0.9
-    assert correlation_with_forced(run.traces, unseen) < 0.3
+    assert np.corrcoef(by_row.estimates[-1, :, 0], labels)[0, 1] > 0.9
+    assert np.corrcoef(unseen, labels)[0, 1] < 0.3
 
 
 def test_a_groups_own_answers_never_reach_its_estimates(tmp_path):
@@ -245,6 +246,15 @@ def test_each_baseline_finds_its_own_signal_and_no_other():
     assert scores(lambda _, side: {"reading": late(side), "family": str(side)}) == {"family"}
     assert scores(lambda _, side: {"reading": np.full(61, side)}) == {"first answer"}
     assert scores(by_token) == {"current token"}
+
+
+def test_the_text_baseline_reads_an_answer_whichever_way_the_question_is_put():
+    traces = []
+    for number in range(40):
+        labels, yes = {"pragmatic": "No", "literal": "Yes"} if number % 2 else {}, number % 4 < 2
+        reading = synthetic.step(2, before=0, after=4 if yes != number % 2 else -4)
+        traces.append(synthetic.trace(synthetic.item(number, **labels), reading, tokens=[[" no", " yes"][yes]] * 60))
+    assert correlation_with_forced(traces, baselines(targets.current(traces))["TF-IDF"]) > 0.95
 
 
 def test_budgets_do_not_count_twice():
