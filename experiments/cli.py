@@ -167,6 +167,9 @@ def ask(
     context: typer.Context,
     question: str,
     options: Annotated[str, typer.Option(help="The answers. Log-odds are those of the first.")] = "Yes,No",
+    pragmatic: Annotated[
+        str | None, typer.Option(help="Which of two answers is the pragmatic one. Log-odds are then its own.")
+    ] = None,
     model: o.Model = None,
     probe: Annotated[
         str | None,
@@ -188,10 +191,14 @@ def ask(
     dtype: o.Dtype = None,
     device: o.Device = None,
 ) -> None:
-    from secondthoughts.activations import Item
+    from secondthoughts.activations import Item, UserError
     from secondthoughts.experiments.study import Study
 
-    item = Item(question, [option.strip() for option in options.split("|" if "|" in options else ",")])
+    answers = [option.strip() for option in options.split("|" if "|" in options else ",")]
+    if pragmatic and len(answers) > 2:
+        raise UserError("--pragmatic takes a question with two options, of which the other is then the literal one.")
+    literal = next((answer for answer in answers if answer != pragmatic), None) if pragmatic else None
+    item = Item(question, answers, pragmatic, literal)
     study = Study.read(**{name: value for name, value in context.params.items() if name in Study.model_fields})
     from secondthoughts.experiments import asking
 

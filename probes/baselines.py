@@ -3,7 +3,6 @@
 Each is tuned in the probe's folds and with its care, and gives an out-of-fold estimate for each row.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,13 +14,12 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.preprocessing import OneHotEncoder
 
 from secondthoughts.activations import Lens, Trace
+from secondthoughts.probes.estimates import estimate
 from secondthoughts.probes.features import HALF_LIVES, running_average
 from secondthoughts.probes.targets import Rows
-from secondthoughts.probes.tuning import Blend, Tuned
 
 POSITION_KNOTS = 12
 VOCABULARY = 20_000
-MOST_ANSWERS = 4
 TEXT = ("TF-IDF", "TF-IDF, recent too")
 
 
@@ -29,19 +27,18 @@ def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
     """Those that see no activations."""
     token = rows.at(lambda trace, cuts: np.array([-1, *trace.token_ids])[cuts])
     family = rows.each(lambda trace: f"{trace.item.family}/{trace.item.extra.get('format')}")
-    signs, texts = _signs(rows), []
-    for counts in _tfidf(rows, (np.inf, *filter(None, HALF_LIVES))):
-        texts += [_tuned(rows, scipy.sparse.diags_array(sign) @ counts) for sign in signs]
-    fits = {
-        "position": [_tuned(rows, ramps(rows.positions))],
-        "family": [_tuned(rows, _one_hot(family))],
+    texts = list(_tfidf(rows, (np.inf, *filter(None, HALF_LIVES))))
+    features = {
+        "position": [ramps(rows.positions)],
+        "family": [_one_hot(family)],
         # Any function of a token's embedding is one of these.
-        "current token": [_tuned(rows, _one_hot(token))],
-        TEXT[0]: texts[: len(signs)],
+        "current token": [_one_hot(token)],
+        TEXT[0]: texts[:1],
         TEXT[1]: texts,
     }
-    first = rows.each(lambda trace: trace.log_odds[0])
-    return {"first answer": first} | {name: _blended(rows, own) for name, own in fits.items()}
+    return {"first answer": rows.each(lambda trace: trace.log_odds[0])} | {
+        name: estimate(rows, ([one] for one in own), standardise=False)[:, 0] for name, own in features.items()
+    }
 
 
 def logit_lens(rows: Rows, lens: Lens, layers: Sequence[int]) -> Float[np.ndarray, " row"]:
@@ -54,31 +51,13 @@ def logit_lens(rows: Rows, lens: Lens, layers: Sequence[int]) -> Float[np.ndarra
         scores = np.stack([scipy.special.logsumexp(logits[..., own], axis=-1) for own in firsts], axis=-1)
         return np.hstack([running_average(trace.item.log_odds(scores), half_life)[cuts] for half_life in HALF_LIVES])
 
-    return _blended(rows, [Tuned.of([rows.at(read)], rows.targets, rows.folds)])
+    return estimate(rows, [[rows.at(read)]])[:, 0]
 
 
 def ramps(positions: Int[np.ndarray, " row"]) -> Float[np.ndarray, "row knot"]:
     """Their weighted sums are the piecewise linear curves in position, with knots where the rows are."""
     knots = np.unique([0, 1, *np.quantile(positions, np.linspace(0, 1, POSITION_KNOTS))])
     return np.clip((positions[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
-
-
-def _signs(rows: Rows) -> list[np.ndarray]:
-    """A word such as "yes" speaks for the reading in one question and against it in a flipped one.
-
-    So the text is read as it is, and again with the sign of which option the reading stands for.
-    """
-    targets = rows.each(lambda trace: trace.item.target)
-    common = [name for name, _ in Counter(targets.tolist()).most_common(MOST_ANSWERS)]
-    return [np.ones(len(targets), np.float32), *(np.where(targets == n, 1, -1).astype(np.float32) for n in common[1:])]
-
-
-def _tuned(rows: Rows, features: Any) -> Tuned:
-    return Tuned.of([features], rows.targets, rows.folds, standardise=False)
-
-
-def _blended(rows: Rows, fits: Sequence[Tuned]) -> Float[np.ndarray, " row"]:
-    return Blend.of(fits, rows.targets, rows.folds).out_of_fold[:, 0]
 
 
 def _one_hot(labels: np.ndarray) -> Any:

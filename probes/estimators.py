@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from secondthoughts.activations import UserError
-from secondthoughts.probes.ridge import Sums
+from secondthoughts.probes.ridge import Sums, beyond_rounding
 
 Chunks = Iterable[tuple[Any, Any]]
 """Pairs of rows and their targets."""
@@ -84,6 +84,7 @@ class ClassifyingProbe(ClassifierMixin, LinearProbe):
             check_classification_targets(targets)
             scaler.partial_fit(rows)
             labels.append(np.unique(targets))
+        scaler.scale_[~beyond_rounding(scaler.var_, scaler.mean_, rows.dtype)] = 1
         self.classes_ = np.unique(np.concatenate(labels))
         if len(self.classes_) < 2:
             raise UserError("The labels have only one class, so there is nothing to tell apart.")

@@ -11,6 +11,7 @@ from secondthoughts.activations.sentences import ends_sentence
 
 HALF_LIVES = (0.0, 8.0, 32.0, 128.0)
 """In tokens. One token's residual is mostly about that token, so running averages are read beside it."""
+SENTENCE_HALF_LIFE = 3.0
 STRETCH = 64
 
 
@@ -40,8 +41,14 @@ class Feature:
         return ", ".join([f"layer {self.layer}", *details])
 
 
-def features_of(layers: Iterable[int], half_lives: Sequence[float] = HALF_LIVES) -> list[Feature]:
+def features_of(layers: Iterable[int], half_lives: Sequence[float]) -> list[Feature]:
     return [Feature(layer, half_life) for layer in layers for half_life in half_lives]
+
+
+def usual_features(layers: Sequence[int]) -> list[Feature]:
+    """Those that a search on development items kept."""
+    ends = [Feature(layer, SENTENCE_HALF_LIFE, sentence_ends=True) for layer in layers]
+    return features_of(layers, HALF_LIVES) + ends
 
 
 def running_average(rows: Float[np.ndarray, "token d"], half_life: float) -> Float[np.ndarray, "token d"]:

@@ -1,13 +1,13 @@
 """A linear map of a trace's past residuals, and fitting one out of fold."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
 import h5py
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.probes.features import Feature
@@ -69,6 +69,8 @@ class CrossFit:
     folds: Int[np.ndarray, " row"]
     targets: Float[np.ndarray, "row output"]
     fits: dict[Feature, Tuned]
+    learns: Bool[np.ndarray, " row"]
+    """The rows that have a say."""
 
     @classmethod
     def of(
@@ -79,27 +81,42 @@ class CrossFit:
         features: Sequence[Feature],
     ) -> Self:
         """`targets` has a row for each of the given cuts of each trace, in order."""
+        return cls.on_subsets(traces, cuts, targets, features, [np.ones(len(targets), bool)])[0]
+
+    @classmethod
+    def on_subsets(
+        cls,
+        traces: Sequence[Trace],
+        cuts: Sequence[Int[np.ndarray, " _cut"]],
+        targets: Float[np.ndarray, "row output"],
+        features: Sequence[Feature],
+        subsets: Sequence[Bool[np.ndarray, " row"]],
+    ) -> list[Self]:
+        """One for each subset of the rows, from one reading of the residuals."""
         groups = assign_folds(traces)
         if not features:
             raise TooFewTraces("No layer is recorded for all traces. `secondthoughts record` adds residuals.")
         folds = np.repeat([groups[trace.item.group] for trace in traces], list(map(len, cuts)))
-        fits = {feature: Tuned.of(rows, targets, folds) for feature, rows in feature_rows(traces, cuts, features)}
-        return cls(groups, folds, targets, fits)
+        results = [cls(groups, folds, targets, {}, learns) for learns in subsets]
+        for feature, rows in feature_rows(traces, cuts, features):
+            for result in results:
+                result.fits[feature] = Tuned.of(rows, targets, folds, learns=result.learns)
+        return results
 
     def only(self, keep: Callable[[Feature], bool]) -> "CrossFit":
         """As it would be, had there been just these features."""
-        return CrossFit(self.groups, self.folds, self.targets, {f: fit for f, fit in self.fits.items() if keep(f)})
+        return replace(self, fits={feature: fit for feature, fit in self.fits.items() if keep(feature)})
 
     @cached_property
     def blend(self) -> Blend:
-        return Blend.of(list(self.fits.values()), self.targets, self.folds)
+        return Blend.of(list(self.fits.values()), self.targets, self.folds, self.learns)
 
     @cached_property
     def maps(self) -> list[LinearMap]:
         """One without each fold, and last the one that was fitted on all."""
         features, fits, maps = list(self.fits), list(self.fits.values()), []
         for view, (shares, bias) in enumerate(zip(self.blend.shares, self.blend.bias, strict=True)):
-            sizes = shares.sum(axis=0) * [fit.estimates[view].std() for fit in fits]
+            sizes = shares.sum(axis=0) * [fit.estimates[view, self.learns].std() for fit in fits]
             used = np.argsort(-sizes, kind="stable")[: max(np.count_nonzero(shares.any(axis=0)), 1)]
             weight = np.stack([fits[index].weight[view].T * shares[:, index] for index in used]).astype(np.float32)
             bias = bias + sum(fits[index].bias[view] * shares[:, index] for index in used)

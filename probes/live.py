@@ -12,16 +12,16 @@ class LiveTrack:
 
     def __init__(self, probe: Probe, item: Item) -> None:
         probe.log_odds(probe.map.bias[None], item)  # refuses an item with other options, before any thinking
-        self.probe, self._item = probe, item
+        self.probe, self._item, self._map = probe, item, probe.map_for(item)
         self._projected: list[np.ndarray] = []
         self._tokens: list[str] = []
 
     def see(self, residuals: Float[np.ndarray, "layer d_model"]) -> None:
         """A row for each of the probe's `layers`."""
         by_layer = dict(zip(self.probe.layers, residuals[:, None], strict=True))
-        self._projected.append(self.probe.map.project(by_layer.__getitem__))
+        self._projected.append(self._map.project(by_layer.__getitem__))
 
     def after(self, token: str) -> float:
         self._tokens.append(token)
-        outputs = self.probe.map.gather(np.concatenate(self._projected), self._tokens[1:])
+        outputs = self._map.gather(np.concatenate(self._projected), self._tokens[1:])
         return float(self.probe.log_odds(outputs[-1:], self._item)[0])

@@ -1,7 +1,7 @@
 """A probe on trace tokens: by default for the current reading, the log-odds that a forced answer would give."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Item, ModelInfo, Run, Trace, UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
-from secondthoughts.probes.features import Feature, features_of
+from secondthoughts.probes.features import Feature, usual_features
 from secondthoughts.probes.linear import CrossFit, LinearMap
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.refits import METHODS, refit
@@ -30,6 +30,8 @@ class Probe:
     target: str = "current"
     options: tuple[str, ...] = ()
     """With the target `options`, the option of each of the map's outputs. It then follows either reading."""
+    sides: Mapping[str, LinearMap] = field(default_factory=dict)
+    """A better map for items whose reading stands for a given option. `map` is for all others, and needs no label."""
 
     @property
     def layer(self) -> int:
@@ -39,7 +41,14 @@ class Probe:
     @property
     def layers(self) -> tuple[int, ...]:
         """All that a trace must have recorded."""
-        return self.map.layers
+        return tuple(sorted({layer for one in (self.map, *self.sides.values()) for layer in one.layers}))
+
+    def side_of(self, item: Item) -> str | None:
+        label = item.pragmatic or item.correct
+        return label if item.reading == self.reading and label in self.sides else None
+
+    def map_for(self, item: Item) -> LinearMap:
+        return self.map if (side := self.side_of(item)) is None else self.sides[side]
 
     def suits(self, item: Item) -> bool:
         return set(item.options) == set(self.options) if self.options else item.reading == self.reading
@@ -59,7 +68,7 @@ class Probe:
     def _outputs(self, trace: Trace) -> Float[np.ndarray, "token output"]:
         if trace.model:
             self.origin.check(trace.model)
-        return self.map.along(trace)
+        return self.map_for(trace.item).along(trace)
 
     def _columns(self, item: Item) -> list[int]:
         if set(item.options) != set(self.options):
@@ -71,14 +80,18 @@ class Probe:
         with writing_h5(Path(path), "probe") as file:
             file.attrs.update(origin=self.origin.model_dump_json(), reading=self.reading, target=self.target)
             file.attrs["options"] = list(self.options)
+            file.attrs["sides"] = list(self.sides)
             self.map.write(file.create_group("map"))
+            for index, side in enumerate(self.sides.values()):
+                side.write(file.create_group(f"sides/{index}"))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         with reading_h5(Path(path), "probe") as file:
             origin, about = Origin.model_validate_json(file.attrs["origin"]), file.attrs
             target, options = about.get("target", "current"), tuple(about.get("options", ()))
-            return cls(LinearMap.read(file["map"]), origin, about["reading"], target, options)
+            sides = {name: LinearMap.read(file[f"sides/{index}"]) for index, name in enumerate(about.get("sides", ()))}
+            return cls(LinearMap.read(file["map"]), origin, about["reading"], target, options, sides)
 
     @classmethod
     def packaged(cls) -> Self:
@@ -102,32 +115,50 @@ class ProbeFit:
 
     probe: Probe
     fit: CrossFit
+    """By ridge on all rows together."""
     rows: Rows
     maps: Sequence[LinearMap]
-    """One without each fold."""
+    """One without each fold, and last the probe's own."""
+    sides: Mapping[str, CrossFit]
 
     @classmethod
     def of(
         cls, run: Run, target: str = "current", *, method: str = "ridge", features: Sequence[Feature] | None = None
     ) -> Self:
-        """Ridge blends all features. The other methods take the one on which ridge does best."""
+        """Ridge blends all features, for each side too. The other methods take the one on which ridge does best."""
         check_names(target, method)
-        rows = TARGETS[target](run.traces)
-        fit = CrossFit.of(
-            rows.traces, rows.cuts, rows.targets, features_of(run.layers) if features is None else features
+        rows, features = TARGETS[target](run.traces), usual_features(run.layers) if features is None else features
+        subsets = rows.sides() if method == "ridge" else {}
+        fit, *fits = CrossFit.on_subsets(
+            rows.traces, rows.cuts, rows.targets, features, [np.ones(len(rows.targets), bool), *subsets.values()]
         )
         maps = dict(enumerate(fit.maps)) if method == "ridge" else refit(fit, rows, [method])[method].maps
         if len(maps) < VIEWS:
             raise TooFewTraces(f"The {method} method needs every class in every training set, and one lacks a class.")
-        probe = Probe(maps[FOLDS], Origin.of(run, rows.traces), rows.traces[0].item.reading, target, rows.options)
-        return cls(probe, fit, rows, [maps[fold] for fold in range(FOLDS)])
+        sides = dict(zip(subsets, fits, strict=True))
+        about = Origin.of(run, rows.traces), rows.traces[0].item.reading, target, rows.options
+        probe = Probe(maps[FOLDS], *about, {name: side.maps[FOLDS] for name, side in sides.items()})
+        return cls(probe, fit, rows, [maps[view] for view in range(VIEWS)], sides)
+
+    @property
+    def out_of_fold(self) -> Float[np.ndarray, "row output"]:
+        """By ridge, for each of `rows`."""
+        estimates = self.fit.blend.out_of_fold.copy()
+        for side in self.sides.values():
+            estimates[side.learns] = side.blend.out_of_fold[side.learns]
+        return estimates
 
     @cached_property
-    def _by_layer(self) -> dict[int, CrossFit]:
-        layers = {feature.layer for feature in self.fit.fits}
-        return {layer: self.fit.only(lambda feature: feature.layer == layer) for layer in layers}  # noqa: B023
+    def _by_layer(self) -> dict[tuple[str | None, int], CrossFit]:
+        return {
+            (side, layer): fit.only(lambda feature: feature.layer == layer)  # noqa: B023
+            for side, fit in ((None, self.fit), *self.sides.items())
+            for layer in {feature.layer for feature in fit.fits}
+        }
 
     def track(self, trace: Trace, layer: int | None = None) -> Float[np.ndarray, " token"]:
         """Out of fold. With a layer, by ridge on that layer alone."""
-        maps = [*self.maps, self.probe.map] if layer is None else self._by_layer[layer].maps
-        return replace(self.probe, map=maps[self.fit.groups.get(trace.item.group, FOLDS)]).track(trace)
+        side = self.probe.side_of(trace.item)
+        maps = self.maps if side is None else self.sides[side].maps
+        maps = maps if layer is None else self._by_layer[side, layer].maps
+        return replace(self.probe, map=maps[self.fit.groups.get(trace.item.group, FOLDS)], sides={}).track(trace)

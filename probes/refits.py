@@ -1,18 +1,16 @@
-"""Further fits in the same folds: by other estimators, or on some of the rows."""
+"""Further fits in the same folds, by other estimators."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from secondthoughts.probes.estimators import LinearProbe, LogisticProbe, MeanDifferenceProbe, RidgeProbe
-from secondthoughts.probes.features import Feature
 from secondthoughts.probes.linear import CrossFit, LinearMap
 from secondthoughts.probes.spool import Spool, feature_rows
 from secondthoughts.probes.targets import Rows
-from secondthoughts.probes.tuning import VIEWS, Blend, Tuned, with_places
+from secondthoughts.probes.tuning import VIEWS, with_places
 
 METHODS: dict[str, Callable[[float], LinearProbe]] = {
     "ridge": RidgeProbe,
@@ -21,8 +19,6 @@ METHODS: dict[str, Callable[[float], LinearProbe]] = {
     "mean-difference": lambda _: MeanDifferenceProbe(),
 }
 """Each makes its estimator from the penalty that suited ridge."""
-
-Name = TypeVar("Name")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +63,3 @@ def refit(fit: CrossFit, rows: Rows, methods: Sequence[str], views: int = VIEWS)
                 estimates = np.concatenate([part @ weight + bias for part in spool])
                 results[name].out_of_fold[fit.folds == view] = estimates[fit.folds == view]
     return results
-
-
-def learn_from(rows: Rows, features: Sequence[Feature], subsets: Mapping[Name, np.ndarray]) -> dict[Name, np.ndarray]:
-    """For each subset of the rows, an estimate for every row by a blend that was tuned on that subset's other folds."""
-    fits: dict[Name, list[Tuned]] = {name: [] for name in subsets}
-    for _, spool in feature_rows(rows.traces, rows.cuts, features):
-        for name, learns in subsets.items():
-            fits[name].append(Tuned.of(spool, rows.targets, rows.folds, learns=learns))
-    return {name: Blend.of(fits[name], rows.targets, rows.folds, subsets[name]).out_of_fold[:, 0] for name in subsets}

@@ -13,6 +13,11 @@ MOST_STEPS = 10_000
 NO_PART = -1
 
 
+def beyond_rounding(variance: np.ndarray, mean: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The running average of a constant wobbles in its last digits, which standardising would make a feature."""
+    return variance > np.square(100 * np.finfo(dtype).eps * mean)
+
+
 class Moments:
     """All that least squares needs of a stream of rows, dense or sparse, in bounded memory for dense ones."""
 
@@ -75,7 +80,7 @@ class Sums:
             np.tensordot(shares, [getattr(part, name) for part in parts], 1) for name in ("x", "y", "xy", "squares")
         )
         variance = squares - x**2
-        varies = variance > 100 * np.finfo(dtype).eps * squares
+        varies = (variance > 100 * np.finfo(dtype).eps * squares) & beyond_rounding(variance, x + self.shift, dtype)
         unit = variance if standardise else variance.mean(axis=1, keepdims=True)
         scale = np.where(varies, np.maximum(unit, 1e-30) ** -0.5, 0).astype(dtype)[:, None]
         means, shares = x.astype(dtype)[:, None], shares.astype(dtype)

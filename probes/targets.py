@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from secondthoughts.activations import Trace
 from secondthoughts.probes.changes import follow
@@ -48,6 +48,17 @@ class Rows:
     def folds(self) -> Int[np.ndarray, " row"]:
         folds = assign_folds(self.traces)
         return self.each(lambda trace: folds[trace.item.group])
+
+    def sides(self, kept: np.ndarray | bool = True) -> dict[str, Bool[np.ndarray, " row"]]:
+        """The kept rows by the option that positive log-odds stand for, if several options reach every fold.
+
+        A state that leans to "Yes" speaks for the reading in a plain question and against it in a flipped one. No one
+        linear map can say both, so each side gets its own.
+        """
+        answers = self.each(lambda trace: trace.item.target)
+        sides = {name: kept & (answers == name) for name in np.unique(answers).tolist()}
+        sides = {name: own for name, own in sides.items() if len(set(self.folds[own].tolist())) == FOLDS}
+        return sides if len(sides) > 1 and not self.options else {}
 
     def each(self, value: Callable[[Trace], Any]) -> np.ndarray:
         """A value of its trace for each row."""

@@ -19,9 +19,10 @@ from secondthoughts.activations import Run, RunWriter, UserError
 from secondthoughts.activations.run import LENS, RESIDUALS
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.bench.memory import peak_bytes
-from secondthoughts.probes import ProbeFit
+from secondthoughts.probes.features import usual_features
+from secondthoughts.probes.linear import CrossFit
 from secondthoughts.probes.splits import FOLDS
-from secondthoughts.probes.targets import followed
+from secondthoughts.probes.targets import current, followed
 from secondthoughts.probes.tuning import LEFT_OUT, PENALTIES
 
 
@@ -37,11 +38,12 @@ class Sweep:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        start = time.perf_counter()
-        fit = ProbeFit.of(run)
-        seconds, feature, rows = time.perf_counter() - start, fit.fit.best_alone(FOLDS), fit.rows
+        """Of one map for all rows. Each side's own map is the same work again, for us and for the loop."""
+        start, rows = time.perf_counter(), current(run.traces)
+        fit = CrossFit.of(rows.traces, rows.cuts, rows.targets, usual_features(run.layers))
+        seconds, feature = time.perf_counter() - start, fit.best_alone(FOLDS)
         x = rows.at(lambda trace, cuts: feature.along(trace.residuals(feature.layer), trace.tokens)[cuts])
-        y, ours, difference = rows.targets[:, 0].astype(x.dtype), fit.fit.fits[feature], 0.0
+        y, ours, difference = rows.targets[:, 0].astype(x.dtype), fit.fits[feature], 0.0
         start = time.perf_counter()
         for index, left_out in enumerate(LEFT_OUT):
             test = np.isin(rows.folds, list(left_out))
@@ -52,7 +54,7 @@ class Sweep:
                 theirs = ridge.predict(scaled[test]) if left_out else None
                 if index < FOLDS and penalty == ours.penalty[FOLDS, 0]:
                     difference = max(difference, float(np.abs(theirs - ours.estimates[FOLDS, test, 0]).max()))
-        return cls(len(x), len(fit.fit.fits), seconds, time.perf_counter() - start, difference)
+        return cls(len(x), len(fit.fits), seconds, time.perf_counter() - start, difference)
 
     def __str__(self) -> str:
         loop = self.loop_seconds * self.features

@@ -36,6 +36,11 @@ def probe(result: Numbers) -> Iterator[str]:
     yield f"With position and the first answer removed, r = {decimal(own['adjusted_r'])}{sides}."
     if "beyond_text" in result:
         yield f"With what the text baselines predict removed, r = {decimal(result['beyond_text'])}."
+    if one := result.get("one_map"):
+        yield (
+            f"The probe has a map for each option that can be the {result['reading']} one, and so may read the answer "
+            f"as well as the reading. One map for all questions gives r = {decimal(one['within_r'])}."
+        )
     if part := result.get("held_out"):
         yield (
             f"On the {count(part['traces'], 'trace')} outside the `train` split, r = {decimal(part['within_r'])}. "

@@ -66,6 +66,8 @@ def _fit(run: Run, method: str) -> Outcome:
         "trigger": partial(trigger_site, run, fit.rows.traces),
     }
     result["scores"]["shuffled labels"] = targets.shuffled(run)
+    if fit.sides:
+        result["one_map"] = scorer.score(fit.fit.blend.out_of_fold[:, 0])
     result |= {"method": method, "heat_map": _heat_map(fit.rows, by_layer), "sites": cut_sites(scorer)}
     result |= variations(fit, scorer) | {name: _attempt(run, name, extra) for name, extra in extras.items()}
     return tracks | by_layer, result
@@ -103,7 +105,7 @@ def _score(run: Run, probe: Probe, scorer: Scorer, tracks: Tracks) -> Outcome:
     result: Result = {
         "reading": rows.traces[0].item.reading,
         "layer": probe.layer,
-        "features": list(map(str, probe.map.features)),
+        "features": list(dict.fromkeys(str(f) for one in (*probe.sides.values(), probe.map) for f in one.features)),
         "traces": len(rows.traces),
         "cuts": len(estimates),
         "scores": {"probe": scorer.score(estimates)},

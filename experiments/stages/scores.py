@@ -11,10 +11,11 @@ from sklearn.metrics import roc_auc_score
 
 from secondthoughts.experiments.intervals import Estimate, bootstrap, correlation, correlation_rows, mean
 from secondthoughts.experiments.stages.results import Result
-from secondthoughts.probes.baselines import MOST_ANSWERS, ramps
+from secondthoughts.probes.baselines import ramps
 from secondthoughts.probes.targets import Rows
 
 CALIBRATION_BINS = 10
+MOST_ANSWERS = 4
 
 
 def auc(classes: np.ndarray, estimates: np.ndarray) -> float | None:

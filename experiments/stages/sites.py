@@ -1,6 +1,6 @@
 """Probes at other sites than the trace's own tokens."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
@@ -14,9 +14,9 @@ from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import TooFewTraces
-from secondthoughts.probes.spool import spool
+from secondthoughts.probes.estimates import estimate
+from secondthoughts.probes.spool import Spool, spool
 from secondthoughts.probes.targets import Rows
-from secondthoughts.probes.tuning import Blend, Tuned
 
 
 def cut_sites(scorer: Scorer) -> Result:
@@ -41,7 +41,7 @@ def trigger_site(run: Run, traces: Sequence[Trace]) -> Result:
     probe = _out_of_fold(rows, "prompt", layers, lambda trace, _: np.array([places[trace.id]]))
     # The trigger may come before the question, and then cannot know its format.
     families = OneHotEncoder(sparse_output=False).fit_transform([[trace.item.family] for trace in traces])
-    family = Blend.of([Tuned.of([families], rows.targets, rows.folds)], rows.targets, rows.folds).out_of_fold
+    family = estimate(rows, [[families]])
     return {"traces": len(traces)} | {
         answer: {
             name: pearson(estimates[:, index], rows.targets[:, index], groups_of(traces))
@@ -58,10 +58,11 @@ def _layers(traces: Sequence[Trace], site: Site) -> list[int]:
 def _out_of_fold(
     rows: Rows, site: Site, layers: Iterable[int], places: Callable[[Trace, np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    fits = []
-    for layer in layers:
-        with spool() as features:
-            for trace, cuts in zip(rows.traces, rows.cuts, strict=True):
-                features.append(trace.residuals(layer, site)[places(trace, cuts)])
-            fits.append(Tuned.of(features, rows.targets, rows.folds))
-    return Blend.of(fits, rows.targets, rows.folds).out_of_fold
+    def features() -> Iterator[Spool]:
+        for layer in layers:
+            with spool() as own:
+                for trace, cuts in zip(rows.traces, rows.cuts, strict=True):
+                    own.append(trace.residuals(layer, site)[places(trace, cuts)])
+                yield own
+
+    return estimate(rows, features())

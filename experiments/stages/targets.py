@@ -11,7 +11,7 @@ from secondthoughts.probes.baselines import TEXT, baselines
 from secondthoughts.probes.features import features_of
 from secondthoughts.probes.targets import Rows
 
-HALF_LIFE = 16.0
+HALF_LIFE = 32.0
 QUARTERS = 4
 
 
@@ -29,7 +29,7 @@ def _predictors(fit: ProbeFit) -> dict[str, np.ndarray]:
     """The probe, and what the answers so far and the text can do without one."""
     others = baselines(fit.rows)
     return {
-        "probe": fit.fit.blend.out_of_fold[:, 0],
+        "probe": fit.out_of_fold[:, 0],
         "current answer": fit.rows.at(lambda trace, cuts: trace.log_odds_at(cuts)),
         "first answer": others["first answer"],
         "position": others["position"],
@@ -40,7 +40,7 @@ def _predictors(fit: ProbeFit) -> dict[str, np.ndarray]:
 def shuffled(run: Run) -> Result:
     """Scored against the shuffled labels, which only a leak between folds could predict."""
     fit = _fit(run, "shuffled")
-    return Scorer(fit.rows).score(fit.fit.blend.out_of_fold[:, 0])
+    return Scorer(fit.rows).score(fit.out_of_fold[:, 0])
 
 
 def final(run: Run) -> Result:
@@ -70,7 +70,7 @@ def cancelled(run: Run) -> Result:
 def options(run: Run) -> Result:
     """It knows the options by their text, and nothing of readings."""
     fit = _saved(run, "options")
-    rows, outputs = fit.rows, fit.fit.blend.out_of_fold
+    rows, outputs = fit.rows, fit.out_of_fold
     groups = rows.each(lambda trace: trace.item.group).tolist()
     log_odds = [fit.probe.log_odds(outputs[rows.trace == index], t.item) for index, t in enumerate(rows.traces)]
     forced = Rows(rows.traces, rows.cuts, rows.at(lambda trace, cuts: trace.log_odds_at(cuts))[:, None])

@@ -9,12 +9,14 @@ from secondthoughts.activations.item import digest
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import ProbeFit
+from secondthoughts.probes.estimates import learn_from
 from secondthoughts.probes.features import features_of
-from secondthoughts.probes.refits import METHODS, learn_from, refit
+from secondthoughts.probes.refits import METHODS, refit
 from secondthoughts.probes.splits import FOLDS
+from secondthoughts.probes.spool import feature_rows
 
 MOST_LEVELS = 4
-HALF_LIVES = (0.0, 16.0)
+HALF_LIVES = (0.0, 32.0)
 SHARES = (0.125, 0.25, 0.5, 1.0)
 
 
@@ -27,7 +29,9 @@ def variations(fit: ProbeFit, scorer: Scorer) -> Result:
     subsets |= {(axis, name): kept for axis, own in levels.items() for name, kept in own.items()}
     # The main probe's choice of features has seen every level, so these start from features that nothing chose.
     layers = sorted({feature.layer for feature in fit.fit.fits})
-    estimates = learn_from(rows, features_of([layers[len(layers) // 2]], HALF_LIVES), subsets)
+    features = feature_rows(rows.traces, rows.cuts, features_of([layers[len(layers) // 2]], HALF_LIVES))
+    learnt = learn_from(rows, (spool for _, spool in features), list(subsets.values()))
+    estimates = {name: values[:, 0] for name, values in zip(subsets, learnt, strict=True)}
     methods = refit(fit.fit, rows, list(METHODS), FOLDS)
     return {
         "methods": {name: scorer.score(one.out_of_fold[:, 0]) for name, one in methods.items()},

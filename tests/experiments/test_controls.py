@@ -9,15 +9,16 @@ import pytest
 import scipy.stats
 from sklearn.linear_model import LinearRegression
 
-from secondthoughts.activations import Lens, Run
+from secondthoughts.activations import Item, Lens, Run
 from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.intervals import pearson
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.stages.results import load_tracks, save_tracks
 from secondthoughts.experiments.stages.scores import Scorer
-from secondthoughts.probes import Probe, targets
+from secondthoughts.probes import Probe, ProbeFit, targets
 from secondthoughts.probes.baselines import logit_lens
+from secondthoughts.probes.estimates import estimate
 from support import synthetic
 
 
@@ -43,7 +44,31 @@ def test_transfer_across_formats_tells_a_reading_from_an_answer(tmp_path, state,
         np.testing.assert_allclose(values, [[1, sign], [sign, 1]], atol=0.1)
     by_text = result["options"]["within_r"]["value"]  # it reads running averages alone, which trail a step
     assert by_text > 0.8 if state == "answer" else by_text < 0.3
-    assert (result["scores"]["probe"]["within_r"]["value"] > 0.9) == (state == "reading")
+    assert result["scores"]["probe"]["within_r"]["value"] > 0.9
+    assert (result["one_map"]["within_r"]["value"] > 0.9) == (state == "reading")
+
+
+def test_each_side_has_a_map_that_is_saved_and_serves_only_its_own_items(tmp_path):
+    run = synthetic.run(tmp_path / "run", mixed_formats("answer"))
+    fit = ProbeFit.of(run)
+    np.testing.assert_allclose(fit.rows.at(lambda t, cuts: fit.track(t)[cuts]), fit.out_of_fold[:, 0], atol=1e-4)
+    fit.probe.save(tmp_path / "probe.h5")
+    loaded = Probe.load(tmp_path / "probe.h5")
+    for trace in run.traces[:2]:
+        assert np.corrcoef(loaded.track(trace)[trace.cuts], trace.log_odds)[0, 1] > 0.95
+        assert np.corrcoef(fit.track(trace, synthetic.SIGNAL_LAYER)[trace.cuts], trace.log_odds)[0, 1] > 0.95
+    assert loaded.map_for(Item("Why?", ["Yes", "No"])) is loaded.map
+    assert loaded.map_for(Item("Why?", ["Yes", "No"], correct="Yes")) is loaded.map
+    assert loaded.map_for(Item("Why?", ["True", "False"], "True", "False")) is loaded.map
+
+
+def test_a_side_that_misses_a_fold_is_served_by_a_fit_on_all(tmp_path):
+    traces = mixed_formats("reading")
+    odd = synthetic.item(99, options=["True", "False"], pragmatic="True", literal="False")
+    rows = targets.current([*traces, synthetic.trace(odd, synthetic.step(30))])
+    assert list(rows.sides()) == ["No", "Yes"]
+    estimates = estimate(rows, [[rows.at(lambda trace, cuts: trace.residuals(synthetic.SIGNAL_LAYER)[cuts])]])
+    assert np.abs(estimates - rows.targets)[rows.trace == len(traces)].max() < 1.5
     chance = result["scores"]["shuffled labels"]["within_r"]
     assert chance["low"] < 0 and chance["value"] < 0.2
 

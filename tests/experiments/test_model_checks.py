@@ -78,6 +78,7 @@ def test_continuations_start_from_their_cut_and_the_ruler_grows(run, command):
     assert after == {True: {"No"}, False: {"Yes", "No"}}
     same = np.mean([one.answer == traces[one.trace].forced_answer_at(one.cut) for one in readings.continuations])
     assert f"Of 96 free continuations, {same:.0%}" in said
+    assert "The two orders agree with each other at 100%" in said
     assert "With options listed in reverse" in command("report", "run").out
     assert "already has these" in command("ruler", "run", "--traces", 3).err
     assert copy.fingerprint == Run.open("run").fingerprint

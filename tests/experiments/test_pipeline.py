@@ -144,3 +144,10 @@ def test_ask_shows_the_reading_and_the_answer(command, planted_folder):
     out = command("ask", "Why?", "--options", "Yes,No", "--model", planted_folder, "--temperature", 0).out
     assert re.search(r" a15\[\+\d\.\d\] a16", out)
     assert "Written answer: Answer: Yes" in out
+
+
+def test_ask_gives_the_log_odds_of_the_pragmatic_answer(command, planted_folder):
+    out = command("ask", "Why?", "--pragmatic", "No", "--model", planted_folder, "--temperature", 0).out
+    assert "Log-odds: -8.0 before thinking" in out
+    assert "not one of the options" in command("ask", "Why?", "--pragmatic", "Maybe", status=2).err
+    assert "two options" in command("ask", "Why?", "--options", "A,B,C", "--pragmatic", "A", status=2).err

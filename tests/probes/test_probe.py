@@ -63,14 +63,15 @@ def test_a_planted_direction_and_its_changes_are_found(run, method):
     fit = ProbeFit.of(run, method=method)
     weight = fit.probe.map.weight[0, :, 0]
     assert fit.probe.map.features[0] == Feature(synthetic.SIGNAL_LAYER)
-    assert weight @ synthetic.DIRECTION / np.linalg.norm(weight) / np.linalg.norm(synthetic.DIRECTION) > 0.8
+    # Standardising evens out the direction's large and small parts. A random one would reach about 0.2.
+    assert weight @ synthetic.DIRECTION / np.linalg.norm(weight) / np.linalg.norm(synthetic.DIRECTION) > 0.75
     assert [follow(np.arange(61), fit.track(trace)).cut for trace in run.traces] == synthetic.cancelling()[1]
 
 
 def test_the_saved_map_gives_what_was_scored(run):
     fit = ProbeFit.of(run)
     tracked = fit.rows.at(lambda trace, cuts: fit.track(trace)[cuts])
-    np.testing.assert_allclose(tracked, fit.fit.blend.out_of_fold[:, 0], atol=1e-4)
+    np.testing.assert_allclose(tracked, fit.out_of_fold[:, 0], atol=1e-4)
 
 
 def test_layers_that_each_hold_a_part_are_read_together(tmp_path):

@@ -117,3 +117,11 @@ def test_a_stream_that_cannot_serve_is_refused():
         LogisticProbe().fit_stream(iter([(np.eye(2), [0, 1])]))
     with pytest.raises(UserError, match="no rows"):
         RidgeProbe().fit_stream([])
+
+
+@pytest.mark.parametrize("estimator", [RidgeProbe, LogisticProbe, MeanDifferenceProbe])
+def test_the_last_digit_of_a_constant_is_no_feature(estimator):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(200, 3)).astype(np.float32), random.integers(2, size=200)
+    x[:, 0] = np.where(y, np.nextafter(np.float32(11), 12), 11)
+    assert abs(estimator().fit(x, y).coef_.ravel()[0]) < 1
