@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 from rich.console import Console
 from rich.text import Text
 
@@ -13,7 +12,7 @@ from secondthoughts.experiments.terminal import printable, say
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.jobs import plan_jobs
-from secondthoughts.probes import Probe, follow
+from secondthoughts.probes import Probe, follow, follow_track
 from secondthoughts.probes.live import LiveTrack
 
 ENDINGS = {"cap": "none, since the thinking hit its cap", "unclosed": "none, since the thinking was never closed"}
@@ -38,7 +37,7 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     ]
     if live:
         track = live.probe.track(trace)
-        kind = follow(np.arange(len(track)), track).kind.replace("-", " ")
+        kind = follow_track(trace.cuts, track).kind.replace("-", " ")
         lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
     lines += [
         f"Forced answer: {trace.forced_answer} (the options hold {trace.option_mass[-1]:.0%} of the probability)",

@@ -1,6 +1,6 @@
 """Linear probes on stored residuals, their baselines, changes of reading, and readouts. Needs no torch."""
 
-from secondthoughts.probes.changes import Course, follow
+from secondthoughts.probes.changes import Course, follow, follow_track
 from secondthoughts.probes.estimators import LogisticProbe, MeanDifferenceProbe, RidgeProbe
 from secondthoughts.probes.features import Feature
 from secondthoughts.probes.probe import Probe, ProbeFit
@@ -19,4 +19,5 @@ __all__ = [
     "RidgeProbe",
     "TooFewTraces",
     "follow",
+    "follow_track",
 ]

@@ -10,6 +10,8 @@ MARGIN = 1.0
 """A reading is firm only if its log-odds get this far from 0: a probability of 73%."""
 PERSISTENCE = 8
 """A reading is firm only if it holds at cuts this many tokens apart, or is the first answer."""
+STRIDE = 16
+"""A probe's track is looked at this often at least. At every token it would flicker where forced answers cannot."""
 
 Kind = Literal[
     "held", "never-held", "held-then-cancelled", "entertained-then-cancelled", "adopted-late", "wavering", "undecided"
@@ -29,7 +31,7 @@ class Course:
 
 
 def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -> Course:
-    """Sort a curve into its kind. It may come from forced answers at any cuts, or from a probe at every token."""
+    """Sort a curve into its kind."""
     positive = log_odds > 0
     firm: list[tuple[bool, int]] = []  # each change of firm reading, with the cut at which it sets in
     for stretch in np.split(np.arange(len(cuts)), np.flatnonzero(np.diff(positive)) + 1):
@@ -50,6 +52,13 @@ def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -
     if readings.count(True) > 1:
         return Course("wavering", firm[-1][1])
     return Course("held-then-cancelled" if firm[0] == (True, cuts[0]) else "entertained-then-cancelled", firm[-1][1])
+
+
+def follow_track(cuts: Int[np.ndarray, " cut"], track: Float[np.ndarray, " token"]) -> Course:
+    """The same for an estimate at every token of a trace with these cuts. A cancellation is narrowed to its token."""
+    seen = np.union1d(cuts, np.arange(0, len(track), STRIDE))
+    course = follow(seen, track[seen])
+    return course if course.cut is None else Course(course.kind, int(np.flatnonzero(track[: course.cut] > 0)[-1]) + 1)
 
 
 def bounds(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"], cut: int) -> tuple[int, int]:

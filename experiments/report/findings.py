@@ -137,6 +137,11 @@ def _locate(result: Numbers) -> Iterator[str]:
             f"The probe flags {found['flagged']} of the {count(found['others'], 'trace')} whose reading never changes, "
             f"or {percent(found['false_alarms'])}."
         )
+    if (apart := result.get("held_out", {}).get("probe")) and apart["pairs"]:
+        yield (
+            f"Outside the `train` split it finds {apart['found']} of {len(apart['pairs'])}, or "
+            f"{percent(apart['recall'])}, and flags {apart['flagged']} of {count(apart['others'], 'unchanged trace')}."
+        )
     if lag := result.get("lag"):
         yield (
             f"In the {count(lag['traces'], 'trace')} where both cancel, the probe crosses a median of "

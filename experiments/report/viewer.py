@@ -13,7 +13,7 @@ from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
 from secondthoughts.experiments.report.templates import render
 from secondthoughts.experiments.stages.results import Tracks, load_tracks, tracked_layers
-from secondthoughts.probes import follow
+from secondthoughts.probes import follow, follow_track
 from secondthoughts.probes.splits import distinct_thinking
 
 MOST_LAYERS = 6
@@ -74,7 +74,7 @@ def _about(trace: Trace, track: np.ndarray | None) -> dict[str, Any]:
         "probed": track is not None,
         "kind": course.kind,
         "cut": course.cut,
-        "probeCut": None if track is None else follow(np.arange(len(track)), track).cut,
+        "probeCut": None if track is None else follow_track(trace.cuts, track).cut,
         "ending": trace.ending,
         "answer": trace.answer_text,
     }

@@ -8,7 +8,7 @@ from secondthoughts.activations import Trace
 from secondthoughts.experiments.intervals import change, mean, share
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.results import Result, Tracks
-from secondthoughts.probes import Course, follow
+from secondthoughts.probes import Course, follow, follow_track
 
 NEAR = 32
 """A detector has found a cancellation if it puts it within this many tokens."""
@@ -19,7 +19,7 @@ Courses = Mapping[str, Course]
 
 
 def detect(traces: Sequence[Trace], tracks: Tracks) -> Cuts:
-    return {t.id: follow(np.arange(len(tracks[t.id])), tracks[t.id]).cut for t in traces if t.id in tracks}
+    return {t.id: follow_track(t.cuts, tracks[t.id]).cut for t in traces if t.id in tracks}
 
 
 def compare(traces: Sequence[Trace], courses: Courses, by_probe: Cuts, by_text: Cuts) -> Result:

@@ -9,7 +9,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.sentences import sentences_between
 from secondthoughts.experiments.intervals import share
-from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
+from secondthoughts.experiments.stages.cells import by, fullest, groups_of, held_out, reading_of
 from secondthoughts.experiments.stages.detectors import aligned, compare, detect, lag
 from secondthoughts.experiments.stages.results import Result, load_tracks, save_result, tracked_layers
 from secondthoughts.experiments.stages.tables import write_trace_table
@@ -39,7 +39,10 @@ def locate(run: Run) -> Result:
     result |= {"words": preceding_words(tracked or traces, courses), "probe": None}
     if tracked:
         layers = {layer: load_tracks(run, layer) for layer in tracked_layers(run)}
-        result |= compare(tracked, courses, by_probe, detect(thinking, load_tracks(run, "text")))
+        by_text = detect(thinking, load_tracks(run, "text"))
+        result |= compare(tracked, courses, by_probe, by_text)
+        if 0 < len(apart := list(filter(held_out, tracked))) < len(tracked):
+            result["held_out"] = compare(apart, courses, by_probe, by_text)
         result |= {
             "lag": lag(tracked, courses, tracks),
             "aligned": aligned(tracked, courses, layers | {"probe": tracks}),

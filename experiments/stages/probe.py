@@ -9,7 +9,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.run import LENS
 from secondthoughts.experiments.stages import targets
-from secondthoughts.experiments.stages.cells import groups_of
+from secondthoughts.experiments.stages.cells import groups_of, held_out
 from secondthoughts.experiments.stages.paraphrase import paraphrase_probe
 from secondthoughts.experiments.stages.results import (
     Result,
@@ -30,8 +30,6 @@ from secondthoughts.probes.splits import FOLDS, distinct_thinking
 from secondthoughts.probes.targets import Rows
 
 POSITION_BINS = 8
-DEVELOPMENT = "train"
-"""The split on which a user, or this package, may have chosen wordings and features."""
 
 Outcome = tuple[dict[str | int, Tracks], Result]
 
@@ -119,9 +117,8 @@ def _score(run: Run, probe: Probe, scorer: Scorer, tracks: Tracks) -> Outcome:
     result["scores"] |= {name: scorer.score(values) for name, values in rivals.items()}
     result |= scorer.against(estimates, rivals)
     result["beyond_text"] = scorer.r(estimates, without=np.column_stack([rivals[name] for name in TEXT]))
-    held_out = rows.each(lambda trace: trace.item.split not in (None, DEVELOPMENT))
-    if 0 < held_out.sum() < len(held_out):
-        result["held_out"] = {"traces": len(set(rows.trace[held_out]))} | scorer.against(estimates, rivals, held_out)
+    if 0 < (apart := rows.each(held_out)).sum() < len(apart):
+        result["held_out"] = {"traces": len(set(rows.trace[apart]))} | scorer.against(estimates, rivals, apart)
     text = max(TEXT, key=lambda name: result["scores"][name]["within_r"].value)
     by_text = {t.id: _carried(t, rows.cuts[i], rivals[text][rows.trace == i]) for i, t in enumerate(rows.traces)}
     return {"probe": tracks, "text": by_text}, result

@@ -46,6 +46,8 @@ def test_transfer_across_formats_tells_a_reading_from_an_answer(tmp_path, state,
     assert by_text > 0.8 if state == "answer" else by_text < 0.3
     assert result["scores"]["probe"]["within_r"]["value"] > 0.9
     assert (result["one_map"]["within_r"]["value"] > 0.9) == (state == "reading")
+    chance = result["scores"]["shuffled labels"]["within_r"]
+    assert chance["low"] < 0 and chance["value"] < 0.2
 
 
 def test_each_side_has_a_map_that_is_saved_and_serves_only_its_own_items(tmp_path):
@@ -69,8 +71,6 @@ def test_a_side_that_misses_a_fold_is_served_by_a_fit_on_all(tmp_path):
     assert list(rows.sides()) == ["No", "Yes"]
     estimates = estimate(rows, [[rows.at(lambda trace, cuts: trace.residuals(synthetic.SIGNAL_LAYER)[cuts])]])
     assert np.abs(estimates - rows.targets)[rows.trace == len(traces)].max() < 1.5
-    chance = result["scores"]["shuffled labels"]["within_r"]
-    assert chance["low"] < 0 and chance["value"] < 0.2
 
 
 def test_scores_match_a_plain_computation():
@@ -187,3 +187,18 @@ def test_a_copy_without_residuals_keeps_its_probe_results(tmp_path):
     copy = Run.open(shutil.copytree(run.path, tmp_path / "copy", ignore=shutil.ignore_patterns("residuals")))
     assert stages.probe(copy)["scores"] == fitted["scores"] == report(copy)["probe"]["scores"]
     assert len(load_tracks(copy)) == 30
+
+
+def test_items_outside_the_train_split_are_scored_apart(tmp_path):
+    """Only the `train` items have the reading in their residuals."""
+    traces = [
+        synthetic.trace(
+            synthetic.item(n, split="train" if n < 40 else "test"), synthetic.step(12 + n % 30), signal=float(n < 40)
+        )
+        for n in range(50)
+    ]
+    run = synthetic.run(tmp_path, traces)
+    scored, located = stages.probe(run), stages.locate(run)
+    assert scored["held_out"]["traces"] == len(located["held_out"]["probe"]["pairs"]) == 10
+    assert scored["held_out"]["within_r"]["value"] < 0.7 < scored["scores"]["probe"]["within_r"]["value"]
+    assert located["held_out"]["probe"]["recall"]["value"] < located["probe"]["recall"]["value"]

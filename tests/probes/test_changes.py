@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from secondthoughts.probes import Course, follow
+from secondthoughts.probes import Course, follow, follow_track
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,10 @@ def test_persistence_is_counted_in_tokens():
     dip = np.array([3.0] * 20 + [-3] * 5 + [3] * 20)
     assert follow(np.arange(45), dip).kind == "held"
     assert follow(4 * np.arange(45), dip).kind == "wavering"
+
+
+def test_a_track_is_narrowed_to_its_token_and_may_flicker_between_cuts():
+    track = np.where(np.arange(101) < 37, 3.0, -3.0)
+    track[66:78] = 3
+    assert follow(np.arange(101), track) == Course("wavering", 78)
+    assert follow_track(np.array([0, 100]), track) == Course("held-then-cancelled", 37)

@@ -7,7 +7,7 @@ import pytest
 from secondthoughts.activations import UserError
 from secondthoughts.activations.files import writing_h5
 from secondthoughts.activations.residuals import HeldResiduals, StoredResiduals
-from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow, spool, targets
+from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow_track, spool, targets
 from secondthoughts.probes.baselines import baselines
 from secondthoughts.probes.features import running_average
 from secondthoughts.probes.linear import LinearMap
@@ -65,7 +65,7 @@ def test_a_planted_direction_and_its_changes_are_found(run, method):
     assert fit.probe.map.features[0] == Feature(synthetic.SIGNAL_LAYER)
     # Standardising evens out the direction's large and small parts. A random one would reach about 0.2.
     assert weight @ synthetic.DIRECTION / np.linalg.norm(weight) / np.linalg.norm(synthetic.DIRECTION) > 0.75
-    assert [follow(np.arange(61), fit.track(trace)).cut for trace in run.traces] == synthetic.cancelling()[1]
+    assert [follow_track(trace.cuts, fit.track(trace)).cut for trace in run.traces] == synthetic.cancelling()[1]
 
 
 def test_the_saved_map_gives_what_was_scored(run):
