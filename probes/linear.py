@@ -30,7 +30,8 @@ class LinearMap:
 
     def project(self, residuals: Callable[[int], np.ndarray]) -> Float[np.ndarray, "token feature output"]:
         """Each token's own share of each term, from a function that gives a layer's residuals."""
-        terms, width = {}, self.weight.shape[1]
+        terms: dict[int, np.ndarray] = {}
+        width = self.weight.shape[1]
         for layer in self.layers:  # one at a time, as all of a long trace would fill the memory
             if (rows := residuals(layer)).shape[1] != width:
                 raise UserError(f"This was fitted on residuals of width {width}, and these have {rows.shape[1]}.")

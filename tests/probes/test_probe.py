@@ -59,12 +59,18 @@ def test_sentence_ends_are_held_and_the_start_is_subtracted():
 
 
 @pytest.mark.parametrize("method", ["ridge", "logistic", "mean-difference"])
-def test_a_planted_direction_and_its_changes_are_found(run, method):
+def test_a_planted_direction_is_found(tmp_path, method):
+    """It is faint in each coordinate, as in real residuals. Standardising would even out one that dominated them."""
+    probe = ProbeFit.of(synthetic.run(tmp_path, synthetic.cancelling(60, signal=0.2)[0]), method=method).probe
+    weight = probe.map.weight[0, :, 0]
+    assert probe.layer == synthetic.SIGNAL_LAYER
+    assert weight @ synthetic.DIRECTION / np.linalg.norm(weight) / np.linalg.norm(synthetic.DIRECTION) > 0.9
+
+
+@pytest.mark.parametrize("method", ["ridge", "logistic", "mean-difference"])
+def test_planted_changes_are_found_to_the_token(run, method):
     fit = ProbeFit.of(run, method=method)
-    weight = fit.probe.map.weight[0, :, 0]
     assert fit.probe.map.features[0] == Feature(synthetic.SIGNAL_LAYER)
-    # Standardising evens out the direction's large and small parts. A random one would reach about 0.2.
-    assert weight @ synthetic.DIRECTION / np.linalg.norm(weight) / np.linalg.norm(synthetic.DIRECTION) > 0.75
     assert [follow_track(trace.cuts, fit.track(trace)).cut for trace in run.traces] == synthetic.cancelling()[1]
 
 
