@@ -37,7 +37,7 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     ]
     if live:
         track = live.probe.track(trace)
-        kind = follow_track(trace.cuts, track).kind.replace("-", " ")
+        kind = follow_track(track, study.cut_every).kind.replace("-", " ")
         lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
     lines += [
         f"Forced answer: {trace.forced_answer} (the options hold {trace.option_mass[-1]:.0%} of the probability)",
@@ -72,7 +72,7 @@ class Painter:
         self.console, self._live, self._reading = Console(soft_wrap=True), live, 0.0
         sides = item.target, " or ".join(item.rivals)
         forced = f"In brackets: the forced log-odds of {sides[0]} against {sides[1]}."
-        if live and not live.probe.options:
+        if live and not live.probe.options and live.probe.side_of(item) is None:
             sides = live.probe.reading, RIVALS[live.probe.reading]
         self.console.print(
             "The probe's log-odds of" if live else "Log-odds of",

@@ -54,9 +54,12 @@ def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -
     return Course("held-then-cancelled" if firm[0] == (True, cuts[0]) else "entertained-then-cancelled", firm[-1][1])
 
 
-def follow_track(cuts: Int[np.ndarray, " cut"], track: Float[np.ndarray, " token"]) -> Course:
-    """The same for an estimate at every token of a trace with these cuts. A cancellation is narrowed to its token."""
-    seen = np.union1d(cuts, np.arange(0, len(track), STRIDE))
+def follow_track(track: Float[np.ndarray, " token"], cut_every: int = STRIDE) -> Course:
+    """The same for an estimate at every token, whose cancellation is narrowed to its token.
+
+    It is not looked at on the trace's own cuts, since refined ones would give away where the forced answers change.
+    """
+    seen = np.union1d(np.arange(0, len(track), min(cut_every, STRIDE)), [len(track) - 1])
     course = follow(seen, track[seen])
     return course if course.cut is None else Course(course.kind, int(np.flatnonzero(track[: course.cut] > 0)[-1]) + 1)
 

@@ -25,16 +25,19 @@ def learn_from(
     A row's blend is that of its own side, where the subset has one.
     """
     answers = rows.each(lambda trace: trace.item.target)
-    plans: list[tuple[int, np.ndarray, np.ndarray, list[Tuned]]] = []
-    for index, kept in enumerate(subsets):
-        sides = rows.sides(kept)
-        plans += [(index, learns, answers == name, []) for name, learns in sides.items()]
-        if (others := ~np.isin(answers, list(sides))).any():
-            plans.append((index, kept, others, []))
-    for chunks in features:
-        for _, learns, _, fits in plans:
-            fits.append(Tuned.of(chunks, rows.targets, rows.folds, standardise, learns))
-    results = [np.empty(rows.targets.shape) for _ in subsets]
-    for index, learns, served, fits in plans:
-        results[index][served] = Blend.of(fits, rows.targets, rows.folds, learns).out_of_fold[served]
+    sides = [rows.sides(kept) for kept in subsets]
+    learners = [[kept, *own.values()] for kept, own in zip(subsets, sides, strict=True)]
+    fits = [
+        [Tuned.with_sides(chunks, rows.targets, rows.folds, own, standardise) for own in learners]
+        for chunks in features
+    ]
+    results = []
+    for index, (names, own) in enumerate(zip(sides, learners, strict=True)):
+        shared, *by_side = (
+            Blend.of([fit[index][at] for fit in fits], rows.targets, rows.folds, learns).out_of_fold
+            for at, learns in enumerate(own)
+        )
+        for name, values in zip(names, by_side, strict=True):
+            shared[answers == name] = values[answers == name]
+        results.append(shared)
     return results

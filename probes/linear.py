@@ -82,26 +82,27 @@ class CrossFit:
         features: Sequence[Feature],
     ) -> Self:
         """`targets` has a row for each of the given cuts of each trace, in order."""
-        return cls.on_subsets(traces, cuts, targets, features, [np.ones(len(targets), bool)])[0]
+        return cls.with_sides(traces, cuts, targets, features, [])[0]
 
     @classmethod
-    def on_subsets(
+    def with_sides(
         cls,
         traces: Sequence[Trace],
         cuts: Sequence[Int[np.ndarray, " _cut"]],
         targets: Float[np.ndarray, "row output"],
         features: Sequence[Feature],
-        subsets: Sequence[Bool[np.ndarray, " row"]],
+        sides: Sequence[Bool[np.ndarray, " row"]],
     ) -> list[Self]:
-        """One for each subset of the rows, from one reading of the residuals."""
+        """One on all rows and one for each side, from one reading of the residuals."""
         groups = assign_folds(traces)
         if not features:
             raise TooFewTraces("No layer is recorded for all traces. `secondthoughts record` adds residuals.")
         folds = np.repeat([groups[trace.item.group] for trace in traces], list(map(len, cuts)))
+        subsets = [np.ones(len(targets), bool), *sides]
         results = [cls(groups, folds, targets, {}, learns) for learns in subsets]
         for feature, rows in feature_rows(traces, cuts, features):
-            for result in results:
-                result.fits[feature] = Tuned.of(rows, targets, folds, learns=result.learns)
+            for result, fit in zip(results, Tuned.with_sides(rows, targets, folds, subsets), strict=True):
+                result.fits[feature] = fit
         return results
 
     def only(self, keep: Callable[[Feature], bool]) -> "CrossFit":

@@ -31,12 +31,12 @@ class Probe:
     options: tuple[str, ...] = ()
     """With the target `options`, the option of each of the map's outputs. It then follows either reading."""
     sides: Mapping[str, LinearMap] = field(default_factory=dict)
-    """A better map for items whose reading stands for a given option. `map` is for all others, and needs no label."""
+    """By option, a map for the items whose reading stands for it. `map` is for all others."""
 
     @property
     def layer(self) -> int:
         """The one that weighs most."""
-        return self.map.features[0].layer
+        return next(iter(self.sides.values()), self.map).features[0].layer
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -44,8 +44,7 @@ class Probe:
         return tuple(sorted({layer for one in (self.map, *self.sides.values()) for layer in one.layers}))
 
     def side_of(self, item: Item) -> str | None:
-        label = item.pragmatic or item.correct
-        return label if item.reading == self.reading and label in self.sides else None
+        return item.target if item.reading == self.reading and item.target in self.sides else None
 
     def map_for(self, item: Item) -> LinearMap:
         return self.map if (side := self.side_of(item)) is None else self.sides[side]
@@ -114,51 +113,54 @@ class ProbeFit:
     """A probe for new traces, and for each of the run's own a probe that never saw its item group."""
 
     probe: Probe
-    fit: CrossFit
-    """By ridge on all rows together."""
     rows: Rows
-    maps: Sequence[LinearMap]
-    """One without each fold, and last the probe's own."""
-    sides: Mapping[str, CrossFit]
+    fits: Mapping[str | None, CrossFit]
+    """By ridge: under None on all rows together, and for each side."""
+    maps: Mapping[str | None, Mapping[int, LinearMap]]
+    """Likewise, by the chosen method: one without each fold, and last the probe's own."""
 
     @classmethod
     def of(
         cls, run: Run, target: str = "current", *, method: str = "ridge", features: Sequence[Feature] | None = None
     ) -> Self:
-        """Ridge blends all features, for each side too. The other methods take the one on which ridge does best."""
+        """Ridge blends all features. The other methods take the one on which ridge does best."""
         check_names(target, method)
         rows, features = TARGETS[target](run.traces), usual_features(run.layers) if features is None else features
-        subsets = rows.sides() if method == "ridge" else {}
-        fit, *fits = CrossFit.on_subsets(
-            rows.traces, rows.cuts, rows.targets, features, [np.ones(len(rows.targets), bool), *subsets.values()]
-        )
-        maps = dict(enumerate(fit.maps)) if method == "ridge" else refit(fit, rows, [method])[method].maps
-        if len(maps) < VIEWS:
+        sides = rows.sides()
+        made = CrossFit.with_sides(rows.traces, rows.cuts, rows.targets, features, list(sides.values()))
+        fits, maps = dict(zip([None, *sides], made, strict=True)), {}
+        for side, fit in fits.items():
+            own = dict(enumerate(fit.maps)) if method == "ridge" else refit(fit, rows, [method])[method].maps
+            if len(own) == VIEWS:
+                maps[side] = own
+        if None not in maps:
             raise TooFewTraces(f"The {method} method needs every class in every training set, and one lacks a class.")
-        sides = dict(zip(subsets, fits, strict=True))
         about = Origin.of(run, rows.traces), rows.traces[0].item.reading, target, rows.options
-        probe = Probe(maps[FOLDS], *about, {name: side.maps[FOLDS] for name, side in sides.items()})
-        return cls(probe, fit, rows, [maps[view] for view in range(VIEWS)], sides)
+        probe = Probe(maps[None][FOLDS], *about, {side: own[FOLDS] for side, own in maps.items() if side is not None})
+        return cls(probe, rows, fits, maps)
+
+    @property
+    def fit(self) -> CrossFit:
+        return self.fits[None]
 
     @property
     def out_of_fold(self) -> Float[np.ndarray, "row output"]:
         """By ridge, for each of `rows`."""
-        estimates = self.fit.blend.out_of_fold.copy()
-        for side in self.sides.values():
-            estimates[side.learns] = side.blend.out_of_fold[side.learns]
+        estimates = np.empty(self.rows.targets.shape)
+        for fit in self.fits.values():
+            estimates[fit.learns] = fit.blend.out_of_fold[fit.learns]
         return estimates
 
     @cached_property
     def _by_layer(self) -> dict[tuple[str | None, int], CrossFit]:
         return {
             (side, layer): fit.only(lambda feature: feature.layer == layer)  # noqa: B023
-            for side, fit in ((None, self.fit), *self.sides.items())
+            for side, fit in self.fits.items()
             for layer in {feature.layer for feature in fit.fits}
         }
 
-    def track(self, trace: Trace, layer: int | None = None) -> Float[np.ndarray, " token"]:
-        """Out of fold. With a layer, by ridge on that layer alone."""
-        side = self.probe.side_of(trace.item)
-        maps = self.maps if side is None else self.sides[side].maps
-        maps = maps if layer is None else self._by_layer[side, layer].maps
-        return replace(self.probe, map=maps[self.fit.groups.get(trace.item.group, FOLDS)], sides={}).track(trace)
+    def track(self, trace: Trace, layer: int | None = None, *, sides: bool = True) -> Float[np.ndarray, " token"]:
+        """Out of fold. With a layer, by ridge on that layer alone. Without `sides`, by the one map for all."""
+        side, view = self.probe.side_of(trace.item) if sides else None, self.fit.groups.get(trace.item.group, FOLDS)
+        chosen = self.maps[side][view] if layer is None else self._by_layer[side, layer].maps[view]
+        return replace(self.probe, map=chosen, sides={}).track(trace)

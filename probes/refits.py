@@ -51,7 +51,7 @@ def refit(fit: CrossFit, rows: Rows, methods: Sequence[str], views: int = VIEWS)
         for view in (view for view in range(views) if best[view] == feature):
             for name in methods:
                 estimator = METHODS[name](fit.fits[feature].penalty[view, 0])
-                targets, kept = classes if is_classifier(estimator) else rows.targets, fit.folds != view
+                targets, kept = classes if is_classifier(estimator) else rows.targets, fit.learns & (fit.folds != view)
                 if len(np.unique(targets[kept], axis=0)) < (max(outputs, 2) if is_classifier(estimator) else 2):
                     continue
                 estimator.fit_stream(_Selection(spool, targets, kept))

@@ -60,6 +60,16 @@ class Rows:
         sides = {name: own for name, own in sides.items() if len(set(self.folds[own].tolist())) == FOLDS}
         return sides if len(sides) > 1 and not self.options else {}
 
+    def less_sides(
+        self, values: Float[np.ndarray, " row"], kept: Bool[np.ndarray, " row"]
+    ) -> Float[np.ndarray, " kept"]:
+        """The kept values less their side's mean. Across traces a fit would else earn credit for knowing the side."""
+        centred = values.astype(np.float64)
+        for side in self.sides().values():
+            if (own := side & kept).any():
+                centred[own] -= centred[own].mean()
+        return centred[kept]
+
     def each(self, value: Callable[[Trace], Any]) -> np.ndarray:
         """A value of its trace for each row."""
         return np.array([value(trace) for trace in self.traces])[self.trace]

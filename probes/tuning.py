@@ -65,12 +65,36 @@ class Tuned:
                 fits, own = [LEFT_OUT.index({fold, view} - {FOLDS}) for view in range(VIEWS)], folds[place] == fold
                 products = rows[own] @ weights[:, fits].reshape(-1, weights.shape[-1]).T
                 estimates[place][own] = products.reshape(-1, *estimates.shape[1:]) + biases[:, fits]
-        kept = (parts[:, None] != np.arange(VIEWS)) & (parts[:, None] != NO_PART)
-        errors = np.einsum("rv,rpvo->pvo", kept, np.square(estimates - targets[:, None, None]))
+        errors = np.einsum("rv,rpvo->pvo", _kept(parts), np.square(estimates - targets[:, None, None]))
         best, views, outputs = errors.argmin(axis=0), np.arange(VIEWS)[:, None], np.arange(targets.shape[1])
         chosen = best, views, outputs
         penalty = np.array(PENALTIES)[best]
         return cls(penalty, weights[chosen], biases[chosen], estimates[:, *chosen].swapaxes(0, 1), errors[chosen])
+
+    @classmethod
+    def with_sides(
+        cls,
+        chunks: Iterable[Any],
+        targets: Float[np.ndarray, "row output"],
+        folds: Int[np.ndarray, " row"],
+        subsets: Sequence[Bool[np.ndarray, " row"]],
+        standardise: bool = True,
+    ) -> list[Self]:
+        """A fit for each subset. The first holds the others, and stands in for one on whose rows it does better."""
+        shared, *sides = (cls.of(chunks, targets, folds, standardise, learns) for learns in subsets)
+        for side, learns in zip(sides, subsets[1:], strict=True):
+            kept = _kept(np.where(learns, folds, NO_PART))
+            error = np.einsum("rv,vro->vo", kept, np.square(shared.estimates - targets))
+            views, outputs = np.nonzero(error < side.error)
+            for name in ("penalty", "weight", "bias"):
+                getattr(side, name)[views, outputs] = getattr(shared, name)[views, outputs]
+            side.estimates[views, :, outputs] = shared.estimates[views, :, outputs]
+            np.minimum(side.error, error, out=side.error)
+        return [shared, *sides]
+
+
+def _kept(parts: Int[np.ndarray, " row"]) -> Bool[np.ndarray, "row view"]:
+    return (parts[:, None] != np.arange(VIEWS)) & (parts[:, None] != NO_PART)
 
 
 @dataclass(frozen=True, eq=False)

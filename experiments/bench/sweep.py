@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import product
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,10 +20,9 @@ from secondthoughts.activations import Run, RunWriter, UserError
 from secondthoughts.activations.run import LENS, RESIDUALS
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.bench.memory import peak_bytes
-from secondthoughts.probes.features import usual_features
-from secondthoughts.probes.linear import CrossFit
+from secondthoughts.probes import ProbeFit
 from secondthoughts.probes.splits import FOLDS
-from secondthoughts.probes.targets import current, followed
+from secondthoughts.probes.targets import followed
 from secondthoughts.probes.tuning import LEFT_OUT, PENALTIES
 
 
@@ -30,6 +30,7 @@ from secondthoughts.probes.tuning import LEFT_OUT, PENALTIES
 class Sweep:
     rows: int
     features: int
+    training_sets: int
     seconds: float
     loop_seconds: float
     """For one feature, without reading it. Its direct solver takes as long for any other."""
@@ -38,28 +39,29 @@ class Sweep:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        """Of one map for all rows. Each side's own map is the same work again, for us and for the loop."""
-        start, rows = time.perf_counter(), current(run.traces)
-        fit = CrossFit.of(rows.traces, rows.cuts, rows.targets, usual_features(run.layers))
-        seconds, feature = time.perf_counter() - start, fit.best_alone(FOLDS)
-        x = rows.at(lambda trace, cuts: feature.along(trace.residuals(feature.layer), trace.tokens)[cuts])
-        y, ours, difference = rows.targets[:, 0].astype(x.dtype), fit.fits[feature], 0.0
         start = time.perf_counter()
-        for index, left_out in enumerate(LEFT_OUT):
-            test = np.isin(rows.folds, list(left_out))
-            scaled = StandardScaler().fit(x[~test]).transform(x)
-            train = scaled[~test]
+        fit = ProbeFit.of(run)
+        seconds, feature, rows = time.perf_counter() - start, fit.fit.best_alone(FOLDS), fit.rows
+        x = rows.at(lambda trace, cuts: feature.along(trace.residuals(feature.layer), trace.tokens)[cuts])
+        y, ours, difference = rows.targets[:, 0].astype(x.dtype), fit.fit.fits[feature], 0.0
+        start = time.perf_counter()
+        for (side, one), (index, left_out) in product(fit.fits.items(), enumerate(LEFT_OUT)):
+            out = np.isin(rows.folds, list(left_out))
+            scaler, test = StandardScaler(), one.learns & out
+            train, labels = scaler.fit_transform(x[one.learns & ~out]), y[one.learns & ~out]
+            scaled = scaler.transform(x[test]) if left_out else None
             for penalty in PENALTIES:
-                ridge = Ridge(alpha=penalty * len(train)).fit(train, y[~test])
-                theirs = ridge.predict(scaled[test]) if left_out else None
-                if index < FOLDS and penalty == ours.penalty[FOLDS, 0]:
+                ridge = Ridge(alpha=penalty * len(train)).fit(train, labels)
+                theirs = ridge.predict(scaled) if left_out else None
+                if side is None and index < FOLDS and penalty == ours.penalty[FOLDS, 0]:
                     difference = max(difference, float(np.abs(theirs - ours.estimates[FOLDS, test, 0]).max()))
-        return cls(len(x), len(fit.fits), seconds, time.perf_counter() - start, difference)
+        sets = len(fit.fits) * len(LEFT_OUT)
+        return cls(len(x), len(fit.fit.fits), sets, seconds, time.perf_counter() - start, difference)
 
     def __str__(self) -> str:
         loop = self.loop_seconds * self.features
         return (
-            f"{self.features} features, {len(PENALTIES)} penalties and {len(LEFT_OUT)} training sets, over "
+            f"{self.features} features, {len(PENALTIES)} penalties and {self.training_sets} training sets, over "
             f"{self.rows:,} cuts: {self.seconds:.1f} s, with reading the run.\n"
             f"A loop of scikit-learn fits: {loop:.0f} s, scaled from one feature. That is {loop / self.seconds:.1f} "
             f"times as long, and the estimates differ by at most {self.difference:.3f}."

@@ -38,8 +38,9 @@ def probe(result: Numbers) -> Iterator[str]:
         yield f"With what the text baselines predict removed, r = {decimal(result['beyond_text'])}."
     if one := result.get("one_map"):
         yield (
-            f"The probe has a map for each option that can be the {result['reading']} one, and so may read the answer "
-            f"as well as the reading. One map for all questions gives r = {decimal(one['within_r'])}."
+            f"The probe has a map for questions whose {result['reading']} answer is "
+            f"{', and one for '.join(result['sides'])}. So it may read the answer as well as the reading. "
+            f"One map for all questions gives r = {decimal(one['within_r'])}."
         )
     if part := result.get("held_out"):
         yield (

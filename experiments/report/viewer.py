@@ -12,8 +12,9 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
 from secondthoughts.experiments.report.templates import render
+from secondthoughts.experiments.stages.detectors import Cuts, detect
 from secondthoughts.experiments.stages.results import Tracks, load_tracks, tracked_layers
-from secondthoughts.probes import follow, follow_track
+from secondthoughts.probes import follow
 from secondthoughts.probes.splits import distinct_thinking
 
 MOST_LAYERS = 6
@@ -48,9 +49,10 @@ def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, An
     if len(layers) > MOST_LAYERS:
         layers = [layers[round(place)] for place in np.linspace(0, len(layers) - 1, MOST_LAYERS)]
     probes = {"probe": tracks} | {f"layer {layer}": load_tracks(run, layer) for layer in layers} if tracks else {}
+    probe_cuts = detect(run, tracks)
     words: dict[str, int] = {}
     return {
-        "traces": [_about(trace, tracks.get(trace.id)) for trace in shown],
+        "traces": [_about(trace, probe_cuts) for trace in shown],
         "tokens": _packed([[words.setdefault(token, len(words)) for token in trace.tokens] for trace in shown]),
         "words": list(words),
         "probes": [{"name": name, "values": _packed_tracks(shown, own)} for name, own in probes.items()],
@@ -61,7 +63,7 @@ def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, An
     }
 
 
-def _about(trace: Trace, track: np.ndarray | None) -> dict[str, Any]:
+def _about(trace: Trace, probe_cuts: Cuts) -> dict[str, Any]:
     item, course = trace.item, follow(trace.cuts, trace.log_odds)
     return {
         "id": trace.id,
@@ -71,10 +73,10 @@ def _about(trace: Trace, track: np.ndarray | None) -> dict[str, Any]:
         "rival": " or ".join(item.rivals) + " (literal)" * bool(item.literal),
         "cuts": trace.cuts.tolist(),
         "forced": trace.log_odds.round(2).tolist(),
-        "probed": track is not None,
+        "probed": trace.id in probe_cuts,
         "kind": course.kind,
         "cut": course.cut,
-        "probeCut": None if track is None else follow_track(trace.cuts, track).cut,
+        "probeCut": probe_cuts.get(trace.id),
         "ending": trace.ending,
         "answer": trace.answer_text,
     }

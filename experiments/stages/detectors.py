@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from secondthoughts.activations import Trace
+from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.intervals import change, mean, share
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.results import Result, Tracks
@@ -18,8 +18,8 @@ Cuts = Mapping[str, int | None]
 Courses = Mapping[str, Course]
 
 
-def detect(traces: Sequence[Trace], tracks: Tracks) -> Cuts:
-    return {t.id: follow_track(t.cuts, tracks[t.id]).cut for t in traces if t.id in tracks}
+def detect(run: Run, tracks: Tracks) -> Cuts:
+    return {id_: follow_track(track, run.manifest.recording.cut_every).cut for id_, track in tracks.items()}
 
 
 def compare(traces: Sequence[Trace], courses: Courses, by_probe: Cuts, by_text: Cuts) -> Result:

@@ -26,7 +26,7 @@ def locate(run: Run) -> Result:
     thinking = [trace for trace in run.traces if trace.thinking_tokens]
     courses = {trace.id: follow(trace.cuts, trace.log_odds) for trace in thinking}
     tracks = load_tracks(run)
-    by_probe = detect(thinking, tracks)
+    by_probe = detect(run, tracks)
     rows = ((trace, _row(trace, courses.get(trace.id), by_probe.get(trace.id))) for trace in run.traces)
     write_trace_table(run, "cancellations.csv", COLUMNS, rows)
     if not (traces := [trace for trace in fullest(run) if trace.thinking_tokens]):
@@ -39,7 +39,7 @@ def locate(run: Run) -> Result:
     result |= {"words": preceding_words(tracked or traces, courses), "probe": None}
     if tracked:
         layers = {layer: load_tracks(run, layer) for layer in tracked_layers(run)}
-        by_text = detect(thinking, load_tracks(run, "text"))
+        by_text = detect(run, load_tracks(run, "text"))
         result |= compare(tracked, courses, by_probe, by_text)
         if 0 < len(apart := list(filter(held_out, tracked))) < len(tracked):
             result["held_out"] = compare(apart, courses, by_probe, by_text)

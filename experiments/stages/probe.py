@@ -1,6 +1,7 @@
 """`probe`: fit a probe or apply a saved one, and score it beside the baselines."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -64,8 +65,7 @@ def _fit(run: Run, method: str) -> Outcome:
         "trigger": partial(trigger_site, run, fit.rows.traces),
     }
     result["scores"]["shuffled labels"] = targets.shuffled(run)
-    if fit.sides:
-        result["one_map"] = scorer.score(fit.fit.blend.out_of_fold[:, 0])
+    result |= _one_map(fit.probe, scorer, partial(fit.track, sides=False))
     result |= {"method": method, "heat_map": _heat_map(fit.rows, by_layer), "sites": cut_sites(scorer)}
     result |= variations(fit, scorer) | {name: _attempt(run, name, extra) for name, extra in extras.items()}
     return tracks | by_layer, result
@@ -90,7 +90,14 @@ def _apply(run: Run, path: Path) -> Outcome:
     traces = [trace for trace in traces if trace.item.reading == saved.reading] or traces
     scorer = Scorer(Rows.of(traces, lambda trace: trace.log_odds))
     tracks, result = _score(run, saved, scorer, {trace.id: saved.track(trace) for trace in reached})
+    result |= _one_map(saved, scorer, replace(saved, sides={}).track)
     return tracks, result | {"used": path.name, "target": saved.target, "seen": sum(map(saved.origin.saw, traces))}
+
+
+def _one_map(probe: Probe, scorer: Scorer, track: Callable[[Trace], np.ndarray]) -> Result:
+    if not probe.sides:
+        return {}
+    return {"sides": list(probe.sides), "one_map": scorer.score(scorer.rows.at(lambda t, cuts: track(t)[cuts]))}
 
 
 def _at_cuts(rows: Rows, tracks: Tracks) -> np.ndarray:
@@ -134,8 +141,8 @@ def _heat_map(rows: Rows, by_layer: dict[int, dict[str, np.ndarray]]) -> Result:
     bins, actual = np.minimum(relative * POSITION_BINS, POSITION_BINS - 1).astype(int), rows.targets[:, 0]
 
     def pearson(estimates: np.ndarray, own: np.ndarray) -> float:
-        varies = own.sum() > 2 and np.ptp(actual[own]) > 0 and np.ptp(estimates[own]) > 0
-        return float(np.corrcoef(estimates[own], actual[own])[0, 1]) if varies else np.nan
+        both = [rows.less_sides(values, own) for values in (estimates, actual)]
+        return float(np.corrcoef(both)[0, 1]) if own.sum() > 2 and np.ptp(both, axis=1).all() else np.nan
 
     layers = [_at_cuts(rows, tracks) for tracks in by_layer.values()]
     values = [[pearson(estimates, bins == at) for at in range(POSITION_BINS)] for estimates in layers]

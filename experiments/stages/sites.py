@@ -1,6 +1,7 @@
 """Probes at other sites than the trace's own tokens."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
@@ -39,12 +40,12 @@ def trigger_site(run: Run, traces: Sequence[Trace]) -> Result:
         )
     rows = Rows(traces, [trace.cuts[:1] for trace in traces], np.array([trace.log_odds[[0, -1]] for trace in traces]))
     probe = _out_of_fold(rows, "prompt", layers, lambda trace, _: np.array([places[trace.id]]))
-    # The trigger may come before the question, and then cannot know its format.
     families = OneHotEncoder(sparse_output=False).fit_transform([[trace.item.family] for trace in traces])
     family = estimate(rows, [[families]])
+    centred = partial(rows.less_sides, kept=np.ones(len(traces), bool))
     return {"traces": len(traces)} | {
         answer: {
-            name: pearson(estimates[:, index], rows.targets[:, index], groups_of(traces))
+            name: pearson(centred(estimates[:, index]), centred(rows.targets[:, index]), groups_of(traces))
             for name, estimates in (("probe", probe), ("family", family))
         }
         for index, answer in enumerate(("first", "final"))

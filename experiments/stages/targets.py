@@ -3,7 +3,7 @@
 import numpy as np
 
 from secondthoughts.activations import Run
-from secondthoughts.experiments.intervals import pearson, share
+from secondthoughts.experiments.intervals import Estimate, pearson, share
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.experiments.stages.scores import Scorer, auc
 from secondthoughts.probes import ProbeFit
@@ -49,12 +49,11 @@ def final(run: Run) -> Result:
     rows, groups = fit.rows, fit.rows.each(lambda trace: trace.item.group)
     quarter = np.minimum(QUARTERS * rows.positions // rows.each(lambda trace: trace.thinking_tokens), QUARTERS - 1)
     parts = [quarter == index for index in range(QUARTERS)]
-    return {
-        "r": {
-            name: [pearson(values[own], rows.targets[own, 0], groups[own].tolist()) for own in parts]
-            for name, values in _predictors(fit).items()
-        }
-    }
+
+    def score(values: np.ndarray, own: np.ndarray) -> Estimate:
+        return pearson(rows.less_sides(values, own), rows.less_sides(rows.targets[:, 0], own), groups[own].tolist())
+
+    return {"r": {name: [score(values, own) for own in parts] for name, values in _predictors(fit).items()}}
 
 
 def cancelled(run: Run) -> Result:

@@ -16,7 +16,7 @@ from secondthoughts.experiments.intervals import pearson
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.stages.results import load_tracks, save_tracks
 from secondthoughts.experiments.stages.scores import Scorer
-from secondthoughts.probes import Probe, ProbeFit, targets
+from secondthoughts.probes import Feature, Probe, ProbeFit, targets
 from secondthoughts.probes.baselines import logit_lens
 from secondthoughts.probes.estimates import estimate
 from support import synthetic
@@ -59,6 +59,7 @@ def test_each_side_has_a_map_that_is_saved_and_serves_only_its_own_items(tmp_pat
     for trace in run.traces[:2]:
         assert np.corrcoef(loaded.track(trace)[trace.cuts], trace.log_odds)[0, 1] > 0.95
         assert np.corrcoef(fit.track(trace, synthetic.SIGNAL_LAYER)[trace.cuts], trace.log_odds)[0, 1] > 0.95
+    assert loaded.layer == synthetic.SIGNAL_LAYER
     assert loaded.map_for(Item("Why?", ["Yes", "No"])) is loaded.map
     assert loaded.map_for(Item("Why?", ["Yes", "No"], correct="Yes")) is loaded.map
     assert loaded.map_for(Item("Why?", ["True", "False"], "True", "False")) is loaded.map
@@ -202,3 +203,34 @@ def test_items_outside_the_train_split_are_scored_apart(tmp_path):
     assert scored["held_out"]["traces"] == len(located["held_out"]["probe"]["pairs"]) == 10
     assert scored["held_out"]["within_r"]["value"] < 0.7 < scored["scores"]["probe"]["within_r"]["value"]
     assert located["held_out"]["probe"]["recall"]["value"] < located["probe"]["recall"]["value"]
+
+
+def test_knowing_the_side_earns_nothing_across_traces(tmp_path):
+    """The residuals are noise, and the model leans to Yes however the question is put."""
+    random = np.random.default_rng(0)
+    traces = [
+        synthetic.trace(t.item, random.normal(4 if t.item.target == "Yes" else -4, 1, 61), signal=0)
+        for t in mixed_formats("answer")
+    ]
+    result = stages.probe(synthetic.run(tmp_path, traces))
+    assert max(r["value"] for r in result["final"]["r"]["probe"]) < 0.4
+    assert np.max(result["heat_map"]["r"]) < 0.4
+
+
+def test_a_small_side_borrows_the_shared_fit(tmp_path):
+    traces = [
+        synthetic.trace(t.item, t.log_odds_at(np.arange(61)), signal=0.1)
+        for n, t in enumerate(mixed_formats("reading"))
+        if t.item.target == "Yes" or n < 24
+    ]
+    fit = ProbeFit.of(synthetic.run(tmp_path, traces))
+    side, shared = (fit.fits[name].fits[Feature(synthetic.SIGNAL_LAYER)] for name in ("No", None))
+    assert np.array_equal(side.weight[-1], shared.weight[-1])
+
+
+@pytest.mark.parametrize("method", ["ridge", "logistic"])
+def test_a_saved_probe_with_sides_is_scored_without_them_too(tmp_path, method):
+    run = synthetic.run(tmp_path, mixed_formats("answer"))
+    ProbeFit.of(run, method=method).probe.save(tmp_path / "saved.h5")
+    result = stages.probe(run, use=tmp_path / "saved.h5")
+    assert result["one_map"]["within_r"]["value"] < 0.5 < 0.9 < result["scores"]["probe"]["within_r"]["value"]

@@ -42,4 +42,4 @@ def test_a_track_is_narrowed_to_its_token_and_may_flicker_between_cuts():
     track = np.where(np.arange(101) < 37, 3.0, -3.0)
     track[66:78] = 3
     assert follow(np.arange(101), track) == Course("wavering", 78)
-    assert follow_track(np.array([0, 100]), track) == Course("held-then-cancelled", 37)
+    assert follow_track(track) == Course("held-then-cancelled", 37)

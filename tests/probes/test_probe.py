@@ -71,7 +71,7 @@ def test_a_planted_direction_is_found(tmp_path, method):
 def test_planted_changes_are_found_to_the_token(run, method):
     fit = ProbeFit.of(run, method=method)
     assert fit.probe.map.features[0] == Feature(synthetic.SIGNAL_LAYER)
-    assert [follow_track(trace.cuts, fit.track(trace)).cut for trace in run.traces] == synthetic.cancelling()[1]
+    assert [follow_track(fit.track(trace), 4).cut for trace in run.traces] == synthetic.cancelling()[1]
 
 
 def test_the_saved_map_gives_what_was_scored(run):
