@@ -3,42 +3,42 @@
 Each is tuned in the probe's folds and with its care, and gives an out-of-fold estimate for each row.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import scipy.special
 from jaxtyping import Float, Int
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder
 
 from secondthoughts.activations import Lens, Trace
-from secondthoughts.probes.estimates import estimate
+from secondthoughts.probes.estimates import Estimator, estimate
 from secondthoughts.probes.features import HALF_LIVES, running_average
 from secondthoughts.probes.targets import Rows
 
 POSITION_KNOTS = 12
 VOCABULARY = 20_000
-TEXT = ("TF-IDF", "TF-IDF, recent too")
+TEXT = ("TF-IDF", "TF-IDF, blended")
 
 
 def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
     """Those that see no activations."""
     token = rows.at(lambda trace, cuts: np.array([-1, *trace.token_ids])[cuts])
     family = rows.each(lambda trace: f"{trace.item.family}/{trace.item.extra.get('format')}")
-    texts = list(_tfidf(rows, (np.inf, *filter(None, HALF_LIVES))))
-    features = {
-        "position": [ramps(rows.positions)],
-        "family": [_one_hot(family)],
-        # Any function of a token's embedding is one of these.
-        "current token": [_one_hot(token)],
-        TEXT[0]: texts[:1],
-        TEXT[1]: texts,
-    }
-    return {"first answer": rows.each(lambda trace: trace.log_odds[0])} | {
-        name: estimate(rows, ([one] for one in own), standardise=False)[:, 0] for name, own in features.items()
-    }
+    # Any function of a token's embedding is a function of its identity.
+    features = {"position": ramps(rows.positions), "family": _one_hot(family), "current token": _one_hot(token)}
+    results = {"first answer": rows.each(lambda trace: trace.log_odds[0])}
+    results |= {name: estimate(rows, [[own]], standardise=False)[:, 0] for name, own in features.items()}
+    text, counts = Estimator(rows, standardise=False), _tfidf(rows, (np.inf, *filter(None, HALF_LIVES)))
+    text.add([next(counts)])
+    results[TEXT[0]] = text.out_of_fold()[:, 0]
+    for recent in counts:
+        text.add([recent])
+    words = TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), max_features=VOCABULARY, dtype=np.float32)
+    text.anchor(scipy.sparse.csr_array(words.fit_transform(trace.item.prompt for trace in rows.traces)))
+    return results | {TEXT[1]: text.out_of_fold()[:, 0]}
 
 
 def logit_lens(rows: Rows, lens: Lens, layers: Sequence[int]) -> Float[np.ndarray, " row"]:
@@ -64,7 +64,7 @@ def _one_hot(labels: np.ndarray) -> Any:
     return scipy.sparse.csr_array(OneHotEncoder(dtype=np.float32).fit_transform(labels[:, None]))
 
 
-def _tfidf(rows: Rows, half_lives: Iterable[float]) -> Iterable[Any]:
+def _tfidf(rows: Rows, half_lives: Iterable[float]) -> Iterator[Any]:
     """Of the tokens and token pairs so far, with older ones fading. Only the weighing of terms sees every fold."""
 
     def stretches() -> Iterable[list[str]]:

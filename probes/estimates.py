@@ -1,11 +1,12 @@
 """Out-of-fold estimates from any features, fitted as a probe is: for baselines, other sites and transfer tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
+from secondthoughts.probes.anchor import Anchor, fit_starts, has_starts
 from secondthoughts.probes.targets import Rows
 from secondthoughts.probes.tuning import Blend, Tuned
 
@@ -13,31 +14,44 @@ Features = Iterable[Iterable[Any]]
 """For each feature, its rows in chunks."""
 
 
-def estimate(rows: Rows, features: Features, standardise: bool = True) -> Float[np.ndarray, "row output"]:
-    return learn_from(rows, features, [np.ones(len(rows.targets), bool)], standardise)[0]
+class Estimator:
+    """Learns from the kept rows, a feature at a time. A row's blend is that of its own side, where they have one."""
 
+    def __init__(self, rows: Rows, kept: Bool[np.ndarray, " row"] | bool = True, standardise: bool = True) -> None:
+        self._rows, self._sides, self._standardise = rows, rows.sides(kept), standardise
+        self._subsets = [kept & np.ones(len(rows.targets), bool), *self._sides.values()]
+        self._fits: list[list[Tuned]] = []
+        self._firsts: list[list[Tuned]] = []
 
-def learn_from(
-    rows: Rows, features: Features, subsets: Sequence[Bool[np.ndarray, " row"]], standardise: bool = True
-) -> list[Float[np.ndarray, "row output"]]:
-    """For each subset of the rows, an estimate for every row by a blend that was tuned on that subset's other folds.
-
-    A row's blend is that of its own side, where the subset has one.
-    """
-    answers = rows.each(lambda trace: trace.item.target)
-    sides = [rows.sides(kept) for kept in subsets]
-    learners = [[kept, *own.values()] for kept, own in zip(subsets, sides, strict=True)]
-    fits = [
-        [Tuned.with_sides(chunks, rows.targets, rows.folds, own, standardise) for own in learners]
-        for chunks in features
-    ]
-    results = []
-    for index, (names, own) in enumerate(zip(sides, learners, strict=True)):
-        shared, *by_side = (
-            Blend.of([fit[index][at] for fit in fits], rows.targets, rows.folds, learns).out_of_fold
-            for at, learns in enumerate(own)
+    def add(self, chunks: Iterable[Any]) -> None:
+        rows = self._rows
+        self._fits.append(
+            Tuned.with_sides(chunks, rows.targets, rows.folds, self._subsets, self._standardise, rows.trace)
         )
-        for name, values in zip(names, by_side, strict=True):
+
+    def anchor(self, starts: Any) -> None:
+        """From a row for each trace."""
+        if has_starts(self._rows):
+            self._firsts.append(fit_starts(self._rows, starts, self._subsets, self._standardise))
+
+    def out_of_fold(self) -> Float[np.ndarray, "row output"]:
+        """For every row, kept or not, from the features so far."""
+        shared, *by_side = map(self._blended, range(len(self._subsets)))
+        answers = self._rows.each(lambda trace: trace.item.target)
+        for name, values in zip(self._sides, by_side, strict=True):
             shared[answers == name] = values[answers == name]
-        results.append(shared)
-    return results
+        return shared
+
+    def _blended(self, subset: int) -> np.ndarray:
+        rows, learns = self._rows, self._subsets[subset]
+        blend = Blend.of([fits[subset].estimates for fits in self._fits], rows.targets, rows.folds, learns, rows.trace)
+        if self._firsts:
+            blend = Anchor.of(rows, blend, [fits[subset] for fits in self._firsts], learns).blend
+        return blend.out_of_fold
+
+
+def estimate(rows: Rows, features: Features, standardise: bool = True) -> Float[np.ndarray, "row output"]:
+    estimator = Estimator(rows, standardise=standardise)
+    for chunks in features:
+        estimator.add(chunks)
+    return estimator.out_of_fold()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from secondthoughts.activations.sentences import ends_sentence
 
@@ -25,9 +25,13 @@ class Feature:
     """Less the state before any thinking."""
     sentence_ends: bool = False
     """Of that state and the tokens that end a sentence only. The half-life then counts sentences."""
+    start_only: bool = False
+    """No average, but the state before any thinking, which fades with the half-life."""
 
     def along(self, rows: Float[np.ndarray, "token d"], tokens: Sequence[str]) -> Float[np.ndarray, "token d"]:
         """Row t is the state after t tokens. Averaging commutes with a linear map, so they may be projected already."""
+        if self.start_only:
+            return rows[0] * fading(np.arange(len(rows)), self.half_life)[:, None].astype(rows.dtype)
         if self.from_start:
             rows = rows - rows[0]
         if not self.sentence_ends:
@@ -38,7 +42,7 @@ class Feature:
     def __str__(self) -> str:
         details = [f"half-life {self.half_life:g}"] * bool(self.half_life)
         details += ["sentence ends"] * self.sentence_ends + ["from the start"] * self.from_start
-        return ", ".join([f"layer {self.layer}", *details])
+        return ", ".join([f"layer {self.layer}" + " at cut 0" * self.start_only, *details])
 
 
 def features_of(layers: Iterable[int], half_lives: Sequence[float]) -> list[Feature]:
@@ -49,6 +53,10 @@ def usual_features(layers: Sequence[int]) -> list[Feature]:
     """Those that a search on development items kept."""
     ends = [Feature(layer, SENTENCE_HALF_LIFE, sentence_ends=True) for layer in layers]
     return features_of(layers, HALF_LIVES) + ends
+
+
+def fading(positions: Int[np.ndarray, " row"], half_life: float) -> Float[np.ndarray, " row"]:
+    return 0.5 ** (positions / half_life) if half_life else (positions == 0) * 1.0
 
 
 def running_average(rows: Float[np.ndarray, "token d"], half_life: float) -> Float[np.ndarray, "token d"]:

@@ -12,8 +12,9 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Item, ModelInfo, Run, Trace, UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
+from secondthoughts.probes.crossfit import CrossFit
 from secondthoughts.probes.features import Feature, usual_features
-from secondthoughts.probes.linear import CrossFit, LinearMap
+from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.refits import METHODS, refit
 from secondthoughts.probes.splits import FOLDS, TooFewTraces
@@ -123,14 +124,14 @@ class ProbeFit:
     def of(
         cls, run: Run, target: str = "current", *, method: str = "ridge", features: Sequence[Feature] | None = None
     ) -> Self:
-        """Ridge blends all features. The other methods take the one on which ridge does best."""
+        """Ridge blends all features, and anchors the usual ones. The other methods take the one that suits it best."""
         check_names(target, method)
-        rows, features = TARGETS[target](run.traces), usual_features(run.layers) if features is None else features
+        rows, chosen = TARGETS[target](run.traces), usual_features(run.layers) if features is None else features
         sides = rows.sides()
-        made = CrossFit.with_sides(rows.traces, rows.cuts, rows.targets, features, list(sides.values()))
+        made = CrossFit.with_sides(rows, chosen, list(sides.values()), anchored=features is None)
         fits, maps = dict(zip([None, *sides], made, strict=True)), {}
         for side, fit in fits.items():
-            own = dict(enumerate(fit.maps)) if method == "ridge" else refit(fit, rows, [method])[method].maps
+            own = dict(enumerate(fit.maps)) if method == "ridge" else refit(fit, [method])[method].maps
             if len(own) == VIEWS:
                 maps[side] = own
         if None not in maps:
@@ -154,7 +155,7 @@ class ProbeFit:
     @cached_property
     def _by_layer(self) -> dict[tuple[str | None, int], CrossFit]:
         return {
-            (side, layer): fit.only(lambda feature: feature.layer == layer)  # noqa: B023
+            (side, layer): fit.only(layer)
             for side, fit in self.fits.items()
             for layer in {feature.layer for feature in fit.fits}
         }

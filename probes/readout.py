@@ -10,10 +10,12 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.files import reading_h5, writing_h5
+from secondthoughts.probes.crossfit import CrossFit
 from secondthoughts.probes.features import features_of
-from secondthoughts.probes.linear import CrossFit, LinearMap
+from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.splits import TooFewTraces, assign_folds
+from secondthoughts.probes.targets import Rows
 
 HALF_LIVES = (0.0, 32.0)
 EARLY_SHARE = 1 / 8
@@ -100,8 +102,8 @@ class ReadoutFit:
             what = "every trace" if gains.max() > 0 else "no trace"
             raise TooFewTraces(f"The answer at cut {cut} beats the final one in {what}, so a gate has a single class.")
         features = features_of(run.layers, HALF_LIVES)
-        gates = CrossFit.of(traces, cuts, gains[:, None] - LEAST_GAIN, features)
-        answers = CrossFit.of(traces, cuts, logprobs - logprobs.mean(axis=1, keepdims=True), features)
+        gates = CrossFit.of(Rows(traces, cuts, gains[:, None] - LEAST_GAIN), features)
+        answers = CrossFit.of(Rows(traces, cuts, logprobs - logprobs.mean(axis=1, keepdims=True)), features)
         return cls(Readout(options, cut, gates.maps[-1], answers.maps[-1], Origin.of(run, traces)), gates, answers)
 
     def decide(self, trace: Trace) -> str | None:

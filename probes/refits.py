@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.base import is_classifier
 
+from secondthoughts.probes.crossfit import CrossFit
 from secondthoughts.probes.estimators import LinearProbe, LogisticProbe, MeanDifferenceProbe, RidgeProbe
-from secondthoughts.probes.linear import CrossFit, LinearMap
+from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.spool import Spool, feature_rows
-from secondthoughts.probes.targets import Rows
 from secondthoughts.probes.tuning import VIEWS, with_places
 
 METHODS: dict[str, Callable[[float], LinearProbe]] = {
@@ -41,9 +41,9 @@ class _Selection:
                 yield rows[kept], self.targets[place][kept]
 
 
-def refit(fit: CrossFit, rows: Rows, methods: Sequence[str], views: int = VIEWS) -> dict[str, Refit]:
+def refit(fit: CrossFit, methods: Sequence[str], views: int = VIEWS) -> dict[str, Refit]:
     """In the first so many views, each on the one feature that it finds best."""
-    best = [fit.best_alone(view) for view in range(views)]
+    rows, best = fit.rows, [fit.best_alone(view) for view in range(views)]
     results = {name: Refit({}, np.full(rows.targets.shape, np.nan)) for name in methods}
     classes = rows.targets.argmax(axis=1) if rows.options else rows.targets[:, 0] > 0
     outputs = rows.targets.shape[1]
@@ -51,7 +51,7 @@ def refit(fit: CrossFit, rows: Rows, methods: Sequence[str], views: int = VIEWS)
         for view in (view for view in range(views) if best[view] == feature):
             for name in methods:
                 estimator = METHODS[name](fit.fits[feature].penalty[view, 0])
-                targets, kept = classes if is_classifier(estimator) else rows.targets, fit.learns & (fit.folds != view)
+                targets, kept = classes if is_classifier(estimator) else rows.targets, fit.learns & (rows.folds != view)
                 if len(np.unique(targets[kept], axis=0)) < (max(outputs, 2) if is_classifier(estimator) else 2):
                     continue
                 estimator.fit_stream(_Selection(spool, targets, kept))
@@ -61,5 +61,5 @@ def refit(fit: CrossFit, rows: Rows, methods: Sequence[str], views: int = VIEWS)
                 weight = weight.astype(np.float32)
                 results[name].maps[view] = LinearMap((feature,), weight[None], bias)
                 estimates = np.concatenate([part @ weight + bias for part in spool])
-                results[name].out_of_fold[fit.folds == view] = estimates[fit.folds == view]
+                results[name].out_of_fold[rows.folds == view] = estimates[rows.folds == view]
     return results

@@ -23,7 +23,7 @@ from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.probes import ProbeFit
 from secondthoughts.probes.splits import FOLDS
 from secondthoughts.probes.targets import followed
-from secondthoughts.probes.tuning import LEFT_OUT, PENALTIES
+from secondthoughts.probes.tuning import CENTRING, LEFT_OUT, PENALTIES, partly_centred
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,18 @@ class Sweep:
         seconds, feature, rows = time.perf_counter() - start, fit.fit.best_alone(FOLDS), fit.rows
         x = rows.at(lambda trace, cuts: feature.along(trace.residuals(feature.layer), trace.tokens)[cuts])
         y, ours, difference = rows.targets[:, 0].astype(x.dtype), fit.fit.fits[feature], 0.0
-        start = time.perf_counter()
+        start, everywhere = time.perf_counter(), np.ones(len(x), bool)
+        centred_x, centred_y = (partly_centred(values, rows.trace, everywhere) for values in (x, y))
         for (side, one), (index, left_out) in product(fit.fits.items(), enumerate(LEFT_OUT)):
             out = np.isin(rows.folds, list(left_out))
             scaler, test = StandardScaler(), one.learns & out
-            train, labels = scaler.fit_transform(x[one.learns & ~out]), y[one.learns & ~out]
+            train, labels = scaler.fit_transform(centred_x[one.learns & ~out]), centred_y[one.learns & ~out]
             scaled = scaler.transform(x[test]) if left_out else None
             for penalty in PENALTIES:
                 ridge = Ridge(alpha=penalty * len(train)).fit(train, labels)
                 theirs = ridge.predict(scaled) if left_out else None
                 if side is None and index < FOLDS and penalty == ours.penalty[FOLDS, 0]:
+                    theirs += ridge.predict(scaler.transform(0 * x[:1])) * CENTRING / (1 - CENTRING)
                     difference = max(difference, float(np.abs(theirs - ours.estimates[FOLDS, test, 0]).max()))
         sets = len(fit.fits) * len(LEFT_OUT)
         return cls(len(x), len(fit.fit.fits), sets, seconds, time.perf_counter() - start, difference)

@@ -9,7 +9,7 @@ from secondthoughts.activations.item import digest
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import ProbeFit
-from secondthoughts.probes.estimates import learn_from
+from secondthoughts.probes.estimates import Estimator
 from secondthoughts.probes.features import features_of
 from secondthoughts.probes.refits import METHODS, refit
 from secondthoughts.probes.splits import FOLDS
@@ -29,10 +29,12 @@ def variations(fit: ProbeFit, scorer: Scorer) -> Result:
     subsets |= {(axis, name): kept for axis, own in levels.items() for name, kept in own.items()}
     # The main probe's choice of features has seen every level, so these start from features that nothing chose.
     layers = sorted({feature.layer for feature in fit.fit.fits})
-    features = feature_rows(rows.traces, rows.cuts, features_of([layers[len(layers) // 2]], HALF_LIVES))
-    learnt = learn_from(rows, (spool for _, spool in features), list(subsets.values()))
-    estimates = {name: values[:, 0] for name, values in zip(subsets, learnt, strict=True)}
-    methods = refit(fit.fit, rows, list(METHODS), FOLDS)
+    estimators = {name: Estimator(rows, kept) for name, kept in subsets.items()}
+    for _, spool in feature_rows(rows.traces, rows.cuts, features_of([layers[len(layers) // 2]], HALF_LIVES)):
+        for estimator in estimators.values():
+            estimator.add(spool)
+    estimates = {name: estimator.out_of_fold()[:, 0] for name, estimator in estimators.items()}
+    methods = refit(fit.fit, list(METHODS), FOLDS)
     return {
         "methods": {name: scorer.score(one.out_of_fold[:, 0]) for name, one in methods.items()},
         "learning_curve": [

@@ -9,7 +9,7 @@ from secondthoughts.activations.files import writing_h5
 from secondthoughts.activations.residuals import HeldResiduals, StoredResiduals
 from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow_track, spool, targets
 from secondthoughts.probes.baselines import baselines
-from secondthoughts.probes.features import running_average
+from secondthoughts.probes.features import running_average, usual_features
 from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.live import LiveTrack
 from secondthoughts.probes.splits import distinct_thinking
@@ -22,6 +22,7 @@ EVERY_KIND = (
     Feature(1, 32.0, from_start=True),
     Feature(0, sentence_ends=True),
     Feature(1, 2.0, sentence_ends=True),
+    Feature(0, 16.0, start_only=True),
 )
 
 
@@ -34,7 +35,7 @@ def run(tmp_path_factory):
 def mixed(run):
     """A probe with a term of every kind."""
     weight = np.random.default_rng(0).normal(size=(len(EVERY_KIND), synthetic.WIDTH, 1)).astype(np.float32)
-    return replace(ProbeFit.of(run).probe, map=LinearMap(EVERY_KIND, weight, np.ones(1)))
+    return replace(ProbeFit.of(run).probe, map=LinearMap(EVERY_KIND, weight, np.ones(1), weight[:, 0]))
 
 
 def with_sentences(length=150):
@@ -247,7 +248,7 @@ def test_each_baseline_finds_its_own_signal_and_no_other():
         ids = np.random.default_rng(number).integers(2, size=60)
         return {"reading": [0, *(8 * ids - 4)], "token_ids": ids.tolist(), "tokens": [" same"] * 60}
 
-    text = {"TF-IDF", "TF-IDF, recent too"}
+    text = {"TF-IDF", "TF-IDF, blended"}
     assert scores(lambda *_: {"reading": synthetic.step(30)}) - text == {"position"}
     assert scores(lambda _, side: {"reading": late(side), "tokens": [f" w{side}", *[" so"] * 59]}) == text
     assert scores(lambda _, side: {"reading": late(side), "family": str(side)}) == {"family"}
@@ -275,3 +276,17 @@ def test_too_little_to_fit_is_said(tmp_path, count, change, reason):
     run = synthetic.run(tmp_path, [synthetic.trace(synthetic.item(n), synthetic.step(change)) for n in range(count)])
     with pytest.raises(TooFewTraces, match=reason):
         ProbeFit.of(run)
+
+
+def test_the_anchor_reads_a_first_answer_that_only_the_first_state_holds(tmp_path):
+    """Faintly, as in a real model, where that state is the same token in every trace."""
+    traces = []
+    for number, first in enumerate(np.random.default_rng(0).normal(scale=4, size=60)):
+        trace = synthetic.trace(synthetic.item(number), first * 0.5 ** (np.arange(61) / 16), signal=0)
+        trace.source.arrays["trace", 0][0] = 0.002 * first * synthetic.DIRECTION
+        traces.append(trace)
+    run = synthetic.run(tmp_path, traces)
+    anchored, plain = ProbeFit.of(run), ProbeFit.of(run, features=usual_features(run.layers))
+    ours, theirs = (np.concatenate([fit.track(t)[t.cuts] for t in run.traces]) for fit in (anchored, plain))
+    assert correlation_with_forced(run.traces, ours) > 0.99 > 0.5 > correlation_with_forced(run.traces, theirs)
+    np.testing.assert_allclose(ours, anchored.out_of_fold[:, 0], atol=1e-3)
