@@ -43,9 +43,8 @@ def _trace_means(chunks: Iterable[Any], traces: Int[np.ndarray, " row"], kept: B
 def partly_centred(values: np.ndarray, traces: np.ndarray | None, kept: Bool[np.ndarray, " row"]) -> np.ndarray:
     if traces is None:
         return values
-    return values - CENTRING * _trace_means([values.reshape(len(values), -1)], traces, kept)[traces].reshape(
-        values.shape
-    )
+    means = _trace_means([values.reshape(len(values), -1)], traces, kept)
+    return values - CENTRING * means[traces].reshape(values.shape)
 
 
 @dataclass(frozen=True, eq=False)

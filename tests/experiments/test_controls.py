@@ -201,7 +201,7 @@ def test_items_outside_the_train_split_are_scored_apart(tmp_path):
     run = synthetic.run(tmp_path, traces)
     scored, located = stages.probe(run), stages.locate(run)
     assert scored["held_out"]["traces"] == len(located["held_out"]["probe"]["pairs"]) == 10
-    assert scored["held_out"]["within_r"]["value"] < 0.7 < scored["scores"]["probe"]["within_r"]["value"]
+    assert scored["held_out"]["within_r"]["high"] < scored["scores"]["probe"]["within_r"]["value"]
     assert located["held_out"]["probe"]["recall"]["value"] < located["probe"]["recall"]["value"]
 
 

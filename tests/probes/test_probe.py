@@ -282,7 +282,8 @@ def test_the_anchor_reads_a_first_answer_that_only_the_first_state_holds(tmp_pat
     """Faintly, as in a real model, where that state is the same token in every trace."""
     traces = []
     for number, first in enumerate(np.random.default_rng(0).normal(scale=4, size=60)):
-        trace = synthetic.trace(synthetic.item(number), first * 0.5 ** (np.arange(61) / 16), signal=0)
+        reading = first * 0.5 ** (np.arange(61) / 16)
+        trace = synthetic.trace(synthetic.item(number), reading, signal=0, tokens=[" so", "."] * 30)
         trace.source.arrays["trace", 0][0] = 0.002 * first * synthetic.DIRECTION
         traces.append(trace)
     run = synthetic.run(tmp_path, traces)
