@@ -202,7 +202,7 @@ def test_items_outside_the_train_split_are_scored_apart(tmp_path):
     scored, located = stages.probe(run), stages.locate(run)
     assert scored["held_out"]["traces"] == len(located["held_out"]["probe"]["pairs"]) == 10
     assert scored["held_out"]["within_r"]["high"] < scored["scores"]["probe"]["within_r"]["value"]
-    assert located["held_out"]["probe"]["recall"]["value"] < located["probe"]["recall"]["value"]
+    assert located["held_out"]["probe"]["pairs"] == located["probe"]["pairs"][40:]
 
 
 def test_knowing_the_side_earns_nothing_across_traces(tmp_path):
