@@ -3,17 +3,26 @@ from pathlib import Path
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments.items import load_items
+from secondthoughts.experiments.stages.results import is_current
+from secondthoughts.probes import Probe
 
 REFERENCE = Path(__file__).parents[2] / "reference"
 
 
 def test_the_reference_run_can_still_grow_on_the_builtin_items():
     run = Run.open(REFERENCE)
-    assert set(load_items("demo")) <= set(run.items) <= set(load_items("builtin"))
+    assert set(load_items("reference")) <= {trace.item for trace in run.traces} <= set(load_items("builtin"))
+
+
+def test_the_stored_results_and_the_packaged_probe_are_of_these_traces():
+    run, probe = Run.open(REFERENCE), Probe.packaged()
+    assert all(is_current(run, stage) for stage in ("probe", "locate", "readout"))
+    probe.origin.check(run.manifest.model)
+    assert all(probe.origin.saw(trace) for trace in run.traces if trace.thinking_tokens and probe.suits(trace.item))
 
 
 def test_the_reference_run_is_reported_without_model_or_residuals(command):
     shutil.copytree(REFERENCE, "run", ignore=shutil.ignore_patterns("residuals"))
-    assert "`secondthoughts record` adds residuals" in command("probe", "run").out
-    assert "hold the pragmatic reading and then cancel it" in command("locate", "run").out
+    assert "this is its stored result" in command("probe", "run").out
+    assert "within 32 tokens of where forced answers put them" in command("locate", "run").out
     assert "some (flipped)" in command("report", "run").out
