@@ -39,7 +39,7 @@ def _rates(summary: Summary, positions: str, rate: str, label: str) -> Figure | 
     if not families:
         return None
     formats = dict.fromkeys(row["format"] for row in summary["curves"] if row["format"])
-    colours = {"": INK} | dict(zip(formats, cycle((INK, GREEN, PURPLE, AMBER, SKY))))
+    colours = {"": GREY if formats else INK} | dict(zip(formats, cycle((INK, GREEN, PURPLE, AMBER, SKY))))
     figure, grid = style.panels(min(len(families), MOST_PANELS))
     for axes, (family, rows) in zip(grid, families.items(), strict=False):
         traces = sum(row["traces"] for row in rows)

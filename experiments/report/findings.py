@@ -99,6 +99,8 @@ def _drift(curves: list[Numbers]) -> Iterator[str]:
         open_question = "so a mere drift towards one answer is not ruled out"
         if not turned:
             outcome = f"No questions of this family are turned round, {open_question}"
+        elif {1, -1} <= turned:
+            outcome = "Turned round, its questions fall in one format and rise in another, so it depends on the wording"
         elif 1 in turned:
             outcome = "Turned round, its questions rise instead, which points to a drift towards one answer"
         elif -1 in turned:

@@ -79,7 +79,12 @@ def test_flipped_questions_tell_a_cancellation_from_a_drift(tmp_path, sign, said
     flipped = [synthetic.item(2 * n + 1, pragmatic="No", literal="Yes", extra={"format": "flipped"}) for n in range(8)]
     traces = [synthetic.trace(item, synthetic.step(30)) for item in straight]
     traces += [synthetic.trace(item, sign * synthetic.step(30)) for item in flipped]
-    assert said in findings(summarise(synthetic.run(tmp_path, traces)))["curves"][-1]
+    assert said in findings(summarise(synthetic.run(tmp_path / "two", traces)))["curves"][-1]
+    third = [replace(item, id=f"{item.id}-third", extra={"format": "felicity"}) for item in flipped]
+    traces += [synthetic.trace(item, -sign * synthetic.step(30)) for item in third]
+    assert "depends on the wording" in " ".join(
+        findings(summarise(synthetic.run(tmp_path / "three", traces)))["curves"]
+    )
 
 
 @pytest.mark.parametrize(("signal", "said"), [(1.0, "is ahead of it"), (0.0, "loses to it")])
