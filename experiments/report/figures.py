@@ -71,7 +71,7 @@ def rise_and_fall(summary: Summary) -> Figure | None:
         style.band(axes, row["positions"], row["gained"], BLUE, "took up the reading since cut 0")
         style.band(axes, row["positions"], row["lost"], VERMILION, "gave it up since cut 0", sign=-1)
         axes.axhline(0, color=GREY, linewidth=0.8)
-        axes.set(title=f"{style.short(cell_name(row), 30)} (n = {row['traces']})", ylim=(-102, 102))
+        axes.set(title=f"{style.short(cell_name(row), 26)} (n = {row['traces']})", ylim=(-102, 102))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{abs(value):.0f}"))
         axes.margins(x=0)
     figure.supxlabel("Thinking tokens read", fontsize="medium")

@@ -141,7 +141,7 @@ def _locate(result: Numbers) -> Iterator[str]:
         )
     if (apart := result.get("held_out", {}).get("probe")) and apart["pairs"]:
         yield (
-            f"Outside the `train` split it finds {apart['found']} of {len(apart['pairs'])}, or "
+            f"Outside the train split it finds {apart['found']} of {len(apart['pairs'])}, or "
             f"{percent(apart['recall'])}, and flags {apart['flagged']} of {count(apart['others'], 'unchanged trace')}."
         )
     if lag := result.get("lag"):

@@ -44,7 +44,7 @@ def probe(result: Numbers) -> Iterator[str]:
         )
     if part := result.get("held_out"):
         yield (
-            f"On the {count(part['traces'], 'trace')} outside the `train` split, r = {decimal(part['within_r'])}. "
+            f"On the {count(part['traces'], 'trace')} outside the train split, r = {decimal(part['within_r'])}. "
             + _against(part)
         )
     for site, name in (("branch", "A one-token branch"), ("answer", "The forced answer's own position")):

@@ -82,9 +82,8 @@ def test_flipped_questions_tell_a_cancellation_from_a_drift(tmp_path, sign, said
     assert said in findings(summarise(synthetic.run(tmp_path / "two", traces)))["curves"][-1]
     third = [replace(item, id=f"{item.id}-third", extra={"format": "felicity"}) for item in flipped]
     traces += [synthetic.trace(item, -sign * synthetic.step(30)) for item in third]
-    assert "depends on the wording" in " ".join(
-        findings(summarise(synthetic.run(tmp_path / "three", traces)))["curves"]
-    )
+    curves = findings(summarise(synthetic.run(tmp_path / "three", traces)))["curves"]
+    assert "depends on the wording" in " ".join(curves)
 
 
 @pytest.mark.parametrize(("signal", "said"), [(1.0, "is ahead of it"), (0.0, "loses to it")])
