@@ -147,7 +147,7 @@ def test_bench_resumes_and_refuses_another_workload(command, tiny_folder):
 
 def test_the_sweep_and_the_loop_that_it_is_timed_against_give_the_same_estimates(command, tmp_path):
     said = command("bench-probe", synthetic.run(tmp_path / "run", synthetic.cancelling()[0]).path).out
-    assert "8 features, 8 penalties and 16 training sets, over 480 cuts" in said
+    assert "10 features, 8 penalties and 16 training sets, over 480 cuts" in said
     assert float(re.search(r"differ by at most (\d+\.\d+)", said)[1]) < 0.01
 
 

@@ -88,8 +88,11 @@ def test_flipped_questions_tell_a_cancellation_from_a_drift(tmp_path, sign, said
 
 @pytest.mark.parametrize(("signal", "said"), [(1.0, "is ahead of it"), (0.0, "loses to it")])
 def test_the_probe_is_judged_against_the_best_baseline(tmp_path, signal, said):
-    run = synthetic.run(tmp_path, synthetic.cancelling(40, signal)[0])
-    stages.probe(run)
+    traces, changes = synthetic.cancelling(40, signal)
+    if not signal:  # then only the text tells of the change
+        words = [[" no" if at >= (change or 99) else " yes" for at in range(1, 61)] for change in changes]
+        traces = [replace(trace, tokens=own) for trace, own in zip(traces, words, strict=True)]
+    stages.probe(run := synthetic.run(tmp_path, traces))
     assert said in findings(summarise(run))["probe"][1]
 
 
