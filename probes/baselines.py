@@ -30,7 +30,7 @@ def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
     # Any function of a token's embedding is a function of its identity.
     features = {"position": ramps(rows.positions), "family": _one_hot(family), "current token": _one_hot(token)}
     results = {"first answer": rows.each(lambda trace: trace.log_odds[0])}
-    results |= {name: estimate(rows, [[own]], standardise=False)[:, 0] for name, own in features.items()}
+    results |= {name: estimate(rows, own, standardise=False)[:, 0] for name, own in features.items()}
     text, counts = Estimator(rows, standardise=False), _tfidf(rows, (np.inf, *filter(None, HALF_LIVES)))
     text.add([next(counts)])
     results[TEXT[0]] = text.out_of_fold()[:, 0]
@@ -51,7 +51,7 @@ def logit_lens(rows: Rows, lens: Lens, layers: Sequence[int]) -> Float[np.ndarra
         scores = np.stack([scipy.special.logsumexp(logits[..., own], axis=-1) for own in firsts], axis=-1)
         return np.hstack([running_average(trace.item.log_odds(scores), half_life)[cuts] for half_life in HALF_LIVES])
 
-    return estimate(rows, [[rows.at(read)]])[:, 0]
+    return estimate(rows, rows.at(read))[:, 0]
 
 
 def ramps(positions: Int[np.ndarray, " row"]) -> Float[np.ndarray, "row knot"]:

@@ -11,7 +11,7 @@ from jaxtyping import Bool
 from secondthoughts.probes.anchor import FADES, Anchor, fit_starts, has_starts
 from secondthoughts.probes.features import Feature
 from secondthoughts.probes.linear import LinearMap
-from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds
+from secondthoughts.probes.splits import FOLDS, TooFewTraces
 from secondthoughts.probes.spool import feature_rows
 from secondthoughts.probes.targets import Rows
 from secondthoughts.probes.tuning import VIEWS, Blend, Tuned, with_places
@@ -24,8 +24,6 @@ class CrossFit:
     rows: Rows
     learns: Bool[np.ndarray, " row"]
     """The rows that have a say."""
-    groups: dict[str, int]
-    """Each item group's fold."""
     fits: dict[Feature, Tuned]
     firsts: dict[int, Tuned]
     """By layer, the anchor's fits at cut 0, if there is one."""
@@ -42,12 +40,12 @@ class CrossFit:
 
         An anchor reads each layer that has a feature for the token itself.
         """
-        groups, subsets = assign_folds(rows.traces), [np.ones(len(rows.targets), bool), *sides]
+        folds, subsets = rows.folds, [np.ones(len(rows.targets), bool), *sides]
         if not features:
             raise TooFewTraces("No layer is recorded for all traces. `secondthoughts record` adds residuals.")
-        results = [cls(rows, learns, groups, {}, {}) for learns in subsets]
+        results = [cls(rows, learns, {}, {}) for learns in subsets]
         for feature, spool in feature_rows(rows.traces, rows.cuts, features):
-            fits = Tuned.with_sides(spool, rows.targets, rows.folds, subsets, traces=rows.trace)
+            fits = Tuned.with_sides(spool, rows.targets, folds, subsets, traces=rows.trace)
             for result, fit in zip(results, fits, strict=True):
                 result.fits[feature] = fit
             if anchored and feature == Feature(feature.layer) and has_starts(rows):
@@ -55,6 +53,11 @@ class CrossFit:
                 for result, fit in zip(results, fit_starts(rows, starts, subsets), strict=True):
                     result.firsts[feature.layer] = fit
         return results
+
+    @property
+    def groups(self) -> dict[str, int]:
+        """Each item group's fold."""
+        return self.rows.group_folds
 
     def only(self, layer: int) -> Self:
         """As it would be, had there been just this layer."""

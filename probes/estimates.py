@@ -10,9 +10,6 @@ from secondthoughts.probes.anchor import Anchor, fit_starts, has_starts
 from secondthoughts.probes.targets import Rows
 from secondthoughts.probes.tuning import Blend, Tuned
 
-Features = Iterable[Iterable[Any]]
-"""For each feature, its rows in chunks."""
-
 
 class Estimator:
     """Learns from the kept rows, a feature at a time. A row's blend is that of its own side, where they have one."""
@@ -37,7 +34,7 @@ class Estimator:
     def out_of_fold(self) -> Float[np.ndarray, "row output"]:
         """For every row, kept or not, from the features so far."""
         shared, *by_side = map(self._blended, range(len(self._subsets)))
-        answers = self._rows.each(lambda trace: trace.item.target)
+        answers = self._rows.answers
         for name, values in zip(self._sides, by_side, strict=True):
             shared[answers == name] = values[answers == name]
         return shared
@@ -50,8 +47,8 @@ class Estimator:
         return blend.out_of_fold
 
 
-def estimate(rows: Rows, features: Features, standardise: bool = True) -> Float[np.ndarray, "row output"]:
+def estimate(rows: Rows, feature: Any, standardise: bool = True) -> Float[np.ndarray, "row output"]:
+    """From one feature whose rows are all in memory."""
     estimator = Estimator(rows, standardise=standardise)
-    for chunks in features:
-        estimator.add(chunks)
+    estimator.add([feature])
     return estimator.out_of_fold()

@@ -114,7 +114,6 @@ class ProbeFit:
     """A probe for new traces, and for each of the run's own a probe that never saw its item group."""
 
     probe: Probe
-    rows: Rows
     fits: Mapping[str | None, CrossFit]
     """By ridge: under None on all rows together, and for each side."""
     maps: Mapping[str | None, Mapping[int, LinearMap]]
@@ -138,11 +137,15 @@ class ProbeFit:
             raise TooFewTraces(f"The {method} method needs every class in every training set, and one lacks a class.")
         about = Origin.of(run, rows.traces), rows.traces[0].item.reading, target, rows.options
         probe = Probe(maps[None][FOLDS], *about, {side: own[FOLDS] for side, own in maps.items() if side is not None})
-        return cls(probe, rows, fits, maps)
+        return cls(probe, fits, maps)
 
     @property
     def fit(self) -> CrossFit:
         return self.fits[None]
+
+    @property
+    def rows(self) -> Rows:
+        return self.fit.rows
 
     @property
     def out_of_fold(self) -> Float[np.ndarray, "row output"]:

@@ -45,9 +45,17 @@ class Rows:
         return np.concatenate(self.cuts)
 
     @cached_property
+    def group_folds(self) -> dict[str, int]:
+        return assign_folds(self.traces)
+
+    @cached_property
     def folds(self) -> Int[np.ndarray, " row"]:
-        folds = assign_folds(self.traces)
-        return self.each(lambda trace: folds[trace.item.group])
+        return self.each(lambda trace: self.group_folds[trace.item.group])
+
+    @cached_property
+    def answers(self) -> np.ndarray:
+        """For each row, the option that positive log-odds stand for."""
+        return self.each(lambda trace: trace.item.target)
 
     def sides(self, kept: np.ndarray | bool = True) -> dict[str, Bool[np.ndarray, " row"]]:
         """The kept rows by the option that positive log-odds stand for, if several options reach every fold.
@@ -55,8 +63,7 @@ class Rows:
         A state that leans to "Yes" speaks for the reading in a plain question and against it in a flipped one. No one
         linear map can say both, so each side gets its own.
         """
-        answers = self.each(lambda trace: trace.item.target)
-        sides = {name: kept & (answers == name) for name in np.unique(answers).tolist()}
+        sides = {name: kept & (self.answers == name) for name in np.unique(self.answers).tolist()}
         sides = {name: own for name, own in sides.items() if len(set(self.folds[own].tolist())) == FOLDS}
         return sides if len(sides) > 1 and not self.options else {}
 

@@ -49,7 +49,7 @@ def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, An
     if len(layers) > MOST_LAYERS:
         layers = [layers[round(place)] for place in np.linspace(0, len(layers) - 1, MOST_LAYERS)]
     probes = {"probe": tracks} | {f"layer {layer}": load_tracks(run, layer) for layer in layers} if tracks else {}
-    probe_cuts = detect(run, tracks)
+    probe_cuts = detect(run, {trace.id: tracks[trace.id] for trace in shown if trace.id in tracks})
     words: dict[str, int] = {}
     return {
         "traces": [_about(trace, probe_cuts) for trace in shown],

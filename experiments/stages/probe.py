@@ -97,7 +97,8 @@ def _apply(run: Run, path: Path) -> Outcome:
 def _one_map(probe: Probe, scorer: Scorer, track: Callable[[Trace], np.ndarray]) -> Result:
     if not probe.sides:
         return {}
-    return {"sides": list(probe.sides), "one_map": scorer.score(scorer.rows.at(lambda t, cuts: track(t)[cuts]))}
+    estimates = _at_cuts(scorer.rows, {trace.id: track(trace) for trace in scorer.rows.traces})
+    return {"sides": list(probe.sides), "one_map": scorer.score(estimates)}
 
 
 def _at_cuts(rows: Rows, tracks: Tracks) -> np.ndarray:

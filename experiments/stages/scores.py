@@ -26,9 +26,8 @@ class Scorer:
     def __init__(self, rows: Rows) -> None:
         self.rows, self.targets = rows, rows.targets[:, 0]
         self.groups = rows.each(lambda trace: trace.item.group)
-        answers = rows.each(lambda trace: trace.item.target)
-        names = np.unique(answers).tolist()
-        self.sides = {name: answers == name for name in names} if 1 < len(names) <= MOST_ANSWERS else {}
+        names = np.unique(rows.answers).tolist()
+        self.sides = {name: rows.answers == name for name in names} if 1 < len(names) <= MOST_ANSWERS else {}
         """The rows of plain and of flipped questions, by the option that positive log-odds stand for."""
         position = ramps(rows.positions)
         usual = np.hstack([position, position * rows.each(lambda trace: trace.log_odds[0])[:, None]])

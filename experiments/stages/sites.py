@@ -1,6 +1,6 @@
 """Probes at other sites than the trace's own tokens."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,8 +15,8 @@ from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import TooFewTraces
-from secondthoughts.probes.estimates import estimate
-from secondthoughts.probes.spool import Spool, spool
+from secondthoughts.probes.estimates import Estimator, estimate
+from secondthoughts.probes.spool import spool
 from secondthoughts.probes.targets import Rows
 
 
@@ -41,7 +41,7 @@ def trigger_site(run: Run, traces: Sequence[Trace]) -> Result:
     rows = Rows(traces, [trace.cuts[:1] for trace in traces], np.array([trace.log_odds[[0, -1]] for trace in traces]))
     probe = _out_of_fold(rows, "prompt", layers, lambda trace, _: np.array([places[trace.id]]))
     families = OneHotEncoder(sparse_output=False).fit_transform([[trace.item.family] for trace in traces])
-    family = estimate(rows, [[families]])
+    family = estimate(rows, families)
     centred = partial(rows.less_sides, kept=np.ones(len(traces), bool))
     return {"traces": len(traces)} | {
         answer: {
@@ -59,11 +59,10 @@ def _layers(traces: Sequence[Trace], site: Site) -> list[int]:
 def _out_of_fold(
     rows: Rows, site: Site, layers: Iterable[int], places: Callable[[Trace, np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    def features() -> Iterator[Spool]:
-        for layer in layers:
-            with spool() as own:
-                for trace, cuts in zip(rows.traces, rows.cuts, strict=True):
-                    own.append(trace.residuals(layer, site)[places(trace, cuts)])
-                yield own
-
-    return estimate(rows, features())
+    estimator = Estimator(rows)
+    for layer in layers:
+        with spool() as features:
+            for trace, cuts in zip(rows.traces, rows.cuts, strict=True):
+                features.append(trace.residuals(layer, site)[places(trace, cuts)])
+            estimator.add(features)
+    return estimator.out_of_fold()

@@ -70,7 +70,7 @@ def test_a_side_that_misses_a_fold_is_served_by_a_fit_on_all(tmp_path):
     odd = synthetic.item(99, options=["True", "False"], pragmatic="True", literal="False")
     rows = targets.current([*traces, synthetic.trace(odd, synthetic.step(30))])
     assert list(rows.sides()) == ["No", "Yes"]
-    estimates = estimate(rows, [[rows.at(lambda trace, cuts: trace.residuals(synthetic.SIGNAL_LAYER)[cuts])]])
+    estimates = estimate(rows, rows.at(lambda trace, cuts: trace.residuals(synthetic.SIGNAL_LAYER)[cuts]))
     assert np.abs(estimates - rows.targets)[rows.trace == len(traces)].max() < 1.5
 
 
