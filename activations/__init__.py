@@ -1,6 +1,7 @@
 """Items, traces and the run on disk. Needs no torch, so a run made on a cluster opens on a laptop."""
 
 from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.intervention import Arm, Intervention
 from secondthoughts.activations.item import Item
 from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.manifest import Manifest, ModelInfo, Recording, Sampling
@@ -8,4 +9,17 @@ from secondthoughts.activations.run import Run
 from secondthoughts.activations.trace import Trace
 from secondthoughts.activations.writer import RunWriter
 
-__all__ = ["Item", "Lens", "Manifest", "ModelInfo", "Recording", "Run", "RunWriter", "Sampling", "Trace", "UserError"]
+__all__ = [
+    "Arm",
+    "Intervention",
+    "Item",
+    "Lens",
+    "Manifest",
+    "ModelInfo",
+    "Recording",
+    "Run",
+    "RunWriter",
+    "Sampling",
+    "Trace",
+    "UserError",
+]

@@ -1,6 +1,8 @@
-"""Models, thinking protocols, and the engine that records traces and forces answers along them."""
+"""Models, thinking protocols, and the engine that records traces, forces answers along them and intervenes."""
 
+from secondthoughts.activations import Arm, Intervention
+from secondthoughts.interp.ablation import Ablator, Outcome
 from secondthoughts.interp.protocol import Mode, Protocol
 from secondthoughts.interp.reasoner import Reasoner
 
-__all__ = ["Mode", "Protocol", "Reasoner"]
+__all__ = ["Ablator", "Arm", "Intervention", "Mode", "Outcome", "Protocol", "Reasoner"]

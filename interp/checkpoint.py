@@ -36,6 +36,7 @@ class Shape:
     context: int
     """The most positions at which the model's numbers do not depend on what else is in the batch."""
     recurrent: bool
+    n_heads: int = 1
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -53,6 +54,7 @@ class Shape:
             kv_values=2 * config.num_hidden_layers * kv_heads * d_head,
             context=_context(config),
             recurrent=bool(types - ATTENTION_TYPES),
+            n_heads=heads,
         )
 
     def layers(self, wanted: Layers) -> tuple[int, ...]:

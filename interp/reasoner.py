@@ -129,9 +129,9 @@ class Reasoner:
             )
             for job, start in zip(jobs, starts, strict=True)
         )
-        if jobs:
-            settings = self._settings(sampling, recording, [job.most_tokens for job in jobs], starts, batch_size)
-            yield from (replace(trace, model=self.info) for trace in self._drive(tasks, settings, finished, on_step))
+        lengths = [job.most_tokens for job in jobs]
+        for trace in self.serve(tasks, finished, lengths, starts, sampling, recording, batch_size, on_step):
+            yield replace(trace, model=self.info)
 
     def run_replays(
         self, replays: Sequence[Replay], *, batch_size: int | None = None, on_step: Callable[[int], None] | None = None
@@ -146,8 +146,10 @@ class Reasoner:
         if replays:
             lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
             residuals_only = not any(replay.lacks_cuts or replay.recording.record_branch for replay in replays)
-            settings = self._settings(Sampling(), replays[0].recording, lengths, starts, batch_size, residuals_only)
-            yield from self._drive(tasks, settings, finished, on_step)
+            recording = replays[0].recording
+            yield from self.serve(
+                tasks, finished, lengths, starts, None, recording, batch_size, on_step, residuals_only
+            )
 
     def run_forcings(
         self,
@@ -163,43 +165,38 @@ class Reasoner:
             Task(forcing.script(finished.append), forcing.branch(self.chat), start)
             for forcing, start in zip(forcings, starts, strict=True)
         )
-        if forcings:
-            lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
-            settings = self._settings(Sampling(), Recording(), lengths, starts, batch_size)
-            yield from self._drive(tasks, settings, finished, on_step)
+        lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
+        yield from self.serve(tasks, finished, lengths, starts, batch_size=batch_size, on_step=on_step)
 
     def _branch(self, asked: Job | Trace, recording: Recording) -> Branch:
         return Branch(asked.suffix_ids, asked.option_ids, self.chat.peek_id if recording.record_branch else None)
 
-    def _settings(
+    def serve(
         self,
-        sampling: Sampling,
-        recording: Recording,
-        lengths: list[int],
-        starts: list[tuple[int, ...]],
-        batch_size: int | None,
+        tasks: Iterable[Task],
+        finished: deque[Finished],
+        lengths: Sequence[int],
+        starts: Sequence[tuple[int, ...]],
+        sampling: Sampling | None = None,
+        recording: Recording | None = None,
+        batch_size: int | None = None,
+        on_step: Callable[[int], None] | None = None,
         residuals_only: bool = False,
-    ) -> EngineSettings:
-        hardware = self.hardware
+    ) -> Iterator[Finished]:
+        """What the tasks' scripts put into `finished`. Memory is planned from their most tokens and shared starts."""
+        if not lengths:
+            return
+        hardware, recording = self.hardware, recording or Recording()
         room = Room.plan(self.shape, hardware, recording, lengths, starts, hardware.free_memory(), batch_size)
-        layers = self.shape.layers(recording.layers)
-        return EngineSettings(
-            sampling,
-            layers,
+        settings = EngineSettings(
+            sampling or Sampling(),
+            self.shape.layers(recording.layers),
             room.batch_size,
             room.store_tokens,
             hardware.step_tokens,
             hardware.free_rows,
             residuals_only,
         )
-
-    def _drive(
-        self,
-        tasks: Iterable[Task],
-        settings: EngineSettings,
-        finished: deque[Finished],
-        on_step: Callable[[int], None] | None,
-    ) -> Iterator[Finished]:
         try:
             for count in self.check.engine.run(tasks, settings):
                 if on_step:

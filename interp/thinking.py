@@ -37,9 +37,12 @@ class Thinker:
         self.curve = Curve(job.item, self.start, recording)
         self.closing: list[int] = []
         if job.known:
-            for token in job.known.token_ids:
-                self.thought.append(token)
+            self.begin_with(job.known.token_ids)
             self.curve.learn(job.known)
+
+    def begin_with(self, token_ids: list[int]) -> None:
+        for token in token_ids:
+            self.thought.append(token)
 
     def script(self, emit: Callable[[Trace], None]) -> Script:
         job, known = self.job, self.job.known
@@ -98,8 +101,7 @@ class Thinker:
         return ending, hold(residuals, self.recording, self.start, length)
 
     def _read_given(self, token_ids: list[int]) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
-        for token in token_ids:
-            self.thought.append(token)
+        self.begin_with(token_ids)
         self.closing = self.chat.closing_ids
         reply = yield Read(self.job.prompt_ids + token_ids, record_from=first_recorded(self.recording, self.start))
         return "closed", hold(reply.residuals, self.recording, self.start, len(token_ids))
@@ -134,7 +136,8 @@ class Thinker:
         written = [] if first is None else [first][: self.sampling.max_answer]
         draws = self.job.uniforms(f"answer {length}", skip=len(written))
         while len(written) < self.sampling.max_answer and not self.chat.stop_ids.intersection(written[-1:]):
-            reply = yield Read(written[-1:] or closing, None if written else self.start + length, draw=next(draws))
+            after = None if written else self.start + length
+            reply = yield Read(written[-1:] or closing, after, draw=next(draws), unedited=True)
             written.append(reply.token)
         return written
 

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 import torch
 
 from secondthoughts.interp.engine.attention import Plan
 from secondthoughts.interp.engine.branch import Branch
+from secondthoughts.interp.engine.edits import Blindfold
 from secondthoughts.interp.engine.store import PAGE_TOKENS, Lease, Store, pages_for
 from secondthoughts.interp.engine.tiles import Tile
 
@@ -18,14 +20,15 @@ FEW_ROWS = 8
 
 @dataclass
 class _View:
-    """The rows that look at one lease, each with the position before which it may look."""
+    """The rows that look at one lease, each with the positions between which it may look. A row may come twice."""
 
     rows: list[int] = field(default_factory=list)
+    begins: list[int] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
 
 
 class Batch:
-    """A packed batch under construction. A sequence is its own lease, after that of a shared prefix if it has one."""
+    """A packed batch under construction. A sequence is a chain of leases: those of its shared starts, and its own."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
@@ -37,33 +40,45 @@ class Batch:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def extend(self, lease: Lease, prefix: Lease | None, start: int, tokens: Sequence[int]) -> range:
+    def extend(
+        self, chain: Sequence[Lease], start: int, tokens: Sequence[int], blindfolds: Sequence[Blindfold] = ()
+    ) -> range:
         """Add tokens that join a sequence from position `start` on, and return their rows."""
         positions = range(start, start + len(tokens))
-        rows = self._add(tokens, positions, lease, prefix)
-        self._writes += [(row, *lease.slot(position)) for row, position in zip(rows, positions, strict=True)]
-        self._look(lease, rows, range(start + 1, positions.stop + 1))
+        rows = self._add(tokens, positions)
+        self._writes += [(row, *chain[-1].slot(position)) for row, position in zip(rows, positions, strict=True)]
+        for hidden, alike in groupby(
+            positions, lambda at: [b.hidden for b in blindfolds if b.covers(at, answer=False)]
+        ):
+            self._look(chain, [(rows[position - start], position + 1) for position in alike], hidden)
         return rows
 
-    def branch(self, lease: Lease, prefix: Lease | None, end: int, branch: Branch) -> range:
+    def branch(self, chain: Sequence[Lease], end: int, branch: Branch, blindfolds: Sequence[Blindfold] = ()) -> range:
         """Add a branch that sees the first `end` tokens of a sequence, and return its rows."""
-        rows = self._add(branch.tokens, [end + len(path) - 1 for path in branch.paths], lease, prefix)
-        self._look(lease, rows, [end] * len(rows))
+        rows = self._add(branch.tokens, [end + len(path) - 1 for path in branch.paths])
+        self._look(
+            chain, [(row, end) for row in rows], [b.hidden for b in blindfolds if b.covers(end - 1, answer=True)]
+        )
         self._branches.append((rows, branch))
         return rows
 
-    def _add(self, tokens: Sequence[int], positions: Sequence[int], lease: Lease, prefix: Lease | None) -> range:
+    def _add(self, tokens: Sequence[int], positions: Sequence[int]) -> range:
         rows = range(len(self), len(self) + len(tokens))
         self.tokens += tokens
         self.positions += positions
-        if prefix:
-            self._look(prefix, rows, [lease.start] * len(rows))
         return rows
 
-    def _look(self, lease: Lease, rows: range, ends: Sequence[int]) -> None:
-        view = self._views[lease]
-        view.rows += rows
-        view.ends += ends
+    def _look(self, chain: Sequence[Lease], lookers: Sequence[tuple[int, int]], hidden: Sequence[range]) -> None:
+        """Let each row see the positions before its end, but for the hidden ones. The last row looks furthest."""
+        first, last = 0, lookers[-1][1]
+        for gap in (*sorted(hidden, key=lambda gap: gap.start), range(last, last)):
+            for lease, stop in zip(chain, (*(later.start for later in chain[1:]), last), strict=True):
+                if (begin := max(first, lease.start)) < (until := min(gap.start, stop, last)):
+                    view = self._views[lease]
+                    view.rows += [row for row, _ in lookers]
+                    view.begins += [begin] * len(lookers)
+                    view.ends += [min(end, until) for _, end in lookers]
+            first = max(first, gap.stop)
 
     def plan(self, store: Store) -> Plan:
         # Views of about the same height share a tile, so padding at most doubles one.
@@ -84,15 +99,16 @@ class Batch:
         # Masking the pages of others is cheaper than copying ours, when ours are most of the pool.
         in_place = height <= FEW_ROWS and 2 * len(pages) > store.used
         blocks = store.used if in_place else len(pages)
-        rows, ends = np.full((blocks, height), len(self)), np.zeros((blocks, height), np.int64)
+        rows, (begins, ends) = np.full((blocks, height), len(self)), np.zeros((2, blocks, height), np.int64)
         starts, filled = np.zeros(blocks, np.int64), 0
         for (lease, view), some in zip(views, seen, strict=True):
             at = some if in_place else slice(filled, filled + len(some))
-            rows[at, : len(view.rows)], ends[at, : len(view.rows)] = view.rows, view.ends
+            own = slice(len(view.rows))
+            rows[at, own], begins[at, own], ends[at, own] = view.rows, view.begins, view.ends
             starts[at] = range(lease.start, lease.start + len(some) * PAGE_TOKENS, PAGE_TOKENS)
             filled += len(some)
         key_positions = starts[:, None] + np.arange(PAGE_TOKENS)
-        visible = key_positions[:, None, :] < ends[:, :, None]
+        visible = (begins[:, :, None] <= key_positions[:, None]) & (key_positions[:, None] < ends[:, :, None])
         return _tile(rows, visible, positions, key_positions, slice(blocks) if in_place else torch.tensor(pages))
 
     def _branch_tile(self, positions: np.ndarray) -> Tile:

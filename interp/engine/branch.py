@@ -29,7 +29,9 @@ class Branch:
                 node = nodes.setdefault(path[:end], len(nodes))
                 if end >= len(suffix_ids):
                     picks.append((spelling, node, path[end]))
-        self.recorded = [] if peek is None else [nodes.setdefault((peek,), len(nodes)), nodes[tuple(suffix_ids)]]
+        self.answer = nodes.get(tuple(suffix_ids), 0)
+        """The node of the suffix's last token."""
+        self.recorded = [] if peek is None else [nodes.setdefault((peek,), len(nodes)), self.answer]
         self.paths = list(nodes)
         """For each node, the tokens from the cut up to and including it."""
         self.tokens = [path[-1] for path in self.paths]

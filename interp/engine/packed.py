@@ -9,6 +9,7 @@ import torch
 from secondthoughts.interp.engine.attention import following
 from secondthoughts.interp.engine.blocks import find_blocks, listening, to_host
 from secondthoughts.interp.engine.branch import score
+from secondthoughts.interp.engine.edits import editing
 from secondthoughts.interp.engine.scheduler import Scheduler, Step
 from secondthoughts.interp.engine.store import Store
 from secondthoughts.interp.engine.streams import EngineSettings, Task, serve_draws
@@ -43,6 +44,7 @@ class PackedEngine:
         recorded = tensor([row for _, rows in step.recorders for row in rows] + step.guess_rows)
         with (
             following(self.model, plan),
+            editing(self.blocks, step.marks),
             listening(self.blocks, settings.layers, recorded, stop_after=settings.residuals_only) as heard,
         ):
             logits = self.model(

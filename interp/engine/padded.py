@@ -15,6 +15,7 @@ import torch
 
 from secondthoughts.interp.engine.blocks import find_blocks, listening, to_host
 from secondthoughts.interp.engine.branch import score
+from secondthoughts.interp.engine.edits import Marks, editing
 from secondthoughts.interp.engine.streams import EngineSettings, Stream, Task, serve_draws
 
 
@@ -52,7 +53,8 @@ class PaddedEngine:
             stream.read += len(piece)
         wanted = torch.tensor([max(stream.read - stream.record_from, 0) for stream in streams])
         recorded = (torch.arange(width) >= width - wanted[:, None]).flatten()
-        with listening(self.blocks, settings.layers, recorded) as heard:
+        marks = _marks(streams, [stream.read for stream in streams], pieces)
+        with editing(self.blocks, marks), listening(self.blocks, settings.layers, recorded) as heard:
             logits = rows.read(pieces)
         residuals, ends = to_host(heard, int(wanted.sum())), wanted.cumsum(0).tolist()
         for stream, count, end in zip(streams, wanted.tolist(), ends, strict=True):
@@ -79,7 +81,8 @@ class PaddedEngine:
             # The cache cannot go back, so a branch from an earlier cut reads its tokens again.
             if behind := [stream for stream in due.values() if stream.branches[0] < stream.read]:
                 again, pieces = _Rows(self.model), [stream.tokens[: stream.branches[0]] for stream in behind]
-                again.read(pieces)
+                with editing(self.blocks, _marks(behind, list(map(len, pieces)), pieces)):
+                    again.read(pieces)
                 count += sum(map(len, pieces)) + self._branch(again, dict(enumerate(behind)), layers)
             else:
                 count += self._branch(rows.copy(), due, layers)
@@ -92,7 +95,11 @@ class PaddedEngine:
         recorded = layers if any(branch.recorded for branch in branches.values()) else ()
         logits_at, residuals_at = {}, {}
         for depth in range(1, max(map(len, paths.values())) + 1):
-            with listening(self.blocks, recorded, torch.arange(len(paths))) as heard:
+            marks = Marks()
+            for place, ((row, _), path) in enumerate(paths.items()):
+                if depth == len(branches[row].paths[branches[row].answer]) <= len(path):
+                    marks.answer(streams[row].task.edits, place, streams[row].branches[0])
+            with editing(self.blocks, marks), listening(self.blocks, recorded, torch.arange(len(paths))) as heard:
                 logits = rows.read([path[:depth][-1:] for path in paths.values()])
             residuals = to_host(heard, len(paths))
             for place, (at, path) in enumerate(paths.items()):
@@ -105,6 +112,14 @@ class PaddedEngine:
             if nodes := branches[row].recorded:
                 stream.reply.keep(np.stack([residuals_at[row, node] for node in nodes]))
         return sum(map(len, paths.values()))
+
+
+def _marks(streams: Sequence[Stream], ends: Sequence[int], pieces: Sequence[Sequence[int]]) -> Marks:
+    """For pieces that end at these positions, padded on the left."""
+    marks, width = Marks(), max(map(len, pieces))
+    for row, (stream, end, piece) in enumerate(zip(streams, ends, pieces, strict=True)):
+        marks.tokens(stream.task.edits, (row + 1) * width - len(piece), stream.editable(end - len(piece), len(piece)))
+    return marks
 
 
 class _Rows:

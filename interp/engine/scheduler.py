@@ -1,14 +1,16 @@
 """Who is in the packed batch, and what each reads in the next step."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp.engine.batch import Batch
 from secondthoughts.interp.engine.drafts import Drafter
+from secondthoughts.interp.engine.edits import Marks
 from secondthoughts.interp.engine.store import Lease, Store, pages_for
 from secondthoughts.interp.engine.streams import EngineSettings, Reply, Stream, Task
 
@@ -17,12 +19,25 @@ MOST_GUESSES = 4
 
 @dataclass(eq=False)
 class _Prefix:
-    """A start of many prompts, read and stored once."""
+    """A start of several sequences, read and stored once. Its lease holds what it adds to the shorter ones."""
 
     tokens: tuple[int, ...]
-    lease: Lease = field(default_factory=Lease)
-    read: int = 0
+    shorter: list["_Prefix"]
+    lease: Lease
+    read: int
     residuals: list[np.ndarray] = field(default_factory=list)
+
+    @property
+    def chain(self) -> list["_Prefix"]:
+        return [*self.shorter, self]
+
+    @property
+    def leases(self) -> list[Lease]:
+        return [link.lease for link in self.chain]
+
+    @property
+    def ready(self) -> bool:
+        return self.read == len(self.tokens)
 
     def keep(self, residuals: np.ndarray) -> None:
         self.residuals.append(residuals.copy())
@@ -44,6 +59,7 @@ class Step:
     """A batch, and who gets each of its results."""
 
     batch: Batch = field(default_factory=Batch)
+    marks: Marks = field(default_factory=Marks)
     recorders: list[tuple[Stream | _Prefix | Reply, Sequence[int]]] = field(default_factory=list)
     drawers: list[Stream] = field(default_factory=list)
     draw_rows: list[int] = field(default_factory=list)
@@ -99,38 +115,58 @@ class Scheduler:
             stream = self._waiting.popleft() if self._waiting else next(self._fresh, None)
             if stream is None:
                 break
-            shared = stream.task.shared
-            need = pages_for(len(stream.tokens) - len(shared)) + (shared not in self._prefixes) * pages_for(len(shared))
+            starts = _starts(stream)
+            need = pages_for(len(stream.tokens) - len(starts[-1])) + sum(
+                pages_for(len(start) - len(shorter))
+                for shorter, start in pairwise([(), *starts])
+                if start not in self._prefixes
+            )
             # A page to spare for each stream keeps evictions rare.
             if self._seats and need + len(self._seats) > self.store.free - self._pages_lacking():
                 self._waiting.appendleft(stream)
                 break
-            stream.read = len(shared)
-            prefix = self._prefixes.setdefault(shared, _Prefix(shared))
-            self._seats.append(_Seat(stream, prefix, Lease(len(shared)), learnt=len(shared)))
-        self._drop_idle_prefixes()
+            stream.read = len(starts[-1])
+            self._seats.append(_Seat(stream, self._prefix(starts), Lease(stream.read), learnt=len(starts[0])))
+        # Only neighbouring tasks share a fork, so it is kept no longer than for the next one.
+        self._drop_idle(
+            lambda prefix: bool(prefix.shorter), [start for s in list(self._waiting)[:1] for start in _starts(s)]
+        )
+        self._drop_idle_if_short()
+
+    def _prefix(self, starts: Sequence[tuple[int, ...]]) -> _Prefix:
+        if starts[-1] not in self._prefixes:
+            shorter = self._prefix(starts[:-1]).chain if len(starts) > 1 else []
+            start = len(shorter[-1].tokens) if shorter else 0
+            self._prefixes[starts[-1]] = _Prefix(starts[-1], shorter, Lease(start), read=start)
+        return self._prefixes[starts[-1]]
 
     def _unseat(self, seat: _Seat) -> None:
         self._seats.remove(seat)
         self.store.resize(seat.lease, 0)
-        self._drop_idle_prefixes()
+        self._drop_idle_if_short()
 
-    def _drop_idle_prefixes(self) -> None:
+    def _drop_idle_if_short(self) -> None:
         """Prefixes outlive their streams, for the next ones, until memory is short."""
         if self._pages_lacking() > self.store.free:
-            for shared in self._prefixes.keys() - {seat.prefix.tokens for seat in self._seats}:
-                self.store.resize(self._prefixes.pop(shared).lease, 0)
+            self._drop_idle(lambda _: True)
+
+    def _drop_idle(self, dispensable: Callable[[_Prefix], bool], wanted: Sequence[tuple[int, ...]] = ()) -> None:
+        kept = [seat.prefix for seat in self._seats] + [self._prefixes[s] for s in wanted if s in self._prefixes]
+        used = {link for prefix in kept for link in prefix.chain}
+        for prefix in list(self._prefixes.values()):
+            if prefix not in used and dispensable(prefix):
+                self.store.resize(self._prefixes.pop(prefix.tokens).lease, 0)
 
     def _lay_out(self) -> Step:
         step = Step()
-        ready = [seat for seat in self._seats if seat.prefix.read == len(seat.prefix.tokens)]
+        ready = [seat for seat in self._seats if seat.prefix.ready]
         # Every ready stream gets a token; prefills and branches share what is left, oldest first.
         limit = self.settings.step_tokens
-        for prefix in self._prefixes.values():
+        for prefix in self._prefixes.values():  # a longer one comes later, and gets room once the shorter is whole
             if count := min(len(prefix.tokens) - prefix.read, max(limit - len(step.batch), 0)):
                 self.store.resize(prefix.lease, prefix.read + count)
                 tokens = prefix.tokens[prefix.read : prefix.read + count]
-                step.recorders.append((prefix, step.batch.extend(prefix.lease, None, prefix.read, tokens)))
+                step.recorders.append((prefix, step.batch.extend(prefix.leases, prefix.read, tokens)))
                 prefix.read += count
         wanted = sum(s.stream.unread + len(s.stream.branches) * len(s.stream.task.branch) for s in ready)
         spare = self.settings.free_rows - len(step.batch) - wanted
@@ -149,14 +185,16 @@ class Scheduler:
         return self._drafter.guess(stream.tokens, most)
 
     def _serve(self, seat: _Seat, step: Step, limit: int, guesses: list[int]) -> None:
-        stream, batch = seat.stream, step.batch
-        prefix = seat.prefix.lease if seat.prefix.tokens else None
+        stream, task, batch, chain = seat.stream, seat.stream.task, step.batch, [*seat.prefix.leases, seat.lease]
         if stream.record_from < len(seat.prefix.tokens):
-            stream.keep(np.concatenate(seat.prefix.residuals)[stream.record_from :])
+            stream.keep(
+                np.concatenate([part for link in seat.prefix.chain for part in link.residuals])[stream.record_from :]
+            )
         if count := min(stream.unread, max(limit - len(batch), 1)):
             start, stream.read = stream.read, stream.read + count
             self.store.resize(seat.lease, stream.read + len(guesses))
-            rows = batch.extend(seat.lease, prefix, start, stream.tokens[start : stream.read] + guesses)
+            rows = batch.extend(chain, start, stream.tokens[start : stream.read] + guesses, task.blindfolds)
+            step.marks.tokens(task.edits, rows.start, stream.editable(start, len(rows)))
             if guesses:
                 step.guessers.append((stream, guesses))
                 step.guess_rows += rows[count:]
@@ -167,8 +205,14 @@ class Scheduler:
                 step.drawers.append(stream)
                 step.draw_rows.append(rows[-1])
         while stream.branches and stream.branches[0] <= stream.read and len(batch) <= limit:
-            rows = batch.branch(seat.lease, prefix, stream.branches.popleft(), stream.task.branch)
+            end = stream.branches.popleft()
+            rows = batch.branch(chain, end, task.branch, task.blindfolds)
+            step.marks.answer(task.edits, rows[task.branch.answer], end)
             step.branchers.append(stream)
-            if nodes := stream.task.branch.recorded:
+            if nodes := task.branch.recorded:
                 step.recorders.append((stream.reply, [rows[node] for node in nodes]))
-            step.scored_rows += (rows.start + stream.task.branch.scored).tolist()
+            step.scored_rows += (rows.start + task.branch.scored).tolist()
+
+
+def _starts(stream: Stream) -> list[tuple[int, ...]]:
+    return list(dict.fromkeys([stream.task.shared, *stream.task.forks]))

@@ -1,5 +1,6 @@
 """What a script may ask of an engine, and the state that an engine keeps for each script."""
 
+import sys
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Sampling
 from secondthoughts.interp.engine.branch import Branch
+from secondthoughts.interp.engine.edits import Blindfold, Edit
 from secondthoughts.interp.engine.sampling import sample
 
 
@@ -28,6 +30,8 @@ class Read:
     """Force an answer after each of these numbers of tokens, in rising order. A branch leaves no mark."""
     draw: float | None = None
     """Sample the token that follows `tokens`, with this uniform number."""
+    unedited: bool = False
+    """The task's edits end before these tokens."""
 
 
 @dataclass
@@ -54,6 +58,10 @@ class Task:
     """A start of the prompt, short of its last token, that other tasks have too."""
     most_tokens: int = 0
     """No guess is read past this many tokens, where the model's positions may end."""
+    forks: tuple[tuple[int, ...], ...] = ()
+    """Longer starts that a few other tasks have too, shortest first. No edit or blindfold reaches into them."""
+    edits: Sequence[Edit] = ()
+    blindfolds: Sequence[Blindfold] = ()
 
 
 @dataclass(frozen=True)
@@ -86,12 +94,15 @@ class Stream:
         self.tokens: list[int] = []
         self.read = 0
         self.over = False
+        self._edits_end = sys.maxsize
         self._take(next(task.script))
 
     def _take(self, request: Read) -> None:
         if request.after is not None:
             del self.tokens[request.after :]
             self.read = min(self.read, request.after)
+        if request.unedited:
+            self._edits_end = min(self._edits_end, len(self.tokens))
         self.tokens += request.tokens
         self.record_from = len(self.tokens) if request.record_from is None else request.record_from
         self.branches = deque(request.branches)
@@ -101,6 +112,10 @@ class Stream:
     @property
     def unread(self) -> int:
         return len(self.tokens) - self.read
+
+    def editable(self, start: int, count: int) -> range:
+        """Of so many positions from `start` on, those that an edit may touch."""
+        return range(start, min(start + count, self._edits_end))
 
     def keep(self, residuals: np.ndarray) -> None:
         """Take the residuals of the next tokens to be recorded. A copy, or each would hold its whole step in memory."""

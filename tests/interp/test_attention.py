@@ -32,11 +32,11 @@ def ragged_step(group, dtype):
     for own, new in [(1, 1), (128, 1), (130, 3), (301, 1)]:
         lease, end = Lease(SHARED), SHARED + own
         whole = shared + fill(lease, end)
-        batch.extend(lease, prefix, end - new, [0] * new)
+        batch.extend([prefix, lease], end - new, [0] * new)
         sees += [whole[:position] for position in range(end - new + 1, end + 1)]
         fresh += whole[-new:]
         if own > 128:
-            batch.branch(lease, prefix, end - 7, TREE)
+            batch.branch([prefix, lease], end - 7, TREE)
             nodes = [tuple(torch.randn(KV_HEADS, d).to(dtype) for d in (D_KEY, D_VALUE)) for _ in range(len(TREE))]
             sees += [whole[: end - 7] + [nodes[node] for node in np.flatnonzero(row)] for row in TREE.sees]
             fresh += nodes

@@ -1,0 +1,199 @@
+"""Running arms on traces, in one batch that reads each untouched start once."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from secondthoughts.activations import Arm, Intervention, Recording, Sampling, Trace, UserError
+from secondthoughts.activations.errors import validated
+from secondthoughts.interp.ablation.material import Material, head_columns, own_vector
+from secondthoughts.interp.ablation.operations import change_of, patch_rows, patching, shift_of
+from secondthoughts.interp.ablation.states import place_of, read_states
+from secondthoughts.interp.ablation.trials import Outcome, Trial
+from secondthoughts.interp.checkpoint import Layers, Shape
+from secondthoughts.interp.engine import Edit, PackedEngine, Task
+from secondthoughts.interp.engine.blocks import find_blocks
+from secondthoughts.interp.engine.edits import Change, locate
+from secondthoughts.interp.engine.store import PAGE_TOKENS
+from secondthoughts.interp.jobs import shared_starts
+from secondthoughts.interp.reasoner import Reasoner
+
+Arms = Arm | Intervention | str | Iterable[Arm | Intervention | str]
+"""A bare intervention, or its text, is an arm of its own."""
+
+
+def as_arms(arms: Arms, mode: str = "replay") -> list[Arm]:
+    def as_arm(one: Arm | Intervention | str) -> Arm:
+        if isinstance(one, Arm):
+            return one
+        parts = [Intervention.parse(part) for part in one.split(" + ")] if isinstance(one, str) else [one]
+        return validated(Arm, {"interventions": parts, "mode": mode}, "Bad arm")
+
+    return list(map(as_arm, [arms] if isinstance(arms, Arm | Intervention | str) else arms))
+
+
+def check_fit(intervention: Intervention, shape: Shape) -> None:
+    """Refuses what a model's sizes alone rule out, which is known before its weights are loaded."""
+    if intervention.operation == "block":
+        return
+    shape.layers(intervention.hook.layer)
+    if absent := [head for head in intervention.heads if not 0 <= head < shape.n_heads]:
+        raise UserError(f"There is no head {absent[0]}: this model has heads 0 to {shape.n_heads - 1}.")
+    vector = own_vector(intervention)
+    if vector is not None and intervention.hook.kind != "attn.hook_z" and len(vector) != shape.d_model:
+        raise UserError(f"The direction has {len(vector)} numbers, and {intervention.site} has {shape.d_model}.")
+
+
+class Ablator:
+    """Intervenes on a model's traces. Directions, erasers and means are fitted on `fit_on`.
+
+    A patch finds its source by id among `fit_on`, `sources` and the traces that are intervened on.
+    """
+
+    def __init__(self, model: Reasoner, fit_on: Sequence[Trace] = (), sources: Sequence[Trace] = ()) -> None:
+        self.model, self.material = model, Material(model, fit_on)
+        self._sources = {trace.id: trace for trace in (*fit_on, *sources)}
+        self._changes: dict[Intervention, Change] = {}
+
+    def run(
+        self,
+        traces: Trace | Sequence[Trace],
+        arms: Arms,
+        mode: str = "replay",
+        *,
+        layers: Layers = "none",
+        cut_every: int = Recording().cut_every,
+        batch_size: int | None = None,
+        **sampling: Any,
+    ) -> list[Outcome]:
+        """Every arm on every trace, trace by trace. `mode` is for bare interventions.
+
+        `sampling` are fields of `Sampling`. With those that made a trace, an arm that changes nothing thinks it again.
+        """
+        all_arms = list(dict.fromkeys(as_arms(arms, mode)))
+        trials = [
+            Trial(trace, arm) for trace in ([traces] if isinstance(traces, Trace) else traces) for arm in all_arms
+        ]
+        recording = validated(Recording, {"layers": self.model.shape.layers(layers), "cut_every": cut_every})
+        outcomes = self.run_trials(trials, validated(Sampling, sampling), recording, batch_size=batch_size)
+        found = {(outcome.before, outcome.arm): outcome for outcome in outcomes}
+        return [found[trial.trace, trial.arm] for trial in trials]
+
+    def run_trials(
+        self,
+        trials: Sequence[Trial],
+        sampling: Sampling,
+        recording: Recording,
+        *,
+        batch_size: int | None = None,
+        on_step: Callable[[int], None] | None = None,
+    ) -> Iterator[Outcome]:
+        """In the order in which they finish."""
+        if any(trial.blindfolds for trial in trials) and not isinstance(self.model.check.engine, PackedEngine):
+            raise UserError(f"`block` needs the packed engine, and for this model {self.model.check.why_not_packed}.")
+        edits, finished = dict(zip(trials, self.edits(trials), strict=True)), deque[Outcome]()
+        starts = shared_plan(trials)
+        longest = [
+            len(trial.trace.prompt_ids)
+            + (
+                trial.kept
+                if trial.arm.mode == "replay"
+                else (trial.stop or sampling.max_thinking) + sampling.max_answer
+            )
+            + len(self.model.chat.closing_ids)
+            for trial in starts
+        ]
+        lengths = [min(length, self.model.shape.context) for length in longest]
+        tasks = (
+            Task(
+                trial.script(self.model, sampling, recording, finished.append),
+                trial.branch,
+                shared,
+                length,
+                tuple(forks),
+                edits[trial],
+                trial.blindfolds,
+            )
+            for (trial, (shared, *forks)), length in zip(starts.items(), lengths, strict=True)
+        )
+        # Each fork ends in a partly filled page.
+        room = [length + PAGE_TOKENS * (len(own) - 1) for length, own in zip(lengths, starts.values(), strict=True)]
+        shared_alone = [own[0] for own in starts.values()]
+        yield from self.model.serve(tasks, finished, room, shared_alone, sampling, recording, batch_size, on_step)
+
+    def edits(self, trials: Sequence[Trial]) -> list[list[Edit]]:
+        """Each trial's interventions, but for `block`, as the engine and both libraries apply them."""
+        interventions = dict.fromkeys(one for trial in trials for one in trial.arm.interventions)
+        for one in interventions:
+            check_fit(one, self.model.shape)
+            if one.operation != "block":
+                locate(find_blocks(self.model.model), one.hook)
+        for trace in {trial.trace for trial in trials} | set(self.material.traces):
+            if trace.model and self.model.info and trace.model.commit != self.model.info.commit:
+                raise UserError(f"Trace {trace.id} is {trace.model.name}'s, and this model has other weights.")
+        self.material.gather(interventions)
+        patches = self._patches(trials)
+        return [
+            [
+                Edit(one.hook, span, patches[trial.trace, one] if one.operation == "patch" else self.change(one))
+                for one, span in zip(trial.arm.interventions, trial.spans, strict=True)
+                if one.operation != "block"
+            ]
+            for trial in trials
+        ]
+
+    def change(self, intervention: Intervention) -> Change:
+        """Of an operation that is the same in every trace."""
+        if intervention not in self._changes:
+            shift = shift_of(intervention, self.material)
+            self._changes[intervention] = change_of(intervention, shift, self.model.shape.n_heads)
+        return self._changes[intervention]
+
+    def _patches(self, trials: Sequence[Trial]) -> dict[tuple[Trace, Intervention], Change]:
+        known, n_heads = self._sources | {trial.trace.id: trial.trace for trial in trials}, self.model.shape.n_heads
+        takers: dict[Any, dict[Trace, list[tuple[Trace, Intervention, dict[int, int]]]]] = {}
+        for trace, one in dict.fromkeys((t.trace, i) for t in trials for i in t.arm.interventions):
+            if one.operation == "patch":
+                source = source_of(one, trace, known)
+                own = takers.setdefault(place_of(one.span), {}).setdefault(source, [])
+                own.append((trace, one, patch_rows(one, trace, source)))
+        changes = {}
+        for place, sources in takers.items():
+            hooks = sorted({one.hook for own in sources.values() for _, one, _ in own})
+            for source, states in read_states(self.model, list(sources), hooks, place):
+                for trace, one, rows in sources[source]:
+                    values = states[one.hook][list(rows.values())]
+                    values = values[:, head_columns(one.heads, n_heads, values.shape[1])]
+                    changes[trace, one] = change_of(one, patching(one, dict(zip(rows, values, strict=True))), n_heads)
+        return changes
+
+
+def source_of(patch: Intervention, trace: Trace, known: dict[str, Trace]) -> Trace:
+    if patch.source is not None and patch.source not in known:
+        raise UserError(f"There is no trace {patch.source!r} to patch from. An id looks like {trace.id!r}.")
+    return trace if patch.source is None else known[patch.source]
+
+
+def shared_plan(trials: Sequence[Trial]) -> dict[Trial, list[tuple[int, ...]]]:
+    """The trials with each trace's side by side, and for each the starts that it shares, shortest first."""
+    by_trace: dict[Trace, list[Trial]] = {}
+    for trial in trials:
+        by_trace.setdefault(trial.trace, []).append(trial)
+    plan = {}
+    commons = shared_starts([(trace.prompt_ids, trace.dose) for trace in by_trace])
+    for (trace, own), common in zip(by_trace.items(), commons, strict=True):
+        tokens = tuple(trace.prompt_ids + trace.token_ids)
+        forks = [tokens[:end] for end in sorted({trial.untouched for trial in own}) if end > len(common)]
+        for trial in own:
+            plan[trial] = [start for start in (common, *forks) if len(start) <= trial.untouched] or [()]
+    return plan
+
+
+def tokens_for(trials: Sequence[Trial]) -> int:
+    """About how many the model reads."""
+    links = {
+        (start, len(shorter))
+        for starts in shared_plan(trials).values()
+        for shorter, start in zip([(), *starts], starts, strict=False)
+    }
+    return sum(len(start) - known for start, known in links) + sum(trial.tokens for trial in trials)

@@ -1,0 +1,138 @@
+"""What interventions take from other traces: directions, erasers, means and patches."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+
+from secondthoughts.activations import Intervention, Trace, UserError
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Hook
+from secondthoughts.interp.ablation.states import Place, is_stored, place_of, read_states
+from secondthoughts.interp.reasoner import Reasoner
+from secondthoughts.probes import Probe, follow
+from secondthoughts.probes.directions import Sample, around_cancellation, probe_direction, saved_direction
+
+MOST_REPLAYED = 24
+"""Where a site was not recorded, only so many traces are replayed to fit on, cancelled ones first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    vector: Float[np.ndarray, " d"]
+    origin: Float[np.ndarray, " d"]
+    """Where `clamp` measures from."""
+
+
+def own_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
+    """The direction, if it is the user's own."""
+    direction = intervention.direction
+    if not isinstance(direction, str):
+        return None if direction is None else np.array(direction)
+    if direction in FITTED_DIRECTIONS or direction.endswith(".h5"):
+        return None
+    try:
+        vector = np.load(direction, allow_pickle=False).astype(np.float64).squeeze()
+    except (OSError, ValueError, EOFError, AttributeError) as error:
+        raise UserError(
+            f"The direction {direction!r} is not difference, probe, a saved probe or a .npy file of numbers ({error})."
+        ) from error
+    if vector.ndim != 1 or not (np.isfinite(vector).all() and vector.any()):
+        raise UserError(f"{direction} must hold one vector of finite numbers, not all 0, and has shape {vector.shape}.")
+    return vector
+
+
+def needs_fit(intervention: Intervention) -> bool:
+    fitted = isinstance(intervention.direction, str) and own_vector(intervention) is None
+    return fitted or intervention.operation in ("erase", "mean")
+
+
+class Material:
+    """Fits each thing once, on traces that had better not be those that are intervened on."""
+
+    def __init__(self, model: Reasoner, traces: Sequence[Trace]) -> None:
+        self.model, self.traces = model, traces
+        self._samples: dict[tuple[Hook, Place], list[Sample]] = {}
+        self._probes: dict[tuple[Hook, Place, tuple[int, ...]], np.ndarray] = {}
+
+    def gather(self, interventions: Iterable[Intervention]) -> None:
+        """Read all that these need. Sites that were not recorded share one replay."""
+        wanted: dict[tuple[Place, bool], set[Hook]] = {}
+        for one in filter(needs_fit, interventions):
+            if not self.traces:
+                raise UserError(f"`{one}` is fitted on traces. Give some as fit_on.")
+            if (one.hook, place := _fitted_at(one)) not in self._samples:
+                stored = all(is_stored(trace, one.hook, place) for trace in self.traces)
+                wanted.setdefault((place, stored), set()).add(one.hook)
+        for (place, stored), hooks in wanted.items():
+            traces, samples = self.traces if stored else replayed(self.traces), {}
+            for trace, states in read_states(self.model, traces, sorted(hooks), place):
+                samples[trace] = {hook: _sample(trace, rows, place) for hook, rows in states.items()}
+            self._samples |= {(hook, place): [samples[trace][hook] for trace in traces] for hook in hooks}
+
+    def samples(self, intervention: Intervention) -> list[Sample]:
+        self.gather([intervention])
+        samples = self._samples[intervention.hook, _fitted_at(intervention)]
+        columns = head_columns(intervention.heads, self.model.shape.n_heads, len(samples[0].mean))
+        return [sample.only(columns) for sample in samples] if intervention.heads else samples
+
+    def mean(self, intervention: Intervention) -> Float[np.ndarray, " d"]:
+        return np.mean([sample.mean for sample in self.samples(intervention)], axis=0)
+
+    def direction(self, intervention: Intervention) -> Direction:
+        """A fitted one is as long as the difference of means, and starts at the mean after a cancellation."""
+        if (vector := own_vector(intervention)) is not None:
+            return Direction(vector, 0 * vector)
+        before, after = around_cancellation(self.samples(intervention))
+        vector = before - after if intervention.direction == "difference" else self._probe(intervention)
+        if not (vector.any() and (before != after).any()):
+            raise UserError(f"The values at {intervention.site} do not change with the reading, and give no direction.")
+        return Direction(vector * np.linalg.norm(before - after) / np.linalg.norm(vector), after)
+
+    def _probe(self, intervention: Intervention) -> Float[np.ndarray, " d"]:
+        hook = intervention.hook
+        if intervention.direction == "probe":
+            if (key := (hook, _fitted_at(intervention), intervention.heads)) not in self._probes:
+                self._probes[key] = probe_direction(self.samples(intervention))
+            return self._probes[key]
+        if hook.kind != "hook_resid_post":
+            raise UserError(f"A saved probe reads hook_resid_post, and has no direction at {hook}.")
+        probe = Probe.load(Path(str(intervention.direction)))
+        if self.model.info:
+            probe.origin.check(self.model.info)
+        return saved_direction(probe, hook.layer)
+
+    def eraser(self, intervention: Intervention) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """LEACE for whether the forced answer holds the reading: it removes `(x - mean) @ reads @ writes`."""
+        from concept_erasure import LeaceEraser
+
+        samples = self.samples(intervention)
+        rows = torch.from_numpy(np.concatenate([sample.at_cuts for sample in samples])).double()
+        holds = torch.from_numpy(np.concatenate([sample.trace.log_odds > 0 for sample in samples])).double()
+        if holds.min() == holds.max():
+            raise UserError("Every forced answer of the traces to fit on is the same, so there is no concept to erase.")
+        eraser = LeaceEraser.fit(rows, holds)
+        return eraser.bias.numpy(), eraser.proj_right.T.numpy(), eraser.proj_left.T.numpy()
+
+
+def replayed(traces: Sequence[Trace]) -> list[Trace]:
+    return sorted(traces, key=lambda trace: follow(trace.cuts, trace.log_odds).cut is None)[:MOST_REPLAYED]
+
+
+def head_columns(heads: Sequence[int], n_heads: int, width: int) -> Int[np.ndarray, " column"]:
+    """Of values with heads side by side. No heads stand for all columns."""
+    return np.arange(width).reshape(n_heads, -1)[list(heads)].ravel() if heads else np.arange(width)
+
+
+def _fitted_at(intervention: Intervention) -> Place:
+    """A prompt has no cancellation, so only a mean is taken there."""
+    place = place_of(intervention.span)
+    return "trace" if place == "prompt" and intervention.operation != "mean" else place
+
+
+def _sample(trace: Trace, rows: Float[np.ndarray, "token d"], place: Place) -> Sample:
+    if place == "prompt":  # the first token's values are huge in most models, and would swamp the mean
+        return Sample(trace, rows[:0].copy(), rows[1:].mean(axis=0), rows[:0].copy())
+    return Sample.of(trace, rows, trace.cuts if place == "answer" else np.arange(len(rows)))

@@ -1,0 +1,196 @@
+"""One arm on one trace: where it first bites, where it is measured, and its script."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from secondthoughts.activations import Arm, Recording, Sampling, Trace
+from secondthoughts.activations.item import digest
+from secondthoughts.interp.ablation import spans
+from secondthoughts.interp.cuts import Curve
+from secondthoughts.interp.engine import Blindfold, Branch, Script
+from secondthoughts.interp.jobs import plan_jobs
+from secondthoughts.interp.reasoner import Reasoner
+from secondthoughts.interp.recording import first_recorded, hold
+from secondthoughts.interp.thinking import Thinker
+from secondthoughts.probes.readout import final_answer
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Raises `NoPlace` if the trace lacks the arm's tokens."""
+
+    trace: Trace
+    arm: Arm
+
+    def __post_init__(self) -> None:
+        if (self.arm.start or 0) > self.trace.thinking_tokens:
+            raise spans.NoPlace(f"Trace {self.trace.id} ends before cut {self.arm.start}.")
+        _ = self.first_changed
+
+    @cached_property
+    def spans(self) -> list[range | None]:
+        return [spans.positions(intervention, self.trace) for intervention in self.arm.interventions]
+
+    @cached_property
+    def blindfolds(self) -> list[Blindfold]:
+        return [
+            Blindfold(hidden, span)
+            for one, span in zip(self.arm.interventions, self.spans, strict=True)
+            if one.operation == "block"
+            for hidden in spans.hidden(one, self.trace)
+        ]
+
+    @cached_property
+    def branch(self) -> Branch:
+        return Branch(self.trace.suffix_ids, self.trace.option_ids)
+
+    @cached_property
+    def first_changed(self) -> int:
+        """The first position whose values can differ from the stored trace's. With no intervention, cut 0's."""
+        pairs = zip(self.arm.interventions, self.spans, strict=True)
+        firsts = [span.start if span else spans.ENDLESS for one, span in pairs if one.operation != "block"]
+        # An answer that is forced right after a hidden sentence cannot see it either.
+        firsts += [max(b.positions.start, b.hidden.stop - 1) if b.positions else spans.ENDLESS for b in self.blindfolds]
+        return min(firsts, default=len(self.trace.prompt_ids) - 1)
+
+    @property
+    def last_changed(self) -> int | None:
+        """The cut at which the last span ends. None for the whole trace. The answer position counts as the window."""
+        prompt, pairs = len(self.trace.prompt_ids), zip(self.arm.interventions, self.spans, strict=True)
+        ends = [span.stop - prompt if span else spans.window(self.trace, one.window).stop for one, span in pairs]
+        return None if spans.ENDLESS - prompt in ends else max(ends, default=0)
+
+    @property
+    def stop(self) -> int | None:
+        """The cut at which it is ended early. A stored one if there is any, so that there is a value to compare."""
+        if self.arm.stop_after is None or self.last_changed is None:
+            return None
+        stop = max(self.last_changed + self.arm.stop_after, self.kept + 1 if self.arm.mode == "fresh" else 0)
+        return int(next(iter(self.trace.cuts[self.trace.cuts >= stop]), stop))
+
+    @property
+    def kept(self) -> int:
+        """How many stored thinking tokens the model reads."""
+        if self.arm.mode == "replay":
+            return min(self.trace.thinking_tokens, spans.ENDLESS if self.stop is None else self.stop)
+        first = np.clip(self.first_changed - len(self.trace.prompt_ids), 0, self.trace.thinking_tokens)
+        return int(first) if self.arm.start is None else self.arm.start
+
+    @property
+    def untouched(self) -> int:
+        """How many tokens, with the prompt's, it can share with other arms. One is always its own."""
+        return min(self.first_changed, len(self.trace.prompt_ids) + self.kept - 1)
+
+    @property
+    def cuts(self) -> list[int]:
+        """Those of a replay."""
+        stored = self.trace.cuts[self.trace.cuts <= self.kept].tolist()
+        return stored if self.arm.curve else sorted({0, self.kept})
+
+    def curve(self, recording: Recording) -> Curve:
+        """With the stored answers that the arm cannot change."""
+        trace, prompt = self.trace, len(self.trace.prompt_ids)
+        curve = Curve(trace.item, prompt, recording)
+        if None not in self.spans:
+            stored = zip(trace.cuts.tolist(), trace.option_logprobs, strict=True)
+            curve.logprobs = {cut: own for cut, own in stored if cut <= min(self.first_changed - prompt, self.kept)}
+        return curve
+
+    @property
+    def tokens(self) -> int:
+        """About how many the model reads beyond the untouched ones, if a fresh trace is as long as the stored."""
+        trace, prompt = self.trace, len(self.trace.prompt_ids)
+        end = min(trace.thinking_tokens, spans.ENDLESS if self.stop is None else self.stop)
+        changed = (trace.cuts > self.untouched - prompt) | (None in self.spans)
+        cuts = int((changed & (trace.cuts <= end)).sum()) if self.arm.curve else 1
+        written = len(trace.answer_ids) if self.arm.mode == "fresh" and self.stop is None else 0
+        return prompt + end - self.untouched + cuts * len(self.branch) + written
+
+    def replayed(self, cuts: Sequence[int], logprobs: np.ndarray) -> Trace:
+        """The stored trace up to the last of these cuts, with these forced answers and no written one."""
+        trace, length = self.trace, cuts[-1]
+        return replace(
+            trace,
+            token_ids=trace.token_ids[:length],
+            tokens=trace.tokens[:length],
+            cuts=np.array(cuts),
+            option_logprobs=logprobs,
+            ending=trace.ending if length == trace.thinking_tokens else "budget",
+            answer_ids=[],
+            answer_text="",
+            answer="",
+        )
+
+    def script(
+        self, model: Reasoner, sampling: Sampling, recording: Recording, emit: Callable[["Outcome"], None]
+    ) -> Script:
+        def finish(after: Trace) -> None:
+            # Its residuals are not those of its tokens alone, and must never be stored as such.
+            key = digest([after.residual_key, self.arm.model_dump()])
+            own = replace(after, condition=self.trace.condition, residual_key=key, model=model.info)
+            emit(Outcome(self.trace, self.arm, replace(own, dtype=model.hardware.dtype_name)))
+
+        if self.arm.mode == "replay":
+            return self._replay(recording, finish)
+        return self._think(model, sampling, recording, finish)
+
+    def _replay(self, recording: Recording, emit: Callable[[Trace], None]) -> Script:
+        prompt, curve, cuts = self.trace.prompt_ids, self.curve(recording), self.cuts
+        tokens = prompt + self.trace.token_ids[: self.kept]
+        reply = yield from curve.read(cuts, tokens, first_recorded(recording, len(prompt)))
+        source = hold(reply.residuals, recording, len(prompt), self.kept)
+        emit(replace(self.replayed(cuts, curve.at(cuts)), source=source))
+
+    def _think(
+        self, model: Reasoner, sampling: Sampling, recording: Recording, emit: Callable[[Trace], None]
+    ) -> Script:
+        trace, arm = self.trace, self.arm
+        (job,) = plan_jobs(model.chat, [trace.item], [trace.dose], [trace.seed], sampling, model.shape.context)
+        # The condition names a job's random stream.
+        stream = f"{trace.condition}, resampled {arm.stream}" if arm.stream else trace.condition
+        job = replace(job, prompt_ids=trace.prompt_ids, condition=stream, cap=min(job.cap, self.stop or job.cap))
+        if not arm.curve:
+            recording = recording.model_copy(update={"cut_every": job.cap + 1})
+        thinker = Thinker(job, model.chat, sampling, recording, model.hardware.dtype_name, None)
+        thinker.begin_with(trace.token_ids[: self.kept])
+        thinker.curve = self.curve(recording)
+        return thinker.script(emit)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outcome:
+    """What an arm made of a trace."""
+
+    before: Trace
+    arm: Arm
+    after: Trace
+
+    @property
+    def log_odds(self) -> float:
+        return float(self.after.log_odds[-1])
+
+    @property
+    def log_odds_before(self) -> float:
+        """At the stored trace's end, or at the same cut if the arm ends early."""
+        return float(self.before.log_odds_at(np.array([self._cut_before]))[0])
+
+    @property
+    def answer(self) -> str:
+        """The written answer, or else the forced one."""
+        return final_answer(self.after)
+
+    @property
+    def answer_before(self) -> str:
+        whole = self.arm.mode == "fresh" and self._cut_before == self.before.thinking_tokens
+        return final_answer(self.before) if whole else self.before.forced_answer_at(self._cut_before)
+
+    @cached_property
+    def _cut_before(self) -> int:
+        return min(Trial(self.before, self.arm).stop or spans.ENDLESS, self.before.thinking_tokens)
+
+    def __repr__(self) -> str:
+        change = f"log-odds {self.log_odds_before:+.1f} to {self.log_odds:+.1f}, answer {self.answer!r}"
+        return f"<Outcome of {self.arm} ({self.arm.mode}) on {self.before.id}: {change}>"

@@ -1,0 +1,1 @@
+"""TransformerLens and nnsight on a Reasoner's own weights."""

@@ -1,0 +1,74 @@
+"""Directions in a model's values that go with the reading, for interventions to act on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from secondthoughts.activations import Trace, UserError
+from secondthoughts.probes.changes import follow
+from secondthoughts.probes.estimators import RidgeProbe
+from secondthoughts.probes.probe import Probe
+
+REACH = 48
+"""How many tokens on each side of a cancellation count as before it and after it."""
+PENALTY = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """What is kept of one trace's values at one site."""
+
+    trace: Trace
+    at_cuts: Float[np.ndarray, "cut d"]
+    mean: Float[np.ndarray, " d"]
+    around: Float[np.ndarray, "side d"]
+    """The means before and after the cancellation, or no rows if there is none."""
+
+    @classmethod
+    def of(cls, trace: Trace, rows: Float[np.ndarray, "token d"], cuts: Int[np.ndarray, " token"]) -> Self:
+        """Each row is the state after so many thinking tokens."""
+        around = rows[:0].copy()
+        if cut := follow(trace.cuts, trace.log_odds).cut:
+            earliest = min(cut - REACH, trace.cuts[trace.cuts < cut][-1])
+            sides = (earliest <= cuts) & (cuts < cut), (cut <= cuts) & (cuts < cut + REACH)
+            around = np.stack([rows[side].mean(axis=0) for side in sides])
+        return cls(trace, rows[np.searchsorted(cuts, trace.cuts)], rows.mean(axis=0), around)
+
+    def only(self, columns: Int[np.ndarray, " column"]) -> Self:
+        parts = {name: getattr(self, name)[..., columns] for name in ("at_cuts", "mean", "around")}
+        return replace(self, **parts)
+
+
+def around_cancellation(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
+    """The mean state before a cancellation, and after one.
+
+    Each option that the reading can stand for weighs the same, so that a mere turn from Yes to No cancels out.
+    """
+    sides: dict[str, list[np.ndarray]] = {}
+    for sample in samples:
+        if len(sample.around):
+            sides.setdefault(sample.trace.item.target, []).append(sample.around)
+    if not sides:
+        raise UserError(f"None of the {len(samples)} traces to fit on has a cancellation, which this direction needs.")
+    return np.mean([np.mean(own, axis=0) for own in sides.values()], axis=0)
+
+
+def probe_direction(samples: Sequence[Sample]) -> Float[np.ndarray, " d"]:
+    """The weights of a ridge probe for how the forced answer moves within a trace."""
+    rows = np.concatenate([sample.at_cuts - sample.at_cuts.mean(axis=0) for sample in samples])
+    targets = np.concatenate([sample.trace.log_odds - sample.trace.log_odds.mean() for sample in samples])
+    return RidgeProbe(PENALTY).fit(rows, targets).coef_
+
+
+def saved_direction(probe: Probe, layer: int) -> Float[np.ndarray, " d"]:
+    """How a probe's one map for all questions answers to a lasting shift of this layer's residuals."""
+    features = probe.map.features
+    own = [at for at, feature in enumerate(features) if feature.layer == layer and not feature.start_only]
+    if probe.options or not own:
+        layers = sorted({feature.layer for feature in features if not feature.start_only})
+        lack = "follows several options" if probe.options else f"reads the thinking at layers {layers}"
+        raise UserError(f"This probe has no direction at layer {layer}: it {lack}.")
+    return probe.map.weight[own, :, 0].sum(axis=0)
