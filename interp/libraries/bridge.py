@@ -1,0 +1,143 @@
+"""TransformerLens: interventions at its hook points, direct attribution and the logit lens."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import nn
+
+from secondthoughts.activations import Lens, Trace, UserError
+from secondthoughts.activations.intervention import Hook
+from secondthoughts.interp.engine import Branch
+from secondthoughts.interp.engine.blocks import find_blocks
+from secondthoughts.interp.engine.branch import score
+from secondthoughts.interp.engine.edits import Marks, locate
+from secondthoughts.interp.lens import read_lens
+from secondthoughts.interp.libraries.attribution import Attribution, direction, head_outputs
+from secondthoughts.interp.libraries.copies import is_bridge, structural_copy
+from secondthoughts.interp.libraries.layout import Fork, log_odds
+from secondthoughts.interp.libraries.library import Library
+from secondthoughts.interp.linears import BlockedLinear, Int8Linear, WidenedLinear
+
+PARTS = ("attn.hook_z", "attn.hook_out", "hook_attn_out", "hook_mlp_out")
+UNEXPLAINED = 0.05
+"""The share of the last residual that rounding may leave beyond the sum of its parts."""
+
+
+class _Sealed(nn.Module):
+    """A linear layer whose `weight` is a stand-in. A bridge keeps each that it finds, which would be a second copy."""
+
+    def __init__(self, linear: Any, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.linear, self.bias = [linear], linear.bias  # in a list, where a search of the modules does not find it
+        self.weight = torch.empty(0, 0, dtype=dtype, device="meta")
+
+    def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
+        return self.linear[0](inputs)
+
+
+class TransformerLens(Library):
+    """Works on stored traces through a `TransformerBridge`, which is `wrapped`."""
+
+    NAME = "TransformerLens"
+    _wrappers = WeakKeyDictionary()
+
+    def _is_own(self, model: Any) -> bool:
+        return is_bridge(model)
+
+    def _wrap(self) -> Any:
+        from transformer_lens.model_bridge.sources import build_bridge_from_module
+
+        # A bridge rewrites the model that it is given, after which the engine would be wrong.
+        network, forms = self.model.model, (BlockedLinear, WidenedLinear, Int8Linear)
+        twin = structural_copy(network, lambda part: _Sealed(part, network.dtype) if isinstance(part, forms) else None)
+        twin.set_attn_implementation("eager")
+        return build_bridge_from_module(twin, type(twin).__name__, hf_config=twin.config)
+
+    def _forward(self, inputs: dict[str, Any], marks: Marks) -> Float[torch.Tensor, "1 row vocab"]:
+        def change(site: Hook, values: torch.Tensor) -> torch.Tensor:
+            return marks.apply(site, values.flatten(2)).view(values.shape)  # it holds heads apart
+
+        return self._hooked(inputs, {self._name(site): partial(change, site) for site in marks.hooks})
+
+    def _name(self, site: Hook) -> str:
+        """The engine meets a part's output before a residual multiplier, and a bridge's usual name after it."""
+        raw = {"hook_attn_out": "attn.hook_out", "hook_mlp_out": "mlp.hook_out"}
+        multiplied = getattr(self.wrapped.cfg, "residual_multiplier", None) not in (None, 1)
+        return f"blocks.{site.layer}.{raw.get(site.kind, site.kind)}" if multiplied else str(site)
+
+    def _hooked(
+        self, inputs: dict[str, Any], functions: dict[str, Callable[[torch.Tensor], torch.Tensor | None]]
+    ) -> Float[torch.Tensor, "1 row vocab"]:
+        unheard = set(functions)
+
+        def call(name: str, values: torch.Tensor, hook: Any) -> torch.Tensor | None:
+            unheard.discard(name)
+            return functions[name](values)
+
+        if not (absent := unheard - self.wrapped.hook_dict.keys()):
+            with self.wrapped.hooks(fwd_hooks=[(name, partial(call, name)) for name in functions]):
+                logits = self.wrapped(inputs.pop("input_ids"), **inputs)
+        if absent or unheard:
+            raise UserError(f"TransformerLens has no {min(absent or unheard)} in {type(self.model.model).__name__}.")
+        return logits
+
+    @torch.no_grad()
+    def attribute(self, trace: Trace, cut: int) -> Attribution:
+        """Of the answer forced at a cut, to what is written at the last token of the suffix.
+
+        The direction is that of the spellings' first tokens, each weighted by its share of its side's probability.
+        """
+        self._check_trace(trace, cut)
+        network, shape, lens = self.model.model, self.model.shape, self._lens(trace)
+        ends = "blocks.0.hook_resid_pre", f"blocks.{shape.n_layers - 1}.hook_resid_post"
+        names = [*ends, *(f"blocks.{layer}.{part}" for layer in range(shape.n_layers) for part in PARTS)]
+        tokens, branch = trace.prompt_ids + trace.token_ids[:cut], Branch(trace.suffix_ids, trace.option_ids)
+        seen: dict[str, torch.Tensor] = {}
+
+        def keep(name: str, values: torch.Tensor) -> None:
+            seen[name] = values[0, len(tokens) + branch.answer].clone()
+
+        def forward(inputs: dict[str, Any], _: Marks) -> torch.Tensor:
+            return self._hooked(inputs, {name: partial(keep, name) for name in names})
+
+        (logits,) = self._logits(tokens, branch, [Fork(len(tokens))], forward=forward)
+        heads, attention, mlps = [], [], []
+        for layer in range(shape.n_layers):
+            z, projected, added, mlp = (seen[f"blocks.{layer}.{part}"] for part in PARTS)
+            projection, _ = locate(find_blocks(network), Hook(layer, "attn.hook_z"))
+            heads.append(_host(head_outputs(projection, z.reshape(shape.n_heads, -1), projected, added)))
+            attention.append(_host(added))
+            mlps.append(_host(mlp))
+        first, last = (_host(seen[name]) for name in ends)
+        if np.linalg.norm(last - first - np.sum(attention + mlps, axis=0)) > UNEXPLAINED * np.linalg.norm(last):
+            raise UserError(f"The residual of {type(network).__name__} is not a sum of what its heads and MLPs write.")
+        with torch.enable_grad():
+            free = logits.float().requires_grad_()
+            slopes = torch.autograd.grad(log_odds(trace, branch, free), free)[0][0]
+        vector = direction(lens, {token: float(slopes[token]) for token in lens.token_ids}, last)
+        parts = np.array(heads) @ vector, np.array(mlps) @ vector, float(first @ vector)
+        total = float(trace.item.log_odds(score([branch], logits.detach())[0]))
+        return Attribution(*parts, total - float(sum(map(np.sum, parts))), total)
+
+    def logit_lens(self, trace: Trace) -> Float[np.ndarray, "layer token"]:
+        """The log-odds of the options' first tokens, read off each layer. Column t is after t thinking tokens."""
+        lens, held = self._lens(trace), self.residuals(trace, "all")
+        firsts = [np.isin(lens.token_ids, [ids[0] for ids in spellings]) for spellings in trace.option_ids]
+        logits = np.stack([lens.logits(held.residuals(layer)) for layer in held.layers])
+        return trace.item.log_odds(np.stack([np.logaddexp.reduce(logits[..., own], axis=-1) for own in firsts], -1))
+
+    def _lens(self, trace: Trace) -> Lens:
+        network, config = self.model.model, self.model.model.config.get_text_config()
+        if not (lens := read_lens(network, [ids[0] for spellings in trace.option_ids for ids in spellings])):
+            raise UserError(f"{type(network).__name__} has no final norm that feeds its output matrix.")
+        scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+        return Lens(lens.token_ids, scale * lens.weight, scale * lens.bias, lens.centred, lens.epsilon)
+
+
+def _host(values: torch.Tensor) -> np.ndarray:
+    return values.float().cpu().numpy().astype(np.float64)

@@ -1,0 +1,180 @@
+"""What both libraries do alike: serving the engine's scripts with forward passes of their own."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from secondthoughts.activations import Arm, Recording, Run, RunWriter, Sampling, Trace, UserError
+from secondthoughts.activations.intervention import Hook
+from secondthoughts.interp.ablation.ablator import Ablator, Arms, as_arms
+from secondthoughts.interp.ablation.trials import Outcome, Trial
+from secondthoughts.interp.checkpoint import Layers
+from secondthoughts.interp.engine import Branch, Edit, PackedEngine, Read, Reply, Script
+from secondthoughts.interp.engine.blocks import to_host
+from secondthoughts.interp.engine.branch import score
+from secondthoughts.interp.engine.edits import Marks
+from secondthoughts.interp.libraries.copies import check_logits, refusing
+from secondthoughts.interp.libraries.layout import Fork, Layout, plan
+from secondthoughts.interp.libraries.taps import Taps
+from secondthoughts.interp.protocol import Protocol
+from secondthoughts.interp.reasoner import CHECK_TEXT, Reasoner
+from secondthoughts.interp.recording import first_recorded, hold, plan_replays
+
+Forward = Callable[[dict[str, Any], Marks], torch.Tensor]
+"""From a pass's inputs and what is changed in it, to the logits that are kept, as [1, row, vocab]."""
+
+
+class Library(ABC):
+    """A model as a hooking library sees it, on the weights that are already loaded."""
+
+    NAME: ClassVar[str]
+    _wrappers: ClassVar[WeakKeyDictionary[Reasoner, Any]]
+    """Wrapping a large model and checking it takes seconds, so it is done once."""
+
+    def __init__(self, model: Any, tokenizer: Any = None, protocol: Protocol | str | Path | None = None) -> None:
+        """`model` is a `Reasoner`, or else what one is made from, such as a model that this library has wrapped."""
+        self.model = model if isinstance(model, Reasoner) else Reasoner(model, tokenizer, protocol)
+        self.wrapped = model if self._is_own(model) else self._wrappers.get(self.model)
+        """The library's own model."""
+        if self.wrapped is None:
+            with refusing(f"{self.NAME} cannot run {type(self.model.model).__name__}"):
+                self.wrapped = self._wrap()
+                self._check()
+            self._wrappers[self.model] = self.wrapped
+        elif self.wrapped is model:
+            self._check()
+
+    @abstractmethod
+    def _is_own(self, model: Any) -> bool: ...
+
+    @abstractmethod
+    def _wrap(self) -> Any: ...
+
+    @abstractmethod
+    def _forward(self, inputs: dict[str, Any], marks: Marks) -> Float[torch.Tensor, "1 row vocab"]: ...
+
+    @torch.no_grad()
+    def _check(self) -> None:
+        ids = self.model.chat.encode(CHECK_TEXT)[:16]
+        _, logits = self._logits(ids[:-2], Branch(ids[-2:], [[ids[:1]]]), [Fork(9), Fork(len(ids) - 2)])
+        check_logits(self.model.model, ids, logits[0], self.NAME)
+
+    def replay(
+        self,
+        trace: Trace,
+        arms: Arms = (),
+        *,
+        fit_on: Sequence[Trace] = (),
+        sources: Sequence[Trace] = (),
+        layers: Layers = "none",
+    ) -> list[Outcome]:
+        """As `Ablator.run` in the mode replay. With no arms, the one outcome is that of leaving the model alone."""
+        trials = [Trial(trace, arm) for arm in dict.fromkeys(as_arms(arms) or [Arm()])]
+        if any(trial.arm.mode == "fresh" or trial.blindfolds for trial in trials):
+            raise UserError(f"{self.NAME} neither thinks afresh nor blocks attention here. `Ablator` does both.")
+        self._check_trace(trace)
+        recording, outcomes = Recording(layers=self.model.shape.layers(layers)), list[Outcome]()
+        for trial, edits in zip(trials, Ablator(self.model, fit_on, sources).edits(trials), strict=True):
+            script = trial.script(self.model, Sampling(), recording, outcomes.append)
+            self._serve(script, trial.branch, recording.layers, edits)
+        return outcomes
+
+    def residuals(self, trace: Trace, layers: Layers = None) -> Trace:
+        """The same trace, holding these layers of its thinking."""
+        self._check_trace(trace)
+        recording, prompt = Recording(layers=self.model.shape.layers(layers)), len(trace.prompt_ids)
+        read = Read(record_from=first_recorded(recording, prompt))
+        branch = Branch(trace.suffix_ids, trace.option_ids)
+        reply = self._reply(trace.prompt_ids + trace.token_ids, read, branch, recording.layers)
+        return replace(trace, source=hold(reply.residuals, recording, prompt, trace.thinking_tokens))
+
+    def record(self, run: Run, layers: Layers = None) -> Run:
+        """Add these layers to a run, at every site that it records. Calling it again resumes."""
+        for trace in run.traces:
+            self._check_trace(trace)
+        recording = run.manifest.recording.model_copy(update={"layers": self.model.shape.layers(layers)})
+        peek = self.model.chat.peek_id if recording.record_branch else None
+        with RunWriter(run.path, run.manifest, []) as writer:
+            for replay in plan_replays(writer.run.traces, recording):
+                branch = Branch(replay.longest.suffix_ids, replay.longest.option_ids, peek)
+                self._serve(replay.script(writer.add), branch, recording.layers)
+            writer.declare(recording)
+        return Run.open(run.path)
+
+    def _check_trace(self, trace: Trace, cut: int = 0) -> None:
+        if not 0 <= cut <= trace.thinking_tokens:
+            raise UserError(f"There is no cut {cut}: trace {trace.id} has cuts 0 to {trace.thinking_tokens}.")
+        theirs, own, shape = trace.model, self.model.info, self.model.shape
+        if theirs and (
+            theirs.commit != own.commit if own else (theirs.n_layers, theirs.d_model) != (shape.n_layers, shape.d_model)
+        ):
+            raise UserError(f"Trace {trace.id} is {theirs.name}'s, and this model has other weights.")
+
+    def _serve(self, script: Script, branch: Branch, layers: Sequence[int], edits: Sequence[Edit] = ()) -> None:
+        tokens, read = list[int](), next(script)
+        while True:
+            tokens += read.tokens
+            reply = self._reply(tokens, read, branch, layers, edits)
+            with suppress(StopIteration):
+                read = script.send(reply)
+                continue
+            return
+
+    @torch.no_grad()
+    def _reply(
+        self, tokens: list[int], read: Read, branch: Branch, layers: Sequence[int], edits: Sequence[Edit] = ()
+    ) -> Reply:
+        hooks, dtype, reply = [Hook(layer, "hook_resid_post") for layer in layers], self.model.model.dtype, Reply()
+        span = range(len(tokens) if read.record_from is None else read.record_from, len(tokens))
+        along, at = Taps(hooks, span, dtype), {node: Taps(hooks, None, dtype) for node in branch.recorded}
+        by_node = {node: taps.edits for node, taps in at.items()}
+        by_node[branch.answer] = [*edits, *by_node.get(branch.answer, ())]
+        edits, forks = [*edits, *along.edits], [Fork(end, by_node) for end in read.branches]
+        for logits in self._logits(tokens, branch, forks, edits):
+            reply.option_logprobs += score([branch], logits)
+        if hooks and span and len(tokens) not in read.branches:
+            layout = Layout(tokens, branch)
+            self._forward(layout.inputs(self.model.model.device, dtype), layout.marks(edits))
+        if span:
+            reply.residuals.append(to_host(along.rows(span), len(span)))
+        for end in read.branches if at else ():
+            reply.branch_residuals.append(np.concatenate([to_host(taps.rows([end - 1]), 1) for taps in at.values()]))
+        return reply
+
+    def _logits(
+        self,
+        tokens: Sequence[int],
+        branch: Branch,
+        forks: Sequence[Fork],
+        edits: Sequence[Edit] = (),
+        *,
+        cache: Any = None,
+        forward: Forward | None = None,
+    ) -> Iterator[Float[torch.Tensor, "node vocab"]]:
+        """For each fork, those of the branch's scored nodes. A cache holds all the tokens, and is left as it is."""
+        network, cached = self.model.model, 0 if cache is None else len(tokens)
+        for group, layouts in plan(tokens, branch, forks, cached, masks=self._takes_masks(len(tokens) + len(branch))):
+            rows: dict[tuple[Fork, int], torch.Tensor] = {}
+            for layout in layouts:
+                inputs = layout.inputs(network.device, network.dtype)
+                if cached:
+                    inputs |= {"past_key_values": copy.deepcopy(cache), "use_cache": True}
+                logits = (forward or self._forward)(inputs, layout.marks(edits))
+                rows.update(zip(layout.scored, logits[0], strict=False))
+            yield from (torch.stack([rows[fork, node] for node in branch.scored]) for fork in group)
+
+    def _takes_masks(self, length: int) -> bool:
+        """A mask of our own replaces that of a sliding window, and recurrent layers and flash attention ignore it."""
+        config = self.model.model.config.get_text_config()
+        fits = length <= min(getattr(config, "sliding_window", None) or length, self.model.shape.context)
+        plain = isinstance(self.model.check.engine, PackedEngine) and config._attn_implementation in ("eager", "sdpa")
+        return fits and plain
