@@ -1,14 +1,29 @@
 """Forms of a linear layer that a processor multiplies faster, or holds in less memory, than the plain one."""
 
 import math
+from typing import Any
 
 import scipy.linalg
 import torch
 from jaxtyping import Float
 from torch import nn
 
+from secondthoughts.activations import UserError
 from secondthoughts.interp import panels
 from secondthoughts.interp.hardware import Hardware, has_fast_bfloat16
+
+
+class _Product(torch.autograd.Function):
+    """The gradient of a layer's inputs. Its dense weights exist only for the moment in which they are needed."""
+
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, layer: nn.Module) -> torch.Tensor:
+        context.layer = layer
+        return type(layer).forward(layer, inputs.detach())  # hooks on the layer have been called already
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradient @ context.layer.weight, None
 
 
 class BlockedLinear(nn.Module):
@@ -25,6 +40,8 @@ class BlockedLinear(nn.Module):
         return self.blocked.to_dense()
 
     def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
+        if inputs.requires_grad:
+            return _Product.apply(inputs, self)
         if self.in_panels and panels.suits(inputs, self.blocked, self.bias):
             return panels.multiply(inputs, self.blocked, self.bias)
         return torch.ops.mkldnn._linear_pointwise(inputs, self.blocked, self.bias, "none", [], "")
@@ -42,6 +59,8 @@ class WidenedLinear(nn.Module):
         return panels.unpack(self.packed).float()
 
     def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
+        if inputs.requires_grad:
+            return _Product.apply(inputs, self)
         if panels.suits(inputs, self.packed, self.bias):
             return panels.multiply(inputs, self.packed, self.bias)
         return nn.functional.linear(inputs, self.weight, self.bias)
@@ -71,6 +90,8 @@ class Int8Linear(nn.Module):
         return turned.div_(scales).round_(), scales
 
     def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
+        if inputs.requires_grad and torch.is_grad_enabled():
+            raise UserError("Rounding to int8 has no gradient. Load the model in bfloat16 or float32.")
         rounded, scales = self._round(inputs.flatten(0, -2))
         weights = self.blocked, self.scales, self.zeros, None
         outputs = torch.ops.onednn.qlinear_pointwise(
