@@ -34,9 +34,16 @@ Finished = TypeVar("Finished")
 class Reasoner:
     """A causal language model, its thinking protocol, and the engine that has been checked against it."""
 
-    def __init__(self, model: Any, tokenizer: Any, protocol: Protocol | str | Path | None = None) -> None:
-        """Wrap a `transformers` model that is already loaded. Nothing in it changes but its evaluation mode."""
-        self.model = model.eval()
+    def __init__(self, model: Any, tokenizer: Any = None, protocol: Protocol | str | Path | None = None) -> None:
+        """Wrap a `transformers` model that is already loaded. Nothing in it changes but its evaluation mode.
+
+        A `TransformerBridge` or an nnsight model serves too, and brings its own tokenizer if it has one.
+        """
+        from secondthoughts.interp.libraries.copies import unwrapped  # that package builds on this class
+
+        if tokenizer is None and (tokenizer := getattr(model, "tokenizer", None)) is None:
+            raise UserError(f"This {type(model).__name__} has no tokenizer of its own. Give one after the model.")
+        self.model = model = unwrapped(model).eval()
         self.info: ModelInfo | None = None
         """Known for a model that `load` found. Its traces carry it, so that a probe can tell them from another's."""
         ends = end_ids(model.generation_config, model.config.get_text_config())

@@ -15,6 +15,7 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Arm, Recording, Run, RunWriter, Sampling, Trace, UserError
 from secondthoughts.activations.intervention import Hook
+from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.interp.ablation.ablator import Ablator, Arms, as_arms
 from secondthoughts.interp.ablation.trials import Outcome, Trial
 from secondthoughts.interp.checkpoint import Layers
@@ -43,7 +44,7 @@ class Library(ABC):
     def __init__(self, model: Any, tokenizer: Any = None, protocol: Protocol | str | Path | None = None) -> None:
         """`model` is a `Reasoner`, or else what one is made from, such as a model that this library has wrapped."""
         self.model = model if isinstance(model, Reasoner) else Reasoner(model, tokenizer, protocol)
-        self.wrapped = model if self._is_own(model) else self._wrappers.get(self.model)
+        self.wrapped: Any = model if self._is_own(model) else self._wrappers.get(self.model)
         """The library's own model."""
         if self.wrapped is None:
             with refusing(f"{self.NAME} cannot run {type(self.model.model).__name__}"):
@@ -108,7 +109,8 @@ class Library(ABC):
                 branch = Branch(replay.longest.suffix_ids, replay.longest.option_ids, peek)
                 self._serve(replay.script(writer.add), branch, recording.layers)
             writer.declare(recording)
-        return Run.open(run.path)
+        write_triggers(run := Run.open(run.path), self.model.chat.spell)
+        return run
 
     def _check_trace(self, trace: Trace, cut: int = 0) -> None:
         if not 0 <= cut <= trace.thinking_tokens:
@@ -121,13 +123,10 @@ class Library(ABC):
 
     def _serve(self, script: Script, branch: Branch, layers: Sequence[int], edits: Sequence[Edit] = ()) -> None:
         tokens, read = list[int](), next(script)
-        while True:
-            tokens += read.tokens
-            reply = self._reply(tokens, read, branch, layers, edits)
-            with suppress(StopIteration):
-                read = script.send(reply)
-                continue
-            return
+        with suppress(StopIteration):
+            while True:
+                tokens += read.tokens
+                read = script.send(self._reply(tokens, read, branch, layers, edits))
 
     @torch.no_grad()
     def _reply(

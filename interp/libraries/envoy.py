@@ -1,0 +1,187 @@
+"""nnsight: interventions inside its traces, patching between two states, and the user's own functions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, get_args
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from transformers import DynamicCache
+
+from secondthoughts.activations import Trace, UserError
+from secondthoughts.activations.intervention import Hook, Kind
+from secondthoughts.interp.engine import Branch, Edit, PackedEngine
+from secondthoughts.interp.engine.blocks import find_blocks
+from secondthoughts.interp.engine.branch import score
+from secondthoughts.interp.engine.edits import Marks, locate
+from secondthoughts.interp.libraries.copies import is_envoy, structural_copy
+from secondthoughts.interp.libraries.layout import Fork, Layout, log_odds
+from secondthoughts.interp.libraries.library import Library
+from secondthoughts.interp.libraries.patching import HEADS, Patching, State, cuts_of
+from secondthoughts.interp.libraries.taps import Taps
+
+WHOLE = ("hook_attn_out", "hook_mlp_out", "hook_resid_post")
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Where a stored trace lies along the token axis. Tokens of the options may follow `answer`, so it is not -1."""
+
+    prompt: slice
+    thinking: slice
+    answer: int
+
+
+@dataclass(frozen=True, eq=False)
+class Applied:
+    log_odds: float
+    option_logprobs: Float[np.ndarray, " option"]
+    value: Any
+    """What the function returned."""
+
+
+class Nnsight(Library):
+    """Works on stored traces through an nnsight model, which is `wrapped`."""
+
+    NAME = "nnsight"
+    _wrappers = WeakKeyDictionary()
+
+    def _is_own(self, model: Any) -> bool:
+        return is_envoy(model)
+
+    def _wrap(self) -> Any:
+        from nnsight import NNsight
+
+        # It adds a call to every module for good, which each step of the engine would pay for.
+        return NNsight(structural_copy(self.model.model))
+
+    @cached_property
+    def _envoys(self) -> dict[torch.nn.Module, Any]:
+        return {envoy._module: envoy for envoy in self.wrapped.modules()}
+
+    def _forward(self, inputs: dict[str, Any], marks: Marks) -> Float[torch.Tensor, "1 row vocab"]:
+        blocks = find_blocks(self.wrapped._module)
+        # nnsight serves values only in the order in which they are computed.
+        hooks = sorted(marks.hooks, key=lambda hook: (hook.layer, get_args(Kind).index(hook.kind)))
+        sites = [(hook, *locate(blocks, hook)) for hook in hooks]
+
+        def change() -> None:
+            for hook, module, at_input in sites:
+                envoy = self._envoys[module]
+                if at_input:
+                    envoy.input = marks.apply(hook, envoy.input)
+                elif isinstance(output := envoy.output, tuple):
+                    envoy.output = (marks.apply(hook, output[0]), *output[1:])
+                else:
+                    envoy.output = marks.apply(hook, output)
+
+        return self._traced(inputs, change)
+
+    def _traced(self, inputs: dict[str, Any], function: Callable[[], None]) -> Float[torch.Tensor, "1 row vocab"]:
+        kept = []
+        with self.wrapped.trace(**inputs):
+            function()
+            kept.append(self.wrapped.output.logits)
+        if not kept:
+            raise UserError("The forward pass was stopped before the answer.")
+        return kept[0]
+
+    @torch.no_grad()
+    def apply(self, trace: Trace, function: Callable[[Any, Positions], Any], cut: int | None = None) -> Applied:
+        """Call `function(model, positions)` inside an nnsight trace of the answer forced at a cut, by default the last.
+
+        Where the options' spellings cannot share a pass, it is called in each, and its first value is kept.
+        """
+        cut = trace.thinking_tokens if cut is None else cut
+        self._check_trace(trace, cut)
+        prompt, tokens = len(trace.prompt_ids), trace.prompt_ids + trace.token_ids[:cut]
+        branch, values = Branch(trace.suffix_ids, trace.option_ids), []
+        positions = Positions(slice(0, prompt), slice(prompt, len(tokens)), len(tokens) + branch.answer)
+
+        def forward(inputs: dict[str, Any], _: Marks) -> torch.Tensor:
+            return self._traced(inputs, lambda: values.append(function(self.wrapped, positions)))
+
+        (logprobs,) = score([branch], next(self._logits(tokens, branch, [Fork(len(tokens))], forward=forward)))
+        return Applied(float(trace.item.log_odds(logprobs)), logprobs, values[0])
+
+    @torch.no_grad()
+    def patch(
+        self,
+        trace: Trace,
+        entertained: int | None = None,
+        cancelled: int | None = None,
+        *,
+        source: Trace | None = None,
+        kinds: Sequence[str] = WHOLE,
+    ) -> Patching:
+        """Patch each site in turn, from the cut `entertained` of `source`, or of this trace, to its cut `cancelled`."""
+        giver, taker = self._states(trace, source, entertained, cancelled)
+        values, held = self._values(giver, kinds)
+        patches = [(hook, taker.patches(hook, own, self.model.shape.n_heads)) for hook, own in values.items()]
+        before, *after = map(float, self._log_odds(taker, [[], *([edit] for _, own in patches for edit in own)]))
+        moves = iter(after)
+        effects = {hook: [next(moves) - before for _ in own] for hook, own in patches}
+        return Patching(_by_kind(effects), held, before, (giver.cut, taker.cut))
+
+    def attribution_patch(
+        self,
+        trace: Trace,
+        entertained: int | None = None,
+        cancelled: int | None = None,
+        *,
+        source: Trace | None = None,
+        kinds: Sequence[str] = (HEADS, *WHOLE),
+    ) -> Patching:
+        """The first-order estimate of `patch`, from one backward pass. It ranks sites, which `patch` then confirms."""
+        giver, taker = self._states(trace, source, entertained, cancelled)
+        values, held = self._values(giver, kinds)
+        # Each is the strength of a patch, at 0.
+        counts = {hook: self.model.shape.n_heads if hook.kind == HEADS else 1 for hook in values}
+        strengths = {hook: torch.zeros(count, requires_grad=True) for hook, count in counts.items()}
+
+        def blend(hook: Hook, own: torch.Tensor, _: Sequence[int]) -> torch.Tensor:
+            strength = strengths[hook].repeat_interleave(own.shape[1] // counts[hook]).to(own.device)
+            return own + strength * (values[hook].to(own) - own.detach())
+
+        with torch.enable_grad():
+            (before,) = self._log_odds(taker, [[Edit(hook, None, partial(blend, hook)) for hook in values]])
+            slopes = torch.autograd.grad(before, list(strengths.values()))
+        effects = {hook: slope.tolist() for hook, slope in zip(values, slopes, strict=True)}
+        return Patching(_by_kind(effects), held, before.item(), (giver.cut, taker.cut))
+
+    def _states(self, trace: Trace, source: Trace | None, *cuts: int | None) -> list[State]:
+        pairs = list(zip((source or trace, trace), cuts_of(trace, source, *cuts), strict=True))
+        for pair in pairs:
+            self._check_trace(*pair)
+        return [State(*pair) for pair in pairs]
+
+    @torch.no_grad()
+    def _values(self, state: State, kinds: Sequence[str]) -> tuple[dict[Hook, torch.Tensor], float]:
+        """At the answer position, and the log-odds there."""
+        kinds, layers = [kinds] if isinstance(kinds, str) else kinds, range(self.model.shape.n_layers)
+        if not kinds:
+            raise UserError(f"Name at least one kind of site: {', '.join(get_args(Kind))}.")
+        taps = Taps(Hook.named(f"blocks.{layer}.{kind}") for kind in kinds for layer in layers)
+        (held,) = self._log_odds(state, [taps.edits])
+        return taps.at(len(state.tokens) - 1), float(held)
+
+    def _log_odds(self, state: State, edits: Sequence[Sequence[Edit]]) -> list[Float[torch.Tensor, ""]]:
+        """Under each list of edits. With earlier tokens in a cache, a gradient's memory does not grow with them."""
+        network, branch, cache = self.model.model, state.branch, None
+        if isinstance(self.model.check.engine, PackedEngine):  # a recurrent state is changed in place
+            cache = DynamicCache(config=network.config)
+            inputs = Layout(state.tokens, branch).inputs(network.device, network.dtype)
+            with torch.no_grad():
+                self._forward(inputs | {"past_key_values": cache, "use_cache": True}, Marks())
+        forks = [Fork(len(state.tokens), {branch.answer: own}) for own in edits]
+        return [log_odds(state.trace, branch, own) for own in self._logits(state.tokens, branch, forks, cache=cache)]
+
+
+def _by_kind(effects: dict[Hook, list[float]]) -> dict[str, np.ndarray]:
+    layers: dict[str, list[Any]] = {}
+    for hook, own in effects.items():
+        layers.setdefault(hook.kind, []).append(own if hook.kind == HEADS else own[0])
+    return {kind: np.array(own) for kind, own in layers.items()}
