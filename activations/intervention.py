@@ -1,6 +1,7 @@
 """What is done to a model, and when: the one vocabulary of Python, study files and the command line."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
@@ -112,8 +113,8 @@ class Intervention(Frozen):
                 raise ValueError(f"{operation} {'needs its' if needed else 'takes no'} {name}")
         if operation != "patch" and (self.source is not None or self.offset is not None):
             raise ValueError(f"{operation} takes no source or offset")
-        if operation == "block" and (self.random or self.strength != 1 or self.span == "prompt"):
-            raise ValueError("block hides sentences wholly, and only from the tokens that follow them")
+        if operation == "block" and (self.random or self.strength not in (0, 1) or self.span == "prompt"):
+            raise ValueError("block hides sentences wholly or not at all, and only from the tokens that follow them")
         if self.heads and not self.site.endswith("hook_z"):
             raise ValueError("heads are told apart only at hook_z")
         if min(self.window) < 0 or not sum(self.window):
@@ -176,3 +177,27 @@ class Arm(Frozen):
 
     def __str__(self) -> str:
         return " + ".join(map(str, self.interventions)) or "nothing"
+
+
+Arms = Arm | Intervention | str | Iterable[Arm | Intervention | str | Mapping[str, Any]]
+"""An intervention, its text or a table of its fields is an arm of its own. In a text, ` + ` joins several."""
+
+
+def as_arms(arms: Arms, mode: str = "replay", **settings: Any) -> list[Arm]:
+    """The mode and the settings are for those that are not arms yet. A table may have a mode of its own."""
+
+    def as_arm(one: Any) -> Arm:
+        if isinstance(one, Arm):
+            return one
+        fields = {"mode": mode, "interventions": [one]} | settings
+        if isinstance(one, str):
+            fields["interventions"] = [Intervention.parse(part) for part in one.split(" + ")]
+        elif isinstance(one, Mapping):
+            own = dict(one)
+            fields |= {
+                "mode": own.pop("mode", mode),
+                "interventions": [validated(Intervention, own, "Bad intervention")],
+            }
+        return validated(Arm, fields, "Bad intervention")
+
+    return list(dict.fromkeys(map(as_arm, [arms] if isinstance(arms, Arm | Intervention | str) else arms)))

@@ -65,6 +65,11 @@ def trace(
     for stage in (stages.probe, stages.locate, stages.readout):
         say(f"Running {stage.__name__}.")
         stage(run)
+    if settings.interventions:
+        from secondthoughts.experiments import ablation
+
+        say("Running ablate.")
+        ablation.ablate(run, settings.interventions, **settings.model_dump(include={"dtype", "device", "batch_size"}))
     report(run.path)
 
 
@@ -143,6 +148,46 @@ def locate(run: o.RunFolder) -> None:
     from secondthoughts.experiments import stages
 
     _tell("locate", stages.locate(_open(run)))
+
+
+@app.command(help="Intervene on the thinking, with controls: a standard suite, or your own arms. It resumes.")
+def ablate(
+    run: o.RunFolder,
+    intervention: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--intervention",
+            "-i",
+            help="Such as 'add blocks.17.hook_resid_post direction=difference strength=2'. May be repeated.",
+        ),
+    ] = None,
+    mode: Annotated[str, typer.Option(help="For those: replay the stored tokens, or think fresh ones.")] = "replay",
+    study: Annotated[Path | None, typer.Option(help="Take the interventions of this study file.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer traces, and the same controls.")] = False,
+    traces: Annotated[int | None, typer.Option(min=1, help="Test on at most so many.", show_default="48")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the arms and the time, and run nothing.")] = False,
+    model: o.MovedModel = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    from secondthoughts.activations import UserError
+    from secondthoughts.activations.intervention import as_arms
+    from secondthoughts.experiments.study import Study
+
+    opened, filed = _open(run), Study.read(study)
+    if study and not filed.interventions:
+        raise UserError(f"{study} has no interventions.")
+    if mode != "replay" and not intervention:
+        raise UserError("--mode is for --intervention. The suite has both modes, and a study file names its own.")
+    arms = [*filed.interventions, *as_arms(intervention or (), mode, curve=False)]
+    given = {"model": model, "dtype": dtype, "device": device, "batch_size": batch_size}
+    machine = filed.model_dump(include={"dtype", "device", "batch_size"})
+    machine |= {name: value for name, value in given.items() if value is not None}
+    from secondthoughts.experiments import ablation
+
+    if result := ablation.ablate(opened, arms, quick=quick, traces=traces, dry_run=dry_run, **machine):
+        _tell("ablate", result)
 
 
 @app.command(help="Fit a rule that answers early, from activations.")

@@ -62,10 +62,8 @@ class Forecast:
         free = memory_beside_weights(checkpoint, hardware)
         room = Room.plan(shape, hardware, recording, [job.most_tokens for job in jobs], costs.starts, free, batch_size)
         longest = max(job.most_thinking for job in jobs)
-        # Arithmetic bounds the steps of a full batch. Reading the weights bounds those of the last, long traces.
-        flop, gauge = 2 * checkpoint.parameters, Gauge(hardware)
         tail = max(min(longest, LONGEST_TO_USUAL * costs.usual) - costs.usual, 0)
-        seconds = flop * (costs.total(costs.usual) / gauge.flops(room.batch_size) + tail / gauge.flops(1))
+        seconds = seconds_for(costs.total(costs.usual), tail, checkpoint, hardware, room.batch_size)
 
         def disk(thinking: int) -> int:
             tokens = sum(min(thinking, job.most_thinking) + 1 for job in jobs)
@@ -83,6 +81,12 @@ class Forecast:
             f"about {duration(self.seconds)} and {gigabytes(self.disk)} of disk{lengths}, "
             f"and up to {gigabytes(self.memory)} of memory"
         )
+
+
+def seconds_for(tokens: int, tail: int, checkpoint: Checkpoint, hardware: Hardware, rows: int | None = None) -> float:
+    """Arithmetic bounds the steps of a full batch. Reading the weights bounds the `tail` steps of the last traces."""
+    gauge = Gauge(hardware)
+    return 2 * checkpoint.parameters * (tokens / gauge.flops(rows or hardware.batch_size) + tail / gauge.flops(1))
 
 
 def check_disk(folder: Path, needed: int) -> int:

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator
 
-from secondthoughts.activations import Item, Recording, Sampling, UserError
+from secondthoughts.activations import Arm, Item, Recording, Sampling, UserError
 from secondthoughts.activations.errors import validated
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
 from secondthoughts.experiments.items import load_items
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
@@ -35,6 +36,8 @@ class Study(Sampling):
     dtype: str = "auto"
     device: str = "auto"
     batch_size: int | None = Field(default=None, ge=1)
+    interventions: list[Arm] = []
+    """For `ablate`. In a file each is a line as for `--intervention`, or a table, and `mode` holds for all."""
 
     @field_validator("doses", mode="before")
     @classmethod
@@ -81,4 +84,15 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read study file {path}: {error}.") from error
     # A file that lies beside the study file is found from any working directory.
     beside = {name: path.parent / str(settings[name]) for name in PATHS if name in settings}
+    if isinstance(entries := settings.get("interventions"), str | list):
+        arms = as_arms(entries, settings.pop("mode", "replay"), curve=False)
+        settings["interventions"] = [_with_files_in(path.parent, arm) for arm in arms]
     return settings | {name: str(file) for name, file in beside.items() if file.exists()}
+
+
+def _with_files_in(folder: Path, arm: Arm) -> Arm:
+    def found(direction: Any) -> Any:
+        is_file = isinstance(direction, str) and direction not in FITTED_DIRECTIONS and (folder / direction).exists()
+        return folder / direction if is_file else direction
+
+    return arm.but(interventions=[one.but(direction=found(one.direction)) for one in arm.interventions])

@@ -14,6 +14,7 @@ from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Tra
 from secondthoughts.activations.errors import validated
 from secondthoughts.interp.chat import Chat
 from secondthoughts.interp.checkpoint import Checkpoint, Layers, Shape, end_ids
+from secondthoughts.interp.copies import unwrapped
 from secondthoughts.interp.detection import find_protocol
 from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
 from secondthoughts.interp.hardware import Hardware
@@ -39,8 +40,6 @@ class Reasoner:
 
         A `TransformerBridge` or an nnsight model serves too, and brings its own tokenizer if it has one.
         """
-        from secondthoughts.interp.libraries.copies import unwrapped  # that package builds on this class
-
         if tokenizer is None and (tokenizer := getattr(model, "tokenizer", None)) is None:
             raise UserError(f"This {type(model).__name__} has no tokenizer of its own. Give one after the model.")
         self.model = model = unwrapped(model).eval()
@@ -76,6 +75,12 @@ class Reasoner:
     @property
     def protocol(self) -> Protocol:
         return self.chat.protocol
+
+    def check_trace(self, trace: Trace) -> None:
+        """Refuses another model's. Of weights with no known name, only the sizes can be compared."""
+        theirs, sizes = trace.model, (self.shape.n_layers, self.shape.d_model)
+        if theirs and (theirs.commit != self.info.commit if self.info else (theirs.n_layers, theirs.d_model) != sizes):
+            raise UserError(f"Trace {trace.id} is {theirs.name}'s, and this model has other weights.")
 
     def think(
         self,

@@ -56,6 +56,11 @@ def around_cancellation(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
     return np.mean([np.mean(own, axis=0) for own in sides.values()], axis=0)
 
 
+def highs_and_lows(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
+    """The mean state at each trace's highest forced answer, and at its lowest: a scale where nothing is cancelled."""
+    return np.mean([s.at_cuts[[s.trace.log_odds.argmax(), s.trace.log_odds.argmin()]] for s in samples], axis=0)
+
+
 def probe_direction(samples: Sequence[Sample]) -> Float[np.ndarray, " d"]:
     """The weights of a ridge probe for how the forced answer moves within a trace."""
     rows = np.concatenate([sample.at_cuts - sample.at_cuts.mean(axis=0) for sample in samples])

@@ -7,7 +7,7 @@ import matplotlib
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import write_text
-from secondthoughts.experiments.report import phrases, style
+from secondthoughts.experiments.report import ablation_findings, phrases, style
 from secondthoughts.experiments.report.figures import FIGURES
 from secondthoughts.experiments.report.findings import findings
 from secondthoughts.experiments.report.summary import Summary, summarise
@@ -31,6 +31,7 @@ def report(run: Run) -> Summary:
         images=_draw(run, summary),
         viewer=viewer_data(run),
         say=phrases,
+        ablation=ablation_findings,
         changes=changes,
     )
     write_text(run.path / REPORT, page)

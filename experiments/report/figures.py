@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from secondthoughts.activations.colours import BLUE, VERMILION
-from secondthoughts.experiments.report import probe_figures, style
+from secondthoughts.experiments.report import ablation_figures, probe_figures, style
 from secondthoughts.experiments.report.phrases import Numbers, cell_name, direction, measure
 from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, MOST_PANELS, PURPLE, SKY, WIDTH
 from secondthoughts.experiments.report.summary import Summary
@@ -94,5 +94,14 @@ def readout(summary: Summary) -> Figure | None:
 
 
 FIGURES: dict[str, Callable[[Summary], Figure | None]] = {
-    draw.__name__: draw for draw in (effects, curves, curves_relative, rise_and_fall, *probe_figures.FIGURES, readout)
+    draw.__name__: draw
+    for draw in (
+        effects,
+        curves,
+        curves_relative,
+        rise_and_fall,
+        *probe_figures.FIGURES,
+        *ablation_figures.FIGURES,
+        readout,
+    )
 }

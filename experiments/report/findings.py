@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from secondthoughts.experiments.report.ablation_findings import ablations
 from secondthoughts.experiments.report.phrases import (
     Numbers,
     cell_name,
@@ -30,11 +31,11 @@ def findings(summary: Summary) -> dict[str, list[str]]:
         "curves": [*map(_curve, summary["curves"]), *_drift(summary["curves"])] or ["The run has no thinking."],
         "probe": stage_findings("probe", summary["probe"]),
         "other_probes": list(other_probes(summary["probe"])),
-    } | {stage: stage_findings(stage, summary[stage]) for stage in ("locate", "readout", "ruler")}
+    } | {stage: stage_findings(stage, summary[stage]) for stage in ("locate", "ablate", "readout", "ruler")}
 
 
 def stage_findings(stage: str, result: Numbers) -> list[str]:
-    describe = {"probe": probe, "locate": _locate, "readout": _readout, "ruler": _ruler}[stage]
+    describe = {"probe": probe, "locate": _locate, "ablate": ablations, "readout": _readout, "ruler": _ruler}[stage]
     return [result["skipped"]] if "skipped" in result else list(describe(result))
 
 

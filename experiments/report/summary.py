@@ -42,7 +42,7 @@ def summarise(run: Run) -> Summary:
             "curves": curves(run),
             "ruler": agreement(run),
         }
-        | {stage: load_result(run, stage) for stage in ("probe", "locate", "readout")}
+        | {stage: load_result(run, stage) for stage in ("probe", "locate", "ablate", "readout")}
     )
 
 

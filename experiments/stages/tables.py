@@ -18,7 +18,7 @@ _FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)[=+\-@\t\r]")
 
 def write_tables(run: Run) -> None:
     """`answers.csv`, `curves.csv` and `effects.csv`. A stage's table goes if it no longer agrees with them."""
-    for stage, table in (("locate", "cancellations.csv"), ("readout", "readout.csv")):
+    for stage, table in (("locate", "cancellations.csv"), ("readout", "readout.csv"), ("ablate", "ablations.csv")):
         if not is_current(run, stage):
             (run.path / table).unlink(missing_ok=True)
 

@@ -1,12 +1,13 @@
 """Running arms on traces, in one batch that reads each untouched start once."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from secondthoughts.activations import Arm, Intervention, Recording, Sampling, Trace, UserError
+from secondthoughts.activations import Intervention, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.errors import validated
-from secondthoughts.interp.ablation.material import Material, head_columns, own_vector
+from secondthoughts.activations.intervention import Arms, as_arms
+from secondthoughts.interp.ablation.material import Material, head_columns, own_vector, saved_vector
 from secondthoughts.interp.ablation.operations import change_of, patch_rows, patching, shift_of
 from secondthoughts.interp.ablation.states import place_of, read_states
 from secondthoughts.interp.ablation.trials import Outcome, Trial
@@ -18,27 +19,15 @@ from secondthoughts.interp.engine.store import PAGE_TOKENS
 from secondthoughts.interp.jobs import shared_starts
 from secondthoughts.interp.reasoner import Reasoner
 
-Arms = Arm | Intervention | str | Iterable[Arm | Intervention | str]
-"""A bare intervention, or its text, is an arm of its own."""
 
-
-def as_arms(arms: Arms, mode: str = "replay") -> list[Arm]:
-    def as_arm(one: Arm | Intervention | str) -> Arm:
-        if isinstance(one, Arm):
-            return one
-        parts = [Intervention.parse(part) for part in one.split(" + ")] if isinstance(one, str) else [one]
-        return validated(Arm, {"interventions": parts, "mode": mode}, "Bad arm")
-
-    return list(map(as_arm, [arms] if isinstance(arms, Arm | Intervention | str) else arms))
-
-
-def check_fit(intervention: Intervention, shape: Shape) -> None:
-    """Refuses what a model's sizes alone rule out, which is known before its weights are loaded."""
+def check_fit(intervention: Intervention, shape: Shape, info: ModelInfo | None) -> None:
+    """Refuses what can be ruled out before a model's weights are loaded."""
     if intervention.operation == "block":
         return
     shape.layers(intervention.hook.layer)
     if absent := [head for head in intervention.heads if not 0 <= head < shape.n_heads]:
         raise UserError(f"There is no head {absent[0]}: this model has heads 0 to {shape.n_heads - 1}.")
+    saved_vector(intervention, info)
     vector = own_vector(intervention)
     if vector is not None and intervention.hook.kind != "attn.hook_z" and len(vector) != shape.d_model:
         raise UserError(f"The direction has {len(vector)} numbers, and {intervention.site} has {shape.d_model}.")
@@ -70,7 +59,7 @@ class Ablator:
 
         `sampling` are fields of `Sampling`. With those that made a trace, an arm that changes nothing thinks it again.
         """
-        all_arms = list(dict.fromkeys(as_arms(arms, mode)))
+        all_arms = as_arms(arms, mode)
         trials = [
             Trial(trace, arm) for trace in ([traces] if isinstance(traces, Trace) else traces) for arm in all_arms
         ]
@@ -125,12 +114,11 @@ class Ablator:
         """Each trial's interventions, but for `block`, as the engine and both libraries apply them."""
         interventions = dict.fromkeys(one for trial in trials for one in trial.arm.interventions)
         for one in interventions:
-            check_fit(one, self.model.shape)
+            check_fit(one, self.model.shape, self.model.info)
             if one.operation != "block":
                 locate(find_blocks(self.model.model), one.hook)
         for trace in {trial.trace for trial in trials} | set(self.material.traces):
-            if trace.model and self.model.info and trace.model.commit != self.model.info.commit:
-                raise UserError(f"Trace {trace.id} is {trace.model.name}'s, and this model has other weights.")
+            self.model.check_trace(trace)
         self.material.gather(interventions)
         patches = self._patches(trials)
         return [

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from secondthoughts.activations import Intervention, Trace, UserError
+from secondthoughts.activations import Intervention, ModelInfo, Trace, UserError
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Hook
-from secondthoughts.interp.ablation.states import Place, is_stored, place_of, read_states
+from secondthoughts.interp.ablation.states import Place, place_of, read_states
 from secondthoughts.interp.reasoner import Reasoner
-from secondthoughts.probes import Probe, follow
-from secondthoughts.probes.directions import Sample, around_cancellation, probe_direction, saved_direction
-
-MOST_REPLAYED = 24
-"""Where a site was not recorded, only so many traces are replayed to fit on, cancelled ones first."""
+from secondthoughts.probes import Probe
+from secondthoughts.probes.directions import (
+    Sample,
+    around_cancellation,
+    highs_and_lows,
+    probe_direction,
+    saved_direction,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,18 @@ def own_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
     return vector
 
 
+def saved_vector(intervention: Intervention, model: ModelInfo | None) -> Float[np.ndarray, " d"] | None:
+    """The direction, if it is a saved probe's."""
+    if not (isinstance(intervention.direction, str) and intervention.direction.endswith(".h5")):
+        return None
+    if intervention.hook.kind != "hook_resid_post":
+        raise UserError(f"A saved probe reads hook_resid_post, and has no direction at {intervention.site}.")
+    probe = Probe.load(intervention.direction)
+    if model:
+        probe.origin.check(model)
+    return saved_direction(probe, intervention.hook.layer)
+
+
 def needs_fit(intervention: Intervention) -> bool:
     fitted = isinstance(intervention.direction, str) and own_vector(intervention) is None
     return fitted or intervention.operation in ("erase", "mean")
@@ -59,22 +73,21 @@ class Material:
 
     def gather(self, interventions: Iterable[Intervention]) -> None:
         """Read all that these need. Sites that were not recorded share one replay."""
-        wanted: dict[tuple[Place, bool], set[Hook]] = {}
+        wanted: dict[Place, set[Hook]] = {}
         for one in filter(needs_fit, interventions):
             if not self.traces:
                 raise UserError(f"`{one}` is fitted on traces. Give some as fit_on.")
-            if (one.hook, place := _fitted_at(one)) not in self._samples:
-                stored = all(is_stored(trace, one.hook, place) for trace in self.traces)
-                wanted.setdefault((place, stored), set()).add(one.hook)
-        for (place, stored), hooks in wanted.items():
-            traces, samples = self.traces if stored else replayed(self.traces), {}
+            if (one.hook, place := fitted_at(one)) not in self._samples:
+                wanted.setdefault(place, set()).add(one.hook)
+        for place, hooks in wanted.items():
+            traces, samples = self.traces, {}
             for trace, states in read_states(self.model, traces, sorted(hooks), place):
                 samples[trace] = {hook: _sample(trace, rows, place) for hook, rows in states.items()}
             self._samples |= {(hook, place): [samples[trace][hook] for trace in traces] for hook in hooks}
 
     def samples(self, intervention: Intervention) -> list[Sample]:
         self.gather([intervention])
-        samples = self._samples[intervention.hook, _fitted_at(intervention)]
+        samples = self._samples[intervention.hook, fitted_at(intervention)]
         columns = head_columns(intervention.heads, self.model.shape.n_heads, len(samples[0].mean))
         return [sample.only(columns) for sample in samples] if intervention.heads else samples
 
@@ -85,24 +98,20 @@ class Material:
         """A fitted one is as long as the difference of means, and starts at the mean after a cancellation."""
         if (vector := own_vector(intervention)) is not None:
             return Direction(vector, 0 * vector)
-        before, after = around_cancellation(self.samples(intervention))
-        vector = before - after if intervention.direction == "difference" else self._probe(intervention)
+        samples, is_probe = self.samples(intervention), intervention.direction != "difference"
+        cancels = any(len(sample.around) for sample in samples)
+        before, after = (highs_and_lows if is_probe and not cancels else around_cancellation)(samples)
+        vector = self._probe(intervention) if is_probe else before - after
         if not (vector.any() and (before != after).any()):
             raise UserError(f"The values at {intervention.site} do not change with the reading, and give no direction.")
         return Direction(vector * np.linalg.norm(before - after) / np.linalg.norm(vector), after)
 
     def _probe(self, intervention: Intervention) -> Float[np.ndarray, " d"]:
-        hook = intervention.hook
-        if intervention.direction == "probe":
-            if (key := (hook, _fitted_at(intervention), intervention.heads)) not in self._probes:
-                self._probes[key] = probe_direction(self.samples(intervention))
-            return self._probes[key]
-        if hook.kind != "hook_resid_post":
-            raise UserError(f"A saved probe reads hook_resid_post, and has no direction at {hook}.")
-        probe = Probe.load(Path(str(intervention.direction)))
-        if self.model.info:
-            probe.origin.check(self.model.info)
-        return saved_direction(probe, hook.layer)
+        if (saved := saved_vector(intervention, self.model.info)) is not None:
+            return saved
+        if (key := (intervention.hook, fitted_at(intervention), intervention.heads)) not in self._probes:
+            self._probes[key] = probe_direction(self.samples(intervention))
+        return self._probes[key]
 
     def eraser(self, intervention: Intervention) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """LEACE for whether the forced answer holds the reading: it removes `(x - mean) @ reads @ writes`."""
@@ -117,16 +126,12 @@ class Material:
         return eraser.bias.numpy(), eraser.proj_right.T.numpy(), eraser.proj_left.T.numpy()
 
 
-def replayed(traces: Sequence[Trace]) -> list[Trace]:
-    return sorted(traces, key=lambda trace: follow(trace.cuts, trace.log_odds).cut is None)[:MOST_REPLAYED]
-
-
 def head_columns(heads: Sequence[int], n_heads: int, width: int) -> Int[np.ndarray, " column"]:
     """Of values with heads side by side. No heads stand for all columns."""
     return np.arange(width).reshape(n_heads, -1)[list(heads)].ravel() if heads else np.arange(width)
 
 
-def _fitted_at(intervention: Intervention) -> Place:
+def fitted_at(intervention: Intervention) -> Place:
     """A prompt has no cancellation, so only a mean is taken there."""
     place = place_of(intervention.span)
     return "trace" if place == "prompt" and intervention.operation != "mean" else place

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
-import torch
 from jaxtyping import Float
 
 from secondthoughts.activations import Trace
 from secondthoughts.activations.intervention import Hook
-from secondthoughts.interp.engine import Branch, Edit, Read, Script, Task
+from secondthoughts.interp.ablation.taps import Taps
+from secondthoughts.interp.engine import Branch, Read, Script, Task
 from secondthoughts.interp.jobs import shared_starts
 from secondthoughts.interp.reasoner import Reasoner
 
@@ -54,17 +54,10 @@ def _task(
     tokens = trace.prompt_ids + trace.token_ids * (place != "prompt")
     span = range(0 if place == "prompt" else prompt - 1, len(tokens))
     wanted = (prompt - 1 + trace.cuts).tolist() if place == "answer" else span
-    seen: dict[Hook, dict[int, np.ndarray]] = {hook: {} for hook in hooks}
-
-    def tap(hook: Hook) -> Edit:
-        def keep(values: torch.Tensor, positions: Sequence[int]) -> torch.Tensor:
-            seen[hook].update(zip(positions, values.cpu().numpy(), strict=True))
-            return values
-
-        return Edit(hook, None if place == "answer" else span, keep)
+    taps = Taps(hooks, None if place == "answer" else span)
 
     def script() -> Script:
         yield Read(tokens, branches=[position + 1 for position in wanted] if place == "answer" else ())
-        finished.append((trace, {hook: np.stack([rows[at] for at in wanted]) for hook, rows in seen.items()}))
+        finished.append((trace, {hook: rows.numpy() for hook, rows in zip(hooks, taps.rows(wanted), strict=True)}))
 
-    return Task(script(), Branch(trace.suffix_ids, trace.option_ids), start, edits=list(map(tap, hooks)))
+    return Task(script(), Branch(trace.suffix_ids, trace.option_ids), start, edits=taps.edits)

@@ -35,13 +35,17 @@ class Trial:
         return [spans.positions(intervention, self.trace) for intervention in self.arm.interventions]
 
     @cached_property
-    def blindfolds(self) -> list[Blindfold]:
+    def _blocks(self) -> list[tuple[Blindfold, float]]:
         return [
-            Blindfold(hidden, span)
+            (Blindfold(hidden, span), one.strength)
             for one, span in zip(self.arm.interventions, self.spans, strict=True)
             if one.operation == "block"
             for hidden in spans.hidden(one, self.trace)
         ]
+
+    @property
+    def blindfolds(self) -> list[Blindfold]:
+        return [blindfold for blindfold, strength in self._blocks if strength]
 
     @cached_property
     def branch(self) -> Branch:
@@ -53,7 +57,7 @@ class Trial:
         pairs = zip(self.arm.interventions, self.spans, strict=True)
         firsts = [span.start if span else spans.ENDLESS for one, span in pairs if one.operation != "block"]
         # An answer that is forced right after a hidden sentence cannot see it either.
-        firsts += [max(b.positions.start, b.hidden.stop - 1) if b.positions else spans.ENDLESS for b in self.blindfolds]
+        firsts += [max(b.positions.start, b.hidden.stop - 1) if b.positions else spans.ENDLESS for b, _ in self._blocks]
         return min(firsts, default=len(self.trace.prompt_ids) - 1)
 
     @property

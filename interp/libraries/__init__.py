@@ -1,7 +1,7 @@
 """TransformerLens and nnsight on a Reasoner's own weights. Each is imported when its class is first used.
 
 `library.py` has what both do alike, on passes that `layout.py` lays out. `bridge.py` and `envoy.py` run those through
-TransformerLens and nnsight, and add what only one of them does. `copies.py` keeps both away from the engine's model.
+TransformerLens and nnsight, and add what only one of them does.
 """
 
 from secondthoughts.interp.libraries.attribution import Attribution

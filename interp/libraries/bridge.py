@@ -12,13 +12,13 @@ from torch import nn
 
 from secondthoughts.activations import Lens, Trace, UserError
 from secondthoughts.activations.intervention import Hook
+from secondthoughts.interp.copies import is_bridge, structural_copy
 from secondthoughts.interp.engine import Branch
 from secondthoughts.interp.engine.blocks import find_blocks
 from secondthoughts.interp.engine.branch import score
 from secondthoughts.interp.engine.edits import Marks, locate
 from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.libraries.attribution import Attribution, direction, head_outputs
-from secondthoughts.interp.libraries.copies import is_bridge, structural_copy
 from secondthoughts.interp.libraries.layout import Fork, log_odds
 from secondthoughts.interp.libraries.library import Library
 from secondthoughts.interp.linears import BlockedLinear, Int8Linear, WidenedLinear

@@ -13,15 +13,15 @@ from transformers import DynamicCache
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.intervention import Hook, Kind
+from secondthoughts.interp.ablation.taps import Taps
+from secondthoughts.interp.copies import is_envoy, structural_copy
 from secondthoughts.interp.engine import Branch, Edit, PackedEngine
 from secondthoughts.interp.engine.blocks import find_blocks
 from secondthoughts.interp.engine.branch import score
 from secondthoughts.interp.engine.edits import Marks, locate
-from secondthoughts.interp.libraries.copies import is_envoy, structural_copy
 from secondthoughts.interp.libraries.layout import Fork, Layout, log_odds
 from secondthoughts.interp.libraries.library import Library
 from secondthoughts.interp.libraries.patching import HEADS, Patching, State, cuts_of
-from secondthoughts.interp.libraries.taps import Taps
 
 WHOLE = ("hook_attn_out", "hook_mlp_out", "hook_resid_post")
 

@@ -14,18 +14,18 @@ import torch
 from jaxtyping import Float
 
 from secondthoughts.activations import Arm, Recording, Run, RunWriter, Sampling, Trace, UserError
-from secondthoughts.activations.intervention import Hook
+from secondthoughts.activations.intervention import Arms, Hook, as_arms
 from secondthoughts.activations.triggers import write_triggers
-from secondthoughts.interp.ablation.ablator import Ablator, Arms, as_arms
+from secondthoughts.interp.ablation.ablator import Ablator
+from secondthoughts.interp.ablation.taps import Taps
 from secondthoughts.interp.ablation.trials import Outcome, Trial
 from secondthoughts.interp.checkpoint import Layers
+from secondthoughts.interp.copies import check_logits, refusing
 from secondthoughts.interp.engine import Branch, Edit, PackedEngine, Read, Reply, Script
 from secondthoughts.interp.engine.blocks import to_host
 from secondthoughts.interp.engine.branch import score
 from secondthoughts.interp.engine.edits import Marks
-from secondthoughts.interp.libraries.copies import check_logits, refusing
 from secondthoughts.interp.libraries.layout import Fork, Layout, plan
-from secondthoughts.interp.libraries.taps import Taps
 from secondthoughts.interp.protocol import Protocol
 from secondthoughts.interp.reasoner import CHECK_TEXT, Reasoner
 from secondthoughts.interp.recording import first_recorded, hold, plan_replays
@@ -79,7 +79,7 @@ class Library(ABC):
         layers: Layers = "none",
     ) -> list[Outcome]:
         """As `Ablator.run` in the mode replay. With no arms, the one outcome is that of leaving the model alone."""
-        trials = [Trial(trace, arm) for arm in dict.fromkeys(as_arms(arms) or [Arm()])]
+        trials = [Trial(trace, arm) for arm in as_arms(arms) or [Arm()]]
         if any(trial.arm.mode == "fresh" or trial.blindfolds for trial in trials):
             raise UserError(f"{self.NAME} neither thinks afresh nor blocks attention here. `Ablator` does both.")
         self._check_trace(trace)
@@ -115,11 +115,7 @@ class Library(ABC):
     def _check_trace(self, trace: Trace, cut: int = 0) -> None:
         if not 0 <= cut <= trace.thinking_tokens:
             raise UserError(f"There is no cut {cut}: trace {trace.id} has cuts 0 to {trace.thinking_tokens}.")
-        theirs, own, shape = trace.model, self.model.info, self.model.shape
-        if theirs and (
-            theirs.commit != own.commit if own else (theirs.n_layers, theirs.d_model) != (shape.n_layers, shape.d_model)
-        ):
-            raise UserError(f"Trace {trace.id} is {theirs.name}'s, and this model has other weights.")
+        self.model.check_trace(trace)
 
     def _serve(self, script: Script, branch: Branch, layers: Sequence[int], edits: Sequence[Edit] = ()) -> None:
         tokens, read = list[int](), next(script)

@@ -109,7 +109,7 @@ def test_each_operation_on_each_span_matches_plain_hooks(span, path):
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text"])
 def test_fresh_thinking_is_that_of_the_changed_model_and_its_answer_is_left_alone(architecture):
-    model, traces = traced(architecture)
+    model, _ = traced(architecture)
     steer, function = OPERATIONS[0]
     arms = [Arm(interventions=[steer.but(span=span)], mode="fresh") for span in ("10:20", "trace")]
     greedy = {"temperature": 0, "max_thinking": 30, "max_answer": 3, "cut_every": 8}

@@ -1,0 +1,97 @@
+"""Which traces fit, choose, test and bear side effects. No item group is on both sides."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
+from typing import Self
+
+from secondthoughts.activations import Run, Trace, UserError
+from secondthoughts.activations.item import digest
+from secondthoughts.experiments.stages.cells import by, fullest, groups_of, held_out
+from secondthoughts.probes import follow
+from secondthoughts.probes.readout import final_answer
+
+FEWEST_CANCELLING = 2
+"""Item groups: one to choose on and one to test on."""
+
+
+@dataclass(frozen=True)
+class Size:
+    """The most traces for each purpose."""
+
+    choosing: int
+    attributed: int
+    testing: int
+    bystanders: int
+
+
+STANDARD, QUICK = Size(16, 8, 48, 40), Size(4, 2, 6, 6)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    reading: str
+    cancelled: bool
+    """Whether the traces that choose and test are cancelled ones. A run with too few gives all that it has."""
+    fitting: list[Trace]
+    """Those of the development groups, cancelled ones first."""
+    choosing: list[Trace]
+    testing: list[Trace]
+    bystanders: list[Trace]
+    """Traces that end in a correct answer, which an intervention should leave to them."""
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        """A third of the cancelled traces choose, from `train` if it has any. All others test."""
+        traces = sorted((trace for trace in fullest(run) if trace.thinking_tokens), key=lambda trace: digest(trace.id))
+        if not traces:
+            raise UserError(f"{run.path} has no thinking to intervene on. Trace it with the dose `natural`.")
+        reading = max(trace.item.reading for trace in traces)  # the pragmatic one, if any item has it
+        own = [trace for trace in traces if trace.item.reading == reading]
+        wanted = [trace for trace in own if trace.item.expected == trace.item.target] or own
+        lost = [trace for trace in wanted if _cancels(trace) and final_answer(trace) != trace.item.target]
+        cancelled = len(set(groups_of(lost))) >= FEWEST_CANCELLING
+        groups = by(lambda trace: trace.item.group, lost if cancelled else wanted)
+        split = any(held_out(trace) for trace in traces) and not all(held_out(one[0]) for one in groups.values())
+
+        choosing: list[Trace] = []
+        third = max(sum(map(len, groups.values())) // 3, 1)
+        for group in sorted(groups, key=digest)[: len(groups) - 1 + split]:
+            if len(choosing) < third and not (split and held_out(groups[group][0])):
+                choosing += groups[group]
+        chosen = set(groups_of(choosing))
+
+        def develops(trace: Trace) -> bool:
+            if trace.item.group in groups:
+                return trace.item.group in chosen
+            return not held_out(trace) if split else int(digest(trace.item.group), 16) % 3 == 0
+
+        testing = [trace for group in groups.keys() - chosen for trace in groups[group]]
+        right = [t for t in traces if not develops(t) and t not in testing and final_answer(t) == t.item.correct]
+        return cls(
+            reading,
+            cancelled,
+            sorted(filter(develops, own), key=lambda trace: not _cancels(trace)),
+            _in_turn(choosing),
+            _in_turn(testing),
+            _in_turn(right),
+        )
+
+    def within(self, size: Size) -> Self:
+        parts = {name: getattr(self, name)[: getattr(size, name)] for name in ("choosing", "testing", "bystanders")}
+        return replace(self, **parts)
+
+    @property
+    def fits_a_cancellation(self) -> bool:
+        return any(map(_cancels, self.fitting))
+
+
+def _cancels(trace: Trace) -> bool:
+    return follow(trace.cuts, trace.log_odds).cut is not None
+
+
+def _in_turn(traces: Iterable[Trace]) -> list[Trace]:
+    """Each family and expected answer in turn, so that the first few are a fair sample."""
+    cells = by(lambda trace: (trace.item.expected, trace.item.family), sorted(traces, key=lambda t: digest(t.id)))
+    turns: Iterable[Sequence[Trace | None]] = zip_longest(*(cells[key] for key in sorted(cells, key=lambda k: k[::-1])))
+    return [trace for trace in chain.from_iterable(turns) if trace]

@@ -1,0 +1,65 @@
+"""Saying what `ablate` will do, and how long it will take."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from secondthoughts.activations import Arm, Trace
+from secondthoughts.experiments.ablation import arms, evidence
+from secondthoughts.experiments.ablation.cohort import Cohort, Size
+from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, works_for
+from secondthoughts.experiments.forecast import seconds_for
+from secondthoughts.experiments.report.phrases import count
+from secondthoughts.experiments.terminal import duration, say
+from secondthoughts.interp.ablation.ablator import tokens_for
+from secondthoughts.interp.hardware import Hardware
+
+
+def announce(laboratory: Laboratory, cohort: Cohort, size: Size, own: Sequence[Arm], sweep: arms.Roles) -> None:
+    """An arm that is not chosen yet is costed by a stand-in."""
+    kind = "cancelled trace" if cohort.cancelled else "trace"
+    names, rounds, tokens = {arm: f"{arm} ({arm.mode})" for arm in own}, [], 0
+    if sweep:
+        finalists, attributed = (
+            arms.finalists(evidence.ranked(sweep, laboratory, cohort)),
+            cohort.choosing[: size.attributed],
+        )
+        falls = np.array([1.0, 0.0])
+        shares = {"heads": falls[:, None, None], "mlps": falls[:, None]}
+        if not (tokens := laboratory.tokens_to_attribute(attributed)):
+            shares = evidence.attribution(laboratory.attributions(attributed))
+        names = {evidence.ranked(finalists, laboratory, cohort)[0]: "the best finalist (fresh)"}
+        names |= {arms.blocking(): f"{arms.blocking()} (replay)"} if laboratory.can_block else {}
+        for arm in arms.top_sites(shares["heads"], shares["mlps"]):
+            names[arm] = f"zero the top {'heads' if arm.interventions[0].heads else 'MLPs'} at the answer (replay)"
+        rounds = [[Work(sweep, cohort.choosing)], [Work(finalists, cohort.choosing)]]
+        say(f"Chosen on {count(len(cohort.choosing), kind)}:")
+        for line in _sweep_lines(sweep, len(finalists), attributed):
+            say(f"  {line}")
+    say(f"Tested on {count(len(cohort.testing), kind)}, with side effects on {len(cohort.bystanders)} others:")
+    for arm, name in names.items():
+        roles = Counter(arms.controls(arm).values())
+        say(f"  {name}, beside {', '.join(f'{n} {role}' if n > 1 else role for role, n in roles.items())}")
+    lacking = [laboratory.lacking(works) for works in (*rounds, works_for(list(names), cohort))]
+    if any(lacking):
+        tokens += sum(map(tokens_for, lacking)) + laboratory.tokens_to_fit
+        study, longest = laboratory.study, [max((trial.tokens for trial in own), default=0) for own in lacking]
+        seconds = seconds_for(tokens, sum(longest), laboratory.checkpoint, Hardware.choose(study.device, study.dtype))
+        say(f"That is {tokens:,} tokens, or about {duration(seconds)} if fresh traces are as long as the stored ones.")
+
+
+def _sweep_lines(sweep: arms.Roles, finalists: int, attributed: Sequence[Trace]) -> list[str]:
+    swept = [arm.interventions[0] for arm, role in sweep.items() if role == arms.SWEEP]
+
+    def listed(values: Any) -> str:
+        return ", ".join(dict.fromkeys(map(str, values)))
+
+    kinds = listed(" ".join(filter(None, [one.operation, str(one.direction or "")])) for one in swept)
+    return [
+        f"a sweep of {len(swept)} fresh arms on the window: {kinds}; layers {listed(one.hook.layer for one in swept)}; "
+        f"strengths {listed(f'{strength:g}' for strength in arms.STRENGTHS)}",
+        f"{finalists} finalists, which think on to the end",
+        f"attribution to every head and MLP, in {count(len(attributed), 'trace')}",
+    ]

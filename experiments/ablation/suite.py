@@ -1,0 +1,123 @@
+"""`ablate`: choose arms on some items, and test them beside their controls on others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from secondthoughts.activations import Arm, Run, RunWriter, UserError
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Arms, as_arms
+from secondthoughts.experiments.ablation import arms, evidence
+from secondthoughts.experiments.ablation.cohort import QUICK, STANDARD, Cohort, Size
+from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, works_for
+from secondthoughts.experiments.ablation.listing import announce
+from secondthoughts.experiments.ablation.table import write_table
+from secondthoughts.experiments.replaying import reopen
+from secondthoughts.experiments.stages.results import Result, load_result, plain, save_result
+from secondthoughts.interp.ablation.ablator import check_fit
+from secondthoughts.interp.ablation.material import needs_fit
+from secondthoughts.interp.checkpoint import Checkpoint
+
+
+def ablate(
+    run: Run,
+    interventions: Arms = (),
+    mode: str = "replay",
+    *,
+    quick: bool = False,
+    traces: int | None = None,
+    dry_run: bool = False,
+    **settings: Any,
+) -> Result:
+    """The standard suite, or else these interventions, each with its controls. It resumes, and writes `ablations.csv`.
+
+    It returns what it found: under `suite`, or under `own` a result for each arm. `traces` is the most to test on.
+    `settings` are those of a `Study` that concern the model's place and the machine.
+    """
+    own, size = as_arms(interventions, mode, curve=False), QUICK if quick else STANDARD
+    size = replace(size, testing=traces or size.testing)
+    cohort = Cohort.of(run).within(size)
+    study, checkpoint = reopen(run, settings)
+    sweep = {} if own else _sweep(run, cohort, checkpoint)
+    writer = RunWriter(run.path, run.manifest, [])  # it only holds the run's lock
+    laboratory = Laboratory(run, study, checkpoint, cohort.fitting, [*own, *sweep])
+    for arm in own:
+        _check(arm, laboratory, cohort)
+    announce(laboratory, cohort, size, own, sweep)
+    if dry_run:
+        return {}
+    with writer:
+        found = {"own": _test(own, laboratory, cohort)} if own else {"suite": _suite(laboratory, cohort, size, sweep)}
+        save_result(run, "ablate", _beside_earlier(load_result(run, "ablate"), found := plain(found)))
+        write_table(laboratory.store)
+    return found
+
+
+def _check(arm: Arm, laboratory: Laboratory, cohort: Cohort) -> None:
+    """What can be refused before the model is loaded."""
+    if not arm.interventions:
+        raise UserError("An arm needs an intervention. `ablate` adds the controls itself.")
+    for one in arm.interventions:
+        check_fit(one, laboratory.checkpoint.shape, laboratory.checkpoint.info)
+        if needs_fit(one) and not cohort.fitting:
+            raise UserError(f"`{one}` is fitted on other item groups than it is tested on, and the run has just one.")
+    if not laboratory.trials([Work({arm: arms.TEST}, cohort.testing)]):
+        laboratory.trial(cohort.testing[0], arm)  # raises, and names what the trace lacks
+
+
+def _sweep(run: Run, cohort: Cohort, checkpoint: Checkpoint) -> arms.Roles:
+    if not cohort.choosing:
+        raise UserError(
+            "The suite chooses its arms on some item groups and tests them on others. The run has just one."
+        )
+    layers = arms.sweep_layers(run.manifest.recording.layers, checkpoint.shape.n_layers)
+    holds = np.concatenate([trace.log_odds > 0 for trace in cohort.fitting])
+    directions = FITTED_DIRECTIONS if cohort.cancelled else ("probe",)
+    return arms.sweep(layers, directions, erase=len(set(holds)) > 1)
+
+
+def _suite(laboratory: Laboratory, cohort: Cohort, size: Size, sweep: arms.Roles) -> Result:
+    def choose(title: str, roles: arms.Roles) -> list[Result]:
+        laboratory.measure(title, [Work(roles, cohort.choosing)])
+        return [
+            evidence.choice_row(arm, role, laboratory.outcomes(arm, cohort.choosing)) for arm, role in roles.items()
+        ]
+
+    swept = choose("The sweep", sweep)
+    finalists = choose("The finalists", final := arms.finalists(evidence.ranked(sweep, laboratory, cohort)))
+    best = evidence.ranked(final, laboratory, cohort)[0]
+    try:
+        shares = evidence.attribution(laboratory.attributions(cohort.choosing[: size.attributed]))
+        sites = arms.top_sites(shares["heads"], shares["mlps"])
+    except UserError as error:
+        shares, sites = {"skipped": str(error)}, []
+    return {
+        "fitted_on": len(laboratory.fitting),
+        "chosen_on": len(cohort.choosing),
+        "tested_on": len(cohort.testing),
+        "cancelled": cohort.cancelled,
+        "sweep": swept,
+        "finalists": finalists,
+        "attribution": shares,
+        "tests": _test([best, *[arms.blocking()] * laboratory.can_block, *sites], laboratory, cohort),
+    }
+
+
+def _test(tested: Sequence[Arm], laboratory: Laboratory, cohort: Cohort) -> list[Result]:
+    laboratory.measure("The tests and their controls", works_for(tested, cohort))
+    return [
+        evidence.weigh(arm, laboratory, cohort, len(tested))
+        for arm in tested
+        if laboratory.outcomes(arm, cohort.testing)
+    ]
+
+
+def _beside_earlier(earlier: Mapping[str, Any], found: Result) -> Result:
+    """The report keeps every arm of the user's, and of each thing the result on the most traces."""
+    suites = [result["suite"] for result in (found, earlier) if result.get("suite")]
+    own: dict[str, Result] = {}
+    for test in (*earlier.get("own", ()), *found.get("own", ())):
+        if test["traces"] >= own.get(test["key"], test)["traces"]:
+            own[test["key"]] = test
+    return {"suite": max(suites, key=lambda suite: suite["tested_on"], default=None), "own": list(own.values())}

@@ -1,0 +1,134 @@
+"""What the ablations support and what they do not, in sentences."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from secondthoughts.experiments.report.phrases import Numbers, count, decimal, direction, number, percent, points
+
+CONTROL_NAMES = {
+    "no-op": "the no-op",
+    "resampled": "resampling",
+    "random": "random directions",
+    "elsewhere": "the same elsewhere",
+}
+
+
+def tests_of(result: Numbers, *, at_answer: bool) -> list[Numbers]:
+    tests = [*(result.get("suite") or {}).get("tests", ()), *result.get("own", ())]
+    return [test for test in tests if (test["span"] == "answer") == at_answer]
+
+
+def ablations(result: Numbers) -> Iterator[str]:
+    yield from choice(result)
+    for test in (*tests_of(result, at_answer=False), *tests_of(result, at_answer=True)):
+        yield f"\n{test['arm']} ({test['mode']})"
+        yield from evidence(test)
+
+
+def choice(result: Numbers) -> Iterator[str]:
+    if not (suite := result.get("suite")):
+        return
+    if not suite["cancelled"]:
+        yield "Too few traces cancel their reading, so all are used, with windows around their middles."
+    swept = sum(row["role"] == "sweep" for row in suite["sweep"])
+    yield (
+        f"Directions were fitted on {count(suite['fitted_on'], 'trace')}. Of {swept} arms and then "
+        f"{len(suite['finalists'])} finalists, one was chosen on {count(suite['chosen_on'], 'trace')}. The tests are "
+        f"on {suite['tested_on']} of other item groups."
+    )
+    if "skipped" in (shares := suite["attribution"]):
+        yield f"There is no attribution. {shares['skipped']}"
+        return
+    (heads, mlps), (before, after) = map(change_in, (shares["heads"], shares["mlps"])), shares["log_odds"]
+    layer, head = np.unravel_index(heads.argmin(), heads.shape)
+    yield (
+        f"Across the window, the log-odds of {count(shares['traces'], 'trace')} go from {number(before, '+.1f')} to "
+        f"{number(after, '+.1f')}. At the answer position heads write {number(heads.sum(), '+.1f')} of that change "
+        f"and MLPs {number(mlps.sum(), '+.1f')}. The head that falls most is {layer}.{head} "
+        f"({number(heads.min(), '+.2f')}), and the MLP that of layer {mlps.argmin()} ({number(mlps.min(), '+.2f')})."
+    )
+
+
+def change_in(before_and_after: list) -> np.ndarray:
+    return np.diff(before_and_after, axis=0)[0]
+
+
+def evidence(test: Numbers) -> Iterator[str]:
+    """One arm's."""
+    kind, reading = "cancelled trace" if test["cancelled"] else "trace", test["reading"]
+    rates = (f"{number(row['holds']['value'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items())
+    yield (
+        f"Of {count(test['traces'], kind)}, {percent(test['restored'])} end with the {reading} answer, against "
+        f"{_listed(rates)}. The log-odds move by {decimal(test['shift'], '+.1f')}."
+    )
+    if (hollow := test["holds"]["value"] - test["restored"]["value"]) > 0:
+        yield f"A further {number(hollow)}% give that answer but are not counted: they stop too soon, or never."
+    if test["left_out"]:
+        yield f"Traces that lack these tokens are left out: {test['left_out']}."
+    yield from _verdict(test)
+    if test["span"] == "answer":
+        yield "This is the answer position, where moving the answer is easy. It says little about the thinking."
+    elif reading == "pragmatic":
+        yield from _drift(test)
+    for row in test["side_effects"]:
+        outcome = {-1: "a clear loss", 1: "a gain"}.get(direction(row["change"]), "no clear loss")
+        yield (
+            f"Side effect on {row['family']}: of {count(row['traces'], 'correct answer')} it keeps "
+            f"{percent(row['kept'])}, and the no-op {number(row['idle']['value'])}%. That is {points(row['change'])}, "
+            f"{outcome}."
+        )
+    if test["divergence"] is not None:
+        randoms = test["random_divergence"]
+        beside = "" if randoms is None else f", and random directions by {randoms:.3f}"
+        yield f"On unrelated text it changes the next token by a KL divergence of {test['divergence']:.3f}{beside}."
+
+
+def _leads(among: Numbers, mode: str) -> dict[str, Numbers]:
+    """Fresh thinking is judged by its answers. A replay seldom overturns its own text, and is judged by log-odds."""
+    name = "lead" if mode == "fresh" else "log_odds_lead"
+    return {CONTROL_NAMES[role]: row[name] for role, row in among["controls"].items() if row}
+
+
+def _lead(estimate: Numbers, mode: str) -> str:
+    return points(estimate) if mode == "fresh" else f"{decimal(estimate, '+.2f')} in log-odds"
+
+
+def _verdict(test: Numbers) -> Iterator[str]:
+    mode, leads = test["mode"], _leads(test, test["mode"])
+    signs = {name: direction(lead) for name, lead in leads.items()}
+
+    def told(sign: int) -> str:
+        return _listed(f"{name} ({_lead(leads[name], mode)})" for name in leads if signs[name] == sign)
+
+    if set(signs.values()) == {1}:
+        yield f"Supported: it favours the reading more than every control: {told(1)}."
+    elif set(signs.values()) == {-1}:
+        yield f"It works against the reading, beyond every control: {told(-1)}."
+    else:
+        parts = {0: "cannot be told from", 1: "is ahead of", -1: "is behind"}
+        yield f"Not supported: it {'; it '.join(f'{verb} {told(sign)}' for sign, verb in parts.items() if told(sign))}."
+    if test["has_place"] and "elsewhere" not in test["controls"]:
+        yield "No trace has room for the same elsewhere, so nothing shows that the place matters."
+
+
+def _drift(test: Numbers) -> Iterator[str]:
+    """Only a lead on both sides tells the reading from a push towards one option."""
+    mode, idle = test["mode"], CONTROL_NAMES["resampled" if test["mode"] == "fresh" else "no-op"]
+    leads = {side: _leads(row, mode).get(idle) for side, row in test["sides"].items()}
+    if len(leads) < 2 or not all(leads.values()):
+        yield "No tested question is turned round, so a mere push towards one option is not ruled out."
+        return
+    parts = (
+        f"{_lead(lead, mode)} in {count(test['sides'][side]['traces'], 'trace')} where it is {side}"
+        for side, lead in leads.items()
+        if lead
+    )
+    both = {direction(lead) for lead in leads.values() if lead} in ({1}, {-1})
+    outcome = "It acts on the reading, and not just on one option" if both else "That is not clear on both sides"
+    yield f"By pragmatic answer, its lead over {idle} is {_listed(parts)}. {outcome}."
+
+
+def _listed(parts: Iterable[str]) -> str:
+    *others, last = list(parts) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
