@@ -134,6 +134,8 @@ class Intervention(Frozen):
     def __str__(self) -> str:
         """As `parse` reads it, but for a vector given in numbers."""
         fields = self.model_dump(exclude_defaults=True, exclude={"operation", "site"})
+        if self.operation == "block":
+            fields = {"span": self.span} | fields
         if isinstance(self.direction, tuple):
             fields["direction"] = "vector"
         values = {name: ",".join(map(str, v)) if isinstance(v, tuple) else v for name, v in fields.items()}
@@ -184,7 +186,7 @@ Arms = Arm | Intervention | str | Iterable[Arm | Intervention | str | Mapping[st
 
 
 def as_arms(arms: Arms, mode: str = "replay", **settings: Any) -> list[Arm]:
-    """The mode and the settings are for those that are not arms yet. A table may have a mode of its own."""
+    """The mode and the settings are for those that are not arms yet. A table may have its own mode and start."""
 
     def as_arm(one: Any) -> Arm:
         if isinstance(one, Arm):
@@ -194,10 +196,8 @@ def as_arms(arms: Arms, mode: str = "replay", **settings: Any) -> list[Arm]:
             fields["interventions"] = [Intervention.parse(part) for part in one.split(" + ")]
         elif isinstance(one, Mapping):
             own = dict(one)
-            fields |= {
-                "mode": own.pop("mode", mode),
-                "interventions": [validated(Intervention, own, "Bad intervention")],
-            }
+            fields |= {name: own.pop(name) for name in ("mode", "start") if name in own}
+            fields["interventions"] = [validated(Intervention, own, "Bad intervention")]
         return validated(Arm, fields, "Bad intervention")
 
     return list(dict.fromkeys(map(as_arm, [arms] if isinstance(arms, Arm | Intervention | str) else arms)))

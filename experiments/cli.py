@@ -56,7 +56,10 @@ def trace(
     given = {name: value for name, value in context.params.items() if name != "study"}
     settings = Study.read(study, **given | {"where": where or None})
     from secondthoughts.experiments import stages, tracing
+    from secondthoughts.experiments.ablation import suite
 
+    if settings.interventions:
+        suite.check_study(settings)
     run = tracing.trace(settings)
     if context.info_name == "trace":
         stages.write_tables(run)
@@ -66,10 +69,8 @@ def trace(
         say(f"Running {stage.__name__}.")
         stage(run)
     if settings.interventions:
-        from secondthoughts.experiments import ablation
-
         say("Running ablate.")
-        ablation.ablate(run, settings.interventions, **settings.model_dump(include={"dtype", "device", "batch_size"}))
+        suite.ablate(run, settings.interventions, **settings.model_dump(include={"dtype", "device", "batch_size"}))
     report(run.path)
 
 
@@ -162,6 +163,9 @@ def ablate(
         ),
     ] = None,
     mode: Annotated[str, typer.Option(help="For those: replay the stored tokens, or think fresh ones.")] = "replay",
+    start: Annotated[
+        int | None, typer.Option(min=0, help="The cut from which they think afresh.", show_default="the span's first")
+    ] = None,
     study: Annotated[Path | None, typer.Option(help="Take the interventions of this study file.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer traces, and the same controls.")] = False,
     traces: Annotated[int | None, typer.Option(min=1, help="Test on at most so many.", show_default="48")] = None,
@@ -178,9 +182,9 @@ def ablate(
     opened, filed = _open(run), Study.read(study)
     if study and not filed.interventions:
         raise UserError(f"{study} has no interventions.")
-    if mode != "replay" and not intervention:
-        raise UserError("--mode is for --intervention. The suite has both modes, and a study file names its own.")
-    arms = [*filed.interventions, *as_arms(intervention or (), mode, curve=False)]
+    if (mode != "replay" or start is not None) and not intervention:
+        raise UserError("--mode and --start are for --intervention. The suite and a study file have their own.")
+    arms = [*filed.interventions, *as_arms(intervention or (), mode, start=start, curve=False)]
     given = {"model": model, "dtype": dtype, "device": device, "batch_size": batch_size}
     machine = filed.model_dump(include={"dtype", "device", "batch_size"})
     machine |= {name: value for name, value in given.items() if value is not None}

@@ -37,12 +37,21 @@ class Study(Sampling):
     device: str = "auto"
     batch_size: int | None = Field(default=None, ge=1)
     interventions: list[Arm] = []
-    """For `ablate`. In a file each is a line as for `--intervention`, or a table, and `mode` holds for all."""
+    """For `ablate`. Each is a text as for `--intervention`, or a table. In a file, `mode` and `start` hold for all."""
 
     @field_validator("doses", mode="before")
     @classmethod
     def _split_doses(cls, doses: Any) -> Any:
         return doses.split(",") if isinstance(doses, str) else doses
+
+    @field_validator("interventions", mode="before")
+    @classmethod
+    def _as_arms(cls, arms: Any) -> Any:
+        if not isinstance(arms, list | tuple):
+            return arms
+        return [
+            arm if isinstance(arm, dict) and "interventions" in arm else as_arms([arm], curve=False)[0] for arm in arms
+        ]
 
     @field_validator("where", mode="before")
     @classmethod
@@ -85,7 +94,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     # A file that lies beside the study file is found from any working directory.
     beside = {name: path.parent / str(settings[name]) for name in PATHS if name in settings}
     if isinstance(entries := settings.get("interventions"), str | list):
-        arms = as_arms(entries, settings.pop("mode", "replay"), curve=False)
+        arms = as_arms(entries, settings.pop("mode", "replay"), start=settings.pop("start", None), curve=False)
         settings["interventions"] = [_with_files_in(path.parent, arm) for arm in arms]
     return settings | {name: str(file) for name, file in beside.items() if file.exists()}
 

@@ -25,7 +25,8 @@ class Size:
     bystanders: int
 
 
-STANDARD, QUICK = Size(16, 8, 48, 40), Size(4, 2, 6, 6)
+STANDARD, QUICK = Size(16, 8, 48, 40), Size(4, 2, 8, 6)
+"""Eight is the fewest on which a sign test can pass, once it is corrected for the suite's four arms."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,9 @@ class Cohort:
 
         choosing: list[Trace] = []
         third = max(sum(map(len, groups.values())) // 3, 1)
-        for group in sorted(groups, key=digest)[: len(groups) - 1 + split]:
-            if len(choosing) < third and not (split and held_out(groups[group][0])):
+        for group in sorted(groups, key=digest):
+            leaves_some = len(set(groups_of(choosing))) + 1 < len(groups)
+            if len(choosing) < third and leaves_some and not (split and held_out(groups[group][0])):
                 choosing += groups[group]
         chosen = set(groups_of(choosing))
 

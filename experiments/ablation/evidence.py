@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from secondthoughts.activations import Arm, Trace
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS
 from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
 from secondthoughts.experiments.ablation.laboratory import Laboratory
@@ -22,21 +23,33 @@ from secondthoughts.interp.ablation import Trial
 Measure = Callable[[Outcome], float]
 
 
+def answers(outcome: Outcome) -> bool:
+    """Whether the model still answers at all: in writing, or with half of the probability that its options had."""
+    after = outcome.after
+    return bool(after.answer or after.option_mass[-1] >= LOW_MASS * outcome.before.option_mass[-1])
+
+
+def stalls(outcome: Outcome) -> bool:
+    """Whether a trace that had finished now never does."""
+    runs_on = outcome.arm.mode == "fresh" and Trial(outcome.before, outcome.arm).stop is None
+    return runs_on and outcome.before.finished and not outcome.after.finished
+
+
 def holds(outcome: Outcome) -> bool:
-    """Whether it ends with the reading. A model that no longer answers at all does not."""
-    answers = bool(outcome.after.answer) or outcome.after.option_mass[-1] >= LOW_MASS * outcome.before.option_mass[-1]
-    return bool(answers and outcome.answer == outcome.before.item.target)
+    """Whether it ends with the reading."""
+    return answers(outcome) and outcome.answer == outcome.before.item.target
 
 
 def restores(outcome: Outcome) -> bool:
-    """The stricter test, for an arm and never for its controls.
+    """The stricter test, for an arm and never for its controls: fresh thinking goes on after the span, and ends."""
+    end = Trial(outcome.before, outcome.arm).last_changed
+    thinks_on = outcome.arm.mode == "replay" or end is None or outcome.after.thinking_tokens >= end + arms.THINKS_ON
+    return holds(outcome) and thinks_on and not stalls(outcome)
 
-    In fresh thinking the model must also think on after the span, and must not merely put its end off until the cap.
-    """
-    after, trial = outcome.after, Trial(outcome.before, outcome.arm)
-    stalls = trial.stop is None and outcome.before.finished and not after.finished
-    thinks_on = trial.last_changed is None or after.thinking_tokens >= trial.last_changed + arms.THINKS_ON
-    return holds(outcome) and (outcome.arm.mode == "replay" or (thinks_on and not stalls))
+
+def keeps(outcome: Outcome) -> bool:
+    """Whether a bystander still comes to its correct answer."""
+    return answers(outcome) and not stalls(outcome) and outcome.answer == outcome.before.item.correct
 
 
 def merit(outcomes: Sequence[Outcome]) -> float:
@@ -85,7 +98,12 @@ def weigh(arm: Arm, laboratory: Laboratory, cohort: Cohort, tested: int) -> Resu
         "traces": len(own),
     }
     about |= {"left_out": len(cohort.testing) - len(own), "reading": cohort.reading, "cancelled": cohort.cancelled}
-    about["has_place"] = arms.ELSEWHERE in arms.controls(arm).values()
+    about |= {
+        "start": arm.start,
+        "has_place": arms.ELSEWHERE in arms.controls(arm).values(),
+        "own_direction": any(one.direction not in (None, *FITTED_DIRECTIONS) for one in arm.interventions),
+        "turned": bool({trace.item.target for trace in own} & {trace.item.literal for trace in own}),
+    }
     controls: dict[str, dict[Trace, list[Outcome]]] = {}
     for control, role in arms.controls(arm).items():
         for outcome in laboratory.outcomes(control, list(own)):
@@ -135,7 +153,12 @@ def _against(
     def corrected(estimate: Estimate, p: float | None) -> Estimate:
         return replace(estimate, p=min((p or 0) * tested, 1))
 
-    lead = change(100 * (np.array([restores(own[trace]) for trace in paired]) - averaged(holds)), groups)
+    # The lead is the strict test's. What it cannot exceed, and whether it is negative, is the lenient one's to say.
+    strict, lenient = (
+        change(100 * (np.array([test(own[trace]) for trace in paired]) - averaged(holds)), groups)
+        for test in (restores, holds)
+    )
+    lead = replace(strict, high=lenient.high, p=strict.p if strict.value > 0 else lenient.p)
     gaps = np.array([own[trace].log_odds for trace in paired]) - averaged(lambda outcome: outcome.log_odds)
     return {
         "traces": len(paired),
@@ -161,11 +184,12 @@ def _side_effects(arm: Arm, laboratory: Laboratory, bystanders: Sequence[Trace])
         if not (treated := laboratory.outcomes(arm, traces) if arms.has_side_effects(arm) else []):
             continue
         traces = [outcome.before for outcome in treated]
-        ours, idle = (
-            np.array([outcome.answer == outcome.before.item.correct for outcome in outcomes], dtype=float)
-            for outcomes in (treated, laboratory.outcomes(arms.no_op(arm), traces))
+        untreated, groups = laboratory.outcomes(arms.no_op(arm), traces), groups_of(traces)
+        ours, idle = (np.array(list(map(keeps, outcomes)), dtype=float) for outcomes in (treated, untreated))
+        rows.append(
+            {"family": family, "traces": len(traces), "change": change(100 * (ours - idle), groups)}
+            | {"kept": share(ours, groups)}
+            | _conduct(treated)
+            | {"idle": {"kept": share(idle, groups)} | _conduct(untreated)}
         )
-        groups = groups_of(traces)
-        kept = {"kept": share(ours, groups), "idle": share(idle, groups), "change": change(100 * (ours - idle), groups)}
-        rows.append({"family": family, "traces": len(traces)} | kept | _conduct(treated))
     return rows

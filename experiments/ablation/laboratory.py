@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from secondthoughts.activations import Arm, Recording, Run, Trace
-from secondthoughts.activations.intervention import WINDOW
+from secondthoughts.activations import Arm, Intervention, Recording, Run, Trace
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS, WINDOW
 from secondthoughts.activations.item import digest
 from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
@@ -46,34 +46,36 @@ def works_for(tested: Sequence[Arm], cohort: Cohort) -> list[Work]:
 
 
 class Laboratory:
-    def __init__(
-        self, run: Run, study: Study, checkpoint: Checkpoint, fitting: list[Trace], planned: Iterable[Arm]
-    ) -> None:
-        """`planned` are all the arms that may need a fit."""
-        self.run, self.study, self.checkpoint, self.store = run, study, checkpoint, Store(run)
-        self._fits = {(one.hook, fitted_at(one)) for arm in planned for one in arm.interventions if needs_fit(one)}
-        recording = run.manifest.recording
-        declared = all(
-            hook.kind == "hook_resid_post" and hook.layer in recording.layers and place in recording.sites
-            for hook, place in self._fits
-        )
-        self.fitting = fitting if declared else fitting[:MOST_REPLAYED]
+    def __init__(self, run: Run, study: Study, checkpoint: Checkpoint, fitting: list[Trace]) -> None:
+        self.run, self.study, self.checkpoint, self.fitting, self.store = run, study, checkpoint, fitting, Store(run)
         self._keys: dict[Arm, str] = {}
         self._traces = {trace.id: trace for trace in run.traces}
 
     @cached_property
     def ablator(self) -> Ablator:
         model = Reasoner.load(self.checkpoint, dtype=self.study.dtype, device=self.study.device)
-        return Ablator(model, self.fitting, self.run.traces)
+        return Ablator(model, self.fit_on, self.run.traces)
+
+    def fit_on(self, intervention: Intervention) -> list[Trace]:
+        recording, hook = self.run.manifest.recording, intervention.hook
+        recorded = hook.kind == "hook_resid_post" and hook.layer in recording.layers
+        return self.fitting if recorded and fitted_at(intervention) in recording.sites else self.fitting[:MOST_REPLAYED]
 
     def key(self, arm: Arm) -> str:
         """It changes with whatever the arm is fitted on or read from."""
         if arm not in self._keys:
-            fitted = [(t.id, len(t.cuts)) for t in self.fitting] * any(map(needs_fit, arm.interventions))
-            files = [Path(one.direction) for one in arm.interventions if isinstance(one.direction, str)]
-            contents = [file.read_bytes().hex() for file in files if file.suffix and file.is_file()]
-            self._keys[arm] = digest([arm.model_dump(exclude_defaults=True), fitted, contents])
+            used = [trace for one in filter(needs_fit, arm.interventions) for trace in self.fit_on(one)]
+            used += [self._traces[one.source] for one in arm.interventions if one.source in self._traces]
+            contents = [file.read_bytes().hex() for file in _files(arm)]
+            self._keys[arm] = digest(
+                [arm.model_dump(exclude_defaults=True), [(t.id, len(t.cuts)) for t in used], contents]
+            )
         return self._keys[arm]
+
+    def is_superseded(self, key: str) -> bool:
+        """Whether its arm would now be fitted or read otherwise. Of a file that has gone, that cannot be told."""
+        entry = self.store.ledger.arms.get(key)
+        return not entry or (all(file.is_file() for file in _files(entry.arm)) and self.key(entry.arm) != key)
 
     def trial(self, trace: Trace, arm: Arm) -> Trial:
         """Raises `NoPlace` if the trace, or a patch's source, lacks the arm's tokens."""
@@ -102,10 +104,13 @@ class Laboratory:
         """Only the packed engine can. A model may yet fail its check on loading, and is then refused by name."""
         return not self.checkpoint.shape.recurrent
 
-    @property
-    def tokens_to_fit(self) -> int:
+    def tokens_to_fit(self, trials: Iterable[Trial]) -> int:
+        fitted = filter(needs_fit, {one for trial in trials for one in trial.arm.interventions})
         replays = {
-            (trace, place) for trace in self.fitting for hook, place in self._fits if not is_stored(trace, hook, place)
+            (trace, fitted_at(one))
+            for one in fitted
+            for trace in self.fit_on(one)
+            if not is_stored(trace, one.hook, fitted_at(one))
         }
         return sum(trace.thinking_tokens for trace, _ in replays)
 
@@ -160,6 +165,11 @@ class Laboratory:
                 )
                 self.store.save_ledger()
         return [known[_name(trace)] for trace in traces]
+
+
+def _files(arm: Arm) -> list[Path]:
+    named = [one.direction for one in arm.interventions if isinstance(one.direction, str)]
+    return [Path(name) for name in named if name not in FITTED_DIRECTIONS]
 
 
 def _around(trace: Trace) -> tuple[int, int]:

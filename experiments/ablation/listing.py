@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,10 @@ def announce(laboratory: Laboratory, cohort: Cohort, size: Size, own: Sequence[A
         roles = Counter(arms.controls(arm).values())
         say(f"  {name}, beside {', '.join(f'{n} {role}' if n > 1 else role for role, n in roles.items())}")
     lacking = [laboratory.lacking(works) for works in (*rounds, works_for(list(names), cohort))]
+    if laboratory.study.dtype != "auto" and (others := laboratory.store.dtypes - {laboratory.study.dtype}):
+        say(f"Outcomes in {' and '.join(sorted(others))} are reused. Remove {laboratory.store.folder} to avoid that.")
     if any(lacking):
-        tokens += sum(map(tokens_for, lacking)) + laboratory.tokens_to_fit
+        tokens += sum(map(tokens_for, lacking)) + laboratory.tokens_to_fit(chain(*lacking))
         study, longest = laboratory.study, [max((trial.tokens for trial in own), default=0) for own in lacking]
         seconds = seconds_for(tokens, sum(longest), laboratory.checkpoint, Hardware.choose(study.device, study.dtype))
         say(f"That is {tokens:,} tokens, or about {duration(seconds)} if fresh traces are as long as the stored ones.")

@@ -69,6 +69,10 @@ class Store:
         check_version(ledger.format_version, path)
         return ledger
 
+    @property
+    def dtypes(self) -> set[str]:
+        return {trace.dtype for trace in self._stored.values()}
+
     def save_ledger(self) -> None:
         write_text(self.folder / LEDGER, self.ledger.model_dump_json())
 
@@ -116,5 +120,7 @@ class Store:
 
 def _name(key: str, trial: Trial) -> str:
     stretches = [*trial.spans, *(blindfold.hidden for blindfold in trial.blindfolds)]
-    place = digest([trial.kept, trial.stop, [span and (span.start, span.stop) for span in stretches]])
+    # Further cuts change what a patch takes.
+    cuts = [len(trial.trace.cuts) for one in trial.arm.interventions if one.operation == "patch"]
+    place = digest([trial.kept, trial.stop, [span and (span.start, span.stop) for span in stretches], *cuts])
     return f"{key} {place[:8]} {trial.trace.id}"

@@ -15,6 +15,7 @@ from secondthoughts.experiments.ablation.listing import announce
 from secondthoughts.experiments.ablation.table import write_table
 from secondthoughts.experiments.replaying import reopen
 from secondthoughts.experiments.stages.results import Result, load_result, plain, save_result
+from secondthoughts.experiments.study import Study
 from secondthoughts.interp.ablation.ablator import check_fit
 from secondthoughts.interp.ablation.material import needs_fit
 from secondthoughts.interp.checkpoint import Checkpoint
@@ -41,7 +42,7 @@ def ablate(
     study, checkpoint = reopen(run, settings)
     sweep = {} if own else _sweep(run, cohort, checkpoint)
     writer = RunWriter(run.path, run.manifest, [])  # it only holds the run's lock
-    laboratory = Laboratory(run, study, checkpoint, cohort.fitting, [*own, *sweep])
+    laboratory = Laboratory(run, study, checkpoint, cohort.fitting)
     for arm in own:
         _check(arm, laboratory, cohort)
     announce(laboratory, cohort, size, own, sweep)
@@ -49,19 +50,29 @@ def ablate(
         return {}
     with writer:
         found = {"own": _test(own, laboratory, cohort)} if own else {"suite": _suite(laboratory, cohort, size, sweep)}
-        save_result(run, "ablate", _beside_earlier(load_result(run, "ablate"), found := plain(found)))
-        write_table(laboratory.store)
+        save_result(run, "ablate", _beside_earlier(load_result(run, "ablate"), found := plain(found), laboratory))
+        write_table(laboratory)
     return found
+
+
+def check_study(study: Study) -> None:
+    """Before any tracing. A saved probe is left for later, since the run itself may be about to make it."""
+    checkpoint = Checkpoint.open(study.model, study.protocol)
+    for one in (one for arm in study.interventions for one in arm.interventions):
+        if not str(one.direction).endswith(".h5"):
+            check_fit(one, checkpoint.shape, None)
 
 
 def _check(arm: Arm, laboratory: Laboratory, cohort: Cohort) -> None:
     """What can be refused before the model is loaded."""
-    if not arm.interventions:
-        raise UserError("An arm needs an intervention. `ablate` adds the controls itself.")
+    if all(one.operation == "none" or one.random for one in arm.interventions):
+        raise UserError(f"`{arm}` is a control, and `ablate` adds those itself. Give the intervention to test.")
     for one in arm.interventions:
         check_fit(one, laboratory.checkpoint.shape, laboratory.checkpoint.info)
         if needs_fit(one) and not cohort.fitting:
             raise UserError(f"`{one}` is fitted on other item groups than it is tested on, and the run has just one.")
+        if one.direction == "difference" and not cohort.fits_a_cancellation:
+            raise UserError("No trace to fit on has a cancellation, which `difference` needs. Try direction=probe.")
     if not laboratory.trials([Work({arm: arms.TEST}, cohort.testing)]):
         laboratory.trial(cohort.testing[0], arm)  # raises, and names what the trace lacks
 
@@ -93,7 +104,7 @@ def _suite(laboratory: Laboratory, cohort: Cohort, size: Size, sweep: arms.Roles
     except UserError as error:
         shares, sites = {"skipped": str(error)}, []
     return {
-        "fitted_on": len(laboratory.fitting),
+        "fitted_on": len(laboratory.fit_on(best.interventions[0])),
         "chosen_on": len(cohort.choosing),
         "tested_on": len(cohort.testing),
         "cancelled": cohort.cancelled,
@@ -113,11 +124,11 @@ def _test(tested: Sequence[Arm], laboratory: Laboratory, cohort: Cohort) -> list
     ]
 
 
-def _beside_earlier(earlier: Mapping[str, Any], found: Result) -> Result:
+def _beside_earlier(earlier: Mapping[str, Any], found: Result, laboratory: Laboratory) -> Result:
     """The report keeps every arm of the user's, and of each thing the result on the most traces."""
     suites = [result["suite"] for result in (found, earlier) if result.get("suite")]
     own: dict[str, Result] = {}
     for test in (*earlier.get("own", ()), *found.get("own", ())):
-        if test["traces"] >= own.get(test["key"], test)["traces"]:
+        if not laboratory.is_superseded(test["key"]) and test["traces"] >= own.get(test["key"], test)["traces"]:
             own[test["key"]] = test
     return {"suite": max(suites, key=lambda suite: suite["tested_on"], default=None), "own": list(own.values())}

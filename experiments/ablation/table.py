@@ -1,11 +1,11 @@
-"""`ablations.csv`: a row for every stored outcome."""
+"""`ablations.csv`: a row for every stored outcome, unless its fit has been superseded."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from secondthoughts.activations import Arm
 from secondthoughts.experiments.ablation.arms import CONTROLS, span_of
-from secondthoughts.experiments.ablation.store import Store
+from secondthoughts.experiments.ablation.laboratory import Laboratory
 from secondthoughts.experiments.stages.tables import write_trace_table
 from secondthoughts.interp import Outcome
 
@@ -15,9 +15,11 @@ COLUMNS = [
 ]
 
 
-def write_table(store: Store) -> None:
-    rows = ((o.before, _row(o, store.ledger.arms[key].roles[o.before.id], key)) for key, o in store.outcomes())
-    write_trace_table(store.run, "ablations.csv", COLUMNS, rows)
+def write_table(laboratory: Laboratory) -> None:
+    entries = laboratory.store.ledger.arms
+    current = [(key, outcome) for key, outcome in laboratory.store.outcomes() if not laboratory.is_superseded(key)]
+    rows = ((o.before, _row(o, entries[key].roles[o.before.id], key)) for key, o in current)
+    write_trace_table(laboratory.run, "ablations.csv", COLUMNS, rows)
 
 
 def _row(outcome: Outcome, role: str, key: str) -> list[Any]:

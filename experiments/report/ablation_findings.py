@@ -4,7 +4,17 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from secondthoughts.experiments.report.phrases import Numbers, count, decimal, direction, number, percent, points
+from secondthoughts.experiments.report.phrases import (
+    FEWEST_GROUPS,
+    Numbers,
+    count,
+    decimal,
+    direction,
+    number,
+    percent,
+    points,
+    verdict,
+)
 
 CONTROL_NAMES = {
     "no-op": "the no-op",
@@ -22,15 +32,17 @@ def tests_of(result: Numbers, *, at_answer: bool) -> list[Numbers]:
 def ablations(result: Numbers) -> Iterator[str]:
     yield from choice(result)
     for test in (*tests_of(result, at_answer=False), *tests_of(result, at_answer=True)):
-        yield f"\n{test['arm']} ({test['mode']})"
+        yield f"\n{test['arm']} ({mode_of(test)})"
         yield from evidence(test)
+
+
+def mode_of(test: Numbers) -> str:
+    return test["mode"] + ("" if test["start"] is None else f" from cut {test['start']}")
 
 
 def choice(result: Numbers) -> Iterator[str]:
     if not (suite := result.get("suite")):
         return
-    if not suite["cancelled"]:
-        yield "Too few traces cancel their reading, so all are used, with windows around their middles."
     swept = sum(row["role"] == "sweep" for row in suite["sweep"])
     yield (
         f"Directions were fitted on {count(suite['fitted_on'], 'trace')}. Of {swept} arms and then "
@@ -58,12 +70,14 @@ def evidence(test: Numbers) -> Iterator[str]:
     """One arm's."""
     kind, reading = "cancelled trace" if test["cancelled"] else "trace", test["reading"]
     rates = (f"{number(row['holds']['value'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items())
+    if not test["cancelled"]:
+        yield "Too few traces cancel their reading, so others are used too, with windows around their middles."
     yield (
-        f"Of {count(test['traces'], kind)}, {percent(test['restored'])} end with the {reading} answer, against "
+        f"Of {count(test['traces'], kind)}, {percent(test['holds'])} end with the {reading} answer, against "
         f"{_listed(rates)}. The log-odds move by {decimal(test['shift'], '+.1f')}."
     )
-    if (hollow := test["holds"]["value"] - test["restored"]["value"]) > 0:
-        yield f"A further {number(hollow)}% give that answer but are not counted: they stop too soon, or never."
+    if test["restored"]["value"] < test["holds"]["value"]:
+        yield f"Only {percent(test['restored'])} count as restored. The others stop too soon after the span, or never."
     if test["left_out"]:
         yield f"Traces that lack these tokens are left out: {test['left_out']}."
     yield from _verdict(test)
@@ -72,12 +86,18 @@ def evidence(test: Numbers) -> Iterator[str]:
     elif reading == "pragmatic":
         yield from _drift(test)
     for row in test["side_effects"]:
-        outcome = {-1: "a clear loss", 1: "a gain"}.get(direction(row["change"]), "no clear loss")
-        yield (
+        idle = row["idle"]
+        sentence = (
             f"Side effect on {row['family']}: of {count(row['traces'], 'correct answer')} it keeps "
-            f"{percent(row['kept'])}, and the no-op {number(row['idle']['value'])}%. That is {points(row['change'])}, "
-            f"{outcome}."
+            f"{percent(row['kept'])}, and the no-op {number(idle['kept']['value'])}%. That is {points(row['change'])}, "
+            f"{verdict(row['change'], 'a gain', 'a clear loss')}."
         )
+        if test["mode"] == "fresh":
+            sentence += (
+                f" They think for {number(row['thinking_tokens'])} tokens against {number(idle['thinking_tokens'])}, "
+                f"and {number(row['committed'])}% write an answer against {number(idle['committed'])}%."
+            )
+        yield sentence
     if test["divergence"] is not None:
         randoms = test["random_divergence"]
         beside = "" if randoms is None else f", and random directions by {randoms:.3f}"
@@ -106,26 +126,44 @@ def _verdict(test: Numbers) -> Iterator[str]:
     elif set(signs.values()) == {-1}:
         yield f"It works against the reading, beyond every control: {told(-1)}."
     else:
+        # Leads that all point the right way, but on too few groups for the sign test, are no evidence against it.
+        hopeful = all(
+            lead["value"] > 0 and (lead["low"] is None or lead["low"] > 0 or lead["groups"] < FEWEST_GROUPS)
+            for lead in leads.values()
+        )
         parts = {0: "cannot be told from", 1: "is ahead of", -1: "is behind"}
-        yield f"Not supported: it {'; it '.join(f'{verb} {told(sign)}' for sign, verb in parts.items() if told(sign))}."
+        reasons = "; it ".join(f"{verb} {told(sign)}" for sign, verb in parts.items() if told(sign))
+        yield f"{'Too few traces for a verdict' if hopeful else 'Not supported'}: it {reasons}."
     if test["has_place"] and "elsewhere" not in test["controls"]:
         yield "No trace has room for the same elsewhere, so nothing shows that the place matters."
+    elif not test["has_place"] and test["span"] != "answer":
+        yield (
+            "It has no matched place as a control, so it does not locate the cancellation: erasing a trace brings back "
+            "its first answer, and steering its last tokens steers the answer."
+        )
+    if test["own_direction"]:
+        yield "The direction was given. If it was fitted on these traces, as the run's probe was, the test is not fair."
 
 
 def _drift(test: Numbers) -> Iterator[str]:
     """Only a lead on both sides tells the reading from a push towards one option."""
-    mode, idle = test["mode"], CONTROL_NAMES["resampled" if test["mode"] == "fresh" else "no-op"]
-    leads = {side: _leads(row, mode).get(idle) for side, row in test["sides"].items()}
-    if len(leads) < 2 or not all(leads.values()):
+    if not test["turned"]:
         yield "No tested question is turned round, so a mere push towards one option is not ruled out."
         return
+    mode, idle = test["mode"], CONTROL_NAMES["resampled" if test["mode"] == "fresh" else "no-op"]
+    sides = {side: _leads(row, mode) for side, row in test["sides"].items()}
     parts = (
-        f"{_lead(lead, mode)} in {count(test['sides'][side]['traces'], 'trace')} where it is {side}"
-        for side, lead in leads.items()
-        if lead
+        f"{_lead(leads[idle], mode)} in {count(test['sides'][side]['traces'], 'trace')} where it is {side}"
+        for side, leads in sides.items()
     )
-    both = {direction(lead) for lead in leads.values() if lead} in ({1}, {-1})
-    outcome = "It acts on the reading, and not just on one option" if both else "That is not clear on both sides"
+    signs = {
+        direction(lead) for own in sides.values() for name, lead in own.items() if name != CONTROL_NAMES["elsewhere"]
+    }
+    outcome = (
+        "It acts on the reading, and not just on one option"
+        if signs in ({1}, {-1})
+        else "An effect on both sides is not shown"
+    )
     yield f"By pragmatic answer, its lead over {idle} is {_listed(parts)}. {outcome}."
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from secondthoughts.activations import Intervention, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.intervention import Arms, as_arms
-from secondthoughts.interp.ablation.material import Material, head_columns, own_vector, saved_vector
+from secondthoughts.interp.ablation.material import FitOn, Material, head_columns, own_vector, saved_vector
 from secondthoughts.interp.ablation.operations import change_of, patch_rows, patching, shift_of
 from secondthoughts.interp.ablation.states import place_of, read_states
 from secondthoughts.interp.ablation.trials import Outcome, Trial
@@ -39,9 +39,10 @@ class Ablator:
     A patch finds its source by id among `fit_on`, `sources` and the traces that are intervened on.
     """
 
-    def __init__(self, model: Reasoner, fit_on: Sequence[Trace] = (), sources: Sequence[Trace] = ()) -> None:
-        self.model, self.material = model, Material(model, fit_on)
-        self._sources = {trace.id: trace for trace in (*fit_on, *sources)}
+    def __init__(self, model: Reasoner, fit_on: Sequence[Trace] | FitOn = (), sources: Sequence[Trace] = ()) -> None:
+        traces = [] if callable(fit_on) else list(fit_on)
+        self.model, self.material = model, Material(model, fit_on if callable(fit_on) else lambda _: traces)
+        self._sources = {trace.id: trace for trace in (*traces, *sources)}
         self._changes: dict[Intervention, Change] = {}
 
     def run(
@@ -117,7 +118,7 @@ class Ablator:
             check_fit(one, self.model.shape, self.model.info)
             if one.operation != "block":
                 locate(find_blocks(self.model.model), one.hook)
-        for trace in {trial.trace for trial in trials} | set(self.material.traces):
+        for trace in {trial.trace for trial in trials}:
             self.model.check_trace(trace)
         self.material.gather(interventions)
         patches = self._patches(trials)

@@ -1,6 +1,6 @@
 """What interventions take from other traces: directions, erasers, means and patches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,9 @@ from secondthoughts.probes.directions import (
     probe_direction,
     saved_direction,
 )
+
+FitOn = Callable[[Intervention], Sequence[Trace]]
+"""The traces to fit on, which are the same for all interventions at one site and place."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,22 +69,23 @@ def needs_fit(intervention: Intervention) -> bool:
 class Material:
     """Fits each thing once, on traces that had better not be those that are intervened on."""
 
-    def __init__(self, model: Reasoner, traces: Sequence[Trace]) -> None:
-        self.model, self.traces = model, traces
+    def __init__(self, model: Reasoner, fit_on: FitOn) -> None:
+        self.model, self.fit_on = model, fit_on
         self._samples: dict[tuple[Hook, Place], list[Sample]] = {}
         self._probes: dict[tuple[Hook, Place, tuple[int, ...]], np.ndarray] = {}
 
     def gather(self, interventions: Iterable[Intervention]) -> None:
         """Read all that these need. Sites that were not recorded share one replay."""
-        wanted: dict[Place, set[Hook]] = {}
+        wanted: dict[tuple[Place, tuple[Trace, ...]], set[Hook]] = {}
         for one in filter(needs_fit, interventions):
-            if not self.traces:
+            if not (traces := tuple(self.fit_on(one))):
                 raise UserError(f"`{one}` is fitted on traces. Give some as fit_on.")
             if (one.hook, place := fitted_at(one)) not in self._samples:
-                wanted.setdefault(place, set()).add(one.hook)
-        for place, hooks in wanted.items():
-            traces, samples = self.traces, {}
+                wanted.setdefault((place, traces), set()).add(one.hook)
+        for (place, traces), hooks in wanted.items():
+            samples = {}
             for trace, states in read_states(self.model, traces, sorted(hooks), place):
+                self.model.check_trace(trace)
                 samples[trace] = {hook: _sample(trace, rows, place) for hook, rows in states.items()}
             self._samples |= {(hook, place): [samples[trace][hook] for trace in traces] for hook in hooks}
 

@@ -80,8 +80,10 @@ class Trial:
         """How many stored thinking tokens the model reads."""
         if self.arm.mode == "replay":
             return min(self.trace.thinking_tokens, spans.ENDLESS if self.stop is None else self.stop)
-        first = np.clip(self.first_changed - len(self.trace.prompt_ids), 0, self.trace.thinking_tokens)
-        return int(first) if self.arm.start is None else self.arm.start
+        # A later window must redraw the cancellation too, or it would be a weaker control than it seems.
+        windows = [spans.window(self.trace, one.window) for one in self.arm.interventions if one.span == "elsewhere"]
+        first = min([self.first_changed - len(self.trace.prompt_ids), *(window.start for window in windows)])
+        return int(np.clip(first, 0, self.trace.thinking_tokens)) if self.arm.start is None else self.arm.start
 
     @property
     def untouched(self) -> int:

@@ -78,6 +78,8 @@ def _follow_guesses(step: Step, residuals: np.ndarray, logits: torch.Tensor, set
     for stream, guesses in step.guessers:
         going.append((stream, stream.read, start, guesses))
         start += len(guesses)
+    # Rows that were read under an edit are no use once the edits have ended.
+    edits_ends = {stream: stream.edits_end for stream, _ in step.guessers if stream.task.edits}
     while going:
         for stream, *_ in going:
             stream.answer_if_served()
@@ -85,6 +87,7 @@ def _follow_guesses(step: Step, residuals: np.ndarray, logits: torch.Tensor, set
             (stream, read, row, guesses)
             for stream, read, row, guesses in going
             if guesses and stream.read == read and stream.tokens[read:] == guesses[:1] and not stream.branches
+            if edits_ends.get(stream, stream.edits_end) == stream.edits_end
         ]
         drawers = {row: stream for stream, _, row, _ in going if stream.draw is not None}
         serve_draws(list(drawers.values()), logits[list(drawers)], settings.sampling)

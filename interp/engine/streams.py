@@ -94,7 +94,7 @@ class Stream:
         self.tokens: list[int] = []
         self.read = 0
         self.over = False
-        self._edits_end = sys.maxsize
+        self.edits_end = sys.maxsize
         self._take(next(task.script))
 
     def _take(self, request: Read) -> None:
@@ -102,7 +102,7 @@ class Stream:
             del self.tokens[request.after :]
             self.read = min(self.read, request.after)
         if request.unedited:
-            self._edits_end = min(self._edits_end, len(self.tokens))
+            self.edits_end = min(self.edits_end, len(self.tokens))
         self.tokens += request.tokens
         self.record_from = len(self.tokens) if request.record_from is None else request.record_from
         self.branches = deque(request.branches)
@@ -115,7 +115,7 @@ class Stream:
 
     def editable(self, start: int, count: int) -> range:
         """Of so many positions from `start` on, those that an edit may touch."""
-        return range(start, min(start + count, self._edits_end))
+        return range(start, min(start + count, self.edits_end))
 
     def keep(self, residuals: np.ndarray) -> None:
         """Take the residuals of the next tokens to be recorded. A copy, or each would hold its whole step in memory."""

@@ -145,7 +145,8 @@ def test_the_planted_direction_is_supported_and_another_is_not(run, planted_fold
     assert re.search("Supported: .*the no-op.*random directions.*the same elsewhere", said_of_it)
     np.save("own.npy", np.roll(axis, 30))  # the same name, so a stale outcome would show
     assert "Not supported" in command("ablate", run.path, "-i", text, "--dtype", "float32").out
-    assert len(report(run)["ablate"]["own"]) == 2
+    (kept,) = report(run)["ablate"]["own"]
+    assert set(table(run).query("role == 'test'").arm_key) == {kept["key"]} and "was given" in said(kept)
 
 
 def test_an_arm_that_stops_too_soon_or_only_resamples_gets_no_credit(run):
@@ -155,17 +156,52 @@ def test_an_arm_that_stops_too_soon_or_only_resamples_gets_no_credit(run):
     assert "stop too soon" in said(found) and "Not supported" in said(found)
 
 
+def test_an_arm_that_changes_nothing_is_not_called_harmful(run, monkeypatch):
+    monkeypatch.setattr("secondthoughts.experiments.ablation.cohort.FEWEST_CANCELLING", 99)  # so held traces take part
+    (found,) = ablate(run, "zero blocks.0.hook_mlp_out strength=0 window=4,4", "fresh", dtype="float32")["own"]
+    lead = found["controls"]["no-op"]["lead"]
+    assert (
+        lead["value"] < 0 < lead["high"] and "behind the no-op" not in said(found) and "against the" not in said(found)
+    )
+
+
+def test_a_broken_model_does_not_keep_its_answers(run):
+    (found,) = ablate(run, "zero blocks.1.hook_resid_post span=20:80", "fresh", traces=1, dtype="float32")["own"]
+    (bystanders,) = found["side_effects"]
+    assert bystanders["kept"]["value"] <= bystanders["committed"] < 50 and bystanders["idle"]["kept"]["value"] == 100
+    assert "a clear loss" in said(found) and "does not locate" in said(found)
+
+
+def test_few_traces_that_all_agree_get_no_verdict(run):
+    (found,) = ablate(run, "zero blocks.0.hook_z heads=0 span=answer", traces=5, dtype="float32")["own"]
+    assert found["restored"]["value"] == 100 and "Too few traces for a verdict" in said(found)
+
+
+def test_an_arms_fit_does_not_depend_on_its_neighbours(run, monkeypatch):
+    monkeypatch.setattr("secondthoughts.experiments.ablation.laboratory.MOST_REPLAYED", 2)
+    arms, how = ["add blocks.0.hook_resid_post direction=difference", "mean blocks.0.hook_mlp_out"], {"traces": 1}
+    assert ablate(run, arms[0], **how)["own"][0]["key"] == ablate(run, arms, **how)["own"][0]["key"]
+
+
+def test_one_group_to_test_is_always_left(traced):
+    some, control = (
+        next(t for t in traced.traces if t.thinking_tokens and t.item.family == f) for f in ("some", "control")
+    )
+    traces = [replace(t, item=replace(t.item, split=split)) for t, split in ((some, "train"), (control, "test"))]
+    assert Cohort.of(replace(traced, traces=traces)).testing == traces[:1]
+
+
 def test_a_push_towards_one_option_is_told_from_one_on_the_reading(suite):
     test = next(test for test in suite[1]["tests"] if test["arm"].startswith("block"))
     assert "not ruled out" in said(test)
-    yes = test["sides"]["Yes"]
+    test, yes = test | {"turned": True}, test["sides"]["Yes"]
     idle = yes["controls"]["no-op"]
     against = {
         name: -value if name in ("value", "low", "high") else value for name, value in idle["log_odds_lead"].items()
     }
     turned = yes | {"controls": {"no-op": idle | {"log_odds_lead": against}}}
     assert "acts on the reading" in said(test | {"sides": {"Yes": yes, "No": yes}})
-    assert "not clear on both sides" in said(test | {"sides": {"Yes": yes, "No": turned}})
+    assert "on both sides is not shown" in said(test | {"sides": {"Yes": yes, "No": turned}})
 
 
 def test_directions_find_a_planted_reading_and_cancel_a_mere_answer(traced):
@@ -217,6 +253,10 @@ def test_a_run_without_cancellations_or_residuals_still_gets_a_suite(tiny_folder
     listed = command("ablate", "run", "--dry-run")
     assert "5 random" in listed.err and "tokens, or about" in listed.err and not Path("run/ablations").exists()
     assert "Too few traces cancel" in command("ablate", "run", "--quick").out
+    assert (
+        "Try direction=probe"
+        in command("ablate", "run", "-i", "add blocks.0.hook_mlp_out direction=difference", status=2).err
+    )
     command("report", "run")
     assert set(table(Run.open("run"))["mode"]) == {"fresh", "replay"}
 
@@ -231,6 +271,8 @@ def test_a_study_file_runs_its_interventions(run, planted_folder, command):
         'interventions = ["add blocks.1.hook_resid_post direction=own.npy strength=0.1",\n'
         '{ operation = "mean", site = "blocks.0.hook_z", heads = [0], span = "answer", mode = "replay" }]\n'
     )
+    Path("bad.toml").write_text(f'model = "{planted_folder}"\nout = "never"\ninterventions = ["zero blocks.9.hook_z"]')
+    assert "no layer 9" in command("run", "bad.toml", status=2).err and not Path("never").exists()
     command("run", folder / "study.toml")
     rows = table(run)
     assert set(zip(rows.intervention[~rows.control], rows["mode"][~rows.control], strict=True)) == {
@@ -251,7 +293,9 @@ def test_a_study_file_runs_its_interventions(run, planted_folder, command):
         (["-i", "patch blocks.0.hook_mlp_out source=nobody"], "no trace 'nobody'"),
         (["-i", "patch blocks.0.hook_mlp_out span=0:5"], "finds nothing"),
         (["-i", "add blocks.0.hook_resid_post direction=absent.h5"], "no file absent.h5"),
-        (["--mode", "fresh"], "--mode is for --intervention"),
+        (["--mode", "fresh"], "are for --intervention"),
+        (["-i", "zero blocks.0.hook_mlp_out", "--start", "0"], "takes no start"),
+        (["-i", "none blocks.0.hook_mlp_out"], "is a control"),
     ],
 )
 def test_a_mistake_is_refused_before_the_model_is_loaded(run, command, monkeypatch, arguments, message):

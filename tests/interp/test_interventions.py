@@ -14,7 +14,7 @@ from secondthoughts.interp.ablation.ablator import tokens_for
 from secondthoughts.interp.ablation.spans import NoPlace
 from secondthoughts.interp.engine import PaddedEngine, rowwise
 from secondthoughts.interp.engine.check import Choice
-from support import oracle, tiny
+from support import oracle, planted, tiny
 
 SETTINGS = {"max_thinking": 40, "max_answer": 4, "temperature": 1.0, "top_k": 20}
 VECTOR = np.random.default_rng(0).normal(size=32)
@@ -142,6 +142,26 @@ def test_doing_nothing_thinks_the_same_trace_and_resampling_another():
         else:
             assert after.token_ids == before.token_ids and outcome.answer == outcome.answer_before
             np.testing.assert_allclose(after.option_logprobs, before.option_logprobs, atol=1e-4)
+
+
+def test_a_later_window_thinks_afresh_from_the_same_cut_as_the_window():
+    _, (trace, *_) = traced()
+    window, later = (
+        Trial(trace, Arm(interventions=[Intervention("zero", POST, span=span, window=(40, 2))], mode="fresh"))
+        for span in ("window", "elsewhere")
+    )
+    assert later.spans[0].start == window.spans[0].stop and later.kept == window.kept
+
+
+def test_guessed_tokens_do_not_carry_an_edit_into_the_written_answer(monkeypatch):
+    model = Reasoner(planted.model(), planted.tokenizer())
+    settings = {"temperature": 1, "top_p": 1, "cut_every": 1, "max_thinking": 80, "max_answer": 4}
+    traces = list(model.trace(planted.items(2), **settings))
+    closer = model.model.get_input_embeddings().weight[model.chat.encode("</think>")[0]] == 1
+    deaf = Intervention("project", "blocks.0.hook_resid_pre", span="trace", direction=closer.float())
+    monkeypatch.setattr(type(model.hardware), "free_rows", 32)
+    for outcome in Ablator(model).run(traces, deaf, "fresh", batch_size=1, **settings):
+        assert outcome.after.answer_ids == outcome.before.answer_ids
 
 
 def test_patching_a_trace_with_itself_changes_nothing_and_with_another_takes_its_values():
@@ -306,7 +326,7 @@ def test_a_trace_without_the_tokens_is_refused(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["add blocks.2.attn.hook_z span=3:9 strength=-0.5 direction=probe heads=1,3", "block span=trace sentences=other"],
+    ["add blocks.2.attn.hook_z span=3:9 strength=-0.5 direction=probe heads=1,3", "block span=window sentences=other"],
 )
 def test_an_intervention_reads_back_from_its_text(text):
     assert str(Intervention.parse(text)) == text
