@@ -1,6 +1,6 @@
 """Which traces fit, choose, test and bear side effects. No item group is on both sides."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Self
@@ -11,6 +11,7 @@ from secondthoughts.experiments.stages.cells import by, fullest, groups_of, held
 from secondthoughts.probes import follow
 from secondthoughts.probes.readout import final_answer
 
+PARTS = ("fitting", "choosing", "testing", "bystanders")
 FEWEST_CANCELLING = 2
 """Item groups: one to choose on and one to test on."""
 
@@ -78,6 +79,25 @@ class Cohort:
             _in_turn(testing),
             _in_turn(right),
         )
+
+    def after(self, earlier: Mapping[str, Sequence[str]], run: Run) -> Self:
+        """Keeps the parts that traces were given before the run grew, so that none changes sides and no fit is lost."""
+        traces = {trace.id: trace for trace in run.traces}
+        kept = {part: [traces[id_] for id_ in earlier.get(part, ()) if id_ in traces] for part in PARTS}
+        developed = set(groups_of(kept["fitting"]))
+
+        def grown(part: str, candidates: Sequence[Trace]) -> list[Trace]:
+            return [trace for trace in dict.fromkeys([*kept[part], *candidates]) if trace.item.group not in developed]
+
+        if not (kept["choosing"] and kept["choosing"][0].item.reading == self.reading):
+            return self
+        testing, bystanders = grown("testing", self.testing + self.choosing), grown("bystanders", self.bystanders)
+        return replace(self, fitting=kept["fitting"], choosing=kept["choosing"], testing=testing, bystanders=bystanders)
+
+    @property
+    def parts(self) -> dict[str, list[str]]:
+        """For `after`. Stand-ins for cancelled traces are not held on to."""
+        return {part: [trace.id for trace in getattr(self, part)] for part in PARTS if self.cancelled}
 
     def within(self, size: Size) -> Self:
         parts = {name: getattr(self, name)[: getattr(size, name)] for name in ("choosing", "testing", "bystanders")}

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from secondthoughts.activations import Arm, Intervention, Recording, Run, Trace
+from secondthoughts.activations import Arm, Intervention, Recording, Trace
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, WINDOW
 from secondthoughts.activations.item import digest
 from secondthoughts.experiments.ablation import arms
@@ -46,10 +46,10 @@ def works_for(tested: Sequence[Arm], cohort: Cohort) -> list[Work]:
 
 
 class Laboratory:
-    def __init__(self, run: Run, study: Study, checkpoint: Checkpoint, fitting: list[Trace]) -> None:
-        self.run, self.study, self.checkpoint, self.fitting, self.store = run, study, checkpoint, fitting, Store(run)
+    def __init__(self, store: Store, study: Study, checkpoint: Checkpoint, fitting: list[Trace]) -> None:
+        self.run, self.study, self.checkpoint, self.fitting, self.store = store.run, study, checkpoint, fitting, store
         self._keys: dict[Arm, str] = {}
-        self._traces = {trace.id: trace for trace in run.traces}
+        self._traces = {trace.id: trace for trace in self.run.traces}
 
     @cached_property
     def ablator(self) -> Ablator:

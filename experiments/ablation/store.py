@@ -36,6 +36,7 @@ class Shares(BaseModel):
 
 class Ledger(BaseModel):
     format_version: int = FORMAT_VERSION
+    cohort: dict[str, list[str]] = {}
     arms: dict[str, Entry] = {}
     """By a key that also stands for what the arm was fitted on."""
     divergences: dict[str, float] = {}

@@ -12,6 +12,7 @@ from secondthoughts.experiments.ablation import arms, evidence
 from secondthoughts.experiments.ablation.cohort import QUICK, STANDARD, Cohort, Size
 from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, works_for
 from secondthoughts.experiments.ablation.listing import announce
+from secondthoughts.experiments.ablation.store import Store
 from secondthoughts.experiments.ablation.table import write_table
 from secondthoughts.experiments.replaying import reopen
 from secondthoughts.experiments.stages.results import Result, load_result, plain, save_result
@@ -38,11 +39,13 @@ def ablate(
     """
     own, size = as_arms(interventions, mode, curve=False), QUICK if quick else STANDARD
     size = replace(size, testing=traces or size.testing)
-    cohort = Cohort.of(run).within(size)
+    store = Store(run)
+    whole = Cohort.of(run).after(store.ledger.cohort, run)
+    cohort, store.ledger.cohort = whole.within(size), whole.parts
     study, checkpoint = reopen(run, settings)
     sweep = {} if own else _sweep(run, cohort, checkpoint)
     writer = RunWriter(run.path, run.manifest, [])  # it only holds the run's lock
-    laboratory = Laboratory(run, study, checkpoint, cohort.fitting)
+    laboratory = Laboratory(store, study, checkpoint, cohort.fitting)
     for arm in own:
         _check(arm, laboratory, cohort)
     announce(laboratory, cohort, size, own, sweep)

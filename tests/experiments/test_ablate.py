@@ -183,6 +183,15 @@ def test_an_arms_fit_does_not_depend_on_its_neighbours(run, monkeypatch):
     assert ablate(run, arms[0], **how)["own"][0]["key"] == ablate(run, arms, **how)["own"][0]["key"]
 
 
+def test_a_run_that_grows_keeps_its_fit_and_tests_on_more(run):
+    arm, small = "add blocks.0.hook_resid_post direction=difference", replace(run, traces=run.traces[:28])
+    assert set(Cohort.of(small).fitting) != set(Cohort.of(run).fitting)
+    (first,), (second,) = (ablate(one, arm)["own"] for one in (small, run))
+    assert first["key"] == second["key"] and second["traces"] > first["traces"]
+    parts = Store(run).ledger.cohort
+    assert not set(parts["fitting"]) & set(parts["testing"])
+
+
 def test_one_group_to_test_is_always_left(traced):
     some, control = (
         next(t for t in traced.traces if t.thinking_tokens and t.item.family == f) for f in ("some", "control")
