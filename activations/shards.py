@@ -28,6 +28,7 @@ FIELDS = (
     "answer",
     "residual_key",
     "dtype",
+    "reason",
 )
 
 
@@ -60,7 +61,7 @@ def read_trace_shard(path: Path, items: Mapping[str, Item], residuals: Residuals
             source=residuals,
             model=model,
             **{name: columns[name][row].tolist() for name in ID_COLUMNS},
-            **{name: record[name] for name in FIELDS},
+            **{name: record[name] for name in FIELDS if name in record},
         )
         for row, record in enumerate(records)
     ]

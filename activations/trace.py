@@ -14,8 +14,9 @@ from secondthoughts.activations.item import Item, digest
 from secondthoughts.activations.manifest import ModelInfo
 from secondthoughts.activations.residuals import HeldResiduals, Residuals, Site
 
-Ending = Literal["closed", "budget", "cap", "unclosed"]
-"""Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, or the turn ended inside it."""
+Ending = Literal["closed", "budget", "cap", "unclosed", "readout"]
+"""Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, the turn ended inside it, or a
+readout stopped it."""
 
 PLAIN = "plain"
 WITHOUT_THINKING = ("off", "empty")
@@ -60,6 +61,8 @@ class Trace:
     source: Residuals = field(default_factory=HeldResiduals)
     model: ModelInfo | None = None
     """None for a model that was handed over already loaded, whose weights have no known name."""
+    reason: str = ""
+    """Under a readout: where it stopped and why, or that it did not."""
 
     def __post_init__(self) -> None:
         if len(self.tokens) != len(self.token_ids):
@@ -163,6 +166,7 @@ class Trace:
             "answer_ids": self.answer_ids,
             "answer_text": self.answer_text,
             "answer": self.answer,
+            "reason": self.reason,
         }
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from rich.console import Console
 from rich.text import Text
 
@@ -23,13 +24,21 @@ FOLLOWING = ("current", "options", "paraphrase")
 def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None = None) -> None:
     """`probe` is a file, or `none`. By default it is the one that comes with the package, if that is for this model."""
     checkpoint = Checkpoint.open(study.model, study.protocol)
-    jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context)
+    readout = study.load_readout(checkpoint.info)
+    jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context, readout=readout)
     live = LiveTrack(chosen, item) if (chosen := _choose(probe, checkpoint)) else None
     say(f"Loading {checkpoint.name}" + ", for prompted reasoning" * (checkpoint.chat.protocol.kind == "prompted") + ".")
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
     painter = Painter(item, live)
-    recording = study.recording(live.probe.layers if live else ())
-    (trace,) = model.run_jobs(jobs, study.sampling, recording, watch=painter.paint, observe=live.see if live else None)
+    layers = sorted({*(live.probe.layers if live else ()), *(readout.layers if readout else ())})
+
+    def observe(state: np.ndarray) -> None:
+        if live:
+            live.see(state[[layers.index(layer) for layer in live.probe.layers]])
+
+    (trace,) = model.run_jobs(
+        jobs, study.sampling, study.recording(tuple(layers)), watch=painter.paint, observe=observe
+    )
     first, last, cut = trace.log_odds[0], trace.log_odds[-1], follow(trace.cuts, trace.log_odds).cut
     lines = [
         f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens.",
@@ -41,7 +50,10 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
         lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
     lines += [
         f"Forced answer: {trace.forced_answer} (the options hold {trace.option_mass[-1]:.0%} of the probability)",
-        f"Written answer: {ENDINGS.get(trace.ending) or trace.answer_text or 'none'}",
+        f"The readout's answer: {trace.answer}"
+        if trace.ending == "readout"
+        else f"Written answer: {ENDINGS.get(trace.ending) or trace.answer_text or 'none'}",
+        *[trace.reason] * bool(readout),
     ]
     painter.console.print(Text(printable("\n".join(lines))))
 

@@ -41,6 +41,7 @@ def trace(
     top_p: o.TopP = None,
     top_k: o.TopK = None,
     protocol: o.Protocol = None,
+    readout: o.Readout = None,
     layers: o.Layers = None,
     record_prompt: o.RecordPrompt = None,
     record_branch: o.RecordBranch = None,
@@ -194,11 +195,40 @@ def ablate(
         _tell("ablate", result)
 
 
-@app.command(help="Fit a rule that answers early, from activations.")
-def readout(run: o.RunFolder, use: o.Use = None) -> None:
+@app.command(help="Fit two rules that answer early from activations, and compare them with simpler ones.")
+def readout(
+    run: o.RunFolder,
+    use: Annotated[list[str] | None, typer.Option(help="Apply this saved one, and fit none.", metavar="FILE")] = None,
+    most_changed: Annotated[
+        float | None, typer.Option(help="Promise that at most this percentage of answers change.", show_default="5")
+    ] = None,
+    most_lost: Annotated[
+        float | None, typer.Option(help="Or that at most so many points are lost on questions with a correct answer.")
+    ] = None,
+    guarantee: Annotated[bool, typer.Option(help="Without it, the plain cross-validated threshold is taken.")] = True,
+    forced: Annotated[bool, typer.Option("--forced", help="Answer by one forced suffix where it stops.")] = False,
+) -> None:
     from secondthoughts.experiments import stages
 
-    _tell("readout", stages.readout(_open(run), use))
+    promise = {"most_changed": most_changed, "most_lost": most_lost}
+    _tell("readout", stages.readout(_open(run), use, **promise, guarantee=guarantee, forced=forced))
+
+
+@app.command(help="Trace without thinking and under a task-aware instruction, for `readout` to compare. It resumes.")
+def rivals(
+    context: typer.Context,
+    run: o.RunFolder,
+    limit: Annotated[int, typer.Option(min=0, help="How many items think under the instruction.")] = 96,
+    model: o.MovedModel = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    opened = _open(run)
+    from secondthoughts.experiments.rivals import rivals
+
+    made = rivals(opened, **_given(context))
+    show(f"{made.path} holds {len(made.traces)} traces. `secondthoughts readout` compares with them.")
 
 
 @app.command(help="Write report.html, the figures, the tables and summary.json.")
@@ -237,6 +267,7 @@ def ask(
     top_k: o.TopK = None,
     cut_every: o.CutEvery = None,
     protocol: o.Protocol = None,
+    readout: o.Readout = None,
     dtype: o.Dtype = None,
     device: o.Device = None,
 ) -> None:
@@ -343,6 +374,27 @@ def bench_probe(
     from secondthoughts.experiments.bench.sweep import Footprint, Sweep
 
     show(str(Sweep.of(_open(run)) if gigabytes is None else Footprint.of(_open(run), gigabytes)))
+
+
+@app.command(help="Time a run's items with a live readout and without.")
+def bench_readout(
+    context: typer.Context,
+    run: o.RunFolder,
+    readout: Annotated[str, typer.Option(help="A readout's file, or the name of a packaged one.")] = "settled",
+    guarantee: Annotated[bool, typer.Option(help="Without it, the plain cross-validated threshold is taken.")] = True,
+    traces: Annotated[int, typer.Option(min=1)] = 48,
+    model: o.MovedModel = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    from secondthoughts.probes import Readout
+
+    opened, saved = _open(run), Readout.load(readout)
+    from secondthoughts.experiments.bench.readout import bench_readout
+
+    settings = {name: value for name, value in _given(context).items() if name not in ("readout", "guarantee")}
+    show(bench_readout(opened, saved if guarantee else saved.unguaranteed(), **settings))
 
 
 def _open(folder: Path) -> "Run":

@@ -30,6 +30,10 @@ Temperature = Annotated[float | None, _option(THINKING, "0 is greedy.", "0.6")]
 TopP = Annotated[float | None, _option(THINKING, "Sample from this share of the probability.", "0.95")]
 TopK = Annotated[int | None, _option(THINKING, "Sample from this many tokens; 0 is no limit.", "0")]
 Protocol = Annotated[str | None, _option(THINKING, "A protocol file, or the word prompted.", "from the chat template")]
+Readout = Annotated[
+    str | None,
+    _option(THINKING, "A readout's file, or settled or entertained for a packaged one. It may stop thinking."),
+]
 
 Layers = Annotated[str | None, _option(RECORDING, "Such as 3,7, or all or none.", "four middle layers")]
 RecordPrompt = Annotated[bool | None, _option(RECORDING, "Record prompt tokens too.", False, "--record-prompt")]

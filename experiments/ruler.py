@@ -16,7 +16,7 @@ from secondthoughts.interp import Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.jobs import Job, plan_jobs
 from secondthoughts.interp.suffixes import Forcing
-from secondthoughts.probes.readout import final_answer
+from secondthoughts.probes.signals import final_answer
 
 CUED_CUTS = 6
 RESAMPLED_AT = (0.25, 0.5, 0.75)

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator
 
-from secondthoughts.activations import Arm, Item, Recording, Sampling, UserError
+from secondthoughts.activations import Arm, Item, ModelInfo, Recording, Sampling, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
 from secondthoughts.experiments.items import load_items
+from secondthoughts.probes import Readout
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
-PATHS = ("model", "items", "protocol")
+PATHS = ("model", "items", "protocol", "readout")
 
 
 class Study(Sampling):
@@ -33,6 +34,7 @@ class Study(Sampling):
     cut_sentences: bool = False
     refine: bool = False
     protocol: str | None = None
+    readout: str | None = None
     dtype: str = "auto"
     device: str = "auto"
     batch_size: int | None = Field(default=None, ge=1)
@@ -81,6 +83,12 @@ class Study(Sampling):
 
     def recording(self, layers: tuple[int, ...]) -> Recording:
         return Recording.model_validate(self.model_dump(include=set(Recording.model_fields)) | {"layers": layers})
+
+    def load_readout(self, model: ModelInfo) -> Readout | None:
+        if not self.readout:
+            return None
+        (readout := Readout.load(self.readout)).origin.check(model)
+        return readout
 
     def load_items(self) -> list[Item]:
         return load_items(self.items, limit=self.limit, where=self.where)

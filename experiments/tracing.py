@@ -27,12 +27,13 @@ def trace(study: Study) -> Run:
     items = study.load_items()
     hardware, checkpoint = Hardware.choose(study.device, study.dtype), Checkpoint.open(study.model, study.protocol)
     chat, context, sampling = checkpoint.chat, checkpoint.shape.context, study.sampling
-    recording = study.recording(checkpoint.shape.layers(study.layers))
+    readout, layers = study.load_readout(checkpoint.info), checkpoint.shape.layers(study.layers)
+    recording = study.recording(checkpoint.shape.layers({*layers, *(readout.layers if readout else ())}))
     writer = RunWriter(study.folder, manifest_of(checkpoint, sampling, recording), items)
-    doses = study.doses or [chat.protocol.baseline, "natural"]
+    doses = study.doses or [*[chat.protocol.baseline] * (not readout), "natural"]
 
     def plan(stored: Iterable[Trace]) -> list[Job]:
-        return plan_jobs(chat, items, doses, range(study.seeds), sampling, context, stored)
+        return plan_jobs(chat, items, doses, range(study.seeds), sampling, context, stored, readout)
 
     run = Run.open(study.folder) if (study.folder / MANIFEST).exists() else None
     # A run may record more than was asked for, and its traces are kept alike.
@@ -42,6 +43,10 @@ def trace(study: Study) -> Run:
         say(f"{study.folder} already holds these traces.")
         return run
     _announce(study, Costs(jobs, recording, stored), checkpoint, hardware, len(stored))
+    if readout:
+        say(f"The {readout.method} readout watches, as the dose {readout.dose}. {readout.calibration}")
+        if others := sum(readout.options_of(item) is None for item in items):
+            say(f"It does not know the options of {others} items, which think as usual.")
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
     if model.check.why_not_packed:
         say(f"This model takes the slower, padded engine: {model.check.why_not_packed}.")

@@ -1,7 +1,7 @@
 """Units of work, and what they share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from secondthoughts.activations import Item, Sampling, Trace, UserError
 from secondthoughts.activations.item import digest
 from secondthoughts.activations.trace import PLAIN, WITHOUT_THINKING, sequence_of
 from secondthoughts.interp.chat import Chat, budget_of
+from secondthoughts.probes import Readout
 
 Watcher = Callable[[str, float | None], None]
 """Called with each thinking token's text, and with the log-odds after it if an answer was forced there."""
@@ -35,6 +36,8 @@ class Job:
     condition: str = PLAIN
     given: list[int] | None = None
     """Thinking that was made elsewhere. It is read in the place of the model's own, and the model only answers."""
+    readout: Readout | None = None
+    """It may stop the thinking, whose tokens are until then those of the dose `natural`."""
 
     def limit(self, dose: str) -> int:
         return 0 if dose in WITHOUT_THINKING else min(budget_of(dose) or self.cap, self.cap)
@@ -62,10 +65,16 @@ def plan_jobs(
     sampling: Sampling,
     context: int,
     stored: Iterable[Trace] = (),
+    readout: Readout | None = None,
 ) -> list[Job]:
-    """The work that is left after the `stored` traces, item by item."""
+    """The work that is left after the `stored` traces, item by item. A readout's dose takes the place of `natural`."""
     sequences: dict[str, list[str]] = {}
-    for dose in dict.fromkeys(map(chat.dose, doses)):
+    named = list(dict.fromkeys(map(chat.dose, doses)))
+    if readout and "natural" not in named:
+        raise UserError("A readout stops natural thinking, so the doses must have `natural` among them.")
+    if readout and not any(map(readout.options_of, items)):
+        raise UserError(f"This readout knows the options {list(readout.options)}, and no item has those.")
+    for dose in (readout.dose if readout and dose == "natural" else dose for dose in named):
         sequences.setdefault(sequence_of(dose), []).append(dose)
     done: dict[tuple[str, str, int, str], list[Trace]] = {}
     for trace in stored:
@@ -88,7 +97,8 @@ def plan_jobs(
                 traces = done.get((item.id, PLAIN, seed, sequence), [])
                 known = max(traces, key=lambda t: (t.thinking_tokens, t.ending != "budget"), default=None)
                 if left := tuple(dose for dose in wanted if all(trace.dose != dose for trace in traces)):
-                    jobs.append(Job(item, seed, left, prompt_ids, suffix_ids, option_ids, cap, tail, known))
+                    job = Job(item, seed, left, prompt_ids, suffix_ids, option_ids, cap, tail, known)
+                    jobs.append(replace(job, readout=readout) if readout and sequence == readout.dose else job)
     return jobs
 
 

@@ -25,6 +25,7 @@ from secondthoughts.interp.recording import Replay
 from secondthoughts.interp.suffixes import Forcing
 from secondthoughts.interp.thinking import Thinker
 from secondthoughts.interp.weights import load_model, weight_bytes
+from secondthoughts.probes import Readout
 
 CHECK_TEXT = (
     "Some of the guests stayed for tea or coffee, and the others walked home along the river before it got dark."
@@ -105,17 +106,23 @@ class Reasoner:
         layers: Layers = None,
         batch_size: int | None = None,
         watch: Watcher | None = None,
+        readout: Readout | str | Path | None = None,
         **settings: Any,
     ) -> Iterator[Trace]:
         """Traces of many items, in the order in which they finish.
 
         `settings` are fields of `Sampling` (such as `max_thinking`) and of `Recording` (such as `cut_every`).
+        A `readout`, or its file, may stop natural thinking and answer. Its layers are recorded too.
         """
         measuring = {name: settings.pop(name) for name in Recording.model_fields.keys() & settings.keys()}
         sampling = validated(Sampling, settings)
-        recording = validated(Recording, measuring | {"layers": self.shape.layers(layers)})
+        readout = Readout.load(readout) if isinstance(readout, str | Path) else readout
+        if readout:
+            readout.check(self.info, self.shape.d_model)
+        recorded = self.shape.layers({*self.shape.layers(layers), *(readout.layers if readout else ())})
+        recording = validated(Recording, measuring | {"layers": recorded})
         seeds = range(seeds) if isinstance(seeds, int) else seeds
-        jobs = plan_jobs(self.chat, items, doses, seeds, sampling, self.shape.context)
+        jobs = plan_jobs(self.chat, items, doses, seeds, sampling, self.shape.context, readout=readout)
         return self.run_jobs(jobs, sampling, recording, batch_size=batch_size, watch=watch)
 
     def run_jobs(

@@ -15,6 +15,8 @@ from secondthoughts.interp.cuts import Curve, is_cut
 from secondthoughts.interp.engine import Read, Reply, Script
 from secondthoughts.interp.jobs import Job, Observer, Watcher
 from secondthoughts.interp.recording import first_recorded, hold
+from secondthoughts.probes.live import LiveReadout
+from secondthoughts.probes.signals import Stop
 
 
 class Thinker:
@@ -36,6 +38,7 @@ class Thinker:
         self.thought = Transcript(chat, job.prompt_ids)
         self.curve = Curve(job.item, self.start, recording)
         self.closing: list[int] = []
+        self.live = LiveReadout(job.readout, job.item, recording.layers) if job.readout else None
         if job.known:
             self.begin_with(job.known.token_ids)
             self.curve.learn(job.known)
@@ -74,8 +77,9 @@ class Thinker:
         reply = yield from self.curve.read([0], job.prompt_ids + thought.ids, record_from, next(draws))
         residuals = reply.residuals
         self._show("", 0, reply)
-        ending: Ending
-        while True:
+        ending: Ending = "readout"
+        length = len(thought.ids)
+        while not self._stopped_by(length):
             if reply.token in self.chat.stop_ids:
                 # Prompted reasoning has no closer that the model was trained to write: the end of its turn will do.
                 prompted = protocol.kind == "prompted"
@@ -97,8 +101,14 @@ class Thinker:
             self._show(thought.strings[-1], cut, reply)
         if length > limit:
             ending, length, self.closing = "cap", limit, []
+        if stop := self._stopped_by(length):
+            ending, length, self.closing = "readout", stop.cut, []
         del thought.ids[length:], thought.strings[length:]
         return ending, hold(residuals, self.recording, self.start, length)
+
+    def _stopped_by(self, length: int) -> Stop | None:
+        """A stop counts once its token is known to be thinking, and not the start of the closer."""
+        return self.live.stop if self.live and self.live.stop and self.live.stop.cut <= length else None
 
     def _read_given(self, token_ids: list[int]) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
         self.begin_with(token_ids)
@@ -107,6 +117,8 @@ class Thinker:
         return "closed", hold(reply.residuals, self.recording, self.start, len(token_ids))
 
     def _show(self, text: str, cut: int, reply: Reply) -> None:
+        if self.live:
+            self.live.see(reply.residuals[-1][-1])
         if self.observe:
             self.observe(to_float(reply.residuals[-1][-1]))
         if self.watch:
@@ -129,7 +141,12 @@ class Thinker:
         closing = self.chat.closing_ids if ending == "budget" else self.closing
         # A model that never closed its thinking wrote no answer, and its thoughts are not graded as one.
         written = (yield from self._write(length, closing)) if ending in ("closed", "budget") else []
-        return self._trace(dose, cuts, ending, key, source, closing, written)
+        trace = self._trace(dose, cuts, ending, key, source, closing, written)
+        if not (readout := self.job.readout):
+            return trace
+        stop = self._stopped_by(length)
+        answer = trace.answer if not stop else trace.forced_answer if readout.forced else stop.answer
+        return replace(trace, answer=answer, reason=readout.reason(stop))
 
     def _write(self, length: int, closing: list[int], first: int | None = None) -> Generator[Read, Reply, list[int]]:
         """The model's answer after `length` thinking tokens and a closing. Its first token may be drawn already."""

@@ -4,7 +4,9 @@ from secondthoughts.probes.changes import Course, follow, follow_track
 from secondthoughts.probes.estimators import LogisticProbe, MeanDifferenceProbe, RidgeProbe
 from secondthoughts.probes.features import Feature
 from secondthoughts.probes.probe import Probe, ProbeFit
-from secondthoughts.probes.readout import Readout, ReadoutFit
+from secondthoughts.probes.promise import Promise
+from secondthoughts.probes.readout import Readout
+from secondthoughts.probes.readout_fit import ReadoutFit
 from secondthoughts.probes.splits import TooFewTraces
 
 __all__ = [
@@ -14,6 +16,7 @@ __all__ = [
     "MeanDifferenceProbe",
     "Probe",
     "ProbeFit",
+    "Promise",
     "Readout",
     "ReadoutFit",
     "RidgeProbe",

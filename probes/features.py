@@ -49,6 +49,11 @@ def features_of(layers: Iterable[int], half_lives: Sequence[float]) -> list[Feat
     return [Feature(layer, half_life) for layer in layers for half_life in half_lives]
 
 
+def nearest_layers(layers: Sequence[int], n_layers: int, depths: Sequence[float]) -> list[int]:
+    """Those nearest to these shares of a model's depth."""
+    return sorted({min(layers, key=lambda layer: abs(layer - depth * n_layers)) for depth in depths if layers})
+
+
 def usual_features(layers: Sequence[int]) -> list[Feature]:
     """Those that a search on development items kept."""
     ends = [Feature(layer, SENTENCE_HALF_LIFE, sentence_ends=True) for layer in layers]

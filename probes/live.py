@@ -1,10 +1,15 @@
-"""A probe's track of a trace that is still being written."""
+"""A probe's track, and a readout's watch, of a trace that is still being written."""
+
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from secondthoughts.activations import Item
+from secondthoughts.probes.features import fading
 from secondthoughts.probes.probe import Probe
+from secondthoughts.probes.readout import Readout, as_stored
+from secondthoughts.probes.signals import Stop
 
 
 class LiveTrack:
@@ -25,3 +30,39 @@ class LiveTrack:
         self._tokens.append(token)
         outputs = self._map.gather(np.concatenate(self._projected), self._tokens[1:])
         return float(self.probe.log_odds(outputs[-1:], self._item)[0])
+
+
+class LiveReadout:
+    """Watches one trace for a readout. `see` takes the state after each token, from cut 0 on, and sets `stop` once.
+
+    A check costs the same however long the trace is: it projects the new rows, and updates each feature's average.
+    """
+
+    def __init__(self, readout: Readout, item: Item, layers: Sequence[int]) -> None:
+        """`layers` are those of the states that it will see."""
+        self.readout, self._options, self._layers = readout, readout.options_of(item), list(layers)
+        self.stop: Stop | None = None
+        self._rows: list[np.ndarray] = []
+        self._cut = -1
+        features = readout.map.features
+        self._decay = np.array([fading(np.array([1]), feature.half_life)[0] for feature in features])[:, None]
+        self._averaged = np.array([not feature.start_only for feature in features])[:, None]
+        self._sums: np.ndarray | float = 0.0
+        self._weights: np.ndarray | float = 0.0
+
+    def see(self, state: Shaped[np.ndarray, "layer d_model"]) -> None:
+        if self.stop or self._options is None:
+            return
+        self._rows.append(state)
+        self._cut += 1
+        if self._cut % self.readout.stride:
+            return
+        rows, map_, self._rows = np.stack(self._rows), self.readout.map, []
+        projected = map_.project(lambda layer: as_stored(rows[:, self._layers.index(layer)]))
+        shares = self._decay ** np.arange(len(rows))[::-1, None, None] * (self._averaged | (self._cut == 0))
+        self._sums = self._sums * self._decay ** len(rows) + (shares * projected).sum(axis=0)
+        self._weights = self._weights * self._decay ** len(rows) + shares.sum(axis=0)
+        outputs = (self._sums / np.where(self._averaged, self._weights, 1)).sum(axis=0) + map_.bias
+        (score,), (chosen,) = self.readout.judge(outputs[None])
+        if score >= self.readout.threshold:
+            self.stop = Stop(self._cut, self._options[chosen], float(score))

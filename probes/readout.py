@@ -1,26 +1,27 @@
-"""The `entertained` readout: answer early, from activations, where further thinking is likely to do harm."""
+"""Readouts: rules that stop a model's thinking and answer from its activations."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, get_args
 
 import numpy as np
+from jaxtyping import Float
 
-from secondthoughts.activations import Run, Trace
+from secondthoughts.activations import Item, ModelInfo, Trace, UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
-from secondthoughts.probes.crossfit import CrossFit
-from secondthoughts.probes.features import features_of
+from secondthoughts.activations.item import digest
+from secondthoughts.activations.residuals import to_bits, to_float
+from secondthoughts.probes.changes import MARGIN
 from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.origin import Origin
-from secondthoughts.probes.splits import TooFewTraces, assign_folds
-from secondthoughts.probes.targets import Rows
+from secondthoughts.probes.promise import Calibration
+from secondthoughts.probes.signals import Signal, Stop
 
-HALF_LIVES = (0.0, 32.0)
+Method = Literal["entertained", "settled"]
+METHODS: tuple[Method, ...] = get_args(Method)
 EARLY_SHARE = 1 / 8
-LEAST_GAIN = 0.1
-"""An answer from activations is sometimes wrong, so where thinking does no harm it is better left to go on."""
 
 
 def early_cut(traces: Sequence[Trace]) -> int:
@@ -33,84 +34,133 @@ def early_cut(traces: Sequence[Trace]) -> int:
     return int(next(iter(cuts[(cuts >= wanted) & (counts == running)]), lengths[-1]))
 
 
-def final_answer(trace: Trace) -> str:
-    """The written answer, or the forced one where the model wrote none, so that no trace loses by running long."""
-    return trace.answer or trace.forced_answer
-
-
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """At one early cut a gate estimates what answering now would gain. If that is enough, a second map answers."""
+    """Every `stride` tokens it estimates the current answer and scores it, and it stops at the first high score.
 
+    `settled` scores the answer's lead in log-odds. `entertained` scores a firmly held answer by the chance that it is
+    the rightly pragmatic one, times the chance that thinking on will lose it.
+    """
+
+    method: Method
     options: tuple[str, ...]
-    cut: int
-    gate: LinearMap
-    answer: LinearMap
+    """What its outputs stand for. Where the items' options differ in their texts, these are places: #1, #2, ..."""
+    map: LinearMap
+    """Each option's log-odds against the last. For `entertained` then the chances that each but the last is the final
+    answer, and that each is the rightly pragmatic one."""
+    stride: int
     origin: Origin
+    calibration: Calibration
+    forced: bool = False
+    """Once it has stopped, one forced suffix answers, and not the activations."""
 
-    def decide(self, trace: Trace) -> str | None:
-        """The answer after `cut` thinking tokens, or None to let the model think on. Uses no label or later token."""
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return self.map.layers
+
+    @property
+    def threshold(self) -> float:
+        return self.calibration.threshold
+
+    @cached_property
+    def dose(self) -> str:
+        """What the traces that it watches are stored as."""
+        settings = [self.map.weight.astype(np.float32).tobytes().hex(), self.threshold, self.stride, self.forced]
+        return f"{self.method}-{digest(settings)[:6]}"
+
+    def unguaranteed(self) -> Self:
+        """With the plain cross-validated threshold, which stops sooner and keeps the promise only on average."""
+        return replace(self, calibration=self.calibration.unguaranteed())
+
+    def check(self, model: ModelInfo | None, d_model: int) -> None:
+        """Refuses another model. Of weights with no known name, only the width can be compared."""
+        if model:
+            self.origin.check(model)
+        elif d_model != self.origin.model.d_model:
+            raise UserError(f"This readout was fitted on {self.origin.model.name}, whose residuals have another width.")
+
+    def options_of(self, item: Item) -> Sequence[str] | None:
+        """The item's options in the order of the outputs, or None if it has others."""
+        if self.options == places(len(item.options)):
+            return item.options
+        return self.options if set(item.options) == set(self.options) else None
+
+    def judge(self, outputs: Float[np.ndarray, "check output"]) -> tuple[np.ndarray, np.ndarray]:
+        """The score at each check, and the number of the option that it would answer with."""
+        count, checks = len(self.options), np.arange(len(outputs))
+        current = np.column_stack([outputs[:, : count - 1], np.zeros(len(outputs))])
+        chosen, ranked = current.argmax(axis=1), np.sort(current, axis=1)
+        lead = ranked[:, -1] - ranked[:, -2]
+        if self.method == "settled":
+            return lead, chosen
+        final, wanted = outputs[:, count - 1 : 2 * count - 2], outputs[:, 2 * count - 2 :]
+        lost = 1 - np.column_stack([final, 1 - final.sum(axis=1)])[checks, chosen]
+        return np.where(lead >= MARGIN, wanted[checks, chosen] * lost.clip(0, 1), -np.inf), chosen
+
+    def signal(self, trace: Trace) -> Signal:
+        """Along a stored trace. A check uses no label and no later token."""
         if trace.model:
             self.origin.check(trace.model)
-        if trace.thinking_tokens <= self.cut or tuple(sorted(trace.item.options)) != self.options:
-            return None
-        if self.gate.along(trace)[self.cut, 0] <= 0:
-            return None
-        return self.options[int(self.answer.along(trace)[self.cut].argmax())]
+        if (options := self.options_of(trace.item)) is None:
+            return Signal.of(trace, [], [], [])
+        cuts = np.arange(0, trace.thinking_tokens + 1, self.stride)
+        outputs = self.map.gather(self.map.project(lambda layer: as_stored(trace.residuals(layer))), trace.tokens)
+        scores, chosen = self.judge(outputs[cuts])
+        if self.forced:
+            return Signal.of(trace, cuts, scores, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
+        return Signal.of(trace, cuts, scores, [options[option] for option in chosen])
+
+    def stop(self, trace: Trace) -> Stop | None:
+        """Where it would have stopped a stored trace, or None if it lets the model think on."""
+        return self.signal(trace).stop(self.threshold)
+
+    def decide(self, trace: Trace) -> str | None:
+        """The answer there."""
+        return stop.answer if (stop := self.stop(trace)) else None
+
+    def reason(self, stop: Stop | None) -> str:
+        if not stop:
+            return f"The {self.method} readout let it think on: no score reached {self.threshold:.2f}."
+        why = "the answer had settled" if self.method == "settled" else "thinking on was likely to cancel it wrongly"
+        return f"Stopped after {stop.cut} tokens, as {why}: a score of {stop.score:.2f} reached {self.threshold:.2f}."
 
     def save(self, path: str | Path) -> None:
         with writing_h5(Path(path), "readout") as file:
-            file.attrs.update(method="entertained", options=list(self.options), cut=self.cut)
-            file.attrs["origin"] = self.origin.model_dump_json()
-            self.gate.write(file.create_group("gate"))
-            self.answer.write(file.create_group("answer"))
+            file.attrs.update(method=self.method, options=list(self.options), stride=self.stride, forced=self.forced)
+            file.attrs.update(origin=self.origin.model_dump_json(), calibration=self.calibration.model_dump_json())
+            self.map.write(file.create_group("map"))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """From a file. The name of a method stands for the packaged one, unless there is such a file."""
+        if path in METHODS and not Path(path).exists():
+            return cls.packaged(str(path))
         with reading_h5(Path(path), "readout") as file:
-            maps = LinearMap.read(file["gate"]), LinearMap.read(file["answer"])
-            origin = Origin.model_validate_json(file.attrs["origin"])
-            return cls(tuple(file.attrs["options"]), int(file.attrs["cut"]), *maps, origin)
-
-
-@dataclass(frozen=True, eq=False)
-class ReadoutFit:
-    """A readout for new traces, and for each of the run's own a readout that never saw its item group."""
-
-    readout: Readout
-    gates: CrossFit
-    answers: CrossFit
+            about = file.attrs
+            if "calibration" not in about:
+                raise UserError(f"{path} decides at one cut, with no promise. `secondthoughts readout` fits it again.")
+            return cls(
+                about["method"],
+                tuple(about["options"]),
+                LinearMap.read(file["map"]),
+                int(about["stride"]),
+                Origin.model_validate_json(about["origin"]),
+                Calibration.model_validate_json(about["calibration"]),
+                bool(about["forced"]),
+            )
 
     @classmethod
-    def of(cls, run: Run) -> Self:
-        natural = [trace for trace in run.traces if trace.dose == "natural" and trace.thinking_tokens]
-        assign_folds(natural)  # the plainest reason for giving up comes first
-        # It learns options by their text. "The pragmatic one" would need the label that it may not see.
-        options = Counter(tuple(sorted(trace.item.options)) for trace in natural).most_common(1)[0][0]
-        cut = early_cut(natural)
-        traces = [t for t in natural if t.thinking_tokens > cut and tuple(sorted(t.item.options)) == options]
-        try:
-            assign_folds(traces)
-        except TooFewTraces as error:
-            raise TooFewTraces(f"Too few traces share their options and outlast cut {cut}. {error}") from None
-        cuts = [trace.cuts[trace.cuts <= cut] for trace in traces]
-        logprobs = np.concatenate(
-            [t.option_logprobs[t.cuts <= cut][:, [t.item.options.index(o) for o in options]] for t in traces]
-        ).astype(np.float64)
-        gains = np.repeat([float(_gain(trace, cut)) for trace in traces], list(map(len, cuts)))
-        if gains.min() == gains.max() or gains.max() <= 0:
-            what = "every trace" if gains.max() > 0 else "no trace"
-            raise TooFewTraces(f"The answer at cut {cut} beats the final one in {what}, so a gate has a single class.")
-        features = features_of(run.layers, HALF_LIVES)
-        gates = CrossFit.of(Rows(traces, cuts, gains[:, None] - LEAST_GAIN), features)
-        answers = CrossFit.of(Rows(traces, cuts, logprobs - logprobs.mean(axis=1, keepdims=True)), features)
-        return cls(Readout(options, cut, gates.maps[-1], answers.maps[-1], Origin.of(run, traces)), gates, answers)
-
-    def decide(self, trace: Trace) -> str | None:
-        """Out of fold."""
-        group = trace.item.group
-        return replace(self.readout, gate=self.gates.without(group), answer=self.answers.without(group)).decide(trace)
+    def packaged(cls, method: str) -> Self:
+        """The reference run's, for Yes or No questions to SmolLM3-3B."""
+        if method not in METHODS:
+            raise UserError(f"There is no readout {method!r}. There are {' and '.join(METHODS)}.")
+        return cls.load(Path(__file__).with_name(f"SmolLM3-3B-{method}.h5"))
 
 
-def _gain(trace: Trace, cut: int) -> int:
-    return (trace.forced_answer_at(cut) == trace.item.expected) - (final_answer(trace) == trace.item.expected)
+def places(count: int) -> tuple[str, ...]:
+    return tuple(f"#{place + 1}" for place in range(count))
+
+
+def as_stored(residuals: np.ndarray) -> np.ndarray:
+    """Rounded as a run rounds them, so that a live trace and its stored copy are judged alike."""
+    return to_float(to_bits(residuals))

@@ -32,3 +32,8 @@ def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
         if trace.thinking_tokens >= (longest[key].thinking_tokens if key in longest else 1):
             longest[key] = trace
     return list(longest.values())
+
+
+def held_out(trace: Trace) -> bool:
+    """`train` is the split on which a user, or this package, may have chosen wordings, features and rules."""
+    return trace.item.split not in (None, "train")

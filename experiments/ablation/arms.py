@@ -22,10 +22,6 @@ THINKS_ON = 32
 FINALISTS, RANDOM_DIRECTIONS, TOP_HEADS, TOP_MLPS = 3, 5, 5, 3
 
 
-def sweep_layers(recorded: Sequence[int], n_layers: int) -> list[int]:
-    return sorted({min(recorded or range(n_layers), key=lambda at: abs(at - depth * n_layers)) for depth in DEPTHS})
-
-
 def sweep(layers: Sequence[int], directions: Sequence[str], *, erase: bool) -> Roles:
     """Short fresh arms, which end soon after the window, and resampling to compare them with."""
     sites = [f"blocks.{layer}.hook_resid_post" for layer in layers]

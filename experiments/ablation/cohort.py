@@ -7,9 +7,10 @@ from typing import Self
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.item import digest
-from secondthoughts.experiments.stages.cells import by, fullest, groups_of, held_out
+from secondthoughts.experiments.stages.cells import by, fullest, groups_of
 from secondthoughts.probes import follow
-from secondthoughts.probes.readout import final_answer
+from secondthoughts.probes.signals import final_answer
+from secondthoughts.probes.splits import held_out
 
 PARTS = ("fitting", "choosing", "testing", "bystanders")
 FEWEST_CANCELLING = 2

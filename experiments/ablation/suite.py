@@ -20,6 +20,7 @@ from secondthoughts.experiments.study import Study
 from secondthoughts.interp.ablation.ablator import check_fit
 from secondthoughts.interp.ablation.material import needs_fit
 from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.probes.features import nearest_layers
 
 
 def ablate(
@@ -85,7 +86,8 @@ def _sweep(run: Run, cohort: Cohort, checkpoint: Checkpoint) -> arms.Roles:
         raise UserError(
             "The suite chooses its arms on some item groups and tests them on others. The run has just one."
         )
-    layers = arms.sweep_layers(run.manifest.recording.layers, checkpoint.shape.n_layers)
+    count = checkpoint.shape.n_layers
+    layers = nearest_layers(run.manifest.recording.layers or range(count), count, arms.DEPTHS)
     holds = np.concatenate([trace.log_odds > 0 for trace in cohort.fitting])
     directions = FITTED_DIRECTIONS if cohort.cancelled else ("probe",)
     return arms.sweep(layers, directions, erase=len(set(holds)) > 1)

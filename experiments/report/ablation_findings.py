@@ -1,6 +1,6 @@
 """What the ablations support and what they do not, in sentences."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from secondthoughts.experiments.report.phrases import (
     count,
     decimal,
     direction,
+    listed,
     number,
     percent,
     points,
@@ -74,7 +75,7 @@ def evidence(test: Numbers) -> Iterator[str]:
         yield "Too few traces cancel their reading, so others are used too, with windows around their middles."
     yield (
         f"Of {count(test['traces'], kind)}, {percent(test['holds'])} end with the {reading} answer, against "
-        f"{_listed(rates)}. The log-odds move by {decimal(test['shift'], '+.1f')}."
+        f"{listed(rates)}. The log-odds move by {decimal(test['shift'], '+.1f')}."
     )
     if test["restored"]["value"] < test["holds"]["value"]:
         yield f"Only {percent(test['restored'])} count as restored. The others stop too soon after the span, or never."
@@ -119,7 +120,7 @@ def _verdict(test: Numbers) -> Iterator[str]:
     signs = {name: direction(lead) for name, lead in leads.items()}
 
     def told(sign: int) -> str:
-        return _listed(f"{name} ({_lead(leads[name], mode)})" for name in leads if signs[name] == sign)
+        return listed(f"{name} ({_lead(leads[name], mode)})" for name in leads if signs[name] == sign)
 
     if set(signs.values()) == {1}:
         yield f"Supported: it favours the reading more than every control: {told(1)}."
@@ -164,9 +165,4 @@ def _drift(test: Numbers) -> Iterator[str]:
         if signs in ({1}, {-1})
         else "An effect on both sides is not shown"
     )
-    yield f"By pragmatic answer, its lead over {idle} is {_listed(parts)}. {outcome}."
-
-
-def _listed(parts: Iterable[str]) -> str:
-    *others, last = list(parts) or [""]
-    return f"{', '.join(others)} and {last}" if others else last
+    yield f"By pragmatic answer, its lead over {idle} is {listed(parts)}. {outcome}."

@@ -9,6 +9,7 @@ from matplotlib.ticker import FuncFormatter
 from secondthoughts.activations.colours import BLUE, VERMILION
 from secondthoughts.experiments.report import ablation_figures, probe_figures, style
 from secondthoughts.experiments.report.phrases import Numbers, cell_name, direction, measure
+from secondthoughts.experiments.report.readout_figures import readout
 from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, MOST_PANELS, PURPLE, SKY, WIDTH
 from secondthoughts.experiments.report.summary import Summary
 
@@ -77,19 +78,6 @@ def rise_and_fall(summary: Summary) -> Figure | None:
     figure.supxlabel("Thinking tokens read", fontsize="medium")
     figure.supylabel("Traces (%)", fontsize="medium")
     style.shared_legend(figure)
-    return figure
-
-
-def readout(summary: Summary) -> Figure | None:
-    if not (rows := summary["readout"].get("families", [])[:MOST_PANELS]):
-        return None
-    figure, grid = style.panels(len(rows), height=1.5)
-    for axes, row in zip(grid, rows, strict=True):
-        methods = row["methods"]
-        colours = [INK if name == "entertained" else GREY for name in methods]
-        style.forest(axes, list(methods), [method["accuracy"] for method in methods.values()], colours)
-        axes.set(title=f"{style.short(row['family'], 24)} (n = {row['traces']})", xlim=(0, 100))
-    figure.supxlabel("Answers as expected: correct, or else pragmatic (%)", fontsize="medium")
     return figure
 
 

@@ -16,7 +16,8 @@ from secondthoughts.experiments.report.phrases import (
     points,
     verdict,
 )
-from secondthoughts.experiments.report.probe_findings import other_probes, probe, source
+from secondthoughts.experiments.report.probe_findings import other_probes, probe
+from secondthoughts.experiments.report.readout_findings import readouts
 from secondthoughts.experiments.report.style import MOST_PANELS
 from secondthoughts.experiments.report.summary import LOW_MASS, Summary
 
@@ -35,7 +36,7 @@ def findings(summary: Summary) -> dict[str, list[str]]:
 
 
 def stage_findings(stage: str, result: Numbers) -> list[str]:
-    describe = {"probe": probe, "locate": _locate, "ablate": ablations, "readout": _readout, "ruler": _ruler}[stage]
+    describe = {"probe": probe, "locate": _locate, "ablate": ablations, "readout": readouts, "ruler": _ruler}[stage]
     return [result["skipped"]] if "skipped" in result else list(describe(result))
 
 
@@ -166,31 +167,4 @@ def _ruler(result: Numbers) -> Iterator[str]:
         yield (
             f"Of {count(rows[0]['count'], 'free continuation')}, {percent(rows[0]['same'])} end in the answer that was "
             f"forced where they set out: {parts} in the trace."
-        )
-
-
-def _readout(result: Numbers) -> Iterator[str]:
-    yield from source(result, "readout")
-    yield (
-        f"The readout answers {result['stopped']} of {count(result['traces'], 'trace')} from activations after "
-        f"{result['cut']} tokens, and lets the others think on."
-    )
-    for row in result["families"]:
-        ours, natural = row["methods"]["entertained"], row["methods"]["natural"]
-        sentence = (
-            f"{row['family']}: {number(ours['accuracy']['value'])}% of its answers are as expected, against "
-            f"{number(natural['accuracy']['value'])}% with natural thinking: {points(ours['gain'])}, "
-            f"{verdict(ours['gain'], 'a gain', 'a loss')}."
-        )
-        simpler = [
-            name
-            for name in ("no-thinking", "early-answer")
-            if name in row["methods"] and row["methods"][name]["accuracy"]["value"] >= ours["accuracy"]["value"]
-        ]
-        as_good = simpler and ours["gain"]["value"] > 0
-        yield sentence + (f" Without activations, {' or '.join(simpler)} does as well or better." if as_good else "")
-    if not result["checked"]:
-        yield (
-            "No item here is a control or has its reading rightly cancelled, so always answering pragmatically would "
-            "score 100%. These figures do not show that the readout is safe to use."
         )

@@ -1,6 +1,6 @@
 """Numbers as the report writes them. An estimate is a dictionary with `value`, `low` and `high`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 Numbers = Mapping[str, Any]
@@ -53,6 +53,11 @@ def verdict(estimate: Numbers, up: str = "a rise", down: str = "a fall") -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount} {noun}{'s' * (amount != 1)}"
+
+
+def listed(parts: Iterable[str]) -> str:
+    *others, last = list(parts) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def cell_name(row: Numbers) -> str:

@@ -37,8 +37,3 @@ def fullest(run: Run) -> list[Trace]:
     """The traces of the dose that thinks most, if it thinks at all."""
     dose = run.doses[-1]
     return [] if dose in WITHOUT_THINKING else [trace for trace in run.traces if trace.dose == dose]
-
-
-def held_out(trace: Trace) -> bool:
-    """`train` is the split on which a user, or this package, may have chosen wordings, features and rules."""
-    return trace.item.split not in (None, "train")

@@ -9,13 +9,14 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.sentences import sentences_between
 from secondthoughts.experiments.intervals import share
-from secondthoughts.experiments.stages.cells import by, fullest, groups_of, held_out, reading_of
+from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
 from secondthoughts.experiments.stages.detectors import aligned, compare, detect, lag
 from secondthoughts.experiments.stages.results import Result, load_tracks, save_result, tracked_layers
 from secondthoughts.experiments.stages.tables import write_trace_table
 from secondthoughts.experiments.stages.words import preceding_words
 from secondthoughts.probes import Course, follow
 from secondthoughts.probes.changes import bounds
+from secondthoughts.probes.splits import held_out
 
 COLUMNS = ["kind", "cut", "probe_cut", "cut_low", "cut_high", "sentence"]
 POSITIONS = 64

@@ -10,7 +10,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.run import LENS
 from secondthoughts.experiments.stages import targets
-from secondthoughts.experiments.stages.cells import groups_of, held_out
+from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.paraphrase import paraphrase_probe
 from secondthoughts.experiments.stages.results import (
     Result,
@@ -27,7 +27,7 @@ from secondthoughts.experiments.stages.transfer import variations
 from secondthoughts.probes import Probe, ProbeFit, TooFewTraces
 from secondthoughts.probes.baselines import TEXT, baselines, logit_lens
 from secondthoughts.probes.probe import check_names
-from secondthoughts.probes.splits import FOLDS, distinct_thinking
+from secondthoughts.probes.splits import FOLDS, distinct_thinking, held_out
 from secondthoughts.probes.targets import Rows
 
 POSITION_BINS = 8

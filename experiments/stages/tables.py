@@ -22,9 +22,21 @@ def write_tables(run: Run) -> None:
         if not is_current(run, stage):
             (run.path / table).unlink(missing_ok=True)
 
-    columns = ["answer", "forced_answer", "log_odds", "thinking_tokens", "finished", "ending", "option_mass"]
+    columns = ["answer", "forced_answer", "log_odds", "thinking_tokens", "finished", "ending", "option_mass", "reason"]
     answers = (
-        (t, [t.answer, t.forced_answer, t.log_odds[-1], t.thinking_tokens, t.finished, t.ending, t.option_mass[-1]])
+        (
+            t,
+            [
+                t.answer,
+                t.forced_answer,
+                t.log_odds[-1],
+                t.thinking_tokens,
+                t.finished,
+                t.ending,
+                t.option_mass[-1],
+                t.reason,
+            ],
+        )
         for t in run.traces
     )
     write_trace_table(run, "answers.csv", columns, answers)

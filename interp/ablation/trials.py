@@ -15,7 +15,7 @@ from secondthoughts.interp.jobs import plan_jobs
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.interp.recording import first_recorded, hold
 from secondthoughts.interp.thinking import Thinker
-from secondthoughts.probes.readout import final_answer
+from secondthoughts.probes.signals import final_answer
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import trace
-from secondthoughts.probes import Probe, Readout
+from secondthoughts.probes import Probe
 from support import planted
 
 KEYS = ["trace", "item", "family", "condition", "dose", "seed"]
@@ -64,23 +63,6 @@ def test_the_effect_is_the_share_of_traces_that_changed(run):
         changed = np.mean([planted.change_of(trace) is not None for trace in thinking(run, family)])
         assert effects.loc[family, "effect"] == pytest.approx(sign * 100 * changed)
         assert effects.loc[family, "low"] < effects.loc[family, "effect"] < effects.loc[family, "high"]
-
-
-def test_the_readout_saves_implicatures_and_leaves_controls_alone(run):
-    rows = table(run, "readout")
-    ours, natural = (rows[rows["method"] == name].set_index("item") for name in ("entertained", "natural"))
-    some = ours["family"] == "some"
-    assert (natural["answer"][some] == "No").sum() > 5
-    assert (ours["answer"][some] == "Yes").all()
-    assert (ours["thinking_tokens"][some] == Readout.load(run.path / "readout.h5").cut).all()
-    assert ours[~some][["answer", "thinking_tokens"]].equals(natural[~some][["answer", "thinking_tokens"]])
-
-
-def test_the_readout_sees_no_label(run):
-    readout = Readout.load(run.path / "readout.h5")
-    one = thinking(run, "some")[0]
-    disguised = replace(one, item=replace(one.item, pragmatic="No", literal="Yes", family="control"))
-    assert readout.decide(one) == readout.decide(disguised) == "Yes"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,65 @@
+"""What a live readout saves in wall time, and what it costs while it watches."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from secondthoughts.activations import Recording, Run, Trace
+from secondthoughts.activations.item import digest
+from secondthoughts.experiments.replaying import reopen
+from secondthoughts.interp import Reasoner
+from secondthoughts.interp.jobs import plan_jobs
+from secondthoughts.probes import Readout
+from secondthoughts.probes.live import LiveReadout
+from secondthoughts.probes.promise import Calibration
+from secondthoughts.probes.signals import final_answer
+from secondthoughts.probes.splits import held_out
+
+
+def bench_readout(run: Run, readout: Readout, traces: int, **settings: Any) -> str:
+    """On the run's items, from outside `train` if it has any. Answers are forced only at a trace's two ends."""
+    natural = [trace for trace in run.traces if trace.dose == "natural"] or run.traces
+    items = sorted(
+        {trace.item for trace in list(filter(held_out, natural)) or natural}, key=lambda item: digest(item.id)
+    )
+    study, checkpoint = reopen(run, settings)
+    readout.origin.check(checkpoint.info)
+    model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
+
+    def think(watcher: Readout | None) -> tuple[list[Trace], float]:
+        sampling, start = run.manifest.sampling, time.perf_counter()
+        jobs = plan_jobs(model.chat, items[:traces], ["natural"], [0], sampling, model.shape.context, readout=watcher)
+        recording = Recording(layers=watcher.layers if watcher else (), cut_every=sampling.max_thinking + 1)
+        made = list(model.run_jobs(jobs, sampling, recording, batch_size=study.batch_size))
+        return sorted(made, key=lambda trace: trace.item.id), time.perf_counter() - start
+
+    # The readout goes first, so that any warming up counts against it.
+    (stopped, fast), (whole, slow) = think(readout), think(None)
+    same = sum(final_answer(ours) == final_answer(theirs) for ours, theirs in zip(stopped, whole, strict=True))
+    watching = _seconds_watching(readout, stopped)
+    return (
+        f"{len(whole)} traces take {slow:.0f} s and {_tokens(whole):,} thinking tokens, and under the readout "
+        f"{fast:.0f} s and {_tokens(stopped):,}. It saves {1 - fast / slow:.0%} of the time and "
+        f"{1 - _tokens(stopped) / _tokens(whole):.0%} of the tokens, and {same} answers are the same.\n"
+        f"Watching takes {1e6 * watching / _tokens(stopped):.0f} microseconds a token, or {watching / fast:.2%}."
+    )
+
+
+def _tokens(traces: Sequence[Trace]) -> int:
+    return max(sum(trace.thinking_tokens for trace in traces), 1)
+
+
+def _seconds_watching(readout: Readout, traces: Sequence[Trace]) -> float:
+    """The same work again, alone: beside the model it is far below the noise."""
+    seconds, never = 0.0, replace(readout, calibration=Calibration())
+    for trace in traces:
+        states = np.stack([trace.residuals(layer) for layer in readout.layers], axis=1)
+        start = time.perf_counter()
+        live = LiveReadout(never, trace.item, readout.layers)
+        for state in states:
+            live.see(state)
+        seconds += time.perf_counter() - start
+    return seconds

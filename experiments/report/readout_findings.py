@@ -1,0 +1,116 @@
+"""The readouts in sentences, with every simpler method that is as good."""
+
+from collections.abc import Iterator
+
+from secondthoughts.experiments.report.phrases import (
+    Numbers,
+    count,
+    direction,
+    listed,
+    number,
+    percent,
+    points,
+    verdict,
+)
+from secondthoughts.experiments.report.probe_findings import source
+from secondthoughts.experiments.stages.remedy import ALL, IMPLICATURE, LITERAL, RIGHTLY_CANCELLED
+
+NEAR = 1
+"""Points within which a simpler method counts as being as good."""
+
+
+def readouts(result: Numbers) -> Iterator[str]:
+    yield from source(result, "readout")
+    everything = result["cells"][ALL]
+    if "held_out" in result:
+        where = "that had no say in the fit" if result["held_out"] else "each scored out of fold"
+        traces, groups = count(everything["traces"], "trace"), count(everything["groups"], "item group")
+        yield f"These figures are for {traces} in {groups}, {where}."
+    for method, describe in (("entertained", _entertained), ("settled", _settled)):
+        if not (about := result["readouts"].get(method)):
+            continue
+        if "skipped" in about:
+            yield f"There is no {method} readout. {about['skipped']}"
+            continue
+        yield from _about(method, about, everything)
+        for name in (name for name in (method, f"{method}-plain") if name in everything["methods"]):
+            yield from describe(name, result)
+        for row in about.get("unseen", ()):
+            yield f"Fitted without {row['family']}, and scored on its groups: {_gains('entertained', row['cells'])}."
+            yield from _over_prompt_gate("entertained", row["cells"].get(IMPLICATURE))
+
+
+def _about(method: str, about: Numbers, everything: Numbers) -> Iterator[str]:
+    stopped = everything["methods"][method]["stopped"]
+    sentence = f"The {method} readout answers {stopped} of {count(everything['traces'], 'trace')}"
+    if about["faithful"]:
+        sentence += f", after a median of {number(about['median_cut'])} tokens"
+        sentence += (
+            ", by a forced suffix"
+            if about["forced"]
+            else f". In {percent(about['faithful'])} a forced answer there agrees"
+        )
+    yield f"{sentence}. {about['promise']}" + (
+        f" A guarantee takes about {about['needed']} item groups that it covers." if about.get("needed") else ""
+    )
+    if about["unsuited"]:
+        yield f"It does not know the options of {count(about['unsuited'], 'trace')}, and never stops those."
+
+
+def _lead_in(name: str) -> str:
+    return "With the plain threshold, which has no guarantee" if name.endswith("-plain") else "Against natural thinking"
+
+
+def _gains(name: str, cells: Numbers) -> str:
+    kinds = [kind for kind in (IMPLICATURE, RIGHTLY_CANCELLED, LITERAL) if kind in cells] or [ALL]
+    gains = {kind: cells[kind]["methods"][name]["gain"] for kind in kinds}
+    return listed(
+        f"{points(gain)} on {cells[kind]['traces']} {'traces' if kind == ALL else f'{kind} traces'} "
+        f"({verdict(gain, 'a gain', 'a loss')})"
+        for kind, gain in gains.items()
+    )
+
+
+def _entertained(name: str, result: Numbers) -> Iterator[str]:
+    cells = result["cells"]
+    yield f"{_lead_in(name)}: {_gains(name, cells)}."
+    yield from _over_prompt_gate(name, own := cells.get(IMPLICATURE, cells[ALL]))
+    others = [cells[kind] for kind in (RIGHTLY_CANCELLED, LITERAL) if kind in cells]
+    simpler = [rival for rival in _rivals(own) if all(_as_good(cell, rival, name, "gain") for cell in (own, *others))]
+    if simpler and own["methods"][name]["gain"]["value"] > NEAR:
+        yield f"As good on every kind of item, without reading the thinking's activations: {listed(simpler)}."
+    if not result["checked"] and name == "entertained":
+        yield (
+            "No item here is a control or has its reading rightly cancelled, so always answering pragmatically would "
+            "score 100%. These figures do not show that the readout is safe to use."
+        )
+
+
+def _over_prompt_gate(name: str, cell: Numbers | None) -> Iterator[str]:
+    if cell and (lead := cell["over_prompt_gate"].get(name)):
+        outcome = "The thinking adds to the prompt" if direction(lead) > 0 else "The trace is not shown to add anything"
+        yield f"Its lead over the gate that sees only the prompt is {points(lead)}. {outcome}."
+
+
+def _settled(name: str, result: Numbers) -> Iterator[str]:
+    cell, budget = result["cells"][ALL], result["against_budget"][name]
+    ours = cell["methods"][name]
+    rival = "all the thinking" if budget["budget"] is None else f"a fixed budget of {number(budget['budget'])} tokens"
+    yield (
+        f"{_lead_in(name)}: it saves {percent(ours['saving'])} of the tokens, and {percent(ours['unchanged'])} of the "
+        f"answers are unchanged. To match that takes {rival}, against which it saves {percent(budget['saving'])}."
+    )
+    simpler = [
+        rival for rival in _rivals(cell) if all(_as_good(cell, rival, name, what) for what in ("saving", "unchanged"))
+    ]
+    if simpler and ours["saving"]["value"] > NEAR:
+        yield f"As good in both, without activations: {listed(simpler)}."
+
+
+def _rivals(cell: Numbers) -> list[str]:
+    return [name for name in cell["methods"] if not name.startswith(("natural", "entertained", "settled"))]
+
+
+def _as_good(cell: Numbers, rival: str, ours: str, what: str) -> bool:
+    theirs = cell["methods"][rival]
+    return bool(theirs) and theirs[what]["value"] >= cell["methods"][ours][what]["value"] - NEAR

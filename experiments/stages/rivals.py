@@ -1,0 +1,70 @@
+"""Simpler ways to answer early than a readout, each as a signal along a stored trace."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.activations.trace import PLAIN, WITHOUT_THINKING
+from secondthoughts.probes.signals import Signal
+
+RIVALS, INSTRUCTED = "rivals", "instructed"
+INSTRUCTION = "Go by what the speaker means to convey, and not only by what the words logically entail."
+BUDGETS = (128, 256, 512)
+MARKERS = re.compile(r"\b(technically|strictly|logically|literally|necessarily|however)\b", re.IGNORECASE)
+
+
+def _checks(trace: Trace, stride: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The regular cuts, with the options' log-probabilities and the forced answer at each."""
+    regular = trace.cuts % stride == 0
+    logprobs = trace.option_logprobs[regular]
+    return trace.cuts[regular], logprobs, [trace.item.options[option] for option in logprobs.argmax(axis=1)]
+
+
+def budget(trace: Trace, stride: int) -> Signal:
+    """Its threshold is a number of tokens."""
+    cuts, _, answers = _checks(trace, stride)
+    return Signal.of(trace, cuts, cuts, answers, suffixes=1)
+
+
+def confidence(trace: Trace, stride: int) -> Signal:
+    """The forced answer's lead in log-odds, for a suffix at every check."""
+    cuts, logprobs, answers = _checks(trace, stride)
+    ranked = np.sort(logprobs, axis=1)
+    return Signal.of(trace, cuts, ranked[:, -1] - ranked[:, -2], answers, np.arange(len(cuts)) + 1)
+
+
+def stability(trace: Trace, stride: int) -> Signal:
+    """For how many checks the forced answer has been the same."""
+    cuts, logprobs, answers = _checks(trace, stride)
+    checks = np.arange(len(cuts))
+    since = np.maximum.accumulate(checks * (np.diff(logprobs.argmax(axis=1), prepend=-1) != 0))
+    return Signal.of(trace, cuts, checks - since, answers, checks + 1)
+
+
+def keyword(trace: Trace, stride: int) -> Signal:
+    """At the first word that announces a literal turn, it gives the answer of the check before that word."""
+    if not (found := MARKERS.search(trace.text)):
+        return Signal.of(trace, [], [], [])
+    first, last = np.searchsorted(np.cumsum(list(map(len, trace.tokens))), [found.start() + 1, found.end()])
+    return Signal.of(trace, [last + 1], [0], [trace.forced_answer_at(first - first % stride)], suffixes=1)
+
+
+SETTLING: dict[str, Callable[[Trace, int], Signal]] = {"confidence": confidence, "stability": stability}
+
+
+def counterparts(run: Run, traces: Sequence[Trace]) -> dict[str, dict[Trace, Trace]]:
+    """Other traces of the same items and seeds: without thinking, and under the instruction. Some may have none."""
+    folder = run.path / RIVALS
+    others = [*(Run.open(folder).traces if (folder / MANIFEST).exists() else ()), *run.traces]
+    kinds = {
+        "no-thinking": {(t.item.id, t.seed): t for t in others if t.dose in WITHOUT_THINKING and t.condition == PLAIN},
+        "instruction": {(t.item.id, t.seed): t for t in others if t.condition == INSTRUCTED},
+    }
+    found = {
+        name: {t: own[t.item.id, t.seed] for t in traces if (t.item.id, t.seed) in own and t.condition == PLAIN}
+        for name, own in kinds.items()
+    }
+    return {name: own for name, own in found.items() if own}

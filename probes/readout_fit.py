@@ -1,0 +1,213 @@
+"""Fitting a readout on some item groups, and calibrating its threshold on others."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from secondthoughts.activations import Item, Run, Trace, UserError
+from secondthoughts.activations.item import digest
+from secondthoughts.probes.crossfit import CrossFit
+from secondthoughts.probes.features import Feature, features_of, nearest_layers
+from secondthoughts.probes.origin import Origin
+from secondthoughts.probes.promise import Calibration, Promise, thresholds_of
+from secondthoughts.probes.readout import METHODS, Method, Readout, places
+from secondthoughts.probes.signals import Signal, final_answer
+from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out
+from secondthoughts.probes.targets import Rows
+
+DEPTHS = (0.5, 0.66)
+HALF_LIVES = (8.0, 64.0)
+LASTING = 1e6
+"""The half-life of the state before thinking, which tells the kind of question."""
+LEAST_GAIN = 0.1
+"""An answer from activations is sometimes wrong, so where thinking does no harm it is better left to go on."""
+
+
+def is_implicature(item: Item) -> bool:
+    """Whether the pragmatic answer is the right one."""
+    return item.expected == item.pragmatic
+
+
+def is_literal(item: Item) -> bool:
+    return item.correct is not None and not is_implicature(item)
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Which traces a rule learns from, and which calibrate it. With too few for a guarantee, all do both, by folds."""
+
+    promise: Promise
+    literal_only: bool
+    fitting: list[Trace]
+    calibrating: list[Trace]
+    guaranteed: bool
+
+    @classmethod
+    def of(cls, traces: Sequence[Trace], promise: Promise, literal_only: bool) -> Self:
+        """Those outside `train` calibrate. Where there are no splits, half of the groups do."""
+        whole = cls(promise, literal_only, list(traces), list(traces), False)
+        groups = sorted({trace.item.group for trace in traces}, key=digest)
+        apart = {trace.item.group for trace in traces if held_out(trace)}
+        apart = apart if 0 < len(apart) < len(groups) else set(groups[::2])
+        fitting, calibrating = ([t for t in traces if (t.item.group in apart) == side] for side in (False, True))
+        if min(len(apart), len(groups) - len(apart)) < FOLDS:
+            return whole
+        parted = cls(promise, literal_only, fitting, calibrating, True)
+        fewest = min(len({t.item.group for t in parted.covered(fold)}) for fold in range(FOLDS))
+        return parted if fewest >= promise.groups_needed else whole
+
+    @property
+    def groups_needed(self) -> int:
+        """About how many the run needs that the promise covers: half fit, and a fifth of the others test."""
+        return math.ceil(2 * self.promise.groups_needed * FOLDS / (FOLDS - 1))
+
+    @cached_property
+    def folds(self) -> dict[str, int]:
+        return assign_folds(self.calibrating)
+
+    def covered(self, without: int | None = None) -> list[Trace]:
+        """The calibrating traces that the promise is about, but for one fold."""
+        kept = [trace for trace in self.calibrating if self.folds[trace.item.group] != without]
+        return [trace for trace in kept if is_literal(trace.item) or not self.literal_only]
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """Any rule's signals on a run, with thresholds that no trace had a say in for itself."""
+
+    split: Split
+    signals: Mapping[Trace, Signal]
+    least: float = -np.inf
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        return thresholds_of([self.signals[trace] for trace in self.split.fitting], self.least)
+
+    def threshold(self, without: int | None = None, *, plain: bool = False) -> float:
+        signals = [self.signals[trace] for trace in self.split.covered(without)]
+        return self.split.promise.threshold(signals, self.thresholds, guaranteed=self.split.guaranteed and not plain)
+
+    def endings(self, *, plain: bool = False) -> dict[Trace, int]:
+        """Each trace's, as a place in its signal."""
+        thresholds = {fold: self.threshold(fold, plain=plain) for fold in (*range(FOLDS), None)}
+        fold_of = self.split.folds.get
+        return {trace: int(own.ending(thresholds[fold_of(trace.item.group)])) for trace, own in self.signals.items()}
+
+    @property
+    def calibration(self) -> Calibration:
+        split = self.split
+        return Calibration(
+            promise=split.promise,
+            literal_only=split.literal_only,
+            groups=len({trace.item.group for trace in split.covered()}),
+            guaranteed=split.guaranteed,
+            threshold=self.threshold(),
+            plain_threshold=self.threshold(plain=True),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ReadoutFit:
+    """A readout for new traces, and for each of the run's own a signal by a map that never saw its item group."""
+
+    readout: Readout
+    calibrated: Calibrated
+
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        method: str = "entertained",
+        promise: Promise | None = None,
+        *,
+        forced: bool = False,
+        without: Collection[str] = (),
+    ) -> Self:
+        """The item groups in `without` neither fit nor calibrate it."""
+        if method not in METHODS:
+            raise UserError(f"There is no readout {method!r}. There are {' and '.join(METHODS)}.")
+        kind: Method = "settled" if method == "settled" else "entertained"
+        natural, promise = [trace for trace in run.traces if trace.dose == "natural"], promise or Promise()
+        assign_folds(
+            thinking := [trace for trace in natural if trace.thinking_tokens and trace.item.group not in without]
+        )
+        options, traces = _shared_options(thinking)
+        if kind == "entertained" and not any(
+            is_implicature(t.item) and final_answer(t) != t.item.target for t in traces
+        ):
+            raise TooFewTraces(
+                "No trace ends against a pragmatic reading that is right, so there is nothing to win back."
+            )
+        split = Split.of(traces, promise, literal_only=kind == "entertained" or promise.measure == "lost")
+        if kind == "settled" and not split.covered():
+            raise TooFewTraces("No item has a correct answer, which a promise about lost answers needs.")
+
+        stride, layers = (
+            run.manifest.recording.cut_every,
+            nearest_layers(run.layers, run.manifest.model.n_layers, DEPTHS),
+        )
+        cuts = [np.arange(0, trace.thinking_tokens + 1, stride) for trace in split.fitting]
+        targets = np.concatenate([_targets(t, own, options, kind) for t, own in zip(split.fitting, cuts, strict=True)])
+        features = features_of(layers, HALF_LIVES) + [Feature(layer, LASTING, start_only=True) for layer in layers]
+        fit = CrossFit.of(Rows(split.fitting, cuts, targets), features)
+        readout = Readout(kind, options, fit.maps[FOLDS], stride, Origin.of(run, traces), Calibration(), forced)
+        signals = {trace: replace(readout, map=fit.without(trace.item.group)).signal(trace) for trace in natural}
+        calibrated = Calibrated(split, signals, LEAST_GAIN if kind == "entertained" else 0)
+        return cls(replace(readout, calibration=calibrated.calibration), calibrated)
+
+    def decide(self, trace: Trace) -> str | None:
+        """Out of fold."""
+        calibrated = self.calibrated
+        stop = calibrated.signals[trace].stop(calibrated.threshold(calibrated.split.folds.get(trace.item.group)))
+        return stop.answer if stop else None
+
+    def prompt_gate(self, layers: Sequence[int]) -> Calibrated:
+        """A rival that reads no thinking: at cut 0 it gives the forced answer if that seems rightly pragmatic."""
+        split, readout = self.calibrated.split, self.readout
+        wanted = np.array([_wanted(trace.item, readout.options_of(trace.item) or ()) for trace in split.fitting])
+        fit = CrossFit.of(Rows(split.fitting, [np.array([0])] * len(wanted), wanted), features_of(layers, [0.0]))
+
+        def signal(trace: Trace) -> Signal:
+            if (options := readout.options_of(trace.item)) is None:
+                return Signal.of(trace, [], [], [])
+            map_, answer = fit.without(trace.item.group), trace.forced_answer_at(0)
+            chances = map_.gather(
+                map_.project(lambda layer: trace.source.read(trace.residual_key, "trace", layer, slice(1))), []
+            )[0]
+            return Signal.of(trace, [0], [chances[options.index(answer)]], [answer], suffixes=np.array([1]))
+
+        return Calibrated(split, {trace: signal(trace) for trace in self.calibrated.signals}, LEAST_GAIN)
+
+
+def _shared_options(traces: Sequence[Trace]) -> tuple[tuple[str, ...], list[Trace]]:
+    """The commonest options by their text if most traces have them, and else by their place."""
+    texts, count = Counter(tuple(sorted(trace.item.options)) for trace in traces).most_common(1)[0]
+    if 2 * count > len(traces):
+        options, kept = texts, [trace for trace in traces if set(trace.item.options) == set(texts)]
+    else:
+        options = places(Counter(len(trace.item.options) for trace in traces).most_common(1)[0][0])
+        kept = [trace for trace in traces if len(trace.item.options) == len(options)]
+    try:
+        assign_folds(kept)
+    except TooFewTraces as error:
+        raise TooFewTraces(f"Too few traces have options alike. {error}") from None
+    return options, kept
+
+
+def _wanted(item: Item, options: Sequence[str]) -> list[float]:
+    return [float(is_implicature(item) and option == item.target) for option in options]
+
+
+def _targets(trace: Trace, cuts: np.ndarray, options: tuple[str, ...], method: Method) -> np.ndarray:
+    """In the order of `Readout.map`."""
+    item = trace.item
+    own = item.options if options == places(len(options)) else options
+    logprobs = trace.option_logprobs[np.searchsorted(trace.cuts, cuts, side="right") - 1].astype(np.float64)
+    logprobs = logprobs[:, [item.options.index(option) for option in own]]
+    lasting = [*(option == final_answer(trace) for option in own[:-1]), *_wanted(item, own)] * (method == "entertained")
+    return np.column_stack([logprobs[:, :-1] - logprobs[:, -1:], np.tile(lasting, (len(cuts), 1))])

@@ -1,0 +1,58 @@
+"""What any rule for stopping early makes of one trace, whatever its threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from secondthoughts.activations import Trace
+
+
+def final_answer(trace: Trace) -> str:
+    """The written answer, or the forced one where the model wrote none, so that no trace loses by running long."""
+    return trace.answer or trace.forced_answer
+
+
+@dataclass(frozen=True)
+class Stop:
+    cut: int
+    answer: str
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """A score at each check. Answers and tokens have one more entry, for thinking on to the end."""
+
+    trace: Trace
+    cuts: Int[np.ndarray, " check"]
+    scores: Float[np.ndarray, " check"]
+    answers: np.ndarray
+    tokens: Int[np.ndarray, " ending"]
+    """Of thinking, and of the suffixes that were forced on the way."""
+
+    @classmethod
+    def of(
+        cls,
+        trace: Trace,
+        cuts: Sequence[int] | np.ndarray,
+        scores: Sequence[float] | np.ndarray,
+        answers: Sequence[str],
+        suffixes: int | np.ndarray = 0,
+    ) -> Self:
+        """`suffixes` is how many have been forced by the time that it stops: one number, or one for each check."""
+        cuts, each = np.asarray(cuts, dtype=int), len(trace.suffix_ids)
+        in_vain = 0 if isinstance(suffixes, int) else suffixes.max(initial=0)
+        tokens = np.append(cuts + each * suffixes, trace.thinking_tokens + each * in_vain)
+        return cls(trace, cuts, np.asarray(scores, dtype=float), np.array([*answers, final_answer(trace)]), tokens)
+
+    def ending(self, thresholds: float | np.ndarray) -> np.ndarray:
+        """For each threshold the first check that reaches it, or else the place after the last."""
+        return np.searchsorted(np.maximum.accumulate(self.scores), thresholds)
+
+    def stop(self, threshold: float) -> Stop | None:
+        if (check := int(self.ending(threshold))) == len(self.cuts):
+            return None
+        return Stop(int(self.cuts[check]), str(self.answers[check]), float(self.scores[check]))
