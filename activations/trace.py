@@ -28,6 +28,11 @@ def sequence_of(dose: str) -> str:
     return "natural" if dose.isdecimal() else dose
 
 
+def is_readout(dose: str) -> bool:
+    """Whether a readout watched it. Its tokens are a start of the natural trace, or all of it."""
+    return dose.startswith(("entertained-", "settled-"))
+
+
 def trace_id(item: str, condition: str, dose: str, seed: int) -> str:
     return f"{item}/{condition}/{dose}/{seed}"
 

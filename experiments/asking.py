@@ -53,7 +53,7 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
         f"The readout's answer: {trace.answer}"
         if trace.ending == "readout"
         else f"Written answer: {ENDINGS.get(trace.ending) or trace.answer_text or 'none'}",
-        *[trace.reason] * bool(readout),
+        *([trace.reason, str(readout.calibration)] if readout else ()),
     ]
     painter.console.print(Text(printable("\n".join(lines))))
 

@@ -66,7 +66,8 @@ def trace(
         stages.write_tables(run)
         show(f"{run.path} holds {len(run.traces)} traces.")
         return
-    for stage in (stages.probe, stages.locate, stages.readout):
+    # Fitting again could overwrite the very readout that was given.
+    for stage in (stages.probe, stages.locate, *[stages.readout] * (not settings.readout)):
         say(f"Running {stage.__name__}.")
         stage(run)
     if settings.interventions:
@@ -203,7 +204,7 @@ def readout(
         float | None, typer.Option(help="Promise that at most this percentage of answers change.", show_default="5")
     ] = None,
     most_lost: Annotated[
-        float | None, typer.Option(help="Or that at most so many points are lost on questions with a correct answer.")
+        float | None, typer.Option(help="Or that at most so many points are lost on literal questions.")
     ] = None,
     guarantee: Annotated[bool, typer.Option(help="Without it, the plain cross-validated threshold is taken.")] = True,
     forced: Annotated[bool, typer.Option("--forced", help="Answer by one forced suffix where it stops.")] = False,

@@ -85,10 +85,7 @@ class Study(Sampling):
         return Recording.model_validate(self.model_dump(include=set(Recording.model_fields)) | {"layers": layers})
 
     def load_readout(self, model: ModelInfo) -> Readout | None:
-        if not self.readout:
-            return None
-        (readout := Readout.load(self.readout)).origin.check(model)
-        return readout
+        return Readout.for_model(self.readout, model, model.d_model) if self.readout else None
 
     def load_items(self) -> list[Item]:
         return load_items(self.items, limit=self.limit, where=self.where)

@@ -116,9 +116,7 @@ class Reasoner:
         """
         measuring = {name: settings.pop(name) for name in Recording.model_fields.keys() & settings.keys()}
         sampling = validated(Sampling, settings)
-        readout = Readout.load(readout) if isinstance(readout, str | Path) else readout
-        if readout:
-            readout.check(self.info, self.shape.d_model)
+        readout = Readout.for_model(readout, self.info, self.shape.d_model) if readout else None
         recorded = self.shape.layers({*self.shape.layers(layers), *(readout.layers if readout else ())})
         recording = validated(Recording, measuring | {"layers": recorded})
         seeds = range(seeds) if isinstance(seeds, int) else seeds

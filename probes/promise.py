@@ -20,13 +20,13 @@ class Promise(Frozen):
     """At most `tolerance` percent of answers are `changed`, or of correct answers `lost`. Item groups weigh alike."""
 
     measure: Literal["changed", "lost"] = "changed"
-    tolerance: float = Field(default=5, gt=0, lt=100)
+    tolerance: float = Field(default=5, ge=0.001, lt=100)
     confidence: float = Field(default=0.95, gt=0, lt=1)
 
     @property
     def groups_needed(self) -> int:
         """With fewer, not even a flawless record would do."""
-        return math.ceil(math.log(1 - self.confidence) / math.log(1 - self.tolerance / 100))
+        return math.ceil(math.log(1 - self.confidence) / math.log1p(-self.tolerance / 100))
 
     def losses(self, signals: Sequence[Signal], thresholds: np.ndarray) -> Float[np.ndarray, "group threshold"]:
         """The share of each item group's traces that go against it."""
@@ -71,7 +71,7 @@ class Calibration(Frozen):
 
     promise: Promise = Promise()
     literal_only: bool = False
-    """The promise covers only questions that have a correct answer: literal ones, and rightly cancelled readings."""
+    """It covers only questions whose correct answer is no pragmatic reading, rightly cancelled ones among them."""
     groups: int = 0
     """How many item groups it was calibrated on."""
     guaranteed: bool = False
@@ -82,7 +82,7 @@ class Calibration(Frozen):
         return self.model_copy(update={"guaranteed": False, "threshold": self.plain_threshold})
 
     def __str__(self) -> str:
-        promise, where = self.promise, " to questions with a correct answer" * self.literal_only
+        promise, where = self.promise, " to literal questions" * self.literal_only
         what = "change" if promise.measure == "changed" else "turn from right to wrong"
         said = f"at most {promise.tolerance:g}% of answers{where} {what}"
         if self.guaranteed:
@@ -90,5 +90,5 @@ class Calibration(Frozen):
                 f"With {promise.confidence:.0%} confidence {said}, on items like its {self.groups} calibration groups."
             )
         if not self.groups:
-            return "It promises nothing, since no item has a correct answer on which to check it."
+            return "It promises nothing, since the run has no literal question on which to check it."
         return f"Not guaranteed: {said} in cross-validation on {self.groups} item groups."

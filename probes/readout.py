@@ -1,5 +1,6 @@
 """Readouts: rules that stop a model's thinking and answer from its activations."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,12 +73,20 @@ class Readout:
         """With the plain cross-validated threshold, which stops sooner and keeps the promise only on average."""
         return replace(self, calibration=self.calibration.unguaranteed())
 
-    def check(self, model: ModelInfo | None, d_model: int) -> None:
-        """Refuses another model. Of weights with no known name, only the width can be compared."""
+    @classmethod
+    def for_model(cls, given: "Readout | str | Path", model: ModelInfo | None, d_model: int) -> "Readout":
+        """From a file or a name too. It refuses another model: by its commit, or if that is unknown by its width."""
+        readout = given if isinstance(given, Readout) else cls.load(given)
+        fitted = readout.origin.model
+        # A hub makes a new commit for every edit of a model card, and seldom for new weights.
+        if model and given in METHODS and fitted.name == model.name and fitted.commit != model.commit:
+            warnings.warn(f"This readout was fitted on commit {fitted.commit[:12]}, and this is another.", stacklevel=2)
+            return replace(readout, origin=readout.origin.model_copy(update={"model": model}))
         if model:
-            self.origin.check(model)
-        elif d_model != self.origin.model.d_model:
-            raise UserError(f"This readout was fitted on {self.origin.model.name}, whose residuals have another width.")
+            readout.origin.check(model)
+        elif d_model != fitted.d_model:
+            raise UserError(f"This readout was fitted on {fitted.name}, whose residuals have another width.")
+        return readout
 
     def options_of(self, item: Item) -> Sequence[str] | None:
         """The item's options in the order of the outputs, or None if it has others."""
@@ -107,6 +116,11 @@ class Readout:
         outputs = self.map.gather(self.map.project(lambda layer: as_stored(trace.residuals(layer))), trace.tokens)
         scores, chosen = self.judge(outputs[cuts])
         if self.forced:
+            if not np.isin(cuts, trace.cuts).all():
+                raise UserError(
+                    f"This readout answers by a forced suffix, which trace {trace.id} lacks at some checks. "
+                    f"`secondthoughts record --cut-every {self.stride}` adds them."
+                )
             return Signal.of(trace, cuts, scores, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
         return Signal.of(trace, cuts, scores, [options[option] for option in chosen])
 

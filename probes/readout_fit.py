@@ -17,7 +17,7 @@ from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.promise import Calibration, Promise, thresholds_of
 from secondthoughts.probes.readout import METHODS, Method, Readout, places
 from secondthoughts.probes.signals import Signal, final_answer
-from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out
+from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out, natural_traces
 from secondthoughts.probes.targets import Rows
 
 DEPTHS = (0.5, 0.66)
@@ -63,8 +63,8 @@ class Split:
 
     @property
     def groups_needed(self) -> int:
-        """About how many the run needs that the promise covers: half fit, and a fifth of the others test."""
-        return math.ceil(2 * self.promise.groups_needed * FOLDS / (FOLDS - 1))
+        """How many that the promise covers must be set apart, a fifth of which test at a time."""
+        return math.ceil(self.promise.groups_needed * FOLDS / (FOLDS - 1))
 
     @cached_property
     def folds(self) -> dict[str, int]:
@@ -132,7 +132,7 @@ class ReadoutFit:
         if method not in METHODS:
             raise UserError(f"There is no readout {method!r}. There are {' and '.join(METHODS)}.")
         kind: Method = "settled" if method == "settled" else "entertained"
-        natural, promise = [trace for trace in run.traces if trace.dose == "natural"], promise or Promise()
+        natural, promise = natural_traces(run.traces), promise or Promise()
         assign_folds(
             thinking := [trace for trace in natural if trace.thinking_tokens and trace.item.group not in without]
         )
@@ -145,7 +145,7 @@ class ReadoutFit:
             )
         split = Split.of(traces, promise, literal_only=kind == "entertained" or promise.measure == "lost")
         if kind == "settled" and not split.covered():
-            raise TooFewTraces("No item has a correct answer, which a promise about lost answers needs.")
+            raise TooFewTraces("The run has no literal question, which a promise about lost answers needs.")
 
         stride, layers = (
             run.manifest.recording.cut_every,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.item import digest
-from secondthoughts.activations.trace import sequence_of
+from secondthoughts.activations.trace import PLAIN, is_readout, sequence_of
 
 FOLDS = 5
 
@@ -25,10 +25,15 @@ def assign_folds(traces: Iterable[Trace]) -> dict[str, int]:
 
 
 def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
-    """The traces that think, without the budgets that only repeat the start of a longer one."""
+    """The traces that think, without the budgets and readouts that only repeat the start of a longer one."""
     longest: dict[tuple[str, str, int, str], Trace] = {}
     for trace in traces:
-        key = trace.item.id, trace.condition, trace.seed, sequence_of(trace.dose)
+        key = (
+            trace.item.id,
+            trace.condition,
+            trace.seed,
+            "natural" if is_readout(trace.dose) else sequence_of(trace.dose),
+        )
         if trace.thinking_tokens >= (longest[key].thinking_tokens if key in longest else 1):
             longest[key] = trace
     return list(longest.values())
@@ -37,3 +42,8 @@ def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
 def held_out(trace: Trace) -> bool:
     """`train` is the split on which a user, or this package, may have chosen wordings, features and rules."""
     return trace.item.split not in (None, "train")
+
+
+def natural_traces(traces: Iterable[Trace]) -> list[Trace]:
+    """Those that are drawn as a live one is: neither cut short, nor imported, nor edited."""
+    return [trace for trace in traces if (trace.dose, trace.condition) == ("natural", PLAIN)]

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from secondthoughts.activations import Recording, Run, Trace
+from secondthoughts.activations import Item, Recording, Run, Trace
 from secondthoughts.activations.item import digest
 from secondthoughts.experiments.replaying import reopen
 from secondthoughts.interp import Reasoner
@@ -17,6 +18,8 @@ from secondthoughts.probes.live import LiveReadout
 from secondthoughts.probes.promise import Calibration
 from secondthoughts.probes.signals import final_answer
 from secondthoughts.probes.splits import held_out
+
+WATCHED_TOKENS, ROUNDS = 32, 3
 
 
 def bench_readout(run: Run, readout: Readout, traces: int, **settings: Any) -> str:
@@ -29,22 +32,29 @@ def bench_readout(run: Run, readout: Readout, traces: int, **settings: Any) -> s
     readout.origin.check(checkpoint.info)
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
 
-    def think(watcher: Readout | None) -> tuple[list[Trace], float]:
-        sampling, start = run.manifest.sampling, time.perf_counter()
-        jobs = plan_jobs(model.chat, items[:traces], ["natural"], [0], sampling, model.shape.context, readout=watcher)
+    def think(
+        watcher: Readout | None, chosen: Sequence[Item], seeds: int = 1, **changes: int
+    ) -> tuple[list[Trace], float]:
+        sampling = run.manifest.sampling.model_copy(update=changes)
+        jobs = plan_jobs(model.chat, chosen, ["natural"], range(seeds), sampling, model.shape.context, readout=watcher)
         recording = Recording(layers=watcher.layers if watcher else (), cut_every=sampling.max_thinking + 1)
+        start = time.perf_counter()
         made = list(model.run_jobs(jobs, sampling, recording, batch_size=study.batch_size))
         return sorted(made, key=lambda trace: trace.item.id), time.perf_counter() - start
 
-    # The readout goes first, so that any warming up counts against it.
-    (stopped, fast), (whole, slow) = think(readout), think(None)
+    # Seeds of one item share their prompt, so nearly all of this time is thinking.
+    never = replace(readout, calibration=Calibration())
+    short = partial(think, chosen=items[:1], seeds=traces, max_thinking=WATCHED_TOKENS, max_answer=0)
+    watched, alone = np.min([[short(watcher)[1] for watcher in (never, None)] for _ in range(ROUNDS)], axis=0)
+    (stopped, fast), (whole, slow) = think(readout, items[:traces]), think(None, items[:traces])
     same = sum(final_answer(ours) == final_answer(theirs) for ours, theirs in zip(stopped, whole, strict=True))
-    watching = _seconds_watching(readout, stopped)
+    watching = _seconds_watching(never, stopped)
     return (
         f"{len(whole)} traces take {slow:.0f} s and {_tokens(whole):,} thinking tokens, and under the readout "
         f"{fast:.0f} s and {_tokens(stopped):,}. It saves {1 - fast / slow:.0%} of the time and "
         f"{1 - _tokens(stopped) / _tokens(whole):.0%} of the tokens, and {same} answers are the same.\n"
-        f"Watching takes {1e6 * watching / _tokens(stopped):.0f} microseconds a token, or {watching / fast:.2%}."
+        f"Watching takes {1e6 * watching / _tokens(stopped):.0f} microseconds a token, or {watching / fast:.2%}. "
+        f"With the recording of its layers, a readout that never stops takes {watched / alone:.3f} of the time of none."
     )
 
 
@@ -54,11 +64,11 @@ def _tokens(traces: Sequence[Trace]) -> int:
 
 def _seconds_watching(readout: Readout, traces: Sequence[Trace]) -> float:
     """The same work again, alone: beside the model it is far below the noise."""
-    seconds, never = 0.0, replace(readout, calibration=Calibration())
+    seconds = 0.0
     for trace in traces:
         states = np.stack([trace.residuals(layer) for layer in readout.layers], axis=1)
         start = time.perf_counter()
-        live = LiveReadout(never, trace.item, readout.layers)
+        live = LiveReadout(readout, trace.item, readout.layers)
         for state in states:
             live.see(state)
         seconds += time.perf_counter() - start

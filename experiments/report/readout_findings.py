@@ -37,7 +37,7 @@ def readouts(result: Numbers) -> Iterator[str]:
             yield from describe(name, result)
         for row in about.get("unseen", ()):
             yield f"Fitted without {row['family']}, and scored on its groups: {_gains('entertained', row['cells'])}."
-            yield from _over_prompt_gate("entertained", row["cells"].get(IMPLICATURE))
+            yield from _over_prompt_gate("entertained", row["cells"], about)
 
 
 def _about(method: str, about: Numbers, everything: Numbers) -> Iterator[str]:
@@ -50,9 +50,12 @@ def _about(method: str, about: Numbers, everything: Numbers) -> Iterator[str]:
             if about["forced"]
             else f". In {percent(about['faithful'])} a forced answer there agrees"
         )
-    yield f"{sentence}. {about['promise']}" + (
-        f" A guarantee takes about {about['needed']} item groups that it covers." if about.get("needed") else ""
-    )
+    yield f"{sentence}. {about['promise']}"
+    if about.get("needed"):
+        yield (
+            f"A guarantee takes {about['needed']} item groups that the promise covers outside `train`, or twice "
+            "as many in all where there are no splits. Without one, every group has a part in the fit."
+        )
     if about["unsuited"]:
         yield f"It does not know the options of {count(about['unsuited'], 'trace')}, and never stops those."
 
@@ -74,7 +77,8 @@ def _gains(name: str, cells: Numbers) -> str:
 def _entertained(name: str, result: Numbers) -> Iterator[str]:
     cells = result["cells"]
     yield f"{_lead_in(name)}: {_gains(name, cells)}."
-    yield from _over_prompt_gate(name, own := cells.get(IMPLICATURE, cells[ALL]))
+    yield from _over_prompt_gate(name, cells, result["readouts"]["entertained"])
+    own = cells.get(IMPLICATURE, cells[ALL])
     others = [cells[kind] for kind in (RIGHTLY_CANCELLED, LITERAL) if kind in cells]
     simpler = [rival for rival in _rivals(own) if all(_as_good(cell, rival, name, "gain") for cell in (own, *others))]
     if simpler and own["methods"][name]["gain"]["value"] > NEAR:
@@ -86,9 +90,13 @@ def _entertained(name: str, result: Numbers) -> Iterator[str]:
         )
 
 
-def _over_prompt_gate(name: str, cell: Numbers | None) -> Iterator[str]:
-    if cell and (lead := cell["over_prompt_gate"].get(name)):
-        outcome = "The thinking adds to the prompt" if direction(lead) > 0 else "The trace is not shown to add anything"
+def _over_prompt_gate(name: str, cells: Numbers, about: Numbers) -> Iterator[str]:
+    """A lead counts only if it is not paid for on other items, and if the readout reads any thinking at all."""
+    kinds = [kind for kind in (IMPLICATURE, RIGHTLY_CANCELLED, LITERAL) if kind in cells] or [ALL]
+    lead, *others = (cells[kind]["over_prompt_gate"].get(name) for kind in kinds)
+    if lead:
+        adds = direction(lead) > 0 and about["after_cut_0"] and all(direction(other) >= 0 for other in others)
+        outcome = "The thinking adds to the prompt" if adds else "The trace is not shown to add anything"
         yield f"Its lead over the gate that sees only the prompt is {points(lead)}. {outcome}."
 
 
@@ -104,7 +112,7 @@ def _settled(name: str, result: Numbers) -> Iterator[str]:
         rival for rival in _rivals(cell) if all(_as_good(cell, rival, name, what) for what in ("saving", "unchanged"))
     ]
     if simpler and ours["saving"]["value"] > NEAR:
-        yield f"As good in both, without activations: {listed(simpler)}."
+        yield f"As good in both, and simpler: {listed(simpler)}."
 
 
 def _rivals(cell: Numbers) -> list[str]:
@@ -113,4 +121,5 @@ def _rivals(cell: Numbers) -> list[str]:
 
 def _as_good(cell: Numbers, rival: str, ours: str, what: str) -> bool:
     theirs = cell["methods"][rival]
-    return bool(theirs) and theirs[what]["value"] >= cell["methods"][ours][what]["value"] - NEAR
+    whole = bool(theirs) and theirs["traces"] == cell["traces"]
+    return whole and theirs[what]["value"] >= cell["methods"][ours][what]["value"] - NEAR

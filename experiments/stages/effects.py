@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from secondthoughts.activations import Run, Trace
-from secondthoughts.activations.trace import PLAIN
+from secondthoughts.activations.trace import PLAIN, is_readout
 from secondthoughts.experiments.intervals import Estimate, change, mean, share
 from secondthoughts.experiments.stages.cells import by, format_of, groups_of, reading_of
 
@@ -14,8 +14,8 @@ ANSWERS: dict[str, Answer] = {"written": lambda trace: trace.answer, "forced": l
 
 
 def effects(run: Run, *, by_format: bool = False) -> list[dict[str, Any]]:
-    """A row for each family, condition and dose but the baseline, which is the dose that thinks least."""
-    rows, order = [], run.doses
+    """A row for each family, condition and dose but the baseline, which is the dose that thinks least unwatched."""
+    rows, order = [], sorted(run.doses, key=is_readout)
     plain_doses = by(lambda trace: trace.dose, (trace for trace in run.traces if trace.condition == PLAIN))
     for (family, form, condition), traces in by(
         lambda trace: (trace.item.family, format_of(trace) if by_format else "", trace.condition), run.traces

@@ -16,8 +16,9 @@ from secondthoughts.experiments.stages.results import Result, irreplaceable_resu
 from secondthoughts.experiments.stages.tables import write_trace_table
 from secondthoughts.probes import Promise, Readout, ReadoutFit, TooFewTraces
 from secondthoughts.probes.readout import METHODS, early_cut
-from secondthoughts.probes.readout_fit import LEAST_GAIN, Calibrated, is_implicature
+from secondthoughts.probes.readout_fit import LEAST_GAIN, Calibrated, is_implicature, is_literal
 from secondthoughts.probes.signals import Signal, final_answer
+from secondthoughts.probes.splits import natural_traces
 
 COLUMNS = ["method", "answer", "thinking_tokens", "scored_answer", "tokens_spent", "stopped"]
 MOST_FAMILIES = 6
@@ -62,7 +63,7 @@ def readout(
         if asked:
             raise UserError(f"{run.path} has no residuals to fit on. `secondthoughts record` adds them.")
         return kept
-    field = Field([trace for trace in run.traces if trace.dose == "natural"])
+    field = Field(natural_traces(run.traces))
     field.answers["natural"] = {trace: Answer(final_answer(trace), trace.thinking_tokens) for trace in field.traces}
     try:
         if not field.traces:
@@ -115,13 +116,11 @@ def _apply(run: Run, field: Field, use: Files) -> Result:
 def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool) -> Result:
     fits, reasons = {}, {}
     for method in METHODS:
-        (run.path / f"readout-{method}.h5").unlink(missing_ok=True)
         try:
             fits[method] = ReadoutFit.of(run, method, promise, forced=forced)
         except TooFewTraces as reason:
             reasons[method] = str(reason)
     if not fits:
-        (run.path / "readout.h5").unlink(missing_ok=True)
         raise TooFewTraces(reasons["settled"])
 
     rules = {str(method): fit.calibrated for method, fit in fits.items()}
@@ -148,7 +147,7 @@ def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool
         about[method] = _describe(final, field, tested) | {"needed": None if split.guaranteed else split.groups_needed}
     if "entertained" in fits:
         about["entertained"]["unseen"] = _unseen_families(run, field, promise, guarantee, forced)
-    return {"held_out": bool(apart)} | _compare(field, tested, about)
+    return {"held_out": len(apart) == len(rules)} | _compare(field, tested, about)
 
 
 def _describe(readout: Readout, field: Field, traces: Sequence[Trace]) -> Result:
@@ -162,6 +161,7 @@ def _describe(readout: Readout, field: Field, traces: Sequence[Trace]) -> Result
         "forced": readout.forced,
         "unsuited": sum(readout.options_of(trace.item) is None for trace in traces),
         "faithful": share(faithful, groups_of(stopped)) if stopped else None,
+        "after_cut_0": sum(map(bool, stopped.values())),
         "median_cut": np.median(list(stopped.values())) if stopped else None,
     }
 
@@ -204,7 +204,7 @@ def _compare(field: Field, traces: Sequence[Trace], readouts: Mapping[str, Resul
     gated = ("entertained", "prompt-gate")
     return {
         "readouts": readouts,
-        "checked": any(trace.item.correct for trace in traces),
+        "checked": any(is_literal(trace.item) for trace in traces),
         "cells": {name: _cell(field, own) for name, own in remedy.cells(traces).items()},
         "sweeps": {
             name: remedy.sweep([signals[trace] for trace in traces], LEAST_GAIN if name in gated else -np.inf)

@@ -14,10 +14,14 @@ from secondthoughts.experiments import stages
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report.readout_findings import readouts
 from secondthoughts.experiments.stages import rivals
+from secondthoughts.experiments.stages.effects import effects
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import trace
 from secondthoughts.interp import Reasoner
+from secondthoughts.interp.engine import PaddedEngine
+from secondthoughts.interp.engine.check import Choice
 from secondthoughts.probes import Promise, Readout, ReadoutFit
+from secondthoughts.probes.splits import distinct_thinking
 from support import planted
 
 SETTINGS = {"temperature": 1, "top_p": 1, "cut_every": 4, "max_thinking": 80, "max_answer": 4}
@@ -79,9 +83,9 @@ def test_entertained_saves_implicatures_and_leaves_controls_alone(run, result):
 
 def test_settled_stops_after_the_change_and_not_before(run):
     fit = ReadoutFit.of(run, "settled")
-    assert not fit.readout.calibration.guaranteed and fit.calibrated.split.groups_needed == 148
+    assert not fit.readout.calibration.guaranteed and fit.calibrated.split.groups_needed == 74
     same = [fit.decide(one) in (None, one.answer) for one in run.traces]
-    assert np.mean(same) >= 0.9
+    assert np.mean(same) >= 0.9 and np.mean([fit.decide(one) is not None for one in run.traces]) > 0.3
     reckless = with_threshold(fit.readout, 0)
     assert np.mean([reckless.decide(one) == one.answer for one in run.traces]) < 0.6
 
@@ -129,6 +133,33 @@ def test_a_live_trace_stops_where_the_offline_sweep_does(noisy, tiny_folder, for
         assert (f"after {stop.cut} tokens" if stop else "think on") in one.reason
 
 
+def test_entertained_stops_live_as_offline_on_the_padded_engine_too(run, result, planted_folder):
+    readout, model = Readout.load(run.path / "readout.h5"), Reasoner.load(planted_folder, dtype="float32")
+    model.check = Choice(PaddedEngine(model.model), 0, "it was asked not to")
+    stored = {one.item: readout.stop(one) for one in run.traces[::8]}
+    assert 0 < list(stored.values()).count(None) < len(stored)
+    for one in model.trace(list(stored), readout=readout, **SETTINGS):
+        stop = stored[one.item]
+        assert (one.thinking_tokens, one.answer) == (stop.cut, stop.answer) if stop else one.finished
+
+
+def test_what_a_live_trace_is_not_like_is_kept_out(run):
+    edited = [replace(one, condition="edited") for one in run.traces[:9]]
+    fit = ReadoutFit.of(replace(run, traces=[*run.traces, *edited]), "settled", forced=True)
+    assert not set(edited) & {*fit.calibrated.split.calibrating, *fit.calibrated.signals}
+    one = run.traces[0]
+    with pytest.raises(UserError, match="--cut-every 4"):
+        fit.readout.stop(replace(one, cuts=one.cuts[[0, -1]], option_logprobs=one.option_logprobs[[0, -1]]))
+
+
+def test_a_packaged_readout_bears_a_new_commit_of_its_model_with_a_warning():
+    fitted = Readout.packaged("settled").origin.model
+    with pytest.warns(UserWarning, match="another"):
+        assert (
+            Readout.for_model("settled", fitted.model_copy(update={"commit": "new"}), 2048).origin.model.commit == "new"
+        )
+
+
 def test_a_stopped_trace_gives_its_place_to_the_next(noisy, tiny_folder):
     run, readout = noisy
     model, counts = Reasoner.load(tiny_folder, dtype="float32"), []
@@ -150,7 +181,13 @@ def test_trace_and_ask_take_a_readout(run, result, planted_folder, command):
     some = answers["family"] != "control"
     assert set(answers["ending"][some]) == {"readout"} and answers["reason"][some].str.contains("wrongly").all()
     assert set(answers["ending"][~some]) == {"closed"} and len(answers) == 6
-    command("report", "live")
+    assert set(pd.read_csv("live/effects.csv")["baseline"]) == {"off"}
+    without_off = replace(Run.open("live"), traces=[one for one in Run.open("live").traces if one.dose != "off"])
+    assert {row["baseline"] for row in effects(without_off)} == {"natural"}
+    assert len(distinct_thinking(without_off.traces)) == 6
+    shutil.copy(path, "live/readout.h5")
+    command("run", *arguments[1:], "--readout", "live/readout.h5")
+    assert Readout.load("live/readout.h5").dose == Readout.load(path).dose
     assert "The readout's answer: Yes\nStopped after" in command("ask", "Question 1?", *model, "--readout", path).out
     assert "must have `natural`" in command(*arguments, "--readout", path, "--doses", "off", status=2).err
     assert "means nothing" in command("ask", "Why?", *model, "--readout", "settled", status=2).err
@@ -165,14 +202,14 @@ def test_the_rivals_are_compared_on_the_traces_that_they_have(run, command):
     told = [one for one in Run.open("run/rivals").traces if one.condition == "instructed"]
     assert len(told) == 6 and all(len(one.prompt_ids) > len(rivals.INSTRUCTION) for one in told)
     out = command("readout", "run", "--most-lost", 1, "--forced").out
-    assert "Not guaranteed" in out and "about 748 item groups" in out and "by a forced suffix" in out
+    assert "Not guaranteed" in out and "takes 374 item groups" in out and "by a forced suffix" in out
     again = Run.open("run")
     assert (len(rows_of(again, "instruction")), len(rows_of(again, "no-thinking"))) == (6, 60)
     stopped = rows_of(again, "entertained").query("stopped")
     assert len(stopped) and (stopped["tokens_spent"] - stopped["thinking_tokens"] == len(told[0].suffix_ids)).all()
     command("report", "run")
     assert "one promise" in command("readout", "run", "--most-lost", 1, "--most-changed", 1, status=2).err
-    assert "greater than 0" in command("readout", "run", "--most-lost", 0, status=2).err
+    assert "greater than or equal" in command("readout", "run", "--most-lost", 0, status=2).err
 
 
 def test_the_simple_rules_stop_where_they_say(run):
