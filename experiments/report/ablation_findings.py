@@ -134,7 +134,7 @@ def _verdict(test: Numbers) -> Iterator[str]:
         )
         parts = {0: "cannot be told from", 1: "is ahead of", -1: "is behind"}
         reasons = "; it ".join(f"{verb} {told(sign)}" for sign, verb in parts.items() if told(sign))
-        yield f"{'Too few traces for a verdict' if hopeful else 'Not supported'}: it {reasons}."
+        yield f"{'Undecided, as too few groups agree for the sign test' if hopeful else 'Not supported'}: it {reasons}."
     if test["has_place"] and "elsewhere" not in test["controls"]:
         yield "No trace has room for the same elsewhere, so nothing shows that the place matters."
     elif not test["has_place"] and test["span"] != "answer":

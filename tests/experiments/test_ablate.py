@@ -174,7 +174,7 @@ def test_a_broken_model_does_not_keep_its_answers(run):
 
 def test_few_traces_that_all_agree_get_no_verdict(run):
     (found,) = ablate(run, "zero blocks.0.hook_z heads=0 span=answer", traces=5, dtype="float32")["own"]
-    assert found["restored"]["value"] == 100 and "Too few traces for a verdict" in said(found)
+    assert found["restored"]["value"] == 100 and "Undecided" in said(found)
 
 
 def test_an_arms_fit_does_not_depend_on_its_neighbours(run, monkeypatch):
