@@ -23,7 +23,7 @@ def readouts(result: Numbers) -> Iterator[str]:
     yield from source(result, "readout")
     everything = result["cells"][ALL]
     if "held_out" in result:
-        where = "that had no say in the fit" if result["held_out"] else "each scored out of fold"
+        where = "none of which had a say in the fit" if result["held_out"] else "each scored out of fold"
         traces, groups = count(everything["traces"], "trace"), count(everything["groups"], "item group")
         yield f"These figures are for {traces} in {groups}, {where}."
     for method, describe in (("entertained", _entertained), ("settled", _settled)):

@@ -50,7 +50,7 @@ def cells(traces: Sequence[Trace]) -> dict[str, list[Trace]]:
         formats = by(lambda trace: trace.item.extra.get("format", ""), kinds[kind]) if kind == IMPLICATURE else {}
         for parts in (by(lambda trace: trace.item.family, kinds[kind]), formats):
             found |= {f"{kind}: {name}": own for name, own in parts.items() if name and len(parts) > 1}
-    return found
+    return dict(sorted(found.items(), key=lambda cell: ":" in cell[0]))
 
 
 def gain(ours: Answers, theirs: Answers, traces: Sequence[Trace]) -> Estimate:
