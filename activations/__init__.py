@@ -1,5 +1,6 @@
 """Items, traces and the run on disk. Needs no torch, so a run made on a cluster opens on a laptop."""
 
+from secondthoughts.activations.condition import Condition
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.intervention import Arm, Intervention
 from secondthoughts.activations.item import Item
@@ -11,6 +12,7 @@ from secondthoughts.activations.writer import RunWriter
 
 __all__ = [
     "Arm",
+    "Condition",
     "Intervention",
     "Item",
     "Lens",

@@ -1,6 +1,7 @@
 """The one exception that is shown without a traceback."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -12,11 +13,24 @@ class UserError(ValueError):
     """Something the user can mend. The message names the cause; the command line exits with status 2."""
 
 
+def did_you_mean(given: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(given, known, n=1)
+    return f"did you mean {near[0]}?" if near else f"choose from {', '.join(known)}"
+
+
 def validated(kind: type[Settings], fields: Mapping[str, Any], source: str = "Bad settings") -> Settings:
     """Settings from a user's values. What is wrong with them is told on one line, as `field: problem; ...`."""
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        problems = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()]
-        told = "; ".join(f"{field}: {problem}" if field else problem for field, problem in problems)
-        raise UserError(f"{source}: {told}.") from error
+        raise UserError(f"{source}: {'; '.join(_problem(kind, one) for one in error.errors())}.") from error
+
+
+def _problem(kind: type[BaseModel], error: Mapping[str, Any]) -> str:
+    """Entries of a list are counted from 1."""
+    place = ".".join(str(step + 1) if isinstance(step, int) else step for step in error["loc"])
+    problem = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        near = difflib.get_close_matches(error["loc"][-1], set(kind.model_fields) - {error["loc"][-1]}, n=1)
+        problem = "there is no such key here" + (f" (did you mean {near[0]}?)" if near else "")
+    return f"{place}: {problem}" if place else problem

@@ -1,10 +1,12 @@
 """Files that are either whole or absent, whenever the process is killed."""
 
 import os
+import tomllib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -31,6 +33,13 @@ def nearest_existing(path: Path) -> Path:
     """The path itself, or else the closest of its parents that is there."""
     resolved = path.resolve()
     return next(place for place in (resolved, *resolved.parents) if place.exists())
+
+
+def read_toml(path: str | Path, kind: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {kind} file {path}: {error}.") from error
 
 
 def write_text(path: Path, text: str) -> None:

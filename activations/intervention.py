@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from secondthoughts.activations.errors import UserError, validated
-from secondthoughts.activations.manifest import Frozen
+from secondthoughts.activations.frozen import Frozen
 
 Operation = Literal["project", "add", "clamp", "erase", "zero", "mean", "patch", "block", "none"]
 Kind = Literal["hook_resid_pre", "attn.hook_z", "hook_attn_out", "hook_mlp_out", "hook_resid_post"]

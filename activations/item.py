@@ -61,6 +61,25 @@ class Item:
             raise UserError(f"The pragmatic and the literal answer are both {self.pragmatic!r}.")
         if self.trigger is not None and self.trigger not in self.prompt:
             raise UserError(f"The trigger {self.trigger!r} does not occur in the prompt.")
+        if "credit" in self.extra and len(self._credits) != len(self.options):
+            raise UserError(f"`credit` needs a number from 0 to 1 for each of {list(self.options)}, as in 1|0.5|0.")
+
+    @property
+    def _credits(self) -> list[float]:
+        try:
+            credits = [float(credit) for credit in self.extra["credit"].split("|")]
+        except ValueError:
+            return []
+        return credits if all(0 <= credit <= 1 for credit in credits) else []
+
+    def credit(self, answer: str) -> float:
+        """How far an answer takes the target's side: all or nothing, unless the column `credit` grades the options."""
+        return self._credits[self.options.index(answer)] if "credit" in self.extra else float(answer == self.target)
+
+    @property
+    def is_open(self) -> bool:
+        """The model answers in its own words, and a rater chooses the option. Forced answers mean nothing then."""
+        return "rater_question" in self.extra
 
     @property
     def reading(self) -> str:

@@ -5,19 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from secondthoughts.activations.condition import Condition
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
+from secondthoughts.activations.frozen import Frozen
 from secondthoughts.activations.residuals import Site
 
 MANIFEST = "manifest.json"
-
-
-class Frozen(BaseModel):
-    """Settings that cannot change, and that refuse a misspelt key."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class ModelInfo(Frozen):
@@ -27,6 +23,18 @@ class ModelInfo(Frozen):
     architecture: str
     n_layers: int
     d_model: int
+
+
+class Lineage(Frozen):
+    """Where a model stands among others, for `compare`."""
+
+    parameters: int | None = Field(default=None, ge=1)
+    series: str | None = None
+    """Models of one series differ in size, or in how far they were trained."""
+    stage: str | None = None
+    """Such as base, SFT, DPO or RL."""
+    step: int | None = Field(default=None, ge=0)
+    """Of a checkpoint within its stage."""
 
 
 class Sampling(Frozen):
@@ -77,6 +85,8 @@ class Manifest(Frozen):
     """For each of the model's doses, the rendered prompt around the word `{question}`."""
     sampling: Sampling
     recording: Recording
+    conditions: dict[str, Condition] = {}
+    lineage: Lineage = Lineage()
     item_hash: str = ""
     versions: dict[str, str] = {}
 
@@ -104,11 +114,15 @@ class Manifest(Frozen):
             ours, theirs = (f"{m.model.name} ({m.model.commit[:12]})" for m in (self, other))
             return [f"the model is {ours} in the run and {theirs} now"]
         parts = ["protocol", "template", "sampling", *["recording"] * (not self.recording.covers(other.recording))]
-        return [
-            difference
-            for part in parts
-            for difference in _differences(part, *(m.model_dump(mode="json")[part] for m in (self, other)))
-        ]
+        stored, given = (manifest.model_dump(mode="json") for manifest in (self, other))
+        given["conditions"] = stored["conditions"] | given["conditions"]
+        stored["conditions"] = given["conditions"] | stored["conditions"]
+        return [found for part in (*parts, "conditions") for found in _differences(part, stored[part], given[part])]
+
+    def including(self, other: "Manifest") -> Self:
+        """With the conditions that `other` adds, and what it says of the model's lineage."""
+        lineage = self.lineage.model_copy(update=other.lineage.model_dump(exclude_none=True))
+        return self.model_copy(update={"conditions": self.conditions | other.conditions, "lineage": lineage})
 
 
 def _differences(name: str, stored: Any, given: Any) -> Iterator[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from secondthoughts.activations.colours import tokens_as_html
+from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.item import Item, digest
 from secondthoughts.activations.manifest import ModelInfo
@@ -18,7 +19,6 @@ Ending = Literal["closed", "budget", "cap", "unclosed", "readout"]
 """Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, the turn ended inside it, or a
 readout stopped it."""
 
-PLAIN = "plain"
 WITHOUT_THINKING = ("off", "empty")
 CUT_SITES: tuple[Site, ...] = ("branch", "answer")
 

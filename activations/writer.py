@@ -84,7 +84,7 @@ class RunWriter:
             items = self._merged_items()
             write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
             manifest = Manifest.read(self.path) if (self.path / MANIFEST).exists() else self.manifest
-            manifest.model_copy(update={"item_hash": hash_items(items)}).write(self.path)
+            manifest.including(self.manifest).model_copy(update={"item_hash": hash_items(items)}).write(self.path)
             for folder in (TRACES, RESIDUALS):
                 for draft in (self.path / folder).glob(".*.draft"):
                     draft.unlink()

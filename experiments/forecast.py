@@ -15,10 +15,11 @@ from secondthoughts.experiments.terminal import duration
 from secondthoughts.interp.allocator import KEPT_BYTES
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, shared_starts
+from secondthoughts.interp.jobs import Job
 from secondthoughts.interp.memory import Room, gigabytes
 from secondthoughts.interp.rates import Gauge
 from secondthoughts.interp.reasoner import memory_beside_weights
+from secondthoughts.interp.starts import shared_starts
 from secondthoughts.interp.weights import weight_bytes
 
 USUAL_THINKING = 500

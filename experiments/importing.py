@@ -7,8 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.errors import validated
-from secondthoughts.activations.trace import PLAIN, WITHOUT_THINKING, trace_id
+from secondthoughts.activations.trace import WITHOUT_THINKING, trace_id
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.jobs import Job, plan_jobs
 

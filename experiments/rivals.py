@@ -5,8 +5,9 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from secondthoughts.activations import Recording, Run, RunWriter, UserError
+from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.item import digest
-from secondthoughts.activations.trace import PLAIN, trace_id
+from secondthoughts.activations.trace import trace_id
 from secondthoughts.experiments.forecast import Costs
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.replaying import reopen

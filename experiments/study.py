@@ -1,6 +1,5 @@
 """The settings of `trace` and `run`, from a study file, the command line, or both."""
 
-import tomllib
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,25 +7,36 @@ from pydantic import Field, field_validator
 
 from secondthoughts.activations import Arm, Item, ModelInfo, Recording, Sampling, UserError
 from secondthoughts.activations.errors import validated
+from secondthoughts.activations.files import read_toml
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
-from secondthoughts.experiments.items import load_items
+from secondthoughts.activations.manifest import Lineage
+from secondthoughts.experiments.items import SETS
+from secondthoughts.experiments.parts import Part, as_list, distinct
 from secondthoughts.probes import Readout
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
-PATHS = ("model", "items", "protocol", "readout")
+SHIPPED = ("quick", "standard", "paper")
+PATHS = ("model", "models", "name", "items", "protocol", "readout", "rater")
 
 
-class Study(Sampling):
+class Subject(Lineage):
+    """One of a study's models, with what holds for it alone."""
+
+    name: str
+    protocol: str | None = None
+    conditions: list[str] | None = None
+    """It is put only under these of the study's conditions."""
+
+
+class Study(Sampling, Part):
     """A study file has these keys. They are the options of `trace`, with `_` for `-`."""
 
     model: str = DEFAULT_MODEL
-    items: str = "builtin"
+    models: list[Subject] = []
+    """For `sweep`. Each is a name, or a table."""
+    parts: list[Part] = []
+    """Each takes from the study what it does not set."""
     out: Path | None = None
-    limit: int | None = Field(default=None, ge=1)
-    where: dict[str, list[str]] = {}
-    doses: list[str | int] | None = Field(default=None, min_length=1)
-    """By default no thinking, in the way that the model allows, and `natural`."""
-    seeds: int = Field(default=1, ge=1)
     layers: str | int | list[int] | None = None
     record_prompt: bool = False
     record_branch: bool = False
@@ -35,16 +45,18 @@ class Study(Sampling):
     refine: bool = False
     protocol: str | None = None
     readout: str | None = None
+    rater: str | None = None
+    """The model that codes open answers. By default the run's own."""
     dtype: str = "auto"
     device: str = "auto"
     batch_size: int | None = Field(default=None, ge=1)
     interventions: list[Arm] = []
     """For `ablate`. Each is a text as for `--intervention`, or a table. In a file, `mode` and `start` hold for all."""
 
-    @field_validator("doses", mode="before")
+    @field_validator("models", mode="before")
     @classmethod
-    def _split_doses(cls, doses: Any) -> Any:
-        return doses.split(",") if isinstance(doses, str) else doses
+    def _as_subjects(cls, models: Any) -> Any:
+        return [{"name": one} if isinstance(one, str) else one for one in as_list(models)]
 
     @field_validator("interventions", mode="before")
     @classmethod
@@ -55,27 +67,43 @@ class Study(Sampling):
             arm if isinstance(arm, dict) and "interventions" in arm else as_arms([arm], curve=False)[0] for arm in arms
         ]
 
-    @field_validator("where", mode="before")
-    @classmethod
-    def _split_conditions(cls, where: Any) -> Any:
-        if isinstance(where, list | tuple):
-            if not all("=" in str(condition) for condition in where):
-                raise ValueError("write a condition as COLUMN=VALUE,VALUE")
-            pairs = [condition.split("=", 1) for condition in where]
-            where = {name: ",".join(values for other, values in pairs if other == name) for name, _ in pairs}
-        if isinstance(where, dict):
-            return {name: values.split(",") if isinstance(values, str) else values for name, values in where.items()}
-        return where
-
     @classmethod
     def read(cls, path: str | Path | None = None, **overrides: Any) -> Self:
-        """A study file's settings, under those of the overrides that are not None."""
+        """A study file's settings, or a shipped study's, under those of the overrides that are not None."""
         given = {name: value for name, value in overrides.items() if value is not None}
-        return validated(cls, (_read_file(Path(path)) if path else {}) | given)
+        settings = _read_file(path) if path else {}
+        if isinstance(parts := settings.get("parts"), list) and all(isinstance(part, dict) for part in parts):
+            kept = [{name: value for name, value in part.items() if name not in given} for part in parts]
+            settings["parts"] = [] if "items" in given else kept
+        study = validated(cls, settings | given, f"Bad settings in {path}" if path else "Bad settings")
+        for part in study.every_part:
+            part.check()
+        return study
+
+    @property
+    def every_part(self) -> list[Part]:
+        shared = {name: getattr(self, name) for name in Part.model_fields}
+        return [
+            part.model_copy(update={name: value for name, value in shared.items() if name not in part.model_fields_set})
+            for part in self.parts or [Part()]
+        ]
+
+    @property
+    def subject(self) -> Subject:
+        """The model that `trace` takes, with what `models` says of it."""
+        if self.models and "model" not in self.model_fields_set:
+            if len(self.models) > 1:
+                raise UserError(f"The study has {len(self.models)} models. Choose one with --model, or use `sweep`.")
+            name = self.models[0].name
+        else:
+            name = self.model
+        subject = next((one for one in self.models if one.name == name), Subject(name=name))
+        return subject.model_copy(update={"protocol": subject.protocol or self.protocol})
 
     @property
     def folder(self) -> Path:
-        return self.out or Path("runs") / f"{Path(self.model).resolve().name}-{Path(self.items).stem}"
+        items = "study" if self.parts else "-".join(Path(source).stem for source in self.sources)
+        return self.out or Path("runs") / f"{Path(self.subject.name).resolve().name}-{items}"
 
     @property
     def sampling(self) -> Sampling:
@@ -88,20 +116,29 @@ class Study(Sampling):
         return Readout.for_model(self.readout, model, model.d_model) if self.readout else None
 
     def load_items(self) -> list[Item]:
-        return load_items(self.items, limit=self.limit, where=self.where)
+        return distinct(item for part in self.every_part for item in part.load_items())
 
 
-def _read_file(path: Path) -> dict[str, Any]:
-    try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read study file {path}: {error}.") from error
-    # A file that lies beside the study file is found from any working directory.
-    beside = {name: path.parent / str(settings[name]) for name in PATHS if name in settings}
+def _read_file(name: str | Path) -> dict[str, Any]:
+    shipped = str(name) in SHIPPED and not Path(name).is_file()
+    path = Path(__file__).with_name("studies") / f"{name}.toml" if shipped else Path(name)
+    if not path.is_file():
+        raise UserError(f"There is no study file {path}. The package has the studies {', '.join(SHIPPED)}.")
+    settings = read_toml(path, "study")
     if isinstance(entries := settings.get("interventions"), str | list):
         arms = as_arms(entries, settings.pop("mode", "replay"), start=settings.pop("start", None), curve=False)
         settings["interventions"] = [_with_files_in(path.parent, arm) for arm in arms]
-    return settings | {name: str(file) for name, file in beside.items() if file.exists()}
+    return _with_paths_in(path.parent, settings)
+
+
+def _with_paths_in(folder: Path, value: Any, key: str = "") -> Any:
+    """A file that lies beside the study file is found from any working directory."""
+    if isinstance(value, dict) and key not in ("where", "columns", "conditions"):
+        return {name: _with_paths_in(folder, part, name) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_with_paths_in(folder, part, key) for part in value]
+    beside = key in PATHS and isinstance(value, str) and value not in SETS and (folder / value).exists()
+    return str(folder / value) if beside else value
 
 
 def _with_files_in(folder: Path, arm: Arm) -> Arm:

@@ -1,44 +1,39 @@
 """`trace`: everything is checked, then the model is loaded, then it thinks."""
 
-from collections.abc import Iterable, Sequence
-from importlib.metadata import version
+from collections.abc import Sequence
+from dataclasses import replace
 
-from secondthoughts.activations import Manifest, Recording, Run, RunWriter, Sampling, Trace
+from secondthoughts.activations import Run, RunWriter, Trace
 from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.activations.run import LENS
 from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.experiments.forecast import Costs, Forecast, check_disk
+from secondthoughts.experiments.plan import Plan
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, plan_jobs
+from secondthoughts.interp.jobs import Job, repeats_plain
 from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.memory import gigabytes
 
-LIBRARIES = ("secondthoughts", "torch", "transformers", "tokenizers", "numpy", "h5py")
 TRACES_FOR_A_MEAN = 8
 
 
 def trace(study: Study) -> Run:
     """Make the traces that the study's folder lacks."""
-    items = study.load_items()
-    hardware, checkpoint = Hardware.choose(study.device, study.dtype), Checkpoint.open(study.model, study.protocol)
-    chat, context, sampling = checkpoint.chat, checkpoint.shape.context, study.sampling
-    readout, layers = study.load_readout(checkpoint.info), checkpoint.shape.layers(study.layers)
-    recording = study.recording(checkpoint.shape.layers({*layers, *(readout.layers if readout else ())}))
-    writer = RunWriter(study.folder, manifest_of(checkpoint, sampling, recording), items)
-    doses = study.doses or [*[chat.protocol.baseline] * (not readout), "natural"]
-
-    def plan(stored: Iterable[Trace]) -> list[Job]:
-        return plan_jobs(chat, items, doses, range(study.seeds), sampling, context, stored, readout)
-
+    hardware, plan = Hardware.choose(study.device, study.dtype), Plan.of(study)
+    checkpoint, items, readout = plan.checkpoint, plan.design.items, plan.readout
+    writer = RunWriter(study.folder, plan.manifest, items)
     run = Run.open(study.folder) if (study.folder / MANIFEST).exists() else None
     # A run may record more than was asked for, and its traces are kept alike.
-    stored, recording = (run.traces, run.manifest.recording) if run else ([], recording)
-    jobs = plan(stored)
+    stored, recording = (run.traces, run.manifest.recording) if run else ([], plan.recording)
+    jobs = plan.jobs(stored)
+    for reason in plan.design.left_out:
+        say(reason)
     if run and not jobs:
         say(f"{study.folder} already holds these traces.")
         return run
@@ -53,29 +48,22 @@ def trace(study: Study) -> Run:
     with writer:
         # Planned again under the lock, since another process may have added traces meanwhile.
         if len(writer.run.traces) != len(stored):
-            jobs = plan(stored := writer.run.traces)
+            jobs = plan.jobs(stored := writer.run.traces)
         option_ids = [trace.option_ids for trace in stored] + [job.option_ids for job in jobs]
         if lens := read_lens(model.model, (ids[0] for options in option_ids for option in options for ids in option)):
             lens.save(study.folder / LENS)
         try:
-            _think(model, Costs(jobs, recording, stored), study, writer)
+            # A stop phrase ends the plain condition's own thinking, so that has to be made first.
+            made = _think(
+                model, Costs([j for j in jobs if not repeats_plain(j.under)], recording, stored), study, writer
+            )
+            if any(repeats_plain(job.under) for job in jobs):
+                _think(model, Costs(plan.jobs([*stored, *made]), recording, stored), study, writer)
         except KeyboardInterrupt:
             say(f"Stopped. {study.folder} keeps every finished trace, and the same command resumes.")
             raise
-    write_triggers(run := Run.open(study.folder), chat.spell)
+    write_triggers(run := Run.open(study.folder), checkpoint.chat.spell)
     return run
-
-
-def manifest_of(checkpoint: Checkpoint, sampling: Sampling, recording: Recording) -> Manifest:
-    chat = checkpoint.chat
-    return Manifest(
-        model=checkpoint.info,
-        protocol=chat.protocol.model_dump(mode="json"),
-        template={dose: chat.prompt("{question}", dose) for dose in chat.protocol.doses},
-        sampling=sampling,
-        recording=recording,
-        versions={library: version(library) for library in LIBRARIES},
-    )
 
 
 def _announce(study: Study, costs: Costs, checkpoint: Checkpoint, hardware: Hardware, stored: int) -> None:
@@ -96,16 +84,21 @@ def _count(jobs: Sequence[Job]) -> int:
     return sum(len(job.doses) for job in jobs)
 
 
-def _think(model: Reasoner, costs: Costs, study: Study, writer: RunWriter) -> None:
-    lengths = [costs.usual] * TRACES_FOR_A_MEAN
+def _think(model: Reasoner, costs: Costs, study: Study, writer: RunWriter) -> list[Trace]:
+    """Returns the traces, without their residuals."""
+    if not costs.jobs:
+        return []
+    made, lengths = [], [costs.usual] * TRACES_FOR_A_MEAN
     jobs, batch_size = costs.jobs, study.batch_size or model.hardware.batch_size
     most_steps = max((job.most_thinking + job.tail for job in jobs), default=0)
     with Meter(_count(jobs), costs.total(costs.usual), batch_size, most_steps) as meter:
         for trace in model.run_jobs(jobs, study.sampling, costs.recording, batch_size=batch_size, on_step=meter.step):
             writer.add(trace)
+            made.append(replace(trace, source=HeldResiduals()))
             meter.finished += 1
             if trace.dose == "natural":
                 lengths.append(trace.thinking_tokens)
                 # Short traces finish first, so the mean is taken only once a whole batch has had its turn.
                 if len(lengths) % batch_size == 0:
                     meter.expected = costs.total(sum(lengths) // len(lengths))
+    return made

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from secondthoughts.activations import UserError
+from secondthoughts.activations import Condition, UserError
 from secondthoughts.activations.trace import WITHOUT_THINKING
-from secondthoughts.interp.protocol import Protocol, render
+from secondthoughts.interp.protocol import Mode, Protocol, render
 
 ENDINGS = (".", ",", "\n")
 """What tells an option from a longer one that begins with it, as does the end of the turn."""
+PLAINLY = Condition()
 
 
 def budget_of(dose: str) -> int | None:
@@ -17,12 +18,25 @@ def budget_of(dose: str) -> int | None:
 
 
 class Chat:
-    """A tokenizer with a protocol. Needs no weights."""
+    """A tokenizer with a protocol, under a condition. Needs no weights."""
 
-    def __init__(self, tokenizer: Any, protocol: Protocol, end_ids: Iterable[int] = ()) -> None:
-        self.tokenizer, self.protocol = tokenizer, protocol
+    def __init__(
+        self, tokenizer: Any, protocol: Protocol, end_ids: Iterable[int] = (), condition: Condition = PLAINLY
+    ) -> None:
+        self.tokenizer, self.protocol, self.condition = tokenizer, protocol, condition
+        self._under = {condition: self}
         self._end_ids = {*end_ids, tokenizer.eos_token_id} - {None}
         self._option_ids: dict[tuple[tuple[str, ...], str], list[list[list[int]]]] = {}
+
+    def under(self, condition: Condition) -> "Chat":
+        """The same model under another condition, which may close its thinking in another way."""
+        if condition not in self._under:
+            protocol = self.protocol.as_prompted() if condition.prompted else self.protocol
+            changes: dict[str, Any] = {"before_closer": condition.stop_phrase + protocol.before_closer}
+            if condition.scored:
+                changes["off"] = Mode()
+            self._under[condition] = Chat(self.tokenizer, protocol.model_copy(update=changes), self._end_ids, condition)
+        return self._under[condition]
 
     def dose(self, given: str | int) -> str:
         """The dose's one spelling, if this model has it."""
@@ -38,7 +52,9 @@ class Chat:
 
     def prompt(self, question: str, dose: str) -> str:
         """All that the model reads before its first thinking token, or before its answer where it may not think."""
-        protocol = self.protocol
+        protocol, question = self.protocol, self.condition.before + question + self.condition.after
+        if self.condition.scored:
+            return f"{self.tokenizer.bos_token or ''}{question}\n"
         if dose == "off":
             assert protocol.off is not None
             return render(self.tokenizer, protocol.off, question, protocol.date)
@@ -56,7 +72,13 @@ class Chat:
         return closing if closing.endswith(cue) else closing + cue
 
     def prompt_ids(self, question: str, dose: str) -> list[int]:
-        return self.encode(self.prompt(question, dose))
+        return self.encode(self.prompt(question, dose)) + ([] if dose in WITHOUT_THINKING else self._opening_ids)
+
+    @cached_property
+    def _opening_ids(self) -> list[int]:
+        texts = self.condition.opening, *self.condition.as_long_as
+        own, *others = (self.continuation(text, after=self.protocol.opener) for text in texts)
+        return own + own[-1:] * (max(map(len, others), default=0) - len(own))
 
     def encode(self, text: str) -> list[int]:
         # Templates write their own beginning-of-text token.

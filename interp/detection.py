@@ -4,16 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from secondthoughts.activations import UserError
-from secondthoughts.interp.protocol import Mode, Protocol, render, template_of
-
-PROMPTED = Protocol(
-    kind="prompted",
-    opener="Let's think step by step.\n",
-    closer="Answer:",
-    before_closer="\n",
-    on=Mode(after_question='\n\nThink step by step first. Then end with a line that starts with "Answer:".'),
-    off=Mode(),
-)
+from secondthoughts.interp.protocol import PROMPTED, Mode, Protocol, render, template_of
 
 _THINK = Protocol(opener="<think>\n", closer="</think>", before_closer="\n", after_closer="\n\n")
 
@@ -51,9 +42,8 @@ def find_protocol(tokenizer: Any, given: Protocol | str | Path | None = None) ->
     if given is not None and given != "prompted":
         return Protocol.read(given)
     own = _detect(tokenizer)
-    if own and given and own.off:  # a thinking model is prompted with its own thinking off
-        on = own.off.model_copy(update={"after_question": PROMPTED.on.after_question})
-        return PROMPTED.model_copy(update={"on": on, "off": own.off})
+    if own and given and own.off:
+        return own.as_prompted()
     return PROMPTED if given or not own else own
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from secondthoughts.activations import Item, Sampling, Trace, UserError
+from secondthoughts.activations import Condition, Item, Sampling, Trace, UserError
+from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.item import digest
-from secondthoughts.activations.trace import PLAIN, WITHOUT_THINKING, sequence_of
-from secondthoughts.interp.chat import Chat, budget_of
+from secondthoughts.activations.trace import WITHOUT_THINKING, sequence_of
+from secondthoughts.interp.chat import PLAINLY, Chat, budget_of
 from secondthoughts.probes import Readout
 
 Watcher = Callable[[str, float | None], None]
@@ -38,6 +39,9 @@ class Job:
     """Thinking that was made elsewhere. It is read in the place of the model's own, and the model only answers."""
     readout: Readout | None = None
     """It may stop the thinking, whose tokens are until then those of the dose `natural`."""
+    under: Condition = PLAINLY
+    begun: list[int] | None = None
+    """The plain condition's thinking, which a condition that only ends it in another way reads again."""
 
     def limit(self, dose: str) -> int:
         return 0 if dose in WITHOUT_THINKING else min(budget_of(dose) or self.cap, self.cap)
@@ -52,9 +56,19 @@ class Job:
 
     def uniforms(self, purpose: str, skip: int = 0) -> Iterator[float]:
         """The job's own random stream. Number t decides token t, whatever the batch and wherever a run resumed."""
-        generator = np.random.default_rng(int(digest([self.item.id, self.condition, self.seed, purpose]), 16))
+        stream = PLAIN if repeats_plain(self.under) else self.condition
+        generator = np.random.default_rng(int(digest([self.item.id, stream, self.seed, purpose]), 16))
         generator.random(skip)
         return iter(generator.random, None)
+
+
+def repeats_plain(condition: Condition) -> bool:
+    """Whether its thinking is, token for token, that of the plain condition."""
+    return (
+        bool(condition.stop_phrase)
+        and condition.changes_only_thinking
+        and not (condition.opening or condition.prompted)
+    )
 
 
 def plan_jobs(
@@ -67,7 +81,11 @@ def plan_jobs(
     stored: Iterable[Trace] = (),
     readout: Readout | None = None,
 ) -> list[Job]:
-    """The work that is left after the `stored` traces, item by item. A readout's dose takes the place of `natural`."""
+    """The work that is left after the `stored` traces, item by item, under the chat's condition.
+
+    A readout's dose takes the place of `natural`.
+    """
+    condition = chat.condition
     sequences: dict[str, list[str]] = {}
     named = list(dict.fromkeys(map(chat.dose, doses)))
     if readout and "natural" not in named:
@@ -94,19 +112,23 @@ def plan_jobs(
                     f"which leaves no room to think in the model's {context} positions."
                 )
             for seed in seeds:
-                traces = done.get((item.id, PLAIN, seed, sequence), [])
+                traces = done.get((item.id, condition.name, seed, sequence), [])
                 known = max(traces, key=lambda t: (t.thinking_tokens, t.ending != "budget"), default=None)
                 if left := tuple(dose for dose in wanted if all(trace.dose != dose for trace in traces)):
-                    job = Job(item, seed, left, prompt_ids, suffix_ids, option_ids, cap, tail, known)
+                    job = Job(
+                        item,
+                        seed,
+                        left,
+                        prompt_ids,
+                        suffix_ids,
+                        option_ids,
+                        cap,
+                        tail,
+                        known,
+                        condition.name,
+                        under=condition,
+                    )
+                    if repeats_plain(condition) and (plain := done.get((item.id, PLAIN, seed, sequence))):
+                        job = replace(job, begun=max((t.token_ids for t in plain), key=len)[: job.most_thinking])
                     jobs.append(replace(job, readout=readout) if readout and sequence == readout.dose else job)
     return jobs
-
-
-def shared_starts(prompts: Sequence[tuple[Sequence[int], str]]) -> list[tuple[int, ...]]:
-    """For each prompt and its dose, the tokens that all prompts of that dose begin with, short of any one's last."""
-    starts: dict[str, tuple[int, ...]] = {}
-    for prompt, dose in prompts:
-        start, own = starts.get(sequence_of(dose), tuple(prompt[:-1])), prompt[:-1]
-        alike = next((i for i, (a, b) in enumerate(zip(start, own, strict=False)) if a != b), len(own))
-        starts[sequence_of(dose)] = start[:alike]
-    return [starts[sequence_of(dose)] for _, dose in prompts]

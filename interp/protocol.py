@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,7 +10,8 @@ from pydantic import Field
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import validated
-from secondthoughts.activations.manifest import Frozen
+from secondthoughts.activations.files import read_toml
+from secondthoughts.activations.frozen import Frozen
 
 FIXED_DATE = datetime.date(2026, 1, 1)
 BARE_TEMPLATE = "{{ bos_token or '' }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
@@ -46,11 +46,7 @@ class Protocol(Frozen):
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
-        try:
-            fields = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise UserError(f"Cannot read protocol file {path}: {error}.") from error
-        return validated(cls, fields, f"Protocol file {path}")
+        return validated(cls, read_toml(path, "protocol"), f"Protocol file {path}")
 
     @property
     def closing(self) -> str:
@@ -66,6 +62,22 @@ class Protocol(Frozen):
     def baseline(self) -> str:
         """The dose that stands for no thinking."""
         return self.doses[0]
+
+    def as_prompted(self) -> "Protocol":
+        """A thinking model is asked for step-by-step text with its own thinking off."""
+        assert self.off is not None
+        on = self.off.model_copy(update={"after_question": PROMPTED.on.after_question})
+        return PROMPTED.model_copy(update={"on": on, "off": self.off, "date": self.date})
+
+
+PROMPTED = Protocol(
+    kind="prompted",
+    opener="Let's think step by step.\n",
+    closer="Answer:",
+    before_closer="\n",
+    on=Mode(after_question='\n\nThink step by step first. Then end with a line that starts with "Answer:".'),
+    off=Mode(),
+)
 
 
 def render(

@@ -18,10 +18,11 @@ from secondthoughts.interp.copies import unwrapped
 from secondthoughts.interp.detection import find_protocol
 from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, Observer, Watcher, plan_jobs, shared_starts
+from secondthoughts.interp.jobs import Job, Observer, Watcher, plan_jobs
 from secondthoughts.interp.memory import Room, gigabytes
 from secondthoughts.interp.protocol import Protocol
 from secondthoughts.interp.recording import Replay
+from secondthoughts.interp.starts import shared_starts
 from secondthoughts.interp.suffixes import Forcing
 from secondthoughts.interp.thinking import Thinker
 from secondthoughts.interp.weights import load_model, weight_bytes

@@ -32,15 +32,15 @@ class Thinker:
         watch: Watcher | None,
         observe: Observer | None = None,
     ) -> None:
-        self.job, self.chat, self.sampling, self.recording = job, chat, sampling, recording
+        self.job, self.chat, self.sampling, self.recording = job, chat.under(job.under), sampling, recording
         self.dtype, self.watch, self.observe = dtype, watch, observe
         self.start = len(job.prompt_ids)
         self.thought = Transcript(chat, job.prompt_ids)
         self.curve = Curve(job.item, self.start, recording)
         self.closing: list[int] = []
         self.live = LiveReadout(job.readout, job.item, recording.layers) if job.readout else None
+        self.begin_with(max(job.known.token_ids if job.known else [], job.begun or [], key=len))
         if job.known:
-            self.begin_with(job.known.token_ids)
             self.curve.learn(job.known)
 
     def begin_with(self, token_ids: list[int]) -> None:
@@ -59,7 +59,8 @@ class Thinker:
             ending, key, source, whole = known.ending, known.residual_key, known.source, known
         else:
             ending, source = yield from (self._think() if job.given is None else self._read_given(job.given))
-            key = digest([job.prompt_ids, self.thought.ids])
+            # Traces with one key share their forced answers, which a stop phrase changes.
+            key = digest([job.prompt_ids, self.thought.ids, *[job.suffix_ids] * bool(job.under.stop_phrase)])
 
         # Longest first, since writing an answer overwrites the thinking after it.
         for dose in sorted(job.doses, key=job.limit, reverse=True):
@@ -131,8 +132,9 @@ class Thinker:
         reply = yield from self.curve.read([0], job.prompt_ids, record_from, next(job.uniforms("answer 0")))
         self._show("", 0, reply)
         source = hold(reply.residuals, self.recording, self.start, 0)
-        written = yield from self._write(0, [], reply.token)
-        return self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [], written)
+        written = [] if job.under.scored else (yield from self._write(0, [], reply.token))
+        trace = self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [], written)
+        return replace(trace, answer=trace.forced_answer) if job.under.scored else trace
 
     def _conclude(
         self, dose: str, length: int, ending: Ending, key: str, source: Residuals
@@ -187,7 +189,7 @@ class Thinker:
             ending=ending,
             answer_ids=closing + written,
             answer_text=text,
-            answer=parse_answer(text, job.item.options, complete=len(words) < len(written)),
+            answer="" if job.item.is_open else parse_answer(text, job.item.options, complete=len(words) < len(written)),
             residual_key=key,
             dtype=self.dtype,
             source=self.curve.with_branches(source, cuts),

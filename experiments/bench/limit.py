@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from secondthoughts.activations.manifest import Frozen
+from secondthoughts.activations.frozen import Frozen
 from secondthoughts.experiments.bench.workload import Setup
 from secondthoughts.interp.rates import Gauge
 

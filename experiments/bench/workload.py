@@ -7,12 +7,13 @@ from typing import Any, Self
 from pydantic import Field
 
 from secondthoughts.activations import Recording, Sampling
-from secondthoughts.activations.manifest import Frozen
+from secondthoughts.activations.frozen import Frozen
 from secondthoughts.experiments.items import load_items
 from secondthoughts.experiments.study import DEFAULT_MODEL
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, plan_jobs, shared_starts
+from secondthoughts.interp.jobs import Job, plan_jobs
+from secondthoughts.interp.starts import shared_starts
 
 
 class Workload(Frozen):

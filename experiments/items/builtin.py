@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 from secondthoughts.activations import Item
+from secondthoughts.experiments.items.formats import SPLITS
 
 QUESTIONS = {
     "inference": (
@@ -17,8 +18,6 @@ QUESTIONS = {
 INSTRUCTION = "\nAnswer with one word, Yes or No."
 YES_IS_PRAGMATIC = {"pragmatic": "Yes", "literal": "No"}
 NO_IS_PRAGMATIC = {"pragmatic": "No", "literal": "Yes"}
-SPLITS = ["train"] * 5 + ["calibration"] * 2 + ["test"] * 3
-"""By the last digit of a group's number. Prompts and settings are chosen on `train` alone."""
 READY_MADE = ("control", "modal", "scale", "indirect", "knowledge", "presupposition")
 DEMO_GROUPS, DEMO_CONTROLS = 13, 6
 REFERENCE_GROUPS, REFERENCE_CONTROLS = {"some": 60, "or": 40}, 200

@@ -22,7 +22,7 @@ HEADER_WITHIN = 20
 NO_HEADER = f"None of its first {HEADER_WITHIN} rows is a header with the columns `prompt` and `options`."
 
 
-def read_item_file(path: Path) -> list[Item]:
+def read_item_file(path: Path, columns) -> list[Item]:
     readers = {".csv": _delimited, ".tsv": _delimited, ".jsonl": _json_lines, ".xlsx": _workbook}
     if path.suffix.lower() not in readers:
         raise UserError(f"{path} is not an item file: its name has to end in one of {', '.join(readers)}.")

@@ -1,55 +1,140 @@
 """Named item sets, and choosing some of a set's items."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
 
 from secondthoughts.activations import Item, UserError
+from secondthoughts.activations.errors import did_you_mean
 from secondthoughts.activations.item import digest
 from secondthoughts.experiments.items.builtin import builtin_items, demo_items, reference_items
 from secondthoughts.experiments.items.columns import as_row
+from secondthoughts.experiments.items.downloads import credit
 from secondthoughts.experiments.items.files import read_item_file
-from secondthoughts.experiments.items.imppres import CREDIT, imppres_items
+from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
+from secondthoughts.experiments.items.public import categories, degen, figqa, imppres, knowledge, nope, replies, scales
+
+ALL = "all"
 
 
 @dataclass(frozen=True)
-class ItemSet:
+class BuiltIn:
     about: str
     load: Callable[[], list[Item]]
+    credit: str = "model-labelled"
 
 
-SETS = {
-    "builtin": ItemSet("Some, or, their twins, controls and five more families; model-labelled", builtin_items),
-    "demo": ItemSet("32 built-in items: some, plain and flipped, and a few controls; model-labelled", demo_items),
-    "reference": ItemSet("600 built-in items: some, or, their twins and controls; model-labelled", reference_items),
-    "imppres-some": ItemSet(f"Some, hence not all. {CREDIT}", partial(imppres_items, "some")),
-    "imppres-or": ItemSet(f"Or, hence not both. {CREDIT}", partial(imppres_items, "or")),
+@dataclass(frozen=True)
+class Public:
+    about: str
+    scenarios: Callable[[], Iterable[Scenario]]
+    formats: Mapping[str, Format]
+    """The first is the usual one."""
+    folders: tuple[str, ...]
+
+    @property
+    def credit(self) -> str:
+        return credit(*self.folders)
+
+    def put(self, formats: Sequence[str], wordings: Sequence[int]) -> Iterable[list[Item]]:
+        """The items of each format and wording. Of scenarios that a study repeats, only the first is kept."""
+        distinct: dict[tuple[str | None, ...], Scenario] = {}
+        for scenario in self.scenarios():
+            distinct.setdefault((scenario.extra.get("study"), *scenario.texts.values()), scenario)
+        for name in self.formats if ALL in formats else formats or list(self.formats)[:1]:
+            for wording in wordings:
+                items = (self.formats[name].put(one, name, wording, self.credit) for one in distinct.values())
+                yield list(filter(None, items))
+
+
+def _imppres(about: str, *names: str) -> Public:
+    return Public(about, partial(imppres.implicatures, *names), SCALAR, ("imppres",))
+
+
+def _ludwig(shots: int) -> Public:
+    about = f"600 indirect answers, after {shots} examples" if shots else "600 indirect answers, with human accuracy"
+    return Public(about, partial(replies.ludwig, shots), REPLIES, ("ludwig",))
+
+
+def _without(formats: Mapping[str, Format], name: str) -> dict[str, Format]:
+    return {other: one for other, one in formats.items() if other != name}
+
+
+SETS: dict[str, BuiltIn | Public] = {
+    "builtin": BuiltIn("Some, or, their twins, controls and five more families", builtin_items),
+    "demo": BuiltIn("32 built-in items: some, plain and flipped, and a few controls", demo_items),
+    "reference": BuiltIn("600 built-in items: some, or, their twins and controls", reference_items),
+    "imppres-some": _imppres("Some, hence not all", "some"),
+    "imppres-or": _imppres("Or, hence not both", "or"),
+    "imppres-modals": _imppres("Can, hence need not", "modal"),
+    "imppres-scalar": _imppres("Those three, and adjectives, verbs and numerals", *imppres.FILES),
+    "imppres-presupposition": Public("Nine triggers, embedded", imppres.presuppositions, INFERRED, ("imppres",)),
+    "scalar-diversity": Public("Lexical scales, with human rates", scales.scales, SCALAR, ("scalar_diversity",)),
+    "ludwig": _ludwig(0),
+    "ludwig-5": _ludwig(5),
+    "ludwig-30": _ludwig(30),
+    "circa": Public("Indirect answers, with human agreement", replies.circa, REPLIES, ("circa",)),
+    "nope": Public(
+        "Presuppositions in real text, with human rates", nope.nope, _without(INFERRED, "flipped"), ("nope",)
+    ),
+    "figqa": Public("Metaphors in pairs", figqa.figqa, figqa.FORMATS, ("figqa",)),
+    "bott-noveck": Public("Category sentences and their controls", categories.categories, JUDGED, ("bott_noveck",)),
+    "degen": Public("Some in speech, with human ratings", degen.degen, degen.FORMATS, ("degen2015",)),
+    "speaker-knowledge": Public(
+        "Full against partial knowledge", knowledge.speaker_knowledge, INFERRED, ("bergen_grodner", "xor_some")
+    ),
 }
 
 
 def load_items(
-    source: str | Path = "builtin", *, limit: int | None = None, where: Mapping[str, Sequence[str]] | None = None
+    source: str | Path = "builtin",
+    *,
+    limit: int | None = None,
+    where: Mapping[str, Sequence[str]] | None = None,
+    formats: Sequence[str] = (),
+    wordings: Sequence[int] = (1,),
+    columns: Mapping[str, str] | None = None,
 ) -> list[Item]:
     """The items of a named set or a file.
 
     `where` keeps those with one of the given values in each given column. `limit` then takes that many, evenly across
-    families; a higher limit takes the same items and more, so a run can grow.
+    families; a higher limit takes the same items and more, so a run can grow. A public set is put in each of the
+    `formats` and `wordings`, and the limit holds for each. `columns` says how to make ours from a file's own.
     """
-    if source in SETS:
-        items = SETS[str(source)].load()
-    elif Path(source).is_file():
-        items = read_item_file(Path(source))
+    check_source(source, formats, wordings, columns)
+    if isinstance(known := SETS.get(str(source)), Public):
+        variants = list(known.put(formats, wordings))
     else:
-        raise UserError(f"There is no item file or set {source}. The sets are {', '.join(SETS)}.")
+        variants = [known.load() if known else read_item_file(Path(source), columns or {})]
     for column, values in (where or {}).items():
-        cells = [str(as_row(item).get(column, "")) for item in items]
-        if unknown := [value for value in values if value not in cells]:
-            present = ", ".join([cell for cell in dict.fromkeys(cells) if cell][:12]) or "nothing"
+        cells = {item.id: str(as_row(item).get(column, "")) for item in chain(*variants)}
+        if unknown := [value for value in values if value not in cells.values()]:
+            present = ", ".join([cell for cell in dict.fromkeys(cells.values()) if cell][:12]) or "nothing"
             raise UserError(f"No item of {source} has {column}={unknown[0]}. That column holds {present}.")
-        items = [item for item, cell in zip(items, cells, strict=True) if cell in values]
-    return items if limit is None else _sample(items, limit)
+        variants = [[item for item in items if cells[item.id] in values] for items in variants]
+    return [item for items in variants for item in (items if limit is None else _sample(items, limit))]
+
+
+def check_source(
+    source: str | Path, formats: Sequence[str], wordings: Sequence[int], columns: Mapping[str, str] | None
+) -> None:
+    """All that can be told without reading a file."""
+    known = SETS.get(str(source))
+    if not known and not Path(source).is_file():
+        raise UserError(f"There is no item file or set {source} ({did_you_mean(str(source), SETS)}).")
+    if known and columns:
+        raise UserError(f"A column mapping is for a file, and {source} is a set.")
+    if not isinstance(known, Public):
+        if formats or list(wordings) != [1]:
+            raise UserError(f"The items of {source} are worded already. Choose among them with `where`.")
+        return
+    if unknown := [name for name in formats if name not in (*known.formats, ALL)]:
+        raise UserError(f"{source} has no format {unknown[0]!r}. It has {', '.join(known.formats)}.")
+    most = min(len(one.wordings) for one in known.formats.values())
+    if not all(1 <= wording <= most for wording in wordings):
+        raise UserError(f"The wordings of {source} are numbered from 1 to {most}.")
 
 
 def _sample(items: list[Item], limit: int) -> list[Item]:

@@ -5,7 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from secondthoughts.activations import Run, Trace
-from secondthoughts.activations.trace import PLAIN, is_readout
+from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.trace import is_readout
 from secondthoughts.experiments.intervals import Estimate, change, mean, share
 from secondthoughts.experiments.stages.cells import by, format_of, groups_of, reading_of
 

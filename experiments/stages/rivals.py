@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.manifest import MANIFEST
-from secondthoughts.activations.trace import PLAIN, WITHOUT_THINKING
+from secondthoughts.activations.trace import WITHOUT_THINKING
 from secondthoughts.probes.signals import Signal
 
 RIVALS, INSTRUCTED = "rivals", "instructed"

@@ -16,8 +16,8 @@ from secondthoughts.interp.engine import Edit, PackedEngine, Task
 from secondthoughts.interp.engine.blocks import find_blocks
 from secondthoughts.interp.engine.edits import Change, locate
 from secondthoughts.interp.engine.store import PAGE_TOKENS
-from secondthoughts.interp.jobs import shared_starts
 from secondthoughts.interp.reasoner import Reasoner
+from secondthoughts.interp.starts import shared_starts
 
 
 def check_fit(intervention: Intervention, shape: Shape, info: ModelInfo | None) -> None:

@@ -1,0 +1,31 @@
+"""The arm under which an item is put."""
+
+from pydantic import Field
+
+from secondthoughts.activations.frozen import Frozen
+
+PLAIN = "plain"
+
+
+class Condition(Frozen):
+    """What is changed around the question and the thinking. With no changes it is `plain`."""
+
+    name: str = Field(default=PLAIN, pattern=r"^[\w.+-]+$")
+    before: str = ""
+    """Text that comes before the question."""
+    after: str = ""
+    opening: str = ""
+    """Words that the thinking is made to begin with. They end the prompt, so cut 0 comes after them."""
+    as_long_as: tuple[str, ...] = ()
+    """Other openings. This one repeats its last token until it has as many as the longest of them."""
+    stop_phrase: str = ""
+    """Written for the model where its thinking is ended for it, at a budget or a cut."""
+    prompted: bool = False
+    """Thinking is switched off, and step-by-step reasoning is asked for instead."""
+    scored: bool = False
+    """No chat template, no thinking and no sampling: the likeliest option is the answer, as a base model needs."""
+
+    @property
+    def changes_only_thinking(self) -> bool:
+        """Whether it has the plain condition's baseline, and none of its own."""
+        return bool(self.opening or self.stop_phrase or self.prompted) and not (self.before or self.after)
