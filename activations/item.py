@@ -105,7 +105,8 @@ class Item:
         """Log-odds of the target against its rivals."""
         logprobs = option_logprobs.astype(np.float64)
         rivals = logprobs[..., [self.options.index(rival) for rival in self.rivals]]
-        return np.asarray(logprobs[..., self.options.index(self.target)] - np.logaddexp.reduce(rivals, axis=-1))
+        with np.errstate(invalid="ignore"):  # a missing log-probability gives missing log-odds
+            return np.asarray(logprobs[..., self.options.index(self.target)] - np.logaddexp.reduce(rivals, axis=-1))
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), ensure_ascii=False)

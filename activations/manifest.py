@@ -90,6 +90,11 @@ class Manifest(Frozen):
     item_hash: str = ""
     versions: dict[str, str] = {}
 
+    @property
+    def is_closed(self) -> bool:
+        """The model is behind an API, so the run has answers and token counts, and no cuts or residuals."""
+        return self.protocol.get("kind") == "closed"
+
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / MANIFEST

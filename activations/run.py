@@ -52,7 +52,7 @@ class Run:
         residuals = StoredResiduals(folder / RESIDUALS)
         stored = [trace for shard in shards for trace in read_trace_shard(shard, items, residuals, manifest.model)]
         # Adding cuts stores a trace again, with the old cuts among the new.
-        traces = {trace.id: trace for trace in sorted(stored, key=lambda trace: len(trace.cuts))}
+        traces = {trace.id: trace for trace in sorted(stored, key=lambda trace: trace.measured)}
         rank = {id_: position for position, id_ in enumerate(items)}
         ordered = sorted(traces.values(), key=lambda t: (rank[t.item.id], t.condition, dose_order(t.dose), t.seed))
         return cls(folder, manifest, list(items.values()), ordered)

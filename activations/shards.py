@@ -29,6 +29,7 @@ FIELDS = (
     "residual_key",
     "dtype",
     "reason",
+    "reported_tokens",
 )
 
 

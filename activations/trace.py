@@ -42,7 +42,8 @@ class Trace:
     """The thinking tokens of one item, condition, dose and seed.
 
     At cut t the model read `prompt_ids + token_ids[:t] + suffix_ids`. After thinking it read or wrote `answer_ids`:
-    the closer, and then the text from which `answer` is parsed.
+    the closer, and then the text from which `answer` is parsed. A log-probability that a server did not give is NaN,
+    and a model behind an API has no tokens and one cut, with nothing but NaN.
     """
 
     item: Item
@@ -67,7 +68,9 @@ class Trace:
     model: ModelInfo | None = None
     """None for a model that was handed over already loaded, whose weights have no known name."""
     reason: str = ""
-    """Under a readout: where it stopped and why, or that it did not."""
+    """Under a readout: where it stopped and why, or that it did not. Behind an API: why it gave no answer."""
+    reported_tokens: int | None = None
+    """Behind an API, where the thinking is hidden: how many tokens the provider says that it took."""
 
     def __post_init__(self) -> None:
         if len(self.tokens) != len(self.token_ids):
@@ -90,6 +93,21 @@ class Trace:
         return len(self.token_ids)
 
     @property
+    def tokens_spent(self) -> int:
+        """On thinking, whether it can be seen or not."""
+        return self.reported_tokens or self.thinking_tokens
+
+    @property
+    def measured(self) -> int:
+        """How many of its log-probabilities are known. Of two copies of a trace, the one with more counts."""
+        return int(np.count_nonzero(~np.isnan(self.option_logprobs)))
+
+    @property
+    def has_curve(self) -> bool:
+        """Whether the log-odds are known, and mean something, at every cut."""
+        return not (self.item.is_open or np.isnan(self.log_odds).any())
+
+    @property
     def finished(self) -> bool:
         """Whether the thinking came to its own end."""
         return self.ending == "closed"
@@ -110,8 +128,9 @@ class Trace:
         return self.forced_answer_at(self.thinking_tokens)
 
     def forced_answer_at(self, position: int) -> str:
-        """The likeliest option at the latest cut up to this position."""
-        return self.item.options[int(self.option_logprobs[self.cuts <= position][-1].argmax())]
+        """The likeliest option at the latest cut up to this position, or "" if all are missing there."""
+        logprobs = self.option_logprobs[self.cuts <= position][-1]
+        return "" if np.isnan(logprobs).all() else self.item.options[int(np.nanargmax(logprobs))]
 
     def log_odds_at(self, positions: Int[np.ndarray, " position"]) -> Float[np.ndarray, " position"]:
         """The log-odds at the latest cut up to each position. Past the end, the last value is carried forward."""
@@ -164,14 +183,15 @@ class Trace:
             "options": list(self.item.options),
             "option_ids": self.option_ids,
             "cuts": self.cuts.tolist(),
-            "log_odds": self.log_odds.tolist(),
-            "option_logprobs": self.option_logprobs.tolist(),
+            "log_odds": _with_nulls(self.log_odds),
+            "option_logprobs": _with_nulls(self.option_logprobs),
             "finished": self.finished,
             "ending": self.ending,
             "answer_ids": self.answer_ids,
             "answer_text": self.answer_text,
             "answer": self.answer,
             "reason": self.reason,
+            "reported_tokens": self.reported_tokens,
         }
 
     def __repr__(self) -> str:
@@ -180,3 +200,8 @@ class Trace:
 
     def _repr_html_(self) -> str:
         return tokens_as_html(repr(self), self.tokens, self.log_odds_at(np.arange(1, self.thinking_tokens + 1)))
+
+
+def _with_nulls(values: np.ndarray) -> list:
+    """JSON has no NaN."""
+    return np.where(np.isnan(values), np.array(None), values).tolist()

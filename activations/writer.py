@@ -92,7 +92,7 @@ class RunWriter:
         except BaseException:
             self._lock.release()
             raise
-        self._stored_cuts = {trace.id: len(trace.cuts) for trace in self.run.traces}
+        self._measured = {trace.id: trace.measured for trace in self.run.traces}
         self._stored_residuals = {
             (trace.key_at(site), site, layer)
             for trace in self.run.traces
@@ -157,9 +157,9 @@ class RunWriter:
         if residuals:
             write_residual_shard(self.path / RESIDUALS / name, residuals)
             self._stored_residuals |= residuals.keys()
-        if fresh := [trace for trace in traces if len(trace.cuts) > self._stored_cuts.get(trace.id, 0)]:
+        if fresh := [trace for trace in traces if trace.measured > self._measured.get(trace.id, -1)]:
             write_trace_shard(self.path / TRACES / name, fresh)
-            self._stored_cuts |= {trace.id: len(trace.cuts) for trace in fresh}
+            self._measured |= {trace.id: trace.measured for trace in fresh}
 
 
 def _is_foreign(entry: Path) -> bool:

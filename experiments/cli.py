@@ -13,6 +13,7 @@ from secondthoughts.experiments.terminal import say, show
 
 if TYPE_CHECKING:
     from secondthoughts.activations import Run
+    from secondthoughts.experiments.study import Study
 
 app = typer.Typer(
     help="Watch a reasoning model change its mind, token by token.",
@@ -27,14 +28,22 @@ app = typer.Typer(
 @app.command("run", help="The whole job: trace, probe, locate, readout and report in turn.")
 def trace(
     context: typer.Context,
-    study: Annotated[Path | None, typer.Argument(help="A TOML file with these options, which flags override.")] = None,
+    study: Annotated[
+        str | None,
+        typer.Argument(help="A TOML file with these options, which flags override; or quick, standard or paper."),
+    ] = None,
     model: o.Model = None,
     items: o.Items = None,
     out: o.Out = None,
     limit: o.Limit = None,
     where: o.Where = None,
+    columns: o.Column = None,
+    formats: o.Formats = None,
+    wordings: o.Wordings = None,
+    conditions: o.Conditions = None,
     doses: o.Doses = None,
     seeds: o.Seeds = None,
+    rater: o.Rater = None,
     max_thinking: o.MaxThinking = None,
     max_answer: o.MaxAnswer = None,
     temperature: o.Temperature = None,
@@ -51,17 +60,24 @@ def trace(
     dtype: o.Dtype = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
+    server: o.Server = None,
+    efforts: o.Efforts = None,
+    concurrency: o.Concurrency = None,
+    max_cost: o.MaxCost = None,
+    prices: o.Prices = None,
+    dry_run: o.DryRun = False,
 ) -> None:
-    from secondthoughts.experiments.study import Study
+    settings = _study(context, study)
+    from secondthoughts.experiments import routes, stages
 
-    given = {name: value for name, value in context.params.items() if name != "study"}
-    settings = Study.read(study, **given | {"where": where or None})
-    from secondthoughts.experiments import stages, tracing
-    from secondthoughts.experiments.ablation import suite
-
+    if dry_run:
+        show(routes.dry_run(settings))
+        return
     if settings.interventions:
+        from secondthoughts.experiments.ablation import suite
+
         suite.check_study(settings)
-    run = tracing.trace(settings)
+    run = routes.trace(settings)
     if context.info_name == "trace":
         stages.write_tables(run)
         show(f"{run.path} holds {len(run.traces)} traces.")
@@ -396,6 +412,16 @@ def bench_readout(
 
     settings = {name: value for name, value in _given(context).items() if name not in ("readout", "guarantee")}
     show(bench_readout(opened, saved if guarantee else saved.unguaranteed(), **settings))
+
+
+def _study(context: typer.Context, file: str | None = None, **more: Any) -> "Study":
+    """The file's settings under the command's options. A repeatable one that was not given is empty."""
+    from secondthoughts.experiments.study import Study
+
+    given = {
+        name: value for name, value in context.params.items() if name in Study.model_fields and value not in ((), [])
+    }
+    return Study.read(file, **given | more)
 
 
 def _open(folder: Path) -> "Run":

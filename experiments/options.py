@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 WHAT, THINKING, RECORDING, MACHINE = "What to run", "Thinking", "Recording", "Machine"
+REMOTE = "Served and closed models"
 
 
 def _option(panel: str, text: str, default: str | bool = False, *names: str) -> Any:
@@ -15,12 +16,26 @@ def _option(panel: str, text: str, default: str | bool = False, *names: str) -> 
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.", show_default=False)]
 Use = Annotated[Path | None, typer.Option(help="Apply this saved one, and fit none.", metavar="FILE")]
 
-Model = Annotated[str | None, _option(WHAT, "A name on the Hugging Face hub, or a folder.", "HuggingFaceTB/SmolLM3-3B")]
+Model = Annotated[
+    str | None,
+    _option(WHAT, "A name on the Hugging Face hub, a folder, or api:PROVIDER/MODEL.", "HuggingFaceTB/SmolLM3-3B"),
+]
 MovedModel = Annotated[str | None, typer.Option(help="Where the run's model is now, if it has moved.")]
 Items = Annotated[str | None, _option(WHAT, "A set's name, or a CSV, TSV, JSON Lines or xlsx file.", "builtin")]
 Out = Annotated[Path | None, _option(WHAT, "The run's folder.", "runs/MODEL-ITEMS")]
 Limit = Annotated[int | None, _option(WHAT, "Take this many items, evenly across families.")]
 Where = Annotated[list[str] | None, _option(WHAT, "Keep items by a column, as in family=some,or. May be repeated.")]
+Column = Annotated[
+    list[str] | None,
+    _option(
+        WHAT, "Make one of our columns from a file's own, as in 'correct={label}'. May be repeated.", False, "--column"
+    ),
+]
+Formats = Annotated[str | None, _option(WHAT, "For a public set, as in inference,flipped, or all.", "its first")]
+Wordings = Annotated[str | None, _option(WHAT, "For a public set, of 1,2,3.", "1")]
+Conditions = Annotated[str | None, _option(WHAT, "Arms, such as plain,load,seeded-intent.", "plain")]
+Rater = Annotated[str | None, _option(WHAT, "The model that codes open answers.", "the run's own")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the traces, tokens, disk and time, and run nothing.")]
 Doses = Annotated[str | None, _option(WHAT, "Of off, empty, natural, token budgets and effort levels.", "off,natural")]
 Seeds = Annotated[int | None, _option(WHAT, "Traces for each item and dose.", "1")]
 
@@ -44,6 +59,14 @@ RecordBranch = Annotated[
 CutEvery = Annotated[int | None, _option(RECORDING, "Force an answer every this many tokens.", "16")]
 CutSentences = Annotated[bool | None, _option(RECORDING, "Force one at sentence ends too.", False, "--cut-sentences")]
 Refine = Annotated[bool | None, _option(RECORDING, "Narrow each change of reading down to a token.", False, "--refine")]
+
+Server = Annotated[
+    str | None, _option(REMOTE, "The address of a vLLM or llama.cpp server, or of a closed model's API.")
+]
+Efforts = Annotated[str | None, _option(REMOTE, "A closed model's levels, for the dose efforts, as in low,high.")]
+Concurrency = Annotated[int | None, _option(REMOTE, "Requests that are open at once.", "8")]
+MaxCost = Annotated[float | None, _option(REMOTE, "The most dollars that a closed model's run may cost in all.")]
+Prices = Annotated[str | None, _option(REMOTE, "Dollars for a million tokens in and out, as in 1.25,10.", "LiteLLM's")]
 
 Dtype = Annotated[
     str | None,

@@ -1,5 +1,6 @@
 """The settings of `trace` and `run`, from a study file, the command line, or both."""
 
+import re
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ from secondthoughts.probes import Readout
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 SHIPPED = ("quick", "standard", "paper")
+CLOSED = "api:"
+"""Begins the name of a model behind an API. The rest is LiteLLM's name for it."""
 PATHS = ("model", "models", "name", "items", "protocol", "readout", "rater")
 
 
@@ -24,8 +27,19 @@ class Subject(Lineage):
 
     name: str
     protocol: str | None = None
+    server: str | None = None
+    efforts: list[str] | None = None
     conditions: list[str] | None = None
     """It is put only under these of the study's conditions."""
+
+    @property
+    def is_closed(self) -> bool:
+        return self.name.startswith(CLOSED)
+
+    @property
+    def short_name(self) -> str:
+        """Fit for a folder."""
+        return re.sub(r"[^\w.+-]", "-", Path(self.name.removeprefix(CLOSED)).resolve().name)
 
 
 class Study(Sampling, Part):
@@ -50,8 +64,20 @@ class Study(Sampling, Part):
     dtype: str = "auto"
     device: str = "auto"
     batch_size: int | None = Field(default=None, ge=1)
+    server: str | None = None
+    """The address of a vLLM or llama.cpp server that has the model loaded, or for a closed model of its API."""
+    efforts: list[str] | None = None
+    """A closed model's effort levels, from the lowest, for the dose `efforts`."""
+    concurrency: int = Field(default=8, ge=1)
+    """Requests that are open at once."""
+    max_cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """In dollars, for each closed model's run, with what it has cost already."""
+    prices: tuple[float, float] | None = None
+    """Dollars for a million tokens in and out, in place of LiteLLM's."""
     interventions: list[Arm] = []
     """For `ablate`. Each is a text as for `--intervention`, or a table. In a file, `mode` and `start` hold for all."""
+
+    _split_lists = field_validator("efforts", "prices", mode="before")(as_list)
 
     @field_validator("models", mode="before")
     @classmethod
@@ -98,12 +124,13 @@ class Study(Sampling, Part):
         else:
             name = self.model
         subject = next((one for one in self.models if one.name == name), Subject(name=name))
-        return subject.model_copy(update={"protocol": subject.protocol or self.protocol})
+        shared = ("protocol", "server", "efforts")
+        return subject.model_copy(update={name: getattr(subject, name) or getattr(self, name) for name in shared})
 
     @property
     def folder(self) -> Path:
         items = "study" if self.parts else "-".join(Path(source).stem for source in self.sources)
-        return self.out or Path("runs") / f"{Path(self.subject.name).resolve().name}-{items}"
+        return self.out or Path("runs") / f"{self.subject.short_name}-{items}"
 
     @property
     def sampling(self) -> Sampling:

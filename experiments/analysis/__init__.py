@@ -1,0 +1,1 @@
+"""The study's statistics and hypotheses, from the answers of one run or of many."""

@@ -1,0 +1,1 @@
+"""Models that run elsewhere: open ones on a server, and closed ones behind an API."""

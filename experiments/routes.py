@@ -1,0 +1,23 @@
+"""A study's model is loaded here, or is on a server, or is behind an API. Only the route that is taken is imported."""
+
+from importlib import import_module
+from types import ModuleType
+
+from secondthoughts.activations import Run
+from secondthoughts.experiments.study import Study
+
+
+def trace(study: Study) -> Run:
+    """Make the traces that the study's folder lacks."""
+    return _route(study).trace(study)
+
+
+def dry_run(study: Study) -> str:
+    """What `trace` would do and cost."""
+    return _route(study).dry_run(study)
+
+
+def _route(study: Study) -> ModuleType:
+    subject = study.subject
+    name = "remote.closed" if subject.is_closed else "remote.served" if subject.server else "tracing"
+    return import_module(f"secondthoughts.experiments.{name}")

@@ -1,0 +1,1 @@
+"""One study on many models, or on many machines."""
