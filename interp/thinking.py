@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from secondthoughts.activations import Recording, Sampling, Trace
+from secondthoughts.activations.answers import parse_answer
 from secondthoughts.activations.item import digest
 from secondthoughts.activations.residuals import Residuals, to_float
 from secondthoughts.activations.trace import WITHOUT_THINKING, Ending
-from secondthoughts.interp.answers import parse_answer
 from secondthoughts.interp.chat import Chat, Transcript, budget_of
 from secondthoughts.interp.cuts import Curve, is_cut
 from secondthoughts.interp.engine import Read, Reply, Script

@@ -3,8 +3,8 @@
 import pytest
 
 from secondthoughts.activations import Recording, UserError
+from secondthoughts.activations.answers import parse_answer
 from secondthoughts.interp import Protocol, Reasoner
-from secondthoughts.interp.answers import parse_answer
 from secondthoughts.interp.cuts import is_cut
 from support import planted
 
