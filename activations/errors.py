@@ -1,4 +1,4 @@
-"""The one exception that is shown without a traceback."""
+"""The exceptions that are shown without a traceback."""
 
 import difflib
 from collections.abc import Collection, Mapping
@@ -7,10 +7,15 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 Settings = TypeVar("Settings", bound=BaseModel)
+REPAIR = "`secondthoughts verify RUN --repair` sets it aside."
 
 
 class UserError(ValueError):
     """Something the user can mend. The message names the cause; the command line exits with status 2."""
+
+
+class DamagedFile(UserError):
+    """A stored file fails its checksums, or is not what its place says."""
 
 
 def did_you_mean(given: str, known: Collection[str]) -> str:

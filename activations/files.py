@@ -10,7 +10,7 @@ from typing import Any
 
 import h5py
 
-from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.errors import DamagedFile, UserError
 
 FORMAT_VERSION = 1
 
@@ -62,11 +62,11 @@ def reading_h5(path: Path, kind: str) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r", locking=False) as file:
             if file.attrs.get("kind") != kind:
-                raise UserError(f"{path} is not a {kind} file.")
+                raise DamagedFile(f"{path} is not a {kind} file.")
             check_version(int(file.attrs["format_version"]), path)
             yield file
     except (OSError, KeyError, RuntimeError) as error:  # h5py raises all three for a failed checksum
-        raise UserError(f"{path} is damaged or is not a {kind} file ({error}).") from error
+        raise DamagedFile(f"{path} is damaged or is not a {kind} file ({error}).") from error
 
 
 def check_version(version: int, path: Path) -> None:

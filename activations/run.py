@@ -1,12 +1,15 @@
 """Reading a run folder."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
-from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.errors import REPAIR, DamagedFile, UserError
+from secondthoughts.activations.index import Entry, Index, LazyTraces, read_index
 from secondthoughts.activations.item import Item, digest
 from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.manifest import Manifest
@@ -15,13 +18,17 @@ from secondthoughts.activations.shards import read_trace_shard
 from secondthoughts.activations.trace import Trace
 
 ITEMS, TRACES, RESIDUALS, LENS = "items.jsonl", "traces", "residuals", "lens.h5"
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
+@cache
 def dose_order(dose: str) -> tuple[int, int]:
     """Sorts doses from the least thinking to the most."""
     if dose.isdecimal():
         return 2, int(dose)
-    return {"off": 0, "empty": 1, "minimal": 3, "low": 4, "medium": 5, "high": 6, "natural": 8}.get(dose, 7), 0
+    if dose in EFFORTS:
+        return 3, EFFORTS.index(dose)
+    return {"off": 0, "empty": 1, "natural": 5}.get(dose, 4), 0
 
 
 def read_items(folder: Path) -> list[Item]:
@@ -41,21 +48,30 @@ class Run:
     items: Sequence[Item]
     traces: Sequence[Trace]
     """Ordered by item, condition, dose and seed, whatever the order in which they finished."""
+    index: Index = field(default_factory=dict)
 
     @classmethod
-    def open(cls, path: str | Path) -> Self:
+    def open(cls, path: str | Path, only: Container[str] | None = None) -> Self:
+        """`only` keeps the traces of the items with these ids. A damaged shard is left out, with a warning."""
         folder = Path(path)
         manifest = Manifest.read(folder)
         # Shards are listed first: a writer stores an item before any trace of it.
-        shards = sorted((folder / TRACES).glob("*.h5"))
+        index, names = read_index(folder / TRACES), sorted(shard.name for shard in (folder / TRACES).glob("*.h5"))
         items = {item.id: item for item in read_items(folder)}
         residuals = StoredResiduals(folder / RESIDUALS)
-        stored = [trace for shard in shards for trace in read_trace_shard(shard, items, residuals, manifest.model)]
-        # Adding cuts stores a trace again, with the old cuts among the new.
-        traces = {trace.id: trace for trace in sorted(stored, key=lambda trace: trace.measured)}
-        rank = {id_: position for position, id_ in enumerate(items)}
-        ordered = sorted(traces.values(), key=lambda t: (rank[t.item.id], t.condition, dose_order(t.dose), t.seed))
-        return cls(folder, manifest, list(items.values()), ordered)
+
+        @cache
+        def read(name: str) -> list[Trace]:
+            return read_trace_shard(folder / TRACES / name, items, residuals, manifest.model)
+
+        lazy = bool(index)
+        for name in (name for name in names if name not in index):
+            try:
+                index[name] = list(map(Entry.of, read(name)))
+            except DamagedFile as error:
+                logging.getLogger(__name__).warning("%s Its traces are left out. %s", error, REPAIR)
+        traces = LazyTraces(_places(index, [id_ for id_ in items if only is None or id_ in only]), read)
+        return cls(folder, manifest, list(items.values()), traces if lazy else list(traces), index)
 
     @property
     def doses(self) -> list[str]:
@@ -71,10 +87,22 @@ class Run:
     def lens(self) -> Lens:
         return Lens.load(self.path / LENS)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Changes when the run gains a trace or a cut, so that a stale result can be told from a current one."""
         return digest([(trace.id, trace.residual_key, len(trace.cuts)) for trace in self.traces])
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.manifest.model.name}, {len(self.items)} items, {len(self.traces)} traces>"
+
+
+def _places(index: Index, items: Sequence[str]) -> list[tuple[str, int]]:
+    """Adding cuts stores a trace again, with the old cuts among the new. So the copy that holds most is taken."""
+    rank = {id_: position for position, id_ in enumerate(items)}
+    best: dict[tuple, tuple[int, str, int]] = {}
+    for name, entries in index.items():
+        for row, (item, condition, dose, seed, measured) in enumerate(entries):
+            if item in rank:
+                key, place = (rank[item], condition, *dose_order(dose), seed, dose), (measured, name, row)
+                best[key] = max(best.get(key, place), place)
+    return [best[key][1:] for key in sorted(best)]

@@ -4,6 +4,7 @@ A shard is columns laid end to end, so reading costs the same few HDF5 calls how
 """
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -54,6 +55,8 @@ def read_trace_shard(path: Path, items: Mapping[str, Item], residuals: Residuals
             name: np.split(file[name][:], np.cumsum([record["lengths"][name] for record in records[:-1]], dtype=int))
             for name in COLUMNS
         }
+    for record in records:  # a large run repeats each string thousands of times
+        record["tokens"] = list(map(sys.intern, record["tokens"]))
     return [
         Trace(
             item=items[record["item"]],

@@ -102,7 +102,7 @@ class Trace:
         """How many of its log-probabilities are known. Of two copies of a trace, the one with more counts."""
         return int(np.count_nonzero(~np.isnan(self.option_logprobs)))
 
-    @property
+    @cached_property
     def has_curve(self) -> bool:
         """Whether the log-odds are known, and mean something, at every cut."""
         return not (self.item.is_open or np.isnan(self.log_odds).any())

@@ -5,14 +5,15 @@ import queue
 import threading
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, get_args
 
-import filelock
-
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import nearest_existing, write_text
+from secondthoughts.activations.index import Entry, extend_index
 from secondthoughts.activations.item import Item, hash_items
+from secondthoughts.activations.locks import LOCK, WHOLE, Claim, ItemShard
 from secondthoughts.activations.manifest import MANIFEST, Manifest, Recording
 from secondthoughts.activations.residuals import HeldResiduals, Site, write_residual_shard
 from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_items
@@ -21,11 +22,10 @@ from secondthoughts.activations.trace import Trace
 
 SECONDS_BETWEEN_SHARDS = 4.0
 MOST_WAITING = 256
-LOCK = ".lock"
 
 
 class RunWriter:
-    """Creates a run or grows one. Inside the `with` block it is the folder's only writer.
+    """Creates a run or grows one. Inside the `with` block it is the only writer of its `shard` of the items.
 
     A trace given to `add` is on disk within seconds, and at the latest when the block ends, however it ends.
     """
@@ -33,17 +33,17 @@ class RunWriter:
     run: Run
     """The run as it stood on entering, with the new items."""
 
-    def __init__(self, path: str | Path, manifest: Manifest, items: Sequence[Item]) -> None:
+    def __init__(self, path: str | Path, manifest: Manifest, items: Sequence[Item], shard: ItemShard = WHOLE) -> None:
         """Checks that the folder can take these settings and items. Nothing is written before the `with` block."""
-        self.path, self.manifest, self.items = Path(path), manifest, items
+        self.path, self.manifest, self.items, self.shard = Path(path), manifest, items, shard
         self._merged_items()
-        self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        self._claim = Claim(self.path, shard)
         nearest = nearest_existing(self.path)
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise UserError(f"{self.path} cannot be written: {nearest} is not a folder that you may write to.")
         if (self.path / MANIFEST).exists():
-            self._acquire()
-            self._lock.release()
+            self._claim.take()
+            self._claim.release()
         self._waiting: queue.SimpleQueue[Trace] = queue.SimpleQueue()
         self._hurry, self._closing = threading.Event(), False
         self._room = threading.Semaphore(MOST_WAITING)
@@ -52,6 +52,8 @@ class RunWriter:
 
     def _merged_items(self) -> list[Item]:
         stored: list[Item] = []
+        # Listed first, since another shard's writer may be creating the run just now.
+        foreign = self.path.is_file() or (self.path.exists() and any(map(_is_foreign, self.path.iterdir())))
         if (self.path / MANIFEST).exists():
             if differences := Manifest.read(self.path).differences(self.manifest):
                 advice = "Use the run's settings to resume it, or another folder for a new run."
@@ -59,7 +61,7 @@ class RunWriter:
                     advice += " `secondthoughts record` adds layers and cuts to a run."
                 raise UserError(f"{self.path} was made with other settings: {'; '.join(differences)}. {advice}")
             stored = read_items(self.path)
-        elif self.path.exists() and (self.path.is_file() or any(map(_is_foreign, self.path.iterdir()))):
+        elif foreign:
             raise UserError(f"{self.path} is not a run and not an empty folder. Choose another folder.")
         merged = {item.id: item for item in stored}
         for item in self.items:
@@ -71,27 +73,30 @@ class RunWriter:
                 )
         return list(merged.values())
 
-    def _acquire(self) -> None:
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise UserError(f"Another process is writing to {self.path}. Let it finish, or stop it.") from None
-
     def __enter__(self) -> Self:
         self.path.mkdir(parents=True, exist_ok=True)
-        self._acquire()
+        self._claim.take()
         try:
-            items = self._merged_items()
-            write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
-            manifest = Manifest.read(self.path) if (self.path / MANIFEST).exists() else self.manifest
-            manifest.including(self.manifest).model_copy(update={"item_hash": hash_items(items)}).write(self.path)
-            for folder in (TRACES, RESIDUALS):
-                for draft in (self.path / folder).glob(".*.draft"):
-                    draft.unlink()
-            self.run = Run.open(self.path)
+            self._open()
         except BaseException:
-            self._lock.release()
+            self._claim.release()
             raise
+        self._thread.start()
+        return self
+
+    def _open(self) -> None:
+        with self._claim.turn:
+            items = self._merged_items()
+            stored = Manifest.read(self.path) if (self.path / MANIFEST).exists() else None
+            manifest = (stored or self.manifest).including(self.manifest)
+            if (manifest := manifest.model_copy(update={"item_hash": hash_items(items)})) != stored:
+                write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
+                manifest.write(self.path)
+        if self.shard == WHOLE:  # else they may be another shard's work in hand
+            for draft in (*(self.path / TRACES).glob(".*.draft"), *(self.path / RESIDUALS).glob(".*.draft")):
+                draft.unlink()
+        self.run = Run.open(self.path, self._own_items)
+        self._index = dict(self.run.index)
         self._measured = {trace.id: trace.measured for trace in self.run.traces}
         self._stored_residuals = {
             (trace.key_at(site), site, layer)
@@ -99,8 +104,14 @@ class RunWriter:
             for site in get_args(Site)
             for layer in trace.layers_at(site)
         }
-        self._thread.start()
-        return self
+
+    @property
+    def _own_items(self) -> set[str] | None:
+        return None if self.shard == WHOLE else {item.id for item in self.shard.of(self.items)}
+
+    def stored(self) -> Run | None:
+        """The run as it is now, with the traces of this writer's shard. None if there is none yet."""
+        return Run.open(self.path, self._own_items) if (self.path / MANIFEST).exists() else None
 
     def add(self, trace: Trace) -> None:
         """Store whatever of this trace the run lacks: the trace itself, further cuts, further layers."""
@@ -120,8 +131,10 @@ class RunWriter:
         self._hurry.set()
         try:
             self._thread.join()
+            with self._claim.turn, suppress(OSError):  # the run is whole without it
+                extend_index(self.path / TRACES, self._index)
         finally:
-            self._lock.release()
+            self._claim.release()
         self._raise_failure()
 
     def _raise_failure(self) -> None:
@@ -159,6 +172,7 @@ class RunWriter:
             self._stored_residuals |= residuals.keys()
         if fresh := [trace for trace in traces if trace.measured > self._measured.get(trace.id, -1)]:
             write_trace_shard(self.path / TRACES / name, fresh)
+            self._index[name] = list(map(Entry.of, fresh))
             self._measured |= {trace.id: trace.measured for trace in fresh}
 
 

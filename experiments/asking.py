@@ -23,7 +23,7 @@ FOLLOWING = ("current", "options", "paraphrase")
 
 def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None = None) -> None:
     """`probe` is a file, or `none`. By default it is the one that comes with the package, if that is for this model."""
-    checkpoint = Checkpoint.open(study.model, study.protocol)
+    checkpoint = Checkpoint.open(study.subject.name, study.subject.protocol)
     readout = study.load_readout(checkpoint.info)
     jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context, readout=readout)
     live = LiveTrack(chosen, item) if (chosen := _choose(probe, checkpoint)) else None

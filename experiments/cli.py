@@ -65,10 +65,16 @@ def trace(
     concurrency: o.Concurrency = None,
     max_cost: o.MaxCost = None,
     prices: o.Prices = None,
+    shard: o.Shard = None,
     dry_run: o.DryRun = False,
 ) -> None:
-    settings = _study(context, study)
-    from secondthoughts.experiments import routes, stages
+    from secondthoughts.activations import UserError
+    from secondthoughts.activations.locks import WHOLE, ItemShard
+
+    settings, part = _study(context, study), ItemShard.parse(shard) if shard else WHOLE
+    if shard and context.info_name == "run":
+        raise UserError("--shard is for `trace`. Once every shard is done, `run` without it does the rest.")
+    from secondthoughts.experiments import rating, routes, stages
 
     if dry_run:
         show(routes.dry_run(settings))
@@ -77,7 +83,14 @@ def trace(
         from secondthoughts.experiments.ablation import suite
 
         suite.check_study(settings)
-    run = routes.trace(settings)
+    run = routes.trace(settings, part)
+    if part != WHOLE:
+        show(
+            f"{run.path} holds the {len(run.traces)} traces of shard {shard}. Without --shard, this writes the tables."
+        )
+        return
+    if rater := rating.rating_of(run, settings):
+        routes.trace(rater)
     if context.info_name == "trace":
         stages.write_tables(run)
         show(f"{run.path} holds {len(run.traces)} traces.")
@@ -90,6 +103,73 @@ def trace(
         say("Running ablate.")
         suite.ablate(run, settings.interventions, **settings.model_dump(include={"dtype", "device", "batch_size"}))
     report(run.path)
+
+
+@app.command(help="Run a study's models on Ray, and compare them. The same command again resumes.")
+def sweep(
+    context: typer.Context,
+    study: Annotated[str, typer.Argument(help="A TOML file with `models`; or quick, standard or paper.")],
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="The most at once.", show_default="one for each GPU, or else each node")
+    ] = None,
+    address: Annotated[str | None, typer.Option(help="Of a Ray cluster.", show_default="a Ray of its own")] = None,
+    cores: Annotated[
+        int | None, typer.Option(min=1, help="For each worker.", envvar="OMP_NUM_THREADS", show_default="an even share")
+    ] = None,
+    models: Annotated[str | None, typer.Option(help="In place of the study's, as in A,B.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Each model gets a folder in it.", show_default="runs/sweep")] = None,
+    limit: o.Limit = None,
+    seeds: o.Seeds = None,
+    max_thinking: o.MaxThinking = None,
+    max_cost: o.MaxCost = None,
+    dry_run: o.DryRun = False,
+) -> None:
+    from secondthoughts.activations import UserError
+
+    settings = _study(context, study)
+    if dry_run:
+        from secondthoughts.experiments.sweep.estimate import estimate
+
+        show(estimate(settings))
+        return
+    from secondthoughts.experiments.sweep import runner
+
+    failures = runner.sweep(settings, workers, address, cores)
+    show("\n".join(f"{name}: {f'failed. {why}' if why else 'done.'}" for name, why in failures.items()))
+    if (page := settings.sweep_folder / "compare.html").exists():
+        show(f"The report is {page}")
+    if failed := [name for name, why in failures.items() if why]:
+        raise UserError(f"Of {len(failures)} models, these failed: {', '.join(failed)}. The same command tries again.")
+
+
+@app.command(help="One report across runs, with the paper's figures beside them.")
+def compare(
+    runs: Annotated[list[Path], typer.Argument(help="Runs, or folders of runs.", show_default=False)],
+    out: Annotated[Path, typer.Option(help="Where the report goes.")] = Path("runs/compare"),
+) -> None:
+    from secondthoughts.experiments.report import comparison
+
+    _show_findings(comparison.comparison_findings(comparison.compare(runs, out)), out / comparison.COMPARISON)
+
+
+@app.command(help="Have a model code a run's open answers. `trace` does it too, with the study's rater.")
+def rate(
+    context: typer.Context,
+    run: o.RunFolder,
+    rater: o.Rater = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+    server: o.Server = None,
+    max_cost: o.MaxCost = None,
+    prices: o.Prices = None,
+) -> None:
+    opened = _open(run)
+    from secondthoughts.experiments import rating, stages
+
+    made = rating.rate(opened, **_given(context))
+    stages.write_tables(opened)
+    show(f"{made.manifest.model.name} has coded {len(made.traces)} different answers. They are model-labelled.")
 
 
 @app.command(help="Replay a run's stored traces to add layers or cuts. Alone, it rebuilds missing residuals.")
@@ -252,10 +332,7 @@ def rivals(
 def report(run: o.RunFolder) -> None:
     from secondthoughts.experiments.report import document, findings
 
-    for sentences in findings(document.report(_open(run))).values():
-        if sentences:
-            show("\n".join(sentences) + "\n")
-    show(f"The report is {run / document.REPORT}")
+    _show_findings(findings(document.report(_open(run))), run / document.REPORT)
 
 
 @app.command(help="One question, with its reading shown live.")
@@ -289,14 +366,13 @@ def ask(
     device: o.Device = None,
 ) -> None:
     from secondthoughts.activations import Item, UserError
-    from secondthoughts.experiments.study import Study
 
     answers = [option.strip() for option in options.split("|" if "|" in options else ",")]
     if pragmatic and len(answers) > 2:
         raise UserError("--pragmatic takes a question with two options, of which the other is then the literal one.")
     literal = next((answer for answer in answers if answer != pragmatic), None) if pragmatic else None
     item = Item(question, answers, pragmatic, literal)
-    study = Study.read(**{name: value for name, value in context.params.items() if name in Study.model_fields})
+    study = _study(context)
     from secondthoughts.experiments import asking
 
     asking.ask(item, study, dose, seed, probe)
@@ -304,18 +380,21 @@ def ask(
 
 @app.command(help="Check an item set and show it as parsed. Alone, it lists the sets.")
 def items(
+    context: typer.Context,
     source: Annotated[str | None, typer.Argument(help="A set's name or an item file.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print an item a line.")] = False,
     limit: o.Limit = None,
     where: o.Where = None,
+    columns: o.Column = None,
+    formats: o.Formats = None,
+    wordings: o.Wordings = None,
 ) -> None:
     from secondthoughts.experiments.items import as_row, listing
-    from secondthoughts.experiments.study import Study
 
     if source is None:
         show(listing.list_sets())
         return
-    loaded = Study.read(items=source, limit=limit, where=where or None).load_items()
+    loaded = _study(context, items=source).load_items()
     show("\n".join(json.dumps(as_row(item)) for item in loaded) if as_json else listing.describe(loaded))
 
 
@@ -336,9 +415,8 @@ def inspect(
     batch_size: o.BatchSize = None,
 ) -> None:
     from secondthoughts.experiments import inspection
-    from secondthoughts.experiments.study import Study
 
-    for line in inspection.inspect(Study.read(**context.params)):
+    for line in inspection.inspect(_study(context)):
         show(line)
 
 
@@ -434,6 +512,12 @@ def _open(folder: Path) -> "Run":
 
 def _given(context: typer.Context) -> dict[str, Any]:
     return {name: value for name, value in context.params.items() if name != "run" and value is not None}
+
+
+def _show_findings(findings: dict[str, list[str]], page: Path) -> None:
+    for sentences in filter(None, findings.values()):
+        show("\n".join(sentences) + "\n")
+    show(f"The report is {page}")
 
 
 def _tell(stage: str, result: dict) -> None:

@@ -11,6 +11,8 @@ from secondthoughts.experiments.study import Study
 
 BASELINE, EFFORTS = "baseline", "efforts"
 """Doses that each model reads in its own way: no thinking, and all of its effort levels."""
+USUAL_THINKING = 500
+"""Tokens assumed of a trace until a run has some of its own."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Design:
     @property
     def conditions(self) -> dict[str, Condition]:
         return self.conditions_of(block.condition for block in self.blocks)
+
+    @property
+    def traces(self) -> int:
+        return sum(len(block.items) * len(block.doses) * len(block.seeds) for block in self.blocks)
 
     def _arms(
         self, conditions: Sequence[Condition], doses: list[str], model: Abilities

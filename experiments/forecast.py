@@ -11,6 +11,7 @@ import psutil
 
 from secondthoughts.activations import Recording, Trace, UserError
 from secondthoughts.activations.files import nearest_existing
+from secondthoughts.experiments.design import USUAL_THINKING
 from secondthoughts.experiments.terminal import duration
 from secondthoughts.interp.allocator import KEPT_BYTES
 from secondthoughts.interp.checkpoint import Checkpoint
@@ -22,8 +23,6 @@ from secondthoughts.interp.reasoner import memory_beside_weights
 from secondthoughts.interp.starts import shared_starts
 from secondthoughts.interp.weights import weight_bytes
 
-USUAL_THINKING = 500
-"""Tokens assumed of a trace until a run has some of its own."""
 LONGEST_TO_USUAL = 3
 SHARD_BYTES = 30_000
 """A generous share of a trace shard."""
@@ -33,7 +32,7 @@ class Costs:
     """How many tokens the model reads for some jobs, given how long it thinks."""
 
     def __init__(self, jobs: Sequence[Job], recording: Recording, stored: Sequence[Trace] = ()) -> None:
-        self.jobs, self.recording = jobs, recording
+        self.jobs, self.recording, self.stored = jobs, recording, len(stored)
         self.starts = shared_starts([(job.prompt_ids, job.doses[0]) for job in jobs])
         lengths = [trace.thinking_tokens for trace in stored if trace.dose == "natural"]
         self.usual = round(statistics.mean([*lengths, USUAL_THINKING]))
@@ -55,6 +54,8 @@ class Forecast:
     disk: int
     most_disk: int
     """If every trace ran to its cap."""
+    tokens: int
+    most_tokens: int
 
     @classmethod
     def of(cls, costs: Costs, checkpoint: Checkpoint, hardware: Hardware, batch_size: int | None) -> Self:
@@ -74,7 +75,15 @@ class Forecast:
 
         process = psutil.Process().memory_info().rss + KEPT_BYTES if hardware.device.type == "cpu" else 0
         memory = process + weight_bytes(checkpoint, hardware) + room.peak_bytes
-        return cls(min(costs.usual, longest), seconds, memory, disk(costs.usual), disk(longest))
+        sizes = disk(costs.usual), disk(longest), costs.total(costs.usual), costs.total(longest)
+        return cls(min(costs.usual, longest), seconds, memory, *sizes)
+
+    def lines(self, where: str) -> list[str]:
+        return [
+            f"Tokens  {self.tokens:,} if traces average {self.usual_thinking}, and {self.most_tokens:,} at their caps",
+            f"Disk    {gigabytes(self.disk)}, and {gigabytes(self.most_disk)} at their caps",
+            f"Time    about {duration(self.seconds)} in {where}, with up to {gigabytes(self.memory)} of memory",
+        ]
 
     def __str__(self) -> str:
         lengths = f" if traces average {self.usual_thinking} tokens" if self.usual_thinking else ""

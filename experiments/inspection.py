@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from secondthoughts.activations import UserError
 from secondthoughts.experiments.forecast import Costs, Forecast
+from secondthoughts.experiments.plan import Plan
 from secondthoughts.experiments.study import Study
-from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import plan_jobs
 from secondthoughts.interp.memory import gigabytes
 from secondthoughts.interp.weights import weight_bytes
 
@@ -16,10 +15,9 @@ KINDS = {"native": "native", "prompted": "prompted reasoning: asked for step by 
 
 
 def inspect(study: Study) -> Iterator[str]:
-    checkpoint, hardware = Checkpoint.open(study.model, study.protocol), Hardware.choose(study.device, study.dtype)
+    plan, hardware = Plan.of(study), Hardware.choose(study.device, study.dtype)
+    checkpoint, recording, items = plan.checkpoint, plan.recording, plan.design.items
     chat, shape, protocol = checkpoint.chat, checkpoint.shape, checkpoint.chat.protocol
-    recording = study.recording(shape.layers(study.layers))
-    items, doses = study.load_items(), list(map(chat.dose, study.doses or [protocol.baseline, "natural"]))
     facts = {
         "Model": f"{checkpoint.name}: {checkpoint.config.model_type}, {checkpoint.parameters / 1e6:,.0f}M parameters, "
         f"{shape.n_layers} layers of width {shape.d_model}, {shape.context} positions",
@@ -40,8 +38,7 @@ def inspect(study: Study) -> Iterator[str]:
     for name, fact in facts.items():
         yield f"{name:10}{fact}"
     try:
-        jobs = plan_jobs(chat, items, doses, range(study.seeds), study.sampling, shape.context)
-        cost = str(Forecast.of(Costs(jobs, recording), checkpoint, hardware, study.batch_size))
+        cost = str(Forecast.of(Costs(plan.jobs(), recording), checkpoint, hardware, study.batch_size))
     except UserError as error:  # a model that does not fit here may be meant for another machine
         cost = f"not possible here. {error}"
     yield f"{'Run':10}{len(items)} items of {study.items}, up to {study.max_thinking} thinking tokens: {cost}"

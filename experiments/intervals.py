@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy.linalg import block_diag
 from scipy.stats import binomtest
+from statsmodels.stats.multitest import multipletests
 
 RESAMPLES = 2000
 TAIL = 0.025
@@ -63,10 +65,33 @@ def change(points: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estim
         sums[group] += value
     up, down = (sum(sign * total > 1e-9 for total in sums.values()) for sign in (1, -1))
     low, high = plain.low, plain.high
-    if low == high:  # every group agreed, which still leaves room for a share that would not
-        room = 1 - (2 * TAIL) ** (1 / plain.groups)
+    if low == high:
+        room = _unseen(plain.groups)
         low, high = low - room * (100 + low), high + room * (100 - high)
     return Estimate(plain.value, low, high, plain.groups, binomtest(up, up + down).pvalue if up + down else 1.0)
+
+
+def gap(
+    first: Sequence[float], first_groups: Sequence[str], second: Sequence[float], second_groups: Sequence[str]
+) -> Estimate:
+    """The first mean less the second, in points. A group that is on both sides is resampled as one."""
+    rows = block_diag(*(np.column_stack([np.ones(len(side)), side]) for side in (first, second)))
+    plain = bootstrap(rows, [*first_groups, *second_groups], lambda s: s[..., 1] / s[..., 0] - s[..., 3] / s[..., 2])
+    groups = min(len(set(first_groups)), len(set(second_groups)))
+    room = 100 * _unseen(groups) if plain.low == plain.high else 0
+    return Estimate(plain.value, plain.low - room, plain.high + room, groups)
+
+
+def _unseen(groups: int) -> float:
+    """Where all of so many groups agree, the share that may yet disagree."""
+    return 1 - (2 * TAIL) ** (1 / groups)
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Corrected for all the tests that were made. None stands for one that was not."""
+    made = [p for p in p_values if p is not None]
+    corrected = iter(multipletests(made, method="holm")[1].tolist() if made else ())
+    return [None if p is None else next(corrected) for p in p_values]
 
 
 def pearson(estimates: np.ndarray, targets: np.ndarray, groups: Sequence[str]) -> Estimate:

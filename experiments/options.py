@@ -35,6 +35,7 @@ Formats = Annotated[str | None, _option(WHAT, "For a public set, as in inference
 Wordings = Annotated[str | None, _option(WHAT, "For a public set, of 1,2,3.", "1")]
 Conditions = Annotated[str | None, _option(WHAT, "Arms, such as plain,load,seeded-intent.", "plain")]
 Rater = Annotated[str | None, _option(WHAT, "The model that codes open answers.", "the run's own")]
+Shard = Annotated[str | None, _option(WHAT, "I/N: only every Nth item, for a job array that shares one --out.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the traces, tokens, disk and time, and run nothing.")]
 Doses = Annotated[str | None, _option(WHAT, "Of off, empty, natural, token budgets and effort levels.", "off,natural")]
 Seeds = Annotated[int | None, _option(WHAT, "Traces for each item and dose.", "1")]

@@ -54,7 +54,7 @@ class Part(Frozen):
             return columns
         if not all("=" in str(column) for column in columns):
             raise ValueError("write a column as OURS={THEIRS}")
-        return dict(column.split("=", 1) for column in columns)
+        return dict(column.replace("\\n", "\n").split("=", 1) for column in columns)
 
     @field_validator("where", mode="before")
     @classmethod

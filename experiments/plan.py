@@ -1,11 +1,14 @@
 """A study for one checkpoint, checked and spelt out in jobs before any weight is loaded."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import product
 from typing import Self
 
-from secondthoughts.activations import Manifest, Recording, Sampling, Trace
+from secondthoughts.activations import Manifest, Recording, Run, Sampling, Trace
+from secondthoughts.activations.locks import WHOLE, ItemShard
 from secondthoughts.activations.manifest import Lineage
 from secondthoughts.experiments.design import Abilities, Design
 from secondthoughts.experiments.study import Study
@@ -25,11 +28,14 @@ class Plan:
     readout: Readout | None
 
     @classmethod
-    def of(cls, study: Study) -> Self:
-        study.load_items()  # a mistake in them is named before anything is downloaded
+    def of(cls, study: Study, design: Design | None = None) -> Self:
+        """A worker is handed the `design`, so that it needs no item file."""
+        if not design:
+            study.load_items()  # a mistake in them is named before anything is downloaded
         checkpoint = Checkpoint.open(study.subject.name, study.subject.protocol)
         protocol, shape = checkpoint.chat.protocol, checkpoint.shape
-        design = Design.of(study, Abilities(protocol.baseline, tuple(protocol.efforts), protocol.kind == "native"))
+        abilities = Abilities(protocol.baseline, tuple(protocol.efforts), protocol.kind == "native")
+        design = design or Design.of(study, abilities)
         readout = study.load_readout(checkpoint.info)
         layers = shape.layers({*shape.layers(study.layers), *(readout.layers if readout else ())})
         return cls(study, checkpoint, design, study.recording(layers), readout)
@@ -41,15 +47,29 @@ class Plan:
         manifest = manifest_of(self.checkpoint, self.study.sampling, self.recording)
         return manifest.model_copy(update={"conditions": self.design.conditions, "lineage": lineage})
 
-    def jobs(self, stored: Sequence[Trace] = ()) -> list[Job]:
+    def lacking(self, run: Run | None) -> Counter[str]:
+        """By item id, how many traces are left to make. It reads no trace and tokenises no prompt."""
+        chat = self.checkpoint.chat
+        stored = {entry[:4] for entries in (run.index.values() if run else ()) for entry in entries}
+        lacking: Counter[str] = Counter()
+        for block in self.design.blocks:
+            watched = {"natural": self.readout.dose} if self.readout and block.condition == chat.condition else {}
+            doses = {watched.get(dose, dose) for dose in map(chat.under(block.condition).dose, block.doses)}
+            wanted = product((item.id for item in block.items), [block.condition.name], doses, block.seeds)
+            lacking.update(key[0] for key in wanted if key not in stored)
+        return lacking
+
+    def jobs(self, stored: Sequence[Trace] = (), shard: ItemShard = WHOLE) -> list[Job]:
         """What is left to do. A readout watches the plain condition alone."""
         chat, sampling, context = self.checkpoint.chat, self.study.sampling, self.checkpoint.shape.context
+        own = {item.id for item in shard.of(self.design.items)}
         return [
             job
             for block in self.design.blocks
+            if (items := [item for item in block.items if item.id in own])
             for job in plan_jobs(
                 chat.under(block.condition),
-                block.items,
+                items,
                 block.doses,
                 block.seeds,
                 sampling,

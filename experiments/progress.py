@@ -1,13 +1,14 @@
 """Progress on standard error: a bar in a terminal, a line now and then in a log."""
 
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Mapping
 from typing import Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from secondthoughts.experiments.terminal import duration, say
+from secondthoughts.experiments.terminal import duration, printable, say
 
 SECONDS_BETWEEN_LINES = 30
 RATE_SECONDS = 60
@@ -58,3 +59,47 @@ class Meter:
         if not self._in_terminal and now - self._last_line > SECONDS_BETWEEN_LINES:
             self._last_line = now
             say(line)
+
+
+class Board:
+    """One view of many jobs: a bar for all, and one for each that is under way."""
+
+    def __init__(self, totals: Mapping[str, int]) -> None:
+        console, self._total = Console(stderr=True), sum(totals.values())
+        names, states = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[state]}"))
+        self._bars = Progress(names, BarColumn(), MofNCompleteColumn(), states, console=console, transient=True)
+        self._all = self._bars.add_task("All traces", total=self._total, state="")
+        self._tasks = {
+            name: self._bars.add_task(printable(name), total=total, visible=False, state="")
+            for name, total in totals.items()
+        }
+        self._made, self._states = dict.fromkeys(totals, 0), dict.fromkeys(totals, "waiting")
+        self._totals, self._in_terminal = totals, console.is_terminal
+        self._start = self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._in_terminal:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._in_terminal:
+            self._bars.stop()
+        say(f"{self._line()}, in {duration(time.monotonic() - self._start)}.")
+
+    def update(self, name: str, made: int, state: str) -> None:
+        # What a lost worker had made and not yet stored is made again, and would count twice.
+        self._made[name] = self._totals[name] if state == "done" else min(made, self._totals[name])
+        self._states[name], done, now = state, sum(self._made.values()), time.monotonic()
+        left = f"about {duration((now - self._start) * (self._total - done) / done)} left" if done else "starting"
+        self._bars.update(self._tasks[name], completed=self._made[name], state=state, visible="work" in state)
+        self._bars.update(self._all, completed=done, state=left)
+        if not self._in_terminal and now - self._last_line > SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            say(f"{self._line()}, {left}")
+
+    def _line(self) -> str:
+        states = Counter("at work" if "work" in state else state for state in self._states.values())
+        return f"{sum(self._made.values())}/{self._total} traces; runs: " + ", ".join(
+            f"{n} {s}" for s, n in states.items()
+        )

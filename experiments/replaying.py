@@ -1,10 +1,15 @@
 """`record`: stored traces go through the model again, for more layers or cuts."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from secondthoughts.activations import Run, RunWriter, UserError
+import numpy as np
+
+from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserError
+from secondthoughts.activations.run import LENS
 from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.experiments.forecast import check_disk
 from secondthoughts.experiments.importing import plan_imports
@@ -13,7 +18,12 @@ from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Protocol, Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
-from secondthoughts.interp.recording import plan_replays
+from secondthoughts.interp.lens import read_lens
+from secondthoughts.interp.recording import SERVED, Replay, plan_replays
+
+COMPARED_TRACES = 8
+MOST_DISAGREEMENT = 1.0
+"""In log-odds, between a server and the weights here."""
 
 
 def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
@@ -37,6 +47,11 @@ def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
     count, tokens = sum(len(replay.traces) for replay in replays), sum(replay.tokens for replay in replays)
     with writer, Meter(count + len(jobs), tokens + given) as meter:
         how: dict[str, Any] = {"batch_size": study.batch_size, "on_step": meter.step}
+        if served := [replay.longest for replay in replays if replay.longest.dtype.startswith(SERVED)]:
+            _compare_with_server(model, served, manifest.recording)
+            spellings = (ids for trace in run.traces for option in trace.option_ids for ids in option)
+            if lens := read_lens(model.model, (ids[0] for ids in spellings)):
+                lens.save(run.path / LENS)
         for trace in chain(model.run_replays(replays, **how), model.run_jobs(jobs, manifest.sampling, both, **how)):
             writer.add(trace)
             meter.finished += 1
@@ -45,9 +60,26 @@ def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
     return run
 
 
+def _compare_with_server(model: Reasoner, served: Sequence[Trace], recording: Recording) -> None:
+    """Nothing that a server says of itself tells a model from a fine-tune of it, but its forced answers do."""
+    theirs = {trace.id: trace for trace in served if np.isfinite(trace.log_odds).any()}
+    sample = list(theirs.values())[:: max(len(theirs) // COMPARED_TRACES, 1)][:COMPARED_TRACES]
+    blank = [replace(trace, option_logprobs=np.full_like(trace.option_logprobs, np.nan)) for trace in sample]
+    ours = model.run_replays([Replay([trace], Recording(cut_every=recording.cut_every)) for trace in blank])
+    if gaps := [trace.log_odds_at(theirs[trace.id].cuts) - theirs[trace.id].log_odds for trace in ours]:
+        gap = np.nanmedian(np.abs(np.concatenate(gaps)))
+        doubt = " The server probably had other weights, or coarsely quantised ones." * bool(gap > MOST_DISAGREEMENT)
+        say(f"On {len(gaps)} traces, the server's log-odds differ from this model's by a median of {gap:.3f}.{doubt}")
+
+
 def reopen(run: Run, settings: dict[str, Any]) -> tuple[Study, Checkpoint]:
     """The run's own settings under the given ones, and its model, which must be the very same."""
     manifest = run.manifest
+    if manifest.is_closed:
+        raise UserError(
+            f"{manifest.model.name} is a closed model: {run.path} has its answers and token counts, and no activations "
+            "or cuts. This command needs a model with open weights."
+        )
     own = manifest.recording.model_dump(mode="json") | {"model": manifest.model.name}
     study = Study.read(**own | settings)
     checkpoint = Checkpoint.open(study.model, Protocol.model_validate(manifest.protocol))

@@ -1,6 +1,5 @@
 """`rivals`: the two rows of the readouts' comparison that need the model, which are no thinking and an instruction."""
 
-from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -8,12 +7,13 @@ from secondthoughts.activations import Recording, Run, RunWriter, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.item import digest
 from secondthoughts.activations.trace import trace_id
+from secondthoughts.experiments.conditions import CONDITIONS
 from secondthoughts.experiments.forecast import Costs
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.replaying import reopen
 from secondthoughts.experiments.stages.cells import by
 from secondthoughts.experiments.stages.remedy import kind_of
-from secondthoughts.experiments.stages.rivals import INSTRUCTED, INSTRUCTION, RIVALS
+from secondthoughts.experiments.stages.rivals import INSTRUCTED, RIVALS
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.jobs import plan_jobs
@@ -33,12 +33,10 @@ def rivals(run: Run, limit: int = 96, **settings: Any) -> Run:
     chat, sampling, context = checkpoint.chat, run.manifest.sampling, checkpoint.shape.context
     cells = by(lambda t: (kind_of(t), t.item.extra.get("format") if kind_of(t) == "implicature" else None), traces)
     chosen = [trace.item for trace in chain.from_iterable(zip_longest(*cells.values())) if trace][:limit]
-    told = [replace(item, prompt=f"{item.prompt}\n{INSTRUCTION}") for item in chosen]
     items, recording = [trace.item for trace in traces], Recording(cut_every=sampling.max_thinking + 1)
     with RunWriter(run.path / RIVALS, run.manifest.model_copy(update={"recording": recording}), items) as writer:
         done = {trace.id for trace in (*run.traces, *writer.run.traces)}
-        thinking = plan_jobs(chat, told, ["natural"], [0], sampling, context)
-        planned = [replace(job, item=item, condition=INSTRUCTED) for job, item in zip(thinking, chosen, strict=True)]
+        planned = plan_jobs(chat.under(CONDITIONS[INSTRUCTED]), chosen, ["natural"], [0], sampling, context)
         planned += plan_jobs(chat, items, [chat.protocol.baseline], [0], sampling, context)
         if not (jobs := [job for job in planned if trace_id(job.item.id, job.condition, job.doses[0], 0) not in done]):
             say(f"{writer.path} already holds these traces.")

@@ -3,13 +3,18 @@
 from importlib import import_module
 from types import ModuleType
 
-from secondthoughts.activations import Run
+from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.locks import WHOLE, ItemShard
 from secondthoughts.experiments.study import Study
 
 
-def trace(study: Study) -> Run:
+def trace(study: Study, shard: ItemShard = WHOLE) -> Run:
     """Make the traces that the study's folder lacks."""
-    return _route(study).trace(study)
+    if shard == WHOLE:
+        return _route(study).trace(study)
+    if study.subject.is_remote:
+        raise UserError("--shard is for a model that is loaded here. For a served or closed one, raise --concurrency.")
+    return _route(study).trace(study, shard)
 
 
 def dry_run(study: Study) -> str:

@@ -10,6 +10,7 @@ from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserErr
 from secondthoughts.activations.item import digest
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.replaying import reopen
+from secondthoughts.experiments.stages.cells import closed_as_usual
 from secondthoughts.experiments.stages.ruler import ORDERS, Continuation, Cued, Readings
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Reasoner
@@ -28,10 +29,10 @@ def ruler(run: Run, traces: int = 32, continuations: int = 2, **settings: Any) -
 
     `settings` are those of a `Study` that concern the model's place and the machine.
     """
-    natural = [trace for trace in run.traces if trace.dose == "natural" and trace.thinking_tokens]
+    study, checkpoint = reopen(run, settings)
+    natural = [t for t in closed_as_usual(run, run.traces) if t.dose == "natural" and t.thinking_tokens and t.has_curve]
     if not (chosen := sorted(natural, key=lambda trace: digest(trace.id))[:traces]):
         raise UserError(f"{run.path} has no thinking of the dose `natural`, on which the ruler is checked.")
-    study, checkpoint = reopen(run, settings)
     writer, readings = RunWriter(run.path, run.manifest, []), Readings.load(run)
     forcings = [_forcing(trace) for trace in chosen if trace.id not in readings.cued]
     done = {(one.trace, one.cut, one.sample) for one in readings.continuations}
@@ -93,4 +94,4 @@ def _resampling(trace: Trace, cut: int, sample: int, run: Run, checkpoint: Check
         option_logprobs=trace.option_logprobs[kept],
         ending="budget",
     )
-    return replace(job, known=start, condition=f"{trace.id} from {cut}")
+    return replace(job, prompt_ids=trace.prompt_ids, known=start, condition=f"{trace.id} from {cut}")

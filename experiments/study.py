@@ -10,6 +10,7 @@ from secondthoughts.activations import Arm, Item, ModelInfo, Recording, Sampling
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import read_toml
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
+from secondthoughts.activations.item import digest
 from secondthoughts.activations.manifest import Lineage
 from secondthoughts.experiments.items import SETS
 from secondthoughts.experiments.parts import Part, as_list, distinct
@@ -35,6 +36,10 @@ class Subject(Lineage):
     @property
     def is_closed(self) -> bool:
         return self.name.startswith(CLOSED)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.is_closed or bool(self.server)
 
     @property
     def short_name(self) -> str:
@@ -129,8 +134,32 @@ class Study(Sampling, Part):
 
     @property
     def folder(self) -> Path:
+        if self.models:  # each has a folder of its own, as `sweep` lays them out
+            return self._folder_of(self.subject)
         items = "study" if self.parts else "-".join(Path(source).stem for source in self.sources)
         return self.out or Path("runs") / f"{self.subject.short_name}-{items}"
+
+    @property
+    def sweep_folder(self) -> Path:
+        return self.out or Path("runs") / "sweep"
+
+    @property
+    def _folder_names(self) -> dict[str, str]:
+        """Of models with one short name, the later ones get a hash as well, so that adding one moves no folder."""
+        names: dict[str, str] = {}
+        for one in self.models:
+            taken = one.short_name.lower() in map(str.lower, names.values())
+            names.setdefault(one.name, one.short_name + f"-{digest(one.name)[:6]}" * taken)
+        return names
+
+    def each_model(self) -> list[Self]:
+        """A study for each model, with a folder directly under `out`. If `model` is given, for that one alone."""
+        models = self.models or [self.subject]
+        names = [self.model] if "model" in self.model_fields_set else dict.fromkeys(one.name for one in models)
+        return [self.model_copy(update={"model": name, "models": models}) for name in names]
+
+    def _folder_of(self, subject: Subject) -> Path:
+        return self.sweep_folder / self._folder_names.get(subject.name, subject.short_name)
 
     @property
     def sampling(self) -> Sampling:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
-from secondthoughts.activations import Run, RunWriter, Trace
-from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.activations import Run, RunWriter, Trace, UserError
+from secondthoughts.activations.locks import WHOLE, ItemShard
 from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.activations.run import LENS
 from secondthoughts.activations.triggers import write_triggers
@@ -14,7 +15,6 @@ from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.jobs import Job, repeats_plain
 from secondthoughts.interp.lens import read_lens
@@ -23,82 +23,131 @@ from secondthoughts.interp.memory import gigabytes
 TRACES_FOR_A_MEAN = 8
 
 
-def trace(study: Study) -> Run:
-    """Make the traces that the study's folder lacks."""
-    hardware, plan = Hardware.choose(study.device, study.dtype), Plan.of(study)
-    checkpoint, items, readout = plan.checkpoint, plan.design.items, plan.readout
-    writer = RunWriter(study.folder, plan.manifest, items)
-    run = Run.open(study.folder) if (study.folder / MANIFEST).exists() else None
-    # A run may record more than was asked for, and its traces are kept alike.
-    stored, recording = (run.traces, run.manifest.recording) if run else ([], plan.recording)
-    jobs = plan.jobs(stored)
-    for reason in plan.design.left_out:
+def trace(study: Study, shard: ItemShard = WHOLE) -> Run:
+    """Make the traces that the study's folder lacks, of all its items or of a shard of them."""
+    tracer = Tracer(study)
+    for reason in tracer.plan.design.left_out:
         say(reason)
-    if run and not jobs:
-        say(f"{study.folder} already holds these traces.")
-        return run
-    _announce(study, Costs(jobs, recording, stored), checkpoint, hardware, len(stored))
-    if readout:
-        say(f"The {readout.method} readout watches, as the dose {readout.dose}. {readout.calibration}")
-        if others := sum(readout.options_of(item) is None for item in items):
-            say(f"It does not know the options of {others} items, which think as usual.")
-    model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
-    if model.check.why_not_packed:
-        say(f"This model takes the slower, padded engine: {model.check.why_not_packed}.")
-    with writer:
-        # Planned again under the lock, since another process may have added traces meanwhile.
-        if len(writer.run.traces) != len(stored):
-            jobs = plan.jobs(stored := writer.run.traces)
-        option_ids = [trace.option_ids for trace in stored] + [job.option_ids for job in jobs]
-        if lens := read_lens(model.model, (ids[0] for options in option_ids for option in options for ids in option)):
-            lens.save(study.folder / LENS)
-        try:
-            # A stop phrase ends the plain condition's own thinking, so that has to be made first.
-            made = _think(
-                model, Costs([j for j in jobs if not repeats_plain(j.under)], recording, stored), study, writer
-            )
-            if any(repeats_plain(job.under) for job in jobs):
-                _think(model, Costs(plan.jobs([*stored, *made]), recording, stored), study, writer)
-        except KeyboardInterrupt:
-            say(f"Stopped. {study.folder} keeps every finished trace, and the same command resumes.")
-            raise
-    write_triggers(run := Run.open(study.folder), checkpoint.chat.spell)
+    run = tracer.trace(shard)
+    if shard == WHOLE:
+        write_triggers(run, tracer.plan.checkpoint.chat.spell)
     return run
 
 
-def _announce(study: Study, costs: Costs, checkpoint: Checkpoint, hardware: Hardware, stored: int) -> None:
-    forecast = Forecast.of(costs, checkpoint, hardware, study.batch_size)
-    free = check_disk(study.folder, forecast.disk)
-    beside = f" to the {stored}" * bool(stored)
-    say(f"Adding {_count(costs.jobs)} traces{beside} in {study.folder}. Expect {forecast}.")
-    say(f"{checkpoint.name} runs in {hardware.dtype_name} on {hardware.device}.")
-    if forecast.most_disk > free:
-        say(f"If every trace runs to its cap they need {gigabytes(forecast.most_disk)}, and {gigabytes(free)} is free.")
-    if checkpoint.chat.protocol.kind == "prompted":
-        say("This is prompted reasoning: the model is asked to think step by step, and has no thinking of its own.")
-    if (cap := min(job.cap for job in costs.jobs)) < study.max_thinking:
-        say(f"The model's {checkpoint.shape.context} positions cap some traces at {cap} thinking tokens.")
+def dry_run(study: Study) -> str:
+    tracer = Tracer(study)
+    plan, costs = tracer.plan, tracer.costs(RunWriter(study.folder, tracer.plan.manifest, tracer.plan.design.items))
+    lines = [
+        f"{plan.checkpoint.name} has {len(plan.design.items):,} items to answer, in {study.folder}.",
+        *plan.design.left_out,
+        f"Traces  {_count(costs.jobs):,} to make, of {plan.design.traces:,}",
+    ]
+    if costs.jobs:
+        try:
+            forecast = Forecast.of(costs, plan.checkpoint, tracer.hardware, study.batch_size)
+        except UserError as error:  # the study may be meant for another machine
+            return "\n".join([*lines, f"It cannot run here. {error} `sweep --dry-run` estimates it for a GPU."])
+        lines += forecast.lines(f"{tracer.hardware.dtype_name} on {tracer.hardware.device}")
+    return "\n".join(lines)
+
+
+class Tracer:
+    """Loads its model once, and only if there is work for it."""
+
+    def __init__(self, study: Study, plan: Plan | None = None) -> None:
+        self.study, self.hardware, self.plan = study, Hardware.choose(study.device, study.dtype), plan or Plan.of(study)
+        self.made = 0
+        """Traces so far, which another thread may watch."""
+
+    @cached_property
+    def model(self) -> Reasoner:
+        model = Reasoner.load(self.plan.checkpoint, dtype=self.study.dtype, device=self.study.device)
+        if model.check.why_not_packed:
+            say(f"This model takes the slower, padded engine: {model.check.why_not_packed}.")
+        return model
+
+    def costs(self, writer: RunWriter) -> Costs:
+        """Of what is left to do. A run may record more than was asked for, and its traces are kept alike."""
+        run = writer.stored()
+        stored, recording = (run.traces, run.manifest.recording) if run else ([], self.plan.recording)
+        return Costs(self.plan.jobs(stored, writer.shard), recording, stored)
+
+    def trace(self, shard: ItemShard = WHOLE) -> Run:
+        """Returns the run, with the traces of this shard."""
+        plan, folder = self.plan, self.study.folder
+        writer = RunWriter(folder, plan.manifest, plan.design.items, shard)
+        if not (costs := self.costs(writer)).jobs and (run := writer.stored()):
+            say(f"{folder} already holds these traces.")
+            return run
+        if costs.jobs and "model" not in vars(self):
+            self._announce(costs)
+        model = self.model
+        with writer:
+            stored, jobs, recording = writer.run.traces, costs.jobs, costs.recording
+            # Planned again under the lock, since another process may have added traces meanwhile.
+            if len(stored) != costs.stored:
+                jobs = plan.jobs(stored, shard)
+            if shard.first == 0:
+                self._save_lens(model, writer.run)
+            try:
+                # A stop phrase ends the plain condition's own thinking, so that has to be made first.
+                made = self._think(Costs([j for j in jobs if not repeats_plain(j.under)], recording, stored), writer)
+                if any(repeats_plain(job.under) for job in jobs):
+                    self._think(Costs(plan.jobs([*stored, *made], shard), recording, stored), writer)
+            except KeyboardInterrupt:
+                say(f"Stopped. {folder} keeps every finished trace, and the same command resumes.")
+                raise
+        return writer.stored() or writer.run
+
+    def _save_lens(self, model: Reasoner, run: Run) -> None:
+        chat = self.plan.checkpoint.chat
+        chats = [chat, *map(chat.under, run.manifest.conditions.values())]
+        cues = {one.suffix(dose) for one in chats for dose in ("off", "natural")}
+        options = {tuple(item.options) for item in run.items}
+        spellings = (ids for cue in cues for own in options for one in chat.option_ids_after(own, cue) for ids in one)
+        if lens := read_lens(model.model, (ids[0] for ids in spellings)):
+            lens.save(run.path / LENS)
+
+    def _announce(self, costs: Costs) -> None:
+        study, checkpoint, readout = self.study, self.plan.checkpoint, self.plan.readout
+        forecast = Forecast.of(costs, checkpoint, self.hardware, study.batch_size)
+        free = check_disk(study.folder, forecast.disk)
+        beside = f" to the {costs.stored}" * bool(costs.stored)
+        say(f"Adding {_count(costs.jobs)} traces{beside} in {study.folder}. Expect {forecast}.")
+        say(f"{checkpoint.name} runs in {self.hardware.dtype_name} on {self.hardware.device}.")
+        if (most := forecast.most_disk) > free:
+            say(f"If every trace runs to its cap they need {gigabytes(most)}, and {gigabytes(free)} is free.")
+        if checkpoint.chat.protocol.kind == "prompted":
+            say("This is prompted reasoning: the model is asked to think step by step, and has no thinking of its own.")
+        if (cap := min(job.cap for job in costs.jobs)) < study.max_thinking:
+            say(f"The model's {checkpoint.shape.context} positions cap some traces at {cap} thinking tokens.")
+        if readout:
+            say(f"The {readout.method} readout watches, as the dose {readout.dose}. {readout.calibration}")
+            if others := sum(readout.options_of(item) is None for item in self.plan.design.items):
+                say(f"It does not know the options of {others} items, which think as usual.")
+
+    def _think(self, costs: Costs, writer: RunWriter) -> list[Trace]:
+        """Returns the traces, without their residuals."""
+        if not costs.jobs:
+            return []
+        made, lengths = [], [costs.usual] * TRACES_FOR_A_MEAN
+        jobs, batch_size = costs.jobs, self.study.batch_size or self.hardware.batch_size
+        most_steps = max(job.most_thinking + job.tail for job in jobs)
+        with Meter(_count(jobs), costs.total(costs.usual), batch_size, most_steps) as meter:
+            for trace in self.model.run_jobs(
+                jobs, self.study.sampling, costs.recording, batch_size=batch_size, on_step=meter.step
+            ):
+                writer.add(trace)
+                made.append(replace(trace, source=HeldResiduals()))
+                meter.finished += 1
+                self.made += 1
+                if trace.dose == "natural":
+                    lengths.append(trace.thinking_tokens)
+                    # Short traces finish first, so the mean is taken only once a whole batch has had its turn.
+                    if len(lengths) % batch_size == 0:
+                        meter.expected = costs.total(sum(lengths) // len(lengths))
+        return made
 
 
 def _count(jobs: Sequence[Job]) -> int:
     return sum(len(job.doses) for job in jobs)
-
-
-def _think(model: Reasoner, costs: Costs, study: Study, writer: RunWriter) -> list[Trace]:
-    """Returns the traces, without their residuals."""
-    if not costs.jobs:
-        return []
-    made, lengths = [], [costs.usual] * TRACES_FOR_A_MEAN
-    jobs, batch_size = costs.jobs, study.batch_size or model.hardware.batch_size
-    most_steps = max((job.most_thinking + job.tail for job in jobs), default=0)
-    with Meter(_count(jobs), costs.total(costs.usual), batch_size, most_steps) as meter:
-        for trace in model.run_jobs(jobs, study.sampling, costs.recording, batch_size=batch_size, on_step=meter.step):
-            writer.add(trace)
-            made.append(replace(trace, source=HeldResiduals()))
-            meter.finished += 1
-            if trace.dose == "natural":
-                lengths.append(trace.thinking_tokens)
-                # Short traces finish first, so the mean is taken only once a whole batch has had its turn.
-                if len(lengths) % batch_size == 0:
-                    meter.expected = costs.total(sum(lengths) // len(lengths))
-    return made

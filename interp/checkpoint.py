@@ -101,10 +101,10 @@ class Checkpoint:
 
     @classmethod
     def open(cls, name: str | Path, protocol: Protocol | str | Path | None = None) -> Self:
-        folder = _folder_of(str(name))
+        folder, (place, revision) = _folder_of(str(name)), place_of(str(name))
         try:
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(place, revision=revision, trust_remote_code=False)
+            tokenizer = AutoTokenizer.from_pretrained(place, revision=revision, trust_remote_code=False)
             with torch.device("meta"):
                 skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
         except (OSError, ValueError) as error:
@@ -112,7 +112,7 @@ class Checkpoint:
         if not tokenizer.encode("text", add_special_tokens=False):
             raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
         try:
-            generation = GenerationConfig.from_pretrained(name)
+            generation = GenerationConfig.from_pretrained(place, revision=revision)
         except OSError:  # the file is optional
             generation = None
         chat = Chat(tokenizer, find_protocol(tokenizer, protocol), end_ids(generation, config.get_text_config()))
@@ -153,14 +153,21 @@ class Checkpoint:
         return digest(hashes)
 
 
+def place_of(name: str) -> tuple[str, str]:
+    """A name on the hub may end in `@REVISION`, as the checkpoints along a training run need."""
+    place, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    return place, revision or "main"
+
+
 def _folder_of(name: str) -> Path:
     """Where the model's config is. The hub's cache names that folder after the commit."""
     if Path(name).is_dir():
         if not (Path(name) / "config.json").is_file():
             raise UserError(f"The folder {name} holds no model: it has no config.json.")
         return Path(name)
+    place, revision = place_of(name)
     try:
-        return Path(huggingface_hub.hf_hub_download(name, "config.json")).parent
+        return Path(huggingface_hub.hf_hub_download(place, "config.json", revision=revision)).parent
     except HFValidationError as error:
         raise UserError(f"There is no model {name}: it is neither a folder nor a name on the hub.") from error
     except OSError as error:

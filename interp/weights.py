@@ -11,7 +11,7 @@ from transformers.utils.logging import set_tqdm_hook
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp import allocator, panels
-from secondthoughts.interp.checkpoint import Checkpoint, first_line
+from secondthoughts.interp.checkpoint import Checkpoint, first_line, place_of
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.linears import BlockedLinear, Form, Int8Linear, WidenedLinear, fastest_form
 
@@ -45,11 +45,13 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
     placement: dict[str, Any] = {"device_map": hardware.device}
     if hardware.others:
         placement = {"device_map": "balanced", "max_memory": {d.index: hardware.free_on(d) for d in hardware.devices}}
+    place, revision = place_of(checkpoint.name)
     # Its bar for loading weights would fill a log. Downloads keep theirs.
     hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
-            checkpoint.name,
+            place,
+            revision=revision,
             dtype=torch.bfloat16 if narrow else hardware.dtype,
             trust_remote_code=False,
             output_loading_info=True,

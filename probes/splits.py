@@ -26,9 +26,9 @@ def assign_folds(traces: Iterable[Trace]) -> dict[str, int]:
 
 
 def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
-    """The traces that think, without the budgets and readouts that only repeat the start of a longer one."""
+    """The traces with a curve, without the budgets and readouts that only repeat the start of a longer one."""
     longest: dict[tuple[str, str, int, str], Trace] = {}
-    for trace in traces:
+    for trace in (trace for trace in traces if trace.has_curve):
         key = (
             trace.item.id,
             trace.condition,
@@ -47,4 +47,4 @@ def held_out(trace: Trace) -> bool:
 
 def natural_traces(traces: Iterable[Trace]) -> list[Trace]:
     """Those that are drawn as a live one is: neither cut short, nor imported, nor edited."""
-    return [trace for trace in traces if (trace.dose, trace.condition) == ("natural", PLAIN)]
+    return [trace for trace in traces if (trace.dose, trace.condition) == ("natural", PLAIN) and trace.has_curve]

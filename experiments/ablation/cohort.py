@@ -7,7 +7,7 @@ from typing import Self
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.item import digest
-from secondthoughts.experiments.stages.cells import by, fullest, groups_of
+from secondthoughts.experiments.stages.cells import by, closed_as_usual, fullest, groups_of
 from secondthoughts.probes import follow
 from secondthoughts.probes.signals import final_answer
 from secondthoughts.probes.splits import held_out
@@ -46,7 +46,8 @@ class Cohort:
     @classmethod
     def of(cls, run: Run) -> Self:
         """A third of the cancelled traces choose, from `train` if it has any. All others test."""
-        traces = sorted((trace for trace in fullest(run) if trace.thinking_tokens), key=lambda trace: digest(trace.id))
+        thinking = (trace for trace in closed_as_usual(run, fullest(run)) if trace.thinking_tokens)
+        traces = sorted(thinking, key=lambda trace: digest(trace.id))
         if not traces:
             raise UserError(f"{run.path} has no thinking to intervene on. Trace it with the dose `natural`.")
         reading = max(trace.item.reading for trace in traces)  # the pragmatic one, if any item has it

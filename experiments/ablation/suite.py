@@ -40,10 +40,10 @@ def ablate(
     """
     own, size = as_arms(interventions, mode, curve=False), QUICK if quick else STANDARD
     size = replace(size, testing=traces or size.testing)
+    study, checkpoint = reopen(run, settings)
     store = Store(run)
     whole = Cohort.of(run).after(store.ledger.cohort, run)
     cohort, store.ledger.cohort = whole.within(size), whole.parts
-    study, checkpoint = reopen(run, settings)
     sweep = {} if own else _sweep(run, cohort, checkpoint)
     writer = RunWriter(run.path, run.manifest, [])  # it only holds the run's lock
     laboratory = Laboratory(store, study, checkpoint, cohort.fitting)

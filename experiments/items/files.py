@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -13,32 +13,32 @@ import openpyxl
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.experiments.items.columns import as_item, column_name, text_of
+from secondthoughts.experiments.items.mapping import mapped, needed_columns
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 """Each row's place in the file, such as `row 3`, and its cells by column."""
 
 HEADER_WITHIN = 20
 """Titles and notes may come before the header, in this many rows."""
-NO_HEADER = f"None of its first {HEADER_WITHIN} rows is a header with the columns `prompt` and `options`."
 
 
-def read_item_file(path: Path, columns) -> list[Item]:
+def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
     readers = {".csv": _delimited, ".tsv": _delimited, ".jsonl": _json_lines, ".xlsx": _workbook}
     if path.suffix.lower() not in readers:
         raise UserError(f"{path} is not an item file: its name has to end in one of {', '.join(readers)}.")
     try:
-        return _items(readers[path.suffix.lower()](path))
+        return _items(readers[path.suffix.lower()](path, needed_columns(columns)), columns)
     except UnicodeDecodeError as error:
         raise UserError(f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, "CSV UTF-8").') from error
     except (UserError, OSError) as error:
         raise UserError(f"{path}: {error}") from error
 
 
-def _items(rows: Rows) -> list[Item]:
+def _items(rows: Rows, columns: Mapping[str, str]) -> list[Item]:
     items, places = [], dict[str, str]()
     for place, row in rows:
         try:
-            item = as_item(row)
+            item = as_item(row := mapped(row, columns))
         except UserError as error:
             raise UserError(f"{place}: {error}") from error
         if item.id in places:
@@ -51,7 +51,7 @@ def _items(rows: Rows) -> list[Item]:
     return items
 
 
-def _json_lines(path: Path) -> Rows:
+def _json_lines(path: Path, needed: Sequence[str]) -> Rows:
     with path.open(encoding="utf-8-sig") as lines:
         for number, line in enumerate(lines, start=1):
             if not line.strip():
@@ -65,42 +65,50 @@ def _json_lines(path: Path) -> Rows:
             yield f"line {number}", dict(zip(_columns(row), row.values(), strict=True))
 
 
-def _delimited(path: Path) -> Rows:
+def _delimited(path: Path, needed: Sequence[str]) -> Rows:
     text = path.read_text(encoding="utf-8-sig")
     # Prompts are full of commas, so only the header can tell what separates the cells.
     for delimiter in ",\t;":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            if _has_header(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True)):
-                yield from _below_header(reader)
+            if _has_header(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), needed):
+                yield from _below_header(reader, needed)
                 return
         except csv.Error as error:
             raise UserError(
                 f"line {reader.line_num}: {error}. A cell that opens with a quotation mark has to be quoted as a "
                 "whole, with its own quotation marks doubled."
             ) from error
-    raise UserError(NO_HEADER)
+    raise _no_header(needed)
 
 
-def _workbook(path: Path) -> Rows:
+def _workbook(path: Path, needed: Sequence[str]) -> Rows:
     try:
         book = openpyxl.load_workbook(path, data_only=True)
     except (zipfile.BadZipFile, KeyError) as error:
         raise UserError("It is damaged or is not an xlsx workbook.") from error
-    sheets = [sheet for sheet in book.worksheets if _has_header(sheet.values)]
+    sheets = [sheet for sheet in book.worksheets if _has_header(sheet.values, needed)]
     if len(sheets) > 1:
         raise UserError(f"The sheets {', '.join(s.title for s in sheets)} all hold items. Save one of them alone.")
     if not sheets:
-        raise UserError(NO_HEADER)
-    yield from _below_header(sheets[0].values)
+        raise _no_header(needed)
+    yield from _below_header(sheets[0].values, needed)
 
 
-def _is_header(cells: Sequence[Any]) -> bool:
-    return {"prompt", "options"} <= set(map(column_name, cells))
+def _is_header(cells: Sequence[Any], needed: Sequence[str]) -> bool:
+    return {name.casefold() for name in needed} <= {text_of(cell).casefold() for cell in cells}
 
 
-def _has_header(rows: Iterable[Sequence[Any]]) -> bool:
-    return any(map(_is_header, islice(rows, HEADER_WITHIN)))
+def _has_header(rows: Iterable[Sequence[Any]], needed: Sequence[str]) -> bool:
+    return any(_is_header(cells, needed) for cells in islice(rows, HEADER_WITHIN))
+
+
+def _no_header(needed: Sequence[str]) -> UserError:
+    names = " and ".join(f"`{name}`" for name in needed)
+    return UserError(
+        f"None of its first {HEADER_WITHIN} rows is a header with the columns {names}. "
+        "For other names, give a mapping such as --column 'prompt={question}'."
+    )
 
 
 def _columns(headers: Iterable[Any]) -> list[str]:
@@ -110,9 +118,9 @@ def _columns(headers: Iterable[Any]) -> list[str]:
     return names
 
 
-def _below_header(rows: Iterable[Sequence[Any]]) -> Rows:
+def _below_header(rows: Iterable[Sequence[Any]], needed: Sequence[str]) -> Rows:
     numbered = enumerate(rows, start=1)
-    columns = _columns(next((cells for _, cells in numbered if _is_header(cells)), ()))
+    columns = _columns(next((cells for _, cells in numbered if _is_header(cells, needed)), ()))
     for number, cells in numbered:
         if any(map(text_of, cells[len(columns) :])):
             raise UserError(f"row {number} has more cells than the header. Quote a cell that holds the separator.")

@@ -3,14 +3,20 @@
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from secondthoughts.activations import Item
 from secondthoughts.experiments.items.columns import as_row
-from secondthoughts.experiments.items.sets import SETS
+from secondthoughts.experiments.items.sets import SETS, Public
 
 
 def list_sets() -> str:
-    return "\n".join(f"{name:14}{item_set.about}" for name, item_set in SETS.items())
+    lines = []
+    for name, one in SETS.items():
+        formats = [f"Formats: {', '.join(one.formats)}"] if isinstance(one, Public) else []
+        for first, text in zip_longest([name], [one.about, *formats, one.credit], fillvalue=""):
+            lines.append(textwrap.fill(text, 118, initial_indent=f"{first:24}", subsequent_indent=" " * 26))
+    return "\n".join(lines)
 
 
 def describe(items: Sequence[Item]) -> str:

@@ -7,42 +7,39 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from secondthoughts.activations.colours import BLUE, VERMILION
-from secondthoughts.experiments.report import ablation_figures, probe_figures, style
-from secondthoughts.experiments.report.phrases import Numbers, cell_name, direction, measure
+from secondthoughts.experiments.report import ablation_figures, probe_figures, study_figures, style
+from secondthoughts.experiments.report.phrases import Numbers, cell_name, leading, measure
 from secondthoughts.experiments.report.readout_figures import readout
-from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, MOST_PANELS, PURPLE, SKY, WIDTH
+from secondthoughts.experiments.report.style import GREY, INK, MOST_PANELS, PALETTE
 from secondthoughts.experiments.report.summary import Summary
+
+MOST_LINES = 3
 
 
 def effects(summary: Summary) -> Figure | None:
-    rows = []
-    for whole in summary["effects"]:
-        keys = ("family", "condition", "dose")
-        formats = [row for row in summary["effects_by_format"] if all(row[key] == whole[key] for key in keys)]
-        rows += [whole, *formats] if len(formats) > 1 else [whole]
-    if not (rows := [row for row in rows if row[measure(row)]["items"]][: 5 * MOST_PANELS]):
+    if not (rows := [row for row in leading(summary["effects"]) if row[measure(row)]["items"]]):
         return None
-    figure = Figure(figsize=(WIDTH, 0.9 + 0.28 * len(rows)))
-    axes, estimates = figure.subplots(), [row[measure(row)]["effect"] for row in rows]
     doses = len({row["dose"] for row in rows}) > 1
     names = [cell_name(row) + f", {row['dose']}" * doses + " *" * (measure(row) == "forced") for row in rows]
-    style.forest(axes, names, estimates, [{1: BLUE, -1: VERMILION, 0: GREY}[direction(e)] for e in estimates])
-    axes.set(
-        xlim=(-100, 100), xlabel=f"Change in pragmatic or correct answers against dose {rows[0]['baseline']} (points)"
-    )
-    return figure
+    label = f"Change in pragmatic or correct answers against dose {rows[0]['baseline']} (points)"
+    return style.changes(names, [row[measure(row)]["effect"] for row in rows], label)
 
 
 def _rates(summary: Summary, positions: str, rate: str, label: str) -> Figure | None:
     families: dict[str, list[Numbers]] = {}
-    for row in summary["curves"]:
-        families.setdefault(cell_name(row | {"format": ""}), []).append(row)
-    if not families:
+    for row in leading(summary["curves"]):
+        families.setdefault(cell_name({**row, "format": ""}), []).append(row)
+    panels = [
+        (family, rows[start : start + MOST_LINES])
+        for family, rows in families.items()
+        for start in range(0, len(rows), MOST_LINES)
+    ][:MOST_PANELS]
+    if not panels:
         return None
-    formats = dict.fromkeys(row["format"] for row in summary["curves"] if row["format"])
-    colours = {"": GREY if formats else INK} | dict(zip(formats, cycle((INK, GREEN, PURPLE, AMBER, SKY))))
-    figure, grid = style.panels(min(len(families), MOST_PANELS))
-    for axes, (family, rows) in zip(grid, families.items(), strict=False):
+    formats = dict.fromkeys(row["format"] for _, rows in panels for row in rows if row["format"])
+    colours = {"": GREY if formats else INK} | dict(zip(formats, cycle(PALETTE)))
+    figure, grid = style.panels(len(panels))
+    for axes, (family, rows) in zip(grid, panels, strict=True):
         traces = sum(row["traces"] for row in rows)
         for row in rows:
             style.band(axes, row[positions], row[rate], colours[row["format"]], style.short(row["format"]))
@@ -65,7 +62,7 @@ def curves_relative(summary: Summary) -> Figure | None:
 
 
 def rise_and_fall(summary: Summary) -> Figure | None:
-    if not (rows := summary["curves"][: 2 * MOST_PANELS]):
+    if not (rows := leading(summary["curves"])[: 2 * MOST_PANELS]):
         return None
     figure, grid = style.panels(len(rows), height=2.4)
     for axes, row in zip(grid, rows, strict=True):
@@ -85,6 +82,7 @@ FIGURES: dict[str, Callable[[Summary], Figure | None]] = {
     draw.__name__: draw
     for draw in (
         effects,
+        *study_figures.FIGURES,
         curves,
         curves_relative,
         rise_and_fall,

@@ -10,6 +10,7 @@ from secondthoughts.experiments.report.phrases import (
     decimal,
     direction,
     dose_name,
+    leading,
     measure,
     number,
     percent,
@@ -18,18 +19,23 @@ from secondthoughts.experiments.report.phrases import (
 )
 from secondthoughts.experiments.report.probe_findings import other_probes, probe
 from secondthoughts.experiments.report.readout_findings import readouts
+from secondthoughts.experiments.report.study_findings import study_findings
 from secondthoughts.experiments.report.style import MOST_PANELS
 from secondthoughts.experiments.report.summary import LOW_MASS, Summary
+from secondthoughts.experiments.stages.results import CLOSED
 
 WORRYING_SHARE = 0.1
 
 
 def findings(summary: Summary) -> dict[str, list[str]]:
     """By section of the report."""
+    effects, curves = leading(summary["effects"]), leading(summary["curves"])
+    no_curves = CLOSED["skipped"] if summary["run"]["closed"] else "The run has no thinking with forced answers."
     return {
         "cautions": list(_cautions(summary)),
-        "effects": [_effect(row) for row in summary["effects"]] or ["The run has one dose, and an effect takes two."],
-        "curves": [*map(_curve, summary["curves"]), *_drift(summary["curves"])] or ["The run has no thinking."],
+        "effects": list(map(_effect, effects)) or ["The run has one dose, and an effect takes two."],
+        **study_findings(summary["study"]),
+        "curves": [*map(_curve, curves), *_drift(curves)] or [no_curves],
         "probe": stage_findings("probe", summary["probe"]),
         "other_probes": list(other_probes(summary["probe"])),
     } | {stage: stage_findings(stage, summary[stage]) for stage in ("locate", "ablate", "readout", "ruler")}
@@ -43,6 +49,15 @@ def stage_findings(stage: str, result: Numbers) -> list[str]:
 def _cautions(summary: Summary) -> Iterator[str]:
     if summary["run"]["prompted"]:
         yield "This is prompted reasoning: the model was asked to think step by step, and has no thinking of its own."
+    if (missing := summary["run"]["incomplete"]) and not summary["run"]["closed"]:
+        yield (
+            f"In {count(missing, 'trace')} the server left an option out at some cut. They have no part in the curves "
+            "and cancellations, until `secondthoughts record` measures what is missing."
+        )
+    if (open_ := summary["run"]["open"])["coded"]:
+        yield f"Which option {count(open_['coded'], 'open answer')} amount to is {open_['by']}, and no person checked."
+    if uncoded := open_["answers"] - open_["coded"]:
+        yield f"No rater has coded {count(uncoded, 'open answer')}. `secondthoughts rate` does it."
     if (families := summary["run"]["families"]) > MOST_PANELS:
         yield f"The figures show only the first of the {families} families. The sentences and tables have them all."
     for row in summary["doses"]:
@@ -73,6 +88,8 @@ def _effect(row: Numbers) -> str:
     sentence = (
         f"{rates}: {points(numbers['effect'])} over {count(numbers['items'], 'item')}, {verdict(numbers['effect'])}."
     )
+    if numbers["seed_sd"] is not None:
+        sentence += f" Over seeds its standard deviation is {number(numbers['seed_sd'], '.1f')}."
     if (forced := row["forced"])["items"] > numbers["items"]:  # long traces are the ones left out, and they differ
         return f"{sentence} Forced answers, which all {forced['items']} items have, give {points(forced['effect'])}."
     return sentence

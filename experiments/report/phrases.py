@@ -1,10 +1,11 @@
 """Numbers as the report writes them. An estimate is a dictionary with `value`, `low` and `high`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 Numbers = Mapping[str, Any]
 SIGNIFICANT = 0.05
+MOST_SENTENCES = 12
 FEWEST_GROUPS = 5
 """With fewer, resampling understates the doubt too much for a verdict."""
 
@@ -16,29 +17,31 @@ def number(value: float | None, style: str = ".0f") -> str:
     return text.lstrip("+-") if float(text) == 0 else text.replace("-", "\N{MINUS SIGN}")
 
 
-def _with_interval(estimate: Numbers, style: str, unit: str) -> str:
-    if estimate["value"] is None:
+def _with_interval(estimate: Numbers | None, style: str, unit: str) -> str:
+    if not estimate or estimate["value"] is None:
         return "n/a"
     value, low, high = (number(estimate[name], style) for name in ("value", "low", "high"))
     # An interval of no width says that every group agreed, and not that there is no doubt.
     return f"{value}{unit}" + (f" [{low}, {high}]" if estimate["low"] != estimate["high"] else "")
 
 
-def percent(estimate: Numbers) -> str:
+def percent(estimate: Numbers | None) -> str:
     return _with_interval(estimate, ".0f", "%")
 
 
-def points(estimate: Numbers, unit: str = " points") -> str:
+def points(estimate: Numbers | None, unit: str = " points") -> str:
     return _with_interval(estimate, "+.0f", unit)
 
 
-def decimal(estimate: Numbers, style: str = ".2f") -> str:
+def decimal(estimate: Numbers | None, style: str = ".2f") -> str:
     return _with_interval(estimate, style, "")
 
 
-def direction(estimate: Numbers) -> int:
+def direction(estimate: Numbers | None) -> int:
     """1 or -1 if the interval lies on one side of 0 and any test agrees, else 0."""
-    if estimate["low"] is None or estimate["groups"] < FEWEST_GROUPS or (estimate["p"] or 0) >= SIGNIFICANT:
+    if not estimate or estimate["low"] is None or estimate["groups"] < FEWEST_GROUPS:
+        return 0
+    if (estimate["p"] or 0) >= SIGNIFICANT:
         return 0
     return (estimate["low"] > 0) - (estimate["high"] < 0)
 
@@ -78,3 +81,14 @@ def dose_name(dose: str) -> str:
 def measure(row: Numbers) -> str:
     """Effects are those of written answers, unless they leave out half of the items, as a low cap does."""
     return "written" if 2 * row["written"]["items"] > row["forced"]["items"] else "forced"
+
+
+def leading(rows: Sequence[Numbers]) -> list[Numbers]:
+    """Of many rows, those of the plain condition, the first wording and the fullest dose. Tables hold the rest."""
+    plain = [row for row in rows if row["condition"] == "plain" and "wording" not in row["format"]]
+    fullest = {(row["family"], row["format"]): row for row in plain}
+    return list(fullest.values()) if len(rows) > MOST_SENTENCES and plain else list(rows)
+
+
+def p_value(p: float | None) -> str:
+    return "n/a" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"

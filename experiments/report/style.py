@@ -1,23 +1,27 @@
 """How figures look, and how they are saved."""
 
+import base64
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from secondthoughts.activations.colours import BLUE, VERMILION
 from secondthoughts.activations.files import replacing
-from secondthoughts.experiments.report.phrases import Numbers
+from secondthoughts.experiments.report.phrases import Numbers, direction
 
 # Blue and vermilion stand for the two readings, so formats take the other colours of the same palette.
 INK, GREY, GREEN, PURPLE, AMBER, SKY = "#222222", "#8a8a8a", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
+PALETTE = (INK, GREEN, PURPLE, AMBER, SKY, "#6a3d9a", "#8c510a", "#999933")
 WIDTH = 8.0
-MOST_PANELS = 12
+MOST_PANELS, MOST_ROWS = 12, 60
 
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -67,6 +71,27 @@ def forest(axes: Axes, names: Sequence[str], estimates: Sequence[Numbers], colou
     axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
 
 
+def colour_of(estimate: Numbers | None) -> str:
+    return {1: BLUE, -1: VERMILION, 0: GREY}[direction(estimate)]
+
+
+def changes(names: Sequence[str], estimates: Sequence[Numbers], label: str) -> Figure | None:
+    """A forest of changes in points, coloured where they are clear."""
+    if not (names := names[:MOST_ROWS]):
+        return None
+    figure = Figure(figsize=(WIDTH, 0.9 + 0.26 * len(names)))
+    axes, shown = figure.subplots(), estimates[:MOST_ROWS]
+    forest(axes, names, shown, list(map(colour_of, shown)))
+    axes.set(xlim=(-100, 100), xlabel=label)
+    return figure
+
+
+def whiskers(axes: Axes, places: Sequence[float], estimates: Sequence[Numbers], colour: str, label: str) -> None:
+    value, low, high = (floats([estimate[name] for estimate in estimates]) for name in ("value", "low", "high"))
+    axes.plot(places, value, "o-", color=colour, label=label, markersize=4, linewidth=1.4)
+    axes.vlines(places, low, high, color=colour, linewidth=1, alpha=0.6)
+
+
 def shared_legend(figure: Figure) -> None:
     entries = {
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
@@ -77,7 +102,21 @@ def shared_legend(figure: Figure) -> None:
         )
 
 
-def save(figure: Figure, stem: Path) -> bytes:
+def draw_all(figures: Mapping[str, Callable[[Any], Figure | None]], numbers: Any, folder: Path) -> dict[str, str]:
+    """Saves those that have something to show, and returns their PNGs in base64."""
+    images = {}
+    with matplotlib.rc_context(STYLE):
+        for name, draw in figures.items():
+            stem = folder / "figures" / name
+            if figure := draw(numbers):
+                images[name] = base64.b64encode(_save(figure, stem)).decode()
+            else:  # one left from an earlier report would pass for current
+                for suffix in (".png", ".pdf"):
+                    stem.with_suffix(suffix).unlink(missing_ok=True)
+    return images
+
+
+def _save(figure: Figure, stem: Path) -> bytes:
     """As PNG and PDF. Returns the PNG."""
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=160)

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
+from secondthoughts.experiments.analysis import analyse
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.curves import curves
 from secondthoughts.experiments.stages.effects import effects
+from secondthoughts.experiments.stages.ratings import coded, coded_by
 from secondthoughts.experiments.stages.results import load_result, plain
 from secondthoughts.experiments.stages.ruler import agreement
 
@@ -19,10 +21,15 @@ LOW_MASS = 0.5
 
 
 def summarise(run: Run) -> Summary:
+    run = coded(run)
     manifest, doses = run.manifest, by(lambda trace: trace.dose, run.traces)
+    open_answers = [trace for trace in run.traces if trace.item.is_open and trace.answer_text]
     about = {
         "model": manifest.model.model_dump(),
         "prompted": manifest.protocol["kind"] == "prompted",
+        "closed": manifest.is_closed,
+        "incomplete": sum(not (trace.has_curve or trace.item.is_open) for trace in run.traces),
+        "open": {"answers": len(open_answers), "coded": sum(bool(t.answer) for t in open_answers), "by": coded_by(run)},
         "sampling": manifest.sampling.model_dump(),
         "cut_every": manifest.recording.cut_every,
         "layers": run.layers,
@@ -40,6 +47,7 @@ def summarise(run: Run) -> Summary:
             "effects": effects(run),
             "effects_by_format": [row for row in effects(run, by_format=True) if row["format"]],
             "curves": curves(run),
+            "study": analyse(run),
             "ruler": agreement(run),
         }
         | {stage: load_result(run, stage) for stage in ("probe", "locate", "ablate", "readout")}
@@ -49,15 +57,16 @@ def summarise(run: Run) -> Summary:
 def _health(traces: Sequence[Trace]) -> dict[str, Any]:
     """What can make a dose's numbers mean less than they seem to."""
     committed = [trace for trace in traces if trace.answer]
-    masses = np.concatenate([trace.option_mass for trace in traces])
+    both = [trace for trace in committed if trace.has_curve]
+    masses = np.concatenate([[], *(trace.option_mass for trace in traces if trace.has_curve)])
     return {
         "traces": len(traces),
         "endings": dict(Counter(trace.ending for trace in traces)),
-        "thinking_tokens": np.quantile([trace.thinking_tokens for trace in traces], [0.1, 0.5, 0.9]),
+        "thinking_tokens": np.quantile([trace.tokens_spent for trace in traces], [0.1, 0.5, 0.9]),
         "committed": len(committed),
-        "agreeing": sum(trace.answer == trace.forced_answer for trace in committed),
-        "agreement": share([trace.answer == trace.forced_answer for trace in committed], groups_of(committed)),
-        "median_option_mass": np.median(masses),
+        "agreeing": sum(trace.answer == trace.forced_answer for trace in both),
+        "agreement": share([trace.answer == trace.forced_answer for trace in both], groups_of(both)),
+        "median_option_mass": np.median(masses) if len(masses) else None,
         "cuts": len(masses),
         "low_mass_cuts": int((masses < LOW_MASS).sum()),
     }

@@ -19,6 +19,8 @@ from secondthoughts.probes.splits import distinct_thinking
 
 MOST_LAYERS = 6
 """Each adds about a byte a token to the page."""
+MOST_TOKENS = 3_000_000
+"""A browser opens a page with so many in seconds. `view` shows any other traces."""
 STEPS = 10
 """A probe's log-odds are kept in tenths."""
 
@@ -45,6 +47,7 @@ def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, An
     """Traces with a cancellation come first. A budget is left out where a longer trace begins with it."""
     shown = distinct_thinking(run.traces if traces is None else traces)
     shown.sort(key=lambda trace: follow(trace.cuts, trace.log_odds).cut is None)
+    shown = shown[: int(np.searchsorted(np.cumsum([trace.thinking_tokens for trace in shown]), MOST_TOKENS)) + 1]
     layers, tracks = tracked_layers(run), load_tracks(run)
     if len(layers) > MOST_LAYERS:
         layers = [layers[round(place)] for place in np.linspace(0, len(layers) - 1, MOST_LAYERS)]

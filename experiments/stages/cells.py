@@ -21,10 +21,15 @@ def groups_of(traces: Iterable[Trace]) -> list[str]:
 
 
 def format_of(trace: Trace) -> str:
-    """The item's `format` column, with rightly cancelled items set apart. Controls are not told apart."""
+    """The item's `format` and `wording`, with rightly cancelled items set apart. Controls are not told apart."""
     item = trace.item
-    details = [item.extra.get("format"), item.correct == item.literal and "rightly cancelled"]
-    return ", ".join(detail for detail in details if detail) if item.pragmatic else ""
+    wording = item.extra.get("wording", "1")
+    details = [
+        item.extra.get("format"),
+        wording != "1" and f"wording {wording}",
+        item.pragmatic and item.correct == item.literal and "rightly cancelled",
+    ]
+    return ", ".join(detail for detail in details if detail) if item.pragmatic or "wording" in item.extra else ""
 
 
 def reading_of(traces: Iterable[Trace]) -> str:
@@ -36,4 +41,10 @@ def reading_of(traces: Iterable[Trace]) -> str:
 def fullest(run: Run) -> list[Trace]:
     """The traces of the dose that thinks most, if it thinks at all."""
     dose = run.doses[-1]
-    return [] if dose in WITHOUT_THINKING else [trace for trace in run.traces if trace.dose == dose]
+    return [] if dose in WITHOUT_THINKING else [trace for trace in run.traces if trace.dose == dose and trace.has_curve]
+
+
+def closed_as_usual(run: Run, traces: Iterable[Trace]) -> list[Trace]:
+    """Without those whose condition ends the thinking in a way of its own, which thinking on would not follow."""
+    unusual = {name for name, one in run.manifest.conditions.items() if one.prompted or one.stop_phrase}
+    return [trace for trace in traces if trace.condition not in unusual]

@@ -14,9 +14,9 @@ MOST_POSITIONS = 128
 RELATIVE = np.linspace(0, 1, 21)
 
 
-def curves(run: Run) -> list[dict[str, Any]]:
+def curves(run: Run, traces: Sequence[Trace] | None = None) -> list[dict[str, Any]]:
     """A curve for each family, format and condition. A finished trace keeps its last value, so no tail is biased."""
-    if not (traces := fullest(run)):
+    if not (traces := fullest(run) if traces is None else traces):
         return []
     longest, step = max(trace.thinking_tokens for trace in traces), run.manifest.recording.cut_every
     step *= longest // (step * MOST_POSITIONS) + 1

@@ -11,7 +11,7 @@ from secondthoughts.activations.sentences import sentences_between
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
 from secondthoughts.experiments.stages.detectors import aligned, compare, detect, lag
-from secondthoughts.experiments.stages.results import Result, load_tracks, save_result, tracked_layers
+from secondthoughts.experiments.stages.results import CLOSED, Result, load_tracks, save_result, tracked_layers
 from secondthoughts.experiments.stages.tables import write_trace_table
 from secondthoughts.experiments.stages.words import preceding_words
 from secondthoughts.probes import Course, follow
@@ -24,7 +24,9 @@ POSITIONS = 64
 
 def locate(run: Run) -> Result:
     """Writes `cancellations.csv`."""
-    thinking = [trace for trace in run.traces if trace.thinking_tokens]
+    if run.manifest.is_closed:
+        return CLOSED
+    thinking = [trace for trace in run.traces if trace.thinking_tokens and trace.has_curve]
     courses = {trace.id: follow(trace.cuts, trace.log_odds) for trace in thinking}
     tracks = load_tracks(run)
     by_probe = detect(run, tracks)

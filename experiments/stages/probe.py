@@ -13,6 +13,7 @@ from secondthoughts.experiments.stages import targets
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.paraphrase import paraphrase_probe
 from secondthoughts.experiments.stages.results import (
+    CLOSED,
     Result,
     Tracks,
     drop_result,
@@ -38,6 +39,8 @@ Outcome = tuple[dict[str | int, Tracks], Result]
 def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Result:
     """Writes `probe.h5` and its siblings, unless a saved probe is used, and the `probe` column of `curves.csv`."""
     check_names("current", method)
+    if run.manifest.is_closed:
+        return CLOSED
     if not use and (kept := irreplaceable_result(run, "probe")):
         write_tables(run)
         return kept

@@ -12,7 +12,7 @@ from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages import remedy, rivals
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.remedy import Answer, Answers
-from secondthoughts.experiments.stages.results import Result, irreplaceable_result, save_result
+from secondthoughts.experiments.stages.results import CLOSED, Result, irreplaceable_result, save_result
 from secondthoughts.experiments.stages.tables import write_trace_table
 from secondthoughts.probes import Promise, Readout, ReadoutFit, TooFewTraces
 from secondthoughts.probes.readout import METHODS, early_cut
@@ -52,6 +52,8 @@ def readout(
     forced: bool = False,
 ) -> Result:
     """Writes `readout.csv` and, unless saved ones are used, the readouts. The tolerances are in percent."""
+    if run.manifest.is_closed:
+        return CLOSED
     if most_changed is not None and most_lost is not None:
         raise UserError("A readout makes one promise: give --most-changed or --most-lost.")
     asked = most_changed is not None or most_lost is not None or forced or not guarantee

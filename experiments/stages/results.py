@@ -18,6 +18,8 @@ Result = dict[str, Any]
 Tracks = Mapping[str, np.ndarray]
 """By trace id, a probe's estimate after every token."""
 
+CLOSED: Result = {"skipped": "A model behind an API has no activations and no cuts, and this stage needs them."}
+
 ROUNDING = 64
 """Tracks other than the probe's own are kept in so many steps to a unit of log-odds, which halves their size."""
 
@@ -60,6 +62,8 @@ def is_current(run: Run, stage: str) -> bool:
 
 
 def load_result(run: Run, stage: str) -> Result:
+    if run.manifest.is_closed:
+        return CLOSED
     stored = _stored(run, stage)
     if stored.get("fingerprint") == run.fingerprint:
         return stored["result"]

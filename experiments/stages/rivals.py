@@ -12,7 +12,6 @@ from secondthoughts.activations.trace import WITHOUT_THINKING
 from secondthoughts.probes.signals import Signal
 
 RIVALS, INSTRUCTED = "rivals", "instructed"
-INSTRUCTION = "Go by what the speaker means to convey, and not only by what the words logically entail."
 BUDGETS = (128, 256, 512)
 MARKERS = re.compile(r"\b(technically|strictly|logically|literally|necessarily|however)\b", re.IGNORECASE)
 
@@ -62,7 +61,7 @@ def counterparts(run: Run, traces: Sequence[Trace]) -> dict[str, dict[Trace, Tra
     others = [*(Run.open(folder).traces if (folder / MANIFEST).exists() else ()), *run.traces]
     kinds = {
         "no-thinking": {(t.item.id, t.seed): t for t in others if t.dose in WITHOUT_THINKING and t.condition == PLAIN},
-        "instruction": {(t.item.id, t.seed): t for t in others if t.condition == INSTRUCTED},
+        "instruction": {(t.item.id, t.seed): t for t in others if (t.condition, t.dose) == (INSTRUCTED, "natural")},
     }
     found = {
         name: {t: own[t.item.id, t.seed] for t in traces if (t.item.id, t.seed) in own and t.condition == PLAIN}

@@ -3,13 +3,14 @@
 import csv
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.files import replacing
-from secondthoughts.experiments.stages.effects import effects
+from secondthoughts.experiments.stages.effects import ANSWERS, effects
+from secondthoughts.experiments.stages.ratings import coded, coded_by
 from secondthoughts.experiments.stages.results import is_current, load_tracks
 
 KEYS = ("trace", "item", "family", "condition", "dose", "seed")
@@ -17,49 +18,54 @@ _FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)[=+\-@\t\r]")
 
 
 def write_tables(run: Run) -> None:
-    """`answers.csv`, `curves.csv` and `effects.csv`. A stage's table goes if it no longer agrees with them."""
+    """The tables of answers, curves, effects and formats. A stage's table goes if it no longer agrees with them."""
     for stage, table in (("locate", "cancellations.csv"), ("readout", "readout.csv"), ("ablate", "ablations.csv")):
         if not is_current(run, stage):
             (run.path / table).unlink(missing_ok=True)
 
-    columns = ["answer", "forced_answer", "log_odds", "thinking_tokens", "finished", "ending", "option_mass", "reason"]
-    answers = (
-        (
-            t,
-            [
-                t.answer,
-                t.forced_answer,
-                t.log_odds[-1],
-                t.thinking_tokens,
-                t.finished,
-                t.ending,
-                t.option_mass[-1],
-                t.reason,
-            ],
-        )
-        for t in run.traces
-    )
-    write_trace_table(run, "answers.csv", columns, answers)
-
+    run = coded(run)
+    _write_answers(run)
     tracks = load_tracks(run)
     points = (
         (trace, [cut, log_odds, mass, *[tracks[trace.id][cut] if trace.id in tracks else None] * bool(tracks)])
         for trace in run.traces
+        if not (trace.item.is_open or run.manifest.is_closed)
         for cut, log_odds, mass in zip(trace.cuts, trace.log_odds, trace.option_mass, strict=True)
     )
     write_trace_table(run, "curves.csv", ["cut", "log_odds", "option_mass", *["probe"] * bool(tracks)], points)
 
-    def numbers(measure: dict[str, Any]) -> list[Any]:
-        return [measure["effect"].value, measure["effect"].low, measure["effect"].high, measure["items"]]
+    _write_effects(run.path / "effects.csv", ["family", "condition", "dose"], effects(run))
+    _write_effects(run.path / "formats.csv", ["family", "format", "condition", "dose"], effects(run, by_format=True))
 
-    names = ["effect", "low", "high", "items"]
-    _write(
-        run.path / "effects.csv",
-        ["family", "condition", "dose", *names, *(f"forced_{name}" for name in names), "baseline"],
-        (
-            [r["family"], r["condition"], r["dose"], *numbers(r["written"]), *numbers(r["forced"]), r["baseline"]]
-            for r in effects(run)
-        ),
+
+def _write_answers(run: Run) -> None:
+    columns: dict[str, Callable[[Trace], Any]] = {
+        "answer": ANSWERS["written"],
+        "forced_answer": ANSWERS["forced"],
+        "log_odds": lambda trace: None if trace.item.is_open else trace.log_odds[-1],
+        "thinking_tokens": lambda trace: trace.reported_tokens if run.manifest.is_closed else trace.thinking_tokens,
+        "finished": lambda trace: trace.finished,
+        "ending": lambda trace: trace.ending,
+        "option_mass": lambda trace: trace.option_mass[-1],
+        "reason": lambda trace: trace.reason,
+    }
+    if any(item.is_open for item in run.items):
+        rater = coded_by(run)
+        columns["open_answer"] = lambda trace: trace.answer_text if trace.item.is_open else None
+        columns["coded_by"] = lambda trace: rater if trace.item.is_open and trace.answer else None
+    write_trace_table(run, "answers.csv", list(columns), ((t, [of(t) for of in columns.values()]) for t in run.traces))
+
+
+def _write_effects(path: Path, keys: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
+    def numbers(measure: dict[str, Any]) -> list[Any]:
+        effect, rates = measure["effect"], [measure[name].value for name in ("before", "after", "committed")]
+        return [effect.value, effect.low, effect.high, measure["items"], *rates, measure["seed_sd"], measure["p_holm"]]
+
+    names = ["effect", "low", "high", "items", "before", "after", "committed", "seed_sd", "p_holm"]
+    write_table(
+        path,
+        [*keys, *names, *(f"forced_{name}" for name in names), "baseline"],
+        ([*(r[key] for key in keys), *numbers(r["written"]), *numbers(r["forced"]), r["baseline"]] for r in rows),
     )
 
 
@@ -78,10 +84,10 @@ def write_trace_table(run: Run, name: str, columns: Sequence[str], rows: Iterabl
         keys = [trace.id, item.id, item.family, trace.condition, trace.dose, trace.seed]
         return [*keys, *values, *(getattr(item, label) for label in labels), *map(item.extra.get, extra)]
 
-    _write(run.path / name, header, (cells(*row) for row in rows))
+    write_table(run.path / name, header, (cells(*row) for row in rows))
 
 
-def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         table.writerow(map(_cell, header))

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from secondthoughts.activations import Item, Run, RunWriter, Sampling, UserError
+from secondthoughts.activations.locks import ItemShard
 from secondthoughts.activations.residuals import to_bits, to_float
 from support import synthetic
 
@@ -105,3 +106,37 @@ def test_log_odds_are_pragmatic_against_literal_or_correct_against_all():
 def test_analysis_needs_no_torch_and_help_no_numpy(modules, absent):
     code = f"import sys, secondthoughts.{modules}; print({absent!r} in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_shards_of_items_are_written_side_by_side_and_overlapping_ones_are_refused(tmp_path, traces):
+    items = [trace.item for trace in traces]
+    first, second, *others = (
+        RunWriter(tmp_path, synthetic.MANIFEST, items, ItemShard.parse(text))
+        for text in ("0/2", "1/2", "2/2", "0/3", "1/1")
+    )
+    with first, second:
+        first.add(traces[0])
+        second.add(traces[1])
+        for other in others:
+            with pytest.raises(UserError, match="Another process"), other:
+                pass
+    assert [len(writer.stored().traces) for writer in (first, second, others[-1])] == [1, 1, 2]
+
+
+def test_an_index_spares_the_reading_and_is_never_trusted_over_the_shards(tmp_path, traces, monkeypatch):
+    monkeypatch.setattr("secondthoughts.activations.index.FEWEST_INDEXED", 1)
+    ids = [trace.id for trace in traces]
+    for some in (traces[2:], traces[:2]):
+        synthetic.run(tmp_path, some)
+    index = (path := tmp_path / "traces/index.json").read_text()
+    with monkeypatch.context() as patch:
+        patch.setattr("secondthoughts.activations.run.read_trace_shard", None)
+        assert len(Run.open(tmp_path).traces) == 4
+    run = Run.open(tmp_path)
+    assert [trace.id for trace in run.traces] == ids[2:] + ids[:2] and run.traces[-1] is run.traces[2:][1]
+    for stale in (index[:20], "[]", json.dumps(dict(list(json.loads(index).items())[:1]))):
+        path.write_text(stale)
+        assert [trace.id for trace in Run.open(tmp_path).traces] == ids[2:] + ids[:2]
+    path.write_text(index)
+    next(tmp_path.glob("traces/*.h5")).unlink()
+    assert len(list(Run.open(tmp_path).traces)) == 2

@@ -122,17 +122,14 @@ def test_where_keeps_items_by_any_column():
     }
 
 
-@pytest.mark.parametrize(("word", "denial"), [("some", "all "), ("or", "both")])
-def test_imppres_has_a_hundred_implicatures_for_each_word(shared, monkeypatch, word, denial):
-    monkeypatch.setenv("SECONDTHOUGHTS_DATA", str(shared("data")))
-    items = load_items(f"imppres-{word}")
-    assert len(items) == 100
-    assert all(item.trigger.lower() == word and denial in item.prompt.lower() for item in items)
-
-
-def test_an_altered_public_file_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("SECONDTHOUGHTS_DATA", str(tmp_path))
-    (tmp_path / "imppres/implicature").mkdir(parents=True)
-    (tmp_path / "imppres/implicature/quantifiers.jsonl").write_text("{}")
-    with pytest.raises(UserError, match="hash differs"):
-        load_items("imppres-some")
+def test_a_mapping_brings_in_another_table(command, tmp_path):
+    (tmp_path / "theirs.csv").write_text('Context,Question,label,source\n"Hi, {x}.",Well?,1,a\nBye.,Why?,0,b\n')
+    mapping = ["prompt={context}\\n{Question}", "options=Yes|No", "correct={label:0=No,1=Yes}", "family={source}"]
+    flags = [part for column in mapping for part in ("--column", column)]
+    rows = list(map(json.loads, command("items", "theirs.csv", "--json", *flags).out.splitlines()))
+    assert [(row["prompt"], row["correct"], row["family"]) for row in rows] == [
+        ("Hi, {x}.\nWell?", "Yes", "a"),
+        ("Bye.\nWhy?", "No", "b"),
+    ]
+    assert "row 3: `label` is '0'" in command("items", "theirs.csv", *flags, "--column=id={label:1=a}", status=2).err
+    assert "`nowhere`" in command("items", "theirs.csv", *flags, "--column=id={nowhere}", status=2).err

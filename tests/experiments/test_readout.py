@@ -11,6 +11,7 @@ import pytest
 from secondthoughts.activations import Item, Run, UserError
 from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.experiments import stages
+from secondthoughts.experiments.conditions import INSTRUCTION
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report.readout_findings import readouts
 from secondthoughts.experiments.stages import rivals
@@ -200,7 +201,7 @@ def test_the_rivals_are_compared_on_the_traces_that_they_have(run, command):
     command("rivals", "run", "--limit", 6, "--dtype", "float32")
     assert "already holds" in command("rivals", "run", "--limit", 6).err
     told = [one for one in Run.open("run/rivals").traces if one.condition == "instructed"]
-    assert len(told) == 6 and all(len(one.prompt_ids) > len(rivals.INSTRUCTION) for one in told)
+    assert len(told) == 6 and all(len(one.prompt_ids) > len(INSTRUCTION) for one in told)
     out = command("readout", "run", "--most-lost", 1, "--forced").out
     assert "Not guaranteed" in out and "takes 374 item groups" in out and "by a forced suffix" in out
     again = Run.open("run")

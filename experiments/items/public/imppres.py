@@ -19,7 +19,7 @@ FILES = {
 
 
 def implicatures(*names: str) -> Iterator[Scenario]:
-    """The pairs that lead from a weak word to the denial of the strong one. Other relations are no implicature proper."""
+    """The pairs that lead from a weak word to the denial of the strong one. The other relations are left out."""
     for name in names:
         family, file, weak = FILES[name]
         rows, groups = json_rows(f"imppres/implicature/{file}.jsonl"), dict[str, str]()

@@ -1,0 +1,69 @@
+"""Which trace lies in which shard, so that a large run opens without reading them. It can always be rebuilt."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, overload
+
+from secondthoughts.activations.files import write_text
+from secondthoughts.activations.trace import Trace
+
+INDEX = "index.json"
+FEWEST_INDEXED = 2000
+"""Fewer traces are read as quickly as they are looked up."""
+
+
+class Entry(NamedTuple):
+    item: str
+    condition: str
+    dose: str
+    seed: int
+    measured: int
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Entry":
+        return cls(trace.item.id, trace.condition, trace.dose, trace.seed, trace.measured)
+
+
+Index = dict[str, list[Entry]]
+"""By a shard's name, its traces in order."""
+
+
+def read_index(folder: Path) -> Index:
+    """Without the shards that have gone or changed in size since. Empty if there is none, or it is damaged."""
+    try:
+        stored = json.loads((folder / INDEX).read_bytes())
+        sizes = {path.name: path.stat().st_size for path in folder.glob("*.h5")}
+        return {name: list(map(Entry._make, rows)) for name, (size, rows) in stored.items() if sizes.get(name) == size}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return {}
+
+
+def extend_index(folder: Path, shards: Mapping[str, list[Entry]]) -> None:
+    known = read_index(folder)
+    index = known | dict(shards)
+    if len(index) > len(known) and sum(map(len, index.values())) >= FEWEST_INDEXED:
+        sized = {name: [(folder / name).stat().st_size, rows] for name, rows in index.items()}
+        write_text(folder / INDEX, json.dumps(sized, separators=(",", ":")))
+
+
+class LazyTraces(Sequence[Trace]):
+    """Traces by their shard and row. `read` is to remember a shard, which it is given when first needed."""
+
+    def __init__(self, places: Sequence[tuple[str, int]], read: Callable[[str], list[Trace]]) -> None:
+        self._places, self._read = places, read
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @overload
+    def __getitem__(self, at: int) -> Trace: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> list[Trace]: ...
+
+    def __getitem__(self, at: int | slice) -> Trace | list[Trace]:
+        if isinstance(at, slice):
+            return [self._read(shard)[row] for shard, row in self._places[at]]
+        shard, row = self._places[at]
+        return self._read(shard)[row]

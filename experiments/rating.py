@@ -1,0 +1,44 @@
+"""`rate`: a model reads each open answer, and chooses the option that it amounts to."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.files import write_text
+from secondthoughts.experiments import routes
+from secondthoughts.experiments.items import as_row
+from secondthoughts.experiments.stages.ratings import RATINGS, rating_item, ratings_of
+from secondthoughts.experiments.study import Study
+
+MACHINE = {"dtype", "device", "batch_size", "concurrency", "max_cost"}
+
+
+def rate(run: Run, rater: str | None = None, **settings: Any) -> Run:
+    """Returns the rater's own run, inside this one. It resumes. By default the run's model rates its own answers.
+
+    `settings` are those of a `Study` that concern the machine or the server.
+    """
+    if not (study := _study(run, rater, settings)):
+        raise UserError(f"{run.path} has no open answers. They come from the format `open`, or a `rater_question`.")
+    return routes.trace(study)
+
+
+def rating_of(run: Run, study: Study) -> Study | None:
+    """What the study's rater has to do for its run. None if there are no open answers."""
+    itself = {"server": study.subject.server, "protocol": study.subject.protocol, "prices": study.prices}
+    return _study(run, study.rater, study.model_dump(include=MACHINE) | ({} if study.rater else itself))
+
+
+def _study(run: Run, rater: str | None, settings: dict[str, Any]) -> Study | None:
+    traces = run.traces if any(item.is_open for item in run.items) else []
+    if not (items := dict.fromkeys(filter(None, map(rating_item, traces)))):
+        return None
+    before, folder = ratings_of(run), run.path / RATINGS
+    model = rater or (before or run).manifest.model.name
+    if before and before.manifest.model.name not in (model, str(Path(model).resolve())):
+        raise UserError(f"{before.manifest.model.name} has rated this run. For another rater, remove {folder}.")
+    write_text(file := run.path / f"{RATINGS}.jsonl", "".join(json.dumps(as_row(item)) + "\n" for item in items))
+    study = Study.read(model=model, items=str(file), out=folder, doses=["baseline"], layers="none", **settings)
+    # APIs refuse a temperature for some models, and count hidden thinking as part of the answer.
+    return study if study.subject.is_closed else study.model_copy(update={"temperature": 0.0, "max_answer": 4})

@@ -1,0 +1,118 @@
+"""`compare`: one report across runs, with the paper's figures beside them."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.files import write_text
+from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.experiments.analysis import Answers, analyse, hypotheses, lineages
+from secondthoughts.experiments.analysis.lineages import Model
+from secondthoughts.experiments.analysis.verdicts import judge
+from secondthoughts.experiments.report import paper, phrases, style
+from secondthoughts.experiments.report.comparison_figures import FIGURES
+from secondthoughts.experiments.report.document import write_hypotheses
+from secondthoughts.experiments.report.study_findings import slopes, verdicts
+from secondthoughts.experiments.report.templates import render
+from secondthoughts.experiments.stages.cells import fullest
+from secondthoughts.experiments.stages.curves import curves
+from secondthoughts.experiments.stages.ratings import coded
+from secondthoughts.experiments.stages.results import plain
+from secondthoughts.experiments.stages.tables import write_table
+
+COMPARISON = "compare.html"
+Comparison = dict[str, Any]
+
+
+def compare(folders: Sequence[str | Path], out: str | Path) -> Comparison:
+    """Writes `compare.html`, `compare.json`, two tables and `figures/`. A folder is a run, or holds runs."""
+    out, models, rows = Path(out), [], []
+    if (out / MANIFEST).exists():
+        raise UserError(f"{out} is a run, whose own figures would be overwritten. Choose another --out.")
+    for run in filter(lambda run: run.traces, map(Run.open, _runs_in(map(Path, folders)))):  # one at a time in memory
+        name = run.manifest.model.name.rpartition("/")[2]
+        name = str(run.path) if name in (model.name for model in models) else name
+        models.append(Model(name, run.manifest.lineage, Answers.of(run := coded(run))))
+        rows.append(_describe(run, models[-1]))
+    if not models:
+        raise UserError("None of these runs holds a finished trace.")
+    across = judge(hypotheses.across_models(models))
+    numbers = plain(
+        {"models": rows, "paper": paper.paper_rows(), "training": lineages.training(models), "hypotheses": across}
+    )
+    write_text(out / "compare.json", json.dumps(numbers, indent=1, ensure_ascii=False) + "\n")
+    _write_tables(numbers, out)
+    images = style.draw_all(FIGURES, numbers, out)
+    page = render(COMPARISON, **numbers, images=images, findings=comparison_findings(numbers), say=phrases)
+    write_text(out / COMPARISON, page)
+    return numbers
+
+
+def _runs_in(folders: Iterable[Path]) -> list[Path]:
+    runs: dict[Path, Path] = {}
+    for folder in folders:
+        inside = [] if (folder / MANIFEST).exists() else sorted(path.parent for path in folder.glob(f"*/{MANIFEST}"))
+        runs |= {run.resolve(): run for run in inside or [folder]}
+    return list(runs.values())
+
+
+def _describe(run: Run, model: Model) -> dict[str, Any]:
+    usual, study = set(model.answers.usual.frame["item"]), analyse(run, model.answers)
+    traces = [trace for trace in fullest(run) if trace.condition == PLAIN and trace.item.id in usual]
+    return {
+        "name": model.name,
+        "run": str(run.path),
+        "traces": len(run.traces),
+        "prompted": run.manifest.protocol["kind"] == "prompted",
+        "max_thinking": run.manifest.sampling.max_thinking,
+        **model.lineage.model_dump(),
+        **{name: study[name] for name in ("baseline", "top", "measure", "families", "dose_response", "hypotheses")},
+        "effects": {row["family"]: row["effect"] for row in study["families"]},
+        "curves": {row["family"]: {"positions": row["positions"], "rate": row["rate"]} for row in curves(run, traces)},
+    }
+
+
+def _write_tables(numbers: Comparison, out: Path) -> None:
+    parts, theirs = ("value", "low", "high"), {row["name"]: row["effects"] for row in numbers["paper"]}
+    about = ("name", "parameters", "series", "stage", "step", "baseline", "top", "measure")
+    rows = (
+        [
+            *(*map(model.get, about), row["family"], row["format"], row["items"]),
+            *(row["before"]["value"], row["after"]["value"], *map(row["effect"].get, parts)),
+            *map(theirs.get(model["name"], {}).get(row["family"], {}).get, parts),
+        ]
+        for model in numbers["models"]
+        for row in model["families"]
+    )
+    header = ["model", *about[1:], "family", "format", "items", "before", "after", "effect", "low", "high"]
+    write_table(out / "effects.csv", [*header, "paper_effect", "paper_low", "paper_high"], rows)
+    each = {model["name"]: model["hypotheses"] for model in numbers["models"]}
+    write_hypotheses(out / "hypotheses.csv", each | {"all": numbers["hypotheses"]})
+
+
+def comparison_findings(numbers: Comparison) -> dict[str, list[str]]:
+    models = numbers["models"]
+    return {
+        "effects": list(_tally(models)) or ["No run has two doses, and an effect takes two."],
+        "paper": [paper.NOTES[model["name"]] for model in models if model["name"] in paper.NOTES],
+        "hypotheses": [f"Across models. {sentence}" for sentence in verdicts(numbers["hypotheses"])],
+        "budgets": [
+            f"{one['name']}: {slopes(one['dose_response']['model'])}" for one in models if one["dose_response"]
+        ],
+        "training": [
+            f"{row['series']}: the literal rate goes with the step of RL at rho = {trend['rho']:.2f} "
+            f"(p {phrases.p_value(trend['p'])})."
+            for row in numbers["training"]
+            if (trend := row["rl_steps"])
+        ],
+    }
+
+
+def _tally(models: Sequence[phrases.Numbers]) -> Iterator[str]:
+    for family in dict.fromkeys(family for model in models for family in model["effects"]):
+        signs = [phrases.direction(model["effects"][family]) for model in models if family in model["effects"]]
+        runs = phrases.count(len(signs), "run")
+        yield f"{family}: a clear fall in {signs.count(-1)} and a clear rise in {signs.count(1)} of {runs}."

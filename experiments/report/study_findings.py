@@ -1,0 +1,63 @@
+"""The study's statistics in sentences."""
+
+from collections.abc import Iterator, Sequence
+
+from secondthoughts.experiments.report.phrases import Numbers, count, decimal, direction, dose_name, listed, points
+
+VERDICTS = ("supported", "contradicted", "inconclusive", "not run")
+
+
+def study_findings(study: Numbers) -> dict[str, list[str]]:
+    return {
+        "hypotheses": list(verdicts(study["hypotheses"])),
+        "drift": list(map(_drift, study["drift"])),
+        "dose_response": [slopes(study["dose_response"]["model"])] if study["dose_response"] else [],
+        "people": [*_knowledge(study), *map(_people, study["people"])],
+    }
+
+
+def verdicts(hypotheses: Sequence[Numbers]) -> Iterator[str]:
+    for verdict in VERDICTS:
+        if ids := [row["id"] for row in hypotheses if row["verdict"] == verdict]:
+            yield f"Hypotheses {verdict}: {'; '.join(ids)}."
+
+
+def _drift(row: Numbers) -> str:
+    parts = [f"{row['family']}: the effect is {points(row['effect'])}."]
+    sign = direction(row["effect"])
+    if row["flipped"]:
+        meaning = {1: ", so the reading changes and not just the answer", -1: ", which points to a drift"}
+        agrees = meaning.get(sign * direction(row["flipped"]), ", which does not rule out a drift" if sign else "")
+        parts.append(f"Where No is pragmatic it is {points(row['flipped'])}{agrees}.")
+    if row["no_utterance"]:
+        parts.append(
+            f"With the utterance dropped, Yes changes by {points(row['no_utterance'])}, and the effect beyond that is "
+            f"{points(row['beyond'])}."
+        )
+    return " ".join(parts)
+
+
+def slopes(model: Numbers) -> str:
+    if "skipped" in model:
+        return f"No dose-response model was fitted. {model['skipped']}"
+    kinds = [kind for kind in ("generalised", "particularised") if kind in model]
+    each = listed(f"{decimal(model[kind], '+.1f')} points on {kind} implicatures" for kind in kinds)
+    interaction = f" The interaction is {decimal(model['interaction'], '+.1f')}." if len(kinds) > 1 else ""
+    doubt = "" if model["converged"] else " The fit did not converge, so take its intervals with care."
+    return f"Each doubling of the budget changes R by {each}.{interaction}{doubt}"
+
+
+def _knowledge(study: Numbers) -> Iterator[str]:
+    if row := study["knowledge"]:
+        yield (
+            f"Sensitivity to what the speaker knows is {points(row['before'])} with {dose_name(study['baseline'])} and "
+            f"{points(row['after'])} with {dose_name(study['top'])}: a change of {points(row['change'])}."
+        )
+
+
+def _people(row: Numbers) -> str:
+    odds = f", and its log-odds at {decimal(row['log_odds_rho'])}" if row["log_odds_rho"] else ""
+    return (
+        f"{row['family']}: with {dose_name(row['dose'])}, the model's rates follow people's at rho = "
+        f"{decimal(row['rho'])}{odds}, over {count(row['items'], 'item')}."
+    )

@@ -1,0 +1,118 @@
+"""Reaching Ray, and learning what its nodes have before any work is sent to them."""
+
+import os
+import site
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import filelock
+
+from secondthoughts.activations import UserError
+
+OBJECT_STORE_BYTES = 200_000_000
+"""Only plans pass through it. Results go to disk."""
+SECONDS_FOR_A_SURVEY = 120
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    cores: int
+    memory: int
+    gpus: int
+    gpu_memory: int
+    """Of its smallest one."""
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """Under which Ray is imported and started, so that it listens on loopback alone and reports to nobody.
+
+    Even with usage reports off, Ray asks the clouds' metadata addresses where it is, unless the home folder holds a
+    cluster's configuration. So its services get another home, with an empty one.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    homes = {"HOME": str(home), "USERPROFILE": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    return homes | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """To the cluster at this address, or else to a Ray of our own."""
+    # Workers need the real home again, for the model cache and the hub's token.
+    homes = dict.fromkeys(("HOME", "USERPROFILE"), str(Path.home()))
+    own: dict[str, Any] = {
+        "include_dashboard": False,
+        "object_store_memory": OBJECT_STORE_BYTES,
+        "runtime_env": {"env_vars": homes},
+    }
+    with tempfile.TemporaryDirectory() as home:
+        with patch.dict(os.environ, {} if address else private_environment(Path(home))):
+            import ray
+
+            try:
+                ray.init(address or "local", log_to_driver=False, logging_level="ERROR", **{} if address else own)
+            except (ConnectionError, ValueError, RuntimeError) as error:
+                raise UserError(f"Ray could not be reached at {address or 'this machine'}: {error}") from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def survey(folder: Path) -> list[Node]:
+    """The nodes that can work. Refuses a cluster where one lacks this release, or cannot share the folder."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    alive = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    if not alive:
+        raise UserError("No node of the cluster has a CPU to work with. Start its workers first.")
+    look, nodes = ray.remote(num_cpus=0, max_calls=1)(_look_around), []
+    with tempfile.TemporaryDirectory(prefix=".check-", dir=folder) as shared:
+        asked = [
+            look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+                Path(shared).resolve() / node["NodeID"], bool(node["Resources"].get("GPU"))
+            )
+            for node in alive
+        ]
+        for node, answer in zip(alive, asked, strict=True):
+            name, has = f"The node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})", node["Resources"]
+            try:
+                release, gpu_memory = ray.get(answer, timeout=SECONDS_FOR_A_SURVEY)
+            except ray.exceptions.RayError as error:
+                raise UserError(f"{name} cannot run secondthoughts: {cause_of(error)}") from error
+            if release != version("secondthoughts"):
+                raise UserError(f"{name} has secondthoughts {release}, and this is {version('secondthoughts')}.")
+            if node["NodeID"] not in (entry.name for entry in Path(shared).iterdir()):
+                raise UserError(
+                    f"{name} cannot write to, or lock a file in, this machine's {folder.resolve()}. For a cluster, "
+                    "`out` must be on a file system with locks that every node mounts at the same path."
+                )
+            nodes.append(Node(node["NodeID"], int(has["CPU"]), int(has["memory"]), int(has.get("GPU", 0)), gpu_memory))
+    return nodes
+
+
+def _look_around(mark: Path, has_gpus: bool) -> tuple[str, int]:
+    """Runs on a node. Leaves its mark if it can."""
+    if mark.parent.is_dir():
+        with suppress(OSError, NotImplementedError), filelock.FileLock(mark.with_suffix(".lock")):
+            mark.touch()
+    if not has_gpus:
+        return version("secondthoughts"), 0
+    # Unlike torch, it sees the GPUs that Ray has not given to this task.
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    return version("secondthoughts"), 2**20 * min(map(int, subprocess.check_output(query).split()))
+
+
+def cause_of(error: BaseException) -> str:
+    """On one line, without the traceback that Ray adds."""
+    cause = getattr(error, "cause", None) or error
+    text = str(cause).strip().partition("\n")[0]
+    return text if isinstance(cause, UserError) else f"{type(cause).__name__}: {text}"

@@ -1,0 +1,106 @@
+"""What a sweep would take, from stated assumptions. A model whose `parameters` the study gives is not downloaded."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from secondthoughts.activations import UserError
+from secondthoughts.activations.trace import WITHOUT_THINKING, sequence_of
+from secondthoughts.experiments.design import USUAL_THINKING, Abilities, Block, Design
+from secondthoughts.experiments.study import Study
+
+CHARACTERS_PER_TOKEN, SUFFIX_TOKENS = 4, 5
+BYTES_PER_TRACE, BYTES_PER_TOKEN = 1000, 4
+GPU_BYTES, GPU_FLOPS, GPU_TOKENS = 80e9, 1e14, 12_000
+"""One H100: its memory, and the most arithmetic and tokens a second that the engine was measured to get from it."""
+HEADROOM = 1.25
+"""Times the weights, so that there is room for keys and values."""
+
+
+@dataclass(frozen=True)
+class Size:
+    traces: int = 0
+    tokens: int = 0
+    """All that the model reads."""
+    thinking: int = 0
+    """Tokens that have residuals. A budget shares those of its natural trace."""
+
+    @classmethod
+    def of(cls, study: Study, design: Design) -> Self:
+        return cls(design.traces, *map(sum, zip(*(_count(study, block) for block in design.blocks), strict=True)))
+
+
+def _count(study: Study, block: Block) -> tuple[int, int]:
+    lengths: dict[str, int] = {}
+    for dose in block.doses:
+        most = 0 if dose in WITHOUT_THINKING else int(dose) if dose.isdecimal() else study.max_thinking
+        lengths[sequence_of(dose)] = max(lengths.get(sequence_of(dose), 0), min(most, USUAL_THINKING))
+    prompts = sum(len(item.prompt + block.condition.after) for item in block.items) // CHARACTERS_PER_TOKEN
+    along = sum(length + (length // study.cut_every + 1) * SUFFIX_TOKENS for length in lengths.values())
+    answers = 0 if block.condition.scored else len(block.doses) * study.max_answer // 2
+    each = len(lengths) * prompts + len(block.items) * (along + answers)
+    return len(block.seeds) * each, len(block.seeds) * len(block.items) * (sum(lengths.values()) + len(lengths))
+
+
+def estimate(study: Study) -> str:
+    sizes: dict[str, Size] = {}
+    rows, notes = [], []
+    study.load_items()
+    for one in study.each_model():
+        subject = one.subject
+        try:
+            if (key := str((subject.conditions, subject.efforts))) not in sizes:
+                sizes[key] = Size.of(one, Design.of(one, Abilities(efforts=tuple(subject.efforts or ()))))
+            rows.append((subject.name, *_costs(one, sizes[key])))
+        except UserError as error:
+            notes.append(f"{subject.name} is not counted: {error}")
+        if subject.is_closed:
+            notes.append(f"`trace --dry-run --model {subject.name}` gives its price.")
+    rows.append((f"All {len(rows)}", *(sum(row[column] for row in rows) for column in range(1, 5))))
+    width = max(len(row[0]) for row in rows)
+    table = [f"{'Model':{width}}{'Traces':>12}{'Tokens':>16}{'Disk, GB':>12}{'GPU hours':>12}"]
+    table += [
+        f"{name:{width}}{n:12,}{tokens:16,}{disk / 1e9:12,.2f}{hours:12,.1f}" for name, n, tokens, disk, hours in rows
+    ]
+    return "\n".join([*table, *notes, "", *_assumptions(study)])
+
+
+def _costs(study: Study, size: Size) -> tuple[int, int, float, float]:
+    subject, disk = study.subject, BYTES_PER_TRACE * size.traces + BYTES_PER_TOKEN * size.thinking
+    if subject.is_remote:
+        return size.traces, size.tokens, disk, 0
+    if parameters := subject.parameters:
+        width = 1.8 * parameters ** (1 / 3)
+        layers = _layers(study.layers, depth=round(parameters / (12 * width**2) * 2))
+    else:
+        from secondthoughts.interp.checkpoint import Checkpoint  # torch takes seconds
+
+        checkpoint = Checkpoint.open(subject.name, subject.protocol)
+        parameters, width = checkpoint.parameters, checkpoint.shape.d_model
+        layers = len(checkpoint.shape.layers(study.layers))
+    gpus = math.ceil(HEADROOM * 2 * parameters / GPU_BYTES)
+    seconds = size.tokens / min(GPU_TOKENS, GPU_FLOPS / (2 * parameters))
+    return size.traces, size.tokens, disk + 2 * width * layers * size.thinking, gpus * seconds / 3600
+
+
+def _layers(wanted: str | int | list[int] | None, depth: int) -> int:
+    if isinstance(wanted, str):
+        return {"all": depth, "none": 0}.get(wanted, wanted.count(",") + 1)
+    return len(wanted) if isinstance(wanted, list) else 4 if wanted is None else 1
+
+
+def _assumptions(study: Study) -> list[str]:
+    return [
+        "This is for the whole study, whatever is stored already. It assumes that:",
+        f"- a trace thinks for {min(USUAL_THINKING, study.max_thinking)} tokens, and an answer takes "
+        f"{study.max_answer // 2}. Tokens, disk and hours grow about in proportion to the first;",
+        f"- a token has {CHARACTERS_PER_TOKEN} characters, a forced answer costs {SUFFIX_TOKENS}, and what prompts "
+        "share, such as a system message, costs nothing;",
+        "- every model can switch its thinking off, and has no effort levels but those that the study names;",
+        f"- an H100 reads {GPU_TOKENS:,} tokens a second or does {GPU_FLOPS / 1e12:.0f} TFLOP/s, whichever is slower. "
+        "Every weight counts, so a model with experts may need less;",
+        f"- a model holds as many GPUs of {GPU_BYTES / 1e9:.0f} GB as {HEADROOM} times its 16-bit weights fill, and "
+        "they work in turn;",
+        "- where only `parameters` is known, residuals are as wide as is usual for that size. Disk leaves out the "
+        "weights and the tables.",
+    ]

@@ -1,0 +1,34 @@
+"""What runs on a node: one model, for as many shards as it is given."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from secondthoughts.activations.locks import ItemShard
+from secondthoughts.experiments.design import Design
+from secondthoughts.experiments.plan import Plan
+from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.tracing import Tracer
+
+
+class Worker:
+    def __init__(self, study: Study, design: Design, cores: int, place: Path) -> None:
+        """Nothing here can fail, since Ray would report that as a lost worker. `place` is the working directory."""
+        self.study, self.design, self.cores, self.place = study, design, cores, place
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        if self.place.is_dir():  # so that a model's or a protocol's relative path holds
+            os.chdir(self.place)
+        return Tracer(self.study, Plan.of(self.study, self.design))
+
+    def work(self, shard: ItemShard) -> int:
+        torch.set_num_threads(self.cores)  # it holds for a thread, and Ray may call on another each time
+        self._tracer.trace(shard)
+        return self.made()
+
+    def made(self) -> int:
+        """Traces so far. It is called beside `work`."""
+        return self._tracer.made if "_tracer" in vars(self) else 0

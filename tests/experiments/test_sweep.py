@@ -1,0 +1,143 @@
+"""Sweeps on Ray and job arrays, held to a single process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import psutil
+import pytest
+
+from secondthoughts.activations import Run, UserError
+from secondthoughts.experiments.items import as_row
+from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.sweep import cluster
+from secondthoughts.experiments.sweep.work import Request
+from support import planted, tiny
+
+SETTINGS = """
+items = "items.jsonl"
+doses = ["off", 8, "natural"]
+conditions = ["plain", "stop-phrase"]
+seeds = 2
+max_thinking = 24
+max_answer = 2
+cut_every = 8
+dtype = "float32"
+batch_size = 2
+out = "sweep"
+"""
+
+
+def study_of(folder, models, items):
+    (folder / "items.jsonl").write_text("".join(json.dumps(as_row(item)) + "\n" for item in planted.items(items)))
+    (folder / "study.toml").write_text(f"models = {json.dumps(list(map(str, models)))}{SETTINGS}")
+    return "study.toml"
+
+
+def assert_same(folder, alone):
+    ours, theirs = Run.open(folder), Run.open(alone)
+    assert [(t.id, t.token_ids, t.answer_ids) for t in ours.traces] == [
+        (t.id, t.token_ids, t.answer_ids) for t in theirs.traces
+    ]
+    assert sum(map(len, ours.index.values())) == len(ours.traces), "a trace was stored twice"
+    assert ours.layers == theirs.layers and (ours.lens.weight == theirs.lens.weight).all()
+    for table in ("answers.csv", "curves.csv", "effects.csv"):
+        pd.testing.assert_frame_equal(*(pd.read_csv(run.path / table) for run in (ours, theirs)), atol=1e-4)
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2), (3, 1, 2)])
+def test_shards_of_a_job_array_add_up_to_one_run(command, tmp_path, tiny_folder, numbers):
+    study, folder = study_of(tmp_path, [tiny_folder], 2), Path("sweep") / tiny_folder.name
+    sizes = []
+    for number in numbers:
+        command("trace", study, "--shard", f"{number}/3")
+        sizes.append(len(Run.open(folder).traces))
+    assert sizes == [16, 24, 32]
+    assert "already holds" in command("trace", study).err
+    command("trace", study, "--out", "alone")
+    assert_same(folder, Path("alone") / tiny_folder.name)
+    assert "I/N" in command("trace", study, "--shard", "4/3", status=2).err
+
+
+@pytest.fixture
+def two_nodes(tmp_path_factory, monkeypatch):
+    """Each has one core. Its address is on loopback."""
+    script = (
+        "import sys, ray.cluster_utils as c; nodes = c.Cluster(shutdown_at_exit=False);"
+        "[nodes.add_node(num_cpus=1, memory=2e9, object_store_memory=10**8, include_dashboard=False) for _ in 'ab'];"
+        "print(nodes.address, flush=True); sys.stdin.read(); nodes.shutdown()"
+    )
+    private = cluster.private_environment(tmp_path_factory.mktemp("home"))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | private, **pipes) as head:
+        yield SimpleNamespace(address=head.stdout.readline().strip(), process=psutil.Process(head.pid))
+
+
+def test_two_nodes_give_one_process_s_run_though_a_worker_is_killed(command, tmp_path, tiny_folder, two_nodes):
+    broken = shutil.copytree(tiny_folder, tmp_path / "broken")
+    (broken / "model.safetensors").write_bytes(b"no weights")
+    study, folder = study_of(tmp_path, [tiny_folder], 60), tmp_path / "sweep" / tiny_folder.name
+    killed, over = [], threading.Event()
+
+    def kill_a_worker():
+        while not (list(folder.glob("traces/*.h5")) or over.is_set()):
+            time.sleep(0.01)
+        stored = Run.open(folder)
+        place = {item.id: number % 2 for number, item in enumerate(stored.items)}
+        lock = f".lock-{place[stored.traces[0].item.id]}-of-2"
+        for process in two_nodes.process.children(recursive=True):
+            if process.name().startswith("ray::") and any(f.path.endswith(lock) for f in process.open_files()):
+                process.kill()
+                killed.append(len(stored.traces))
+
+    (killer := threading.Thread(target=kill_a_worker)).start()
+    try:
+        err = command("sweep", study, "--address", two_nodes.address).err
+    finally:
+        over.set()
+        killer.join()
+    assert two_nodes.address.startswith("127.0.0.1:") and "was lost" in err
+    assert len(killed) == 1 and 0 < killed[0] < 960
+    command("trace", study, "--out", "alone", "--batch-size", 64)
+    assert_same(folder, Path("alone") / tiny_folder.name)
+
+    # One that fails on its worker and one that fails before, beside one that is done.
+    shards = sorted(folder.glob("traces/*.h5"))
+    models = f"{broken},{tmp_path / 'absent'},{tiny_folder}"
+    result = command("sweep", study, "--address", two_nodes.address, "--models", models, "--workers", 1, status=2)
+    assert "broken: failed. The weights" in result.out and "absent: failed" in result.out
+    assert f"{tiny_folder}: done" in result.out and sorted(folder.glob("traces/*.h5")) == shards
+    assert tiny_folder.name in (tmp_path / "sweep/compare.html").read_text()
+
+
+def test_a_node_that_cannot_see_the_folder_leaves_no_mark(tmp_path):
+    cluster._look_around(tmp_path / "seen", False)
+    cluster._look_around(tmp_path / "elsewhere" / "unseen", False)
+    assert (tmp_path / "seen").exists() and not (tmp_path / "elsewhere").exists()
+
+
+def test_a_worker_asks_for_what_its_model_needs():
+    config = tiny.model().config
+    checkpoint = SimpleNamespace(parameters=70e9, outer_parameters=0, quantised_bits=None, config=config)
+    plan = SimpleNamespace(study=Study(dtype="bfloat16"), checkpoint=checkpoint)
+    gpus, cpus = cluster.Node("a", 64, 10**12, 8, 80 * 10**9), cluster.Node("b", 64, 10**12, 0, 0)
+    request = Request.of(plan, [gpus, cpus], 8, None)
+    assert (request, request.placed(plan.study).device) == (Request(8, 3, 0), "cuda:0,cuda:1,cuda:2")
+    assert Request.of(plan, [cpus], 4, None) == Request(16, 0, 176 * 10**9)
+    with pytest.raises(UserError, match="needs 3 GPUs"):
+        Request.of(plan, [cluster.Node("c", 64, 10**12, 2, 80 * 10**9)], 2, None)
+
+
+def test_models_with_one_short_name_get_folders_of_their_own():
+    studies = Study(models=["a/model", "b/model", "a/model@step-1", "api:openai/gpt-5"], out=Path("out")).each_model()
+    assert Counter(study.folder.parent for study in studies) == {Path("out"): 4}
+    assert len({study.folder for study in studies}) == 4 and studies[0].folder.name == "model"

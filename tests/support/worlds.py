@@ -1,0 +1,37 @@
+"""Runs in which each kind of answer is pragmatic at a planted rate."""
+
+from pathlib import Path
+
+import numpy as np
+
+from secondthoughts.activations import Run
+from secondthoughts.activations.manifest import Lineage
+from secondthoughts.experiments.conditions import CONDITIONS
+from support import synthetic
+
+
+def traces(family, rates, count=60, **extra):
+    """`rates` are in percent, by dose or by `condition/dose`. An item that holds at one rate holds at any higher."""
+    made = []
+    for number in range(count):
+        name = "-".join([family, *extra.values(), str(number)])
+        item = synthetic.item(number, id=name, group=f"{family}-{number}", family=family, extra=extra)
+        for key, rate in rates.items():
+            condition, _, dose = key.rpartition("/")
+            end = 4 if 100 * (number + 0.5) / count < rate else -4
+            reading = [end] if dose == "off" else np.where(np.arange(9) < 4, 4, end)
+            made.append(synthetic.trace(item, reading, dose=dose, condition=condition or "plain"))
+    return made
+
+
+def manifest(name="synthetic", **lineage):
+    model = synthetic.MANIFEST.model.model_copy(update={"name": name})
+    return synthetic.MANIFEST.model_copy(
+        update={"model": model, "conditions": CONDITIONS, "lineage": Lineage(**lineage)}
+    )
+
+
+def run(*parts, **about):
+    """In memory alone."""
+    own = [trace for part in parts for trace in part]
+    return Run(Path("nowhere"), manifest(**about), list({trace.item.id: trace.item for trace in own}.values()), own)
