@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 Settings = TypeVar("Settings", bound=BaseModel)
-REPAIR = "`secondthoughts verify RUN --repair` sets it aside."
 
 
 class UserError(ValueError):

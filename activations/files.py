@@ -1,5 +1,6 @@
 """Files that are either whole or absent, whenever the process is killed."""
 
+import logging
 import os
 import tomllib
 import uuid
@@ -66,7 +67,17 @@ def reading_h5(path: Path, kind: str) -> Iterator[h5py.File]:
             check_version(int(file.attrs["format_version"]), path)
             yield file
     except (OSError, KeyError, RuntimeError) as error:  # h5py raises all three for a failed checksum
-        raise DamagedFile(f"{path} is damaged or is not a {kind} file ({error}).") from error
+        advice = " `secondthoughts verify RUN --repair` sets it aside." * (kind in ("traces", "residuals"))
+        raise DamagedFile(f"{path} is damaged or is not a {kind} file ({error}).{advice}") from error
+
+
+@contextmanager
+def leaving_out_damage() -> Iterator[None]:
+    """One damaged shard is not to cost the others."""
+    try:
+        yield
+    except DamagedFile as error:
+        logging.getLogger(__name__).warning("Left out: %s", error)
 
 
 def check_version(version: int, path: Path) -> None:

@@ -12,7 +12,7 @@ from typing import Literal, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Float, Shaped, UInt16
 
-from secondthoughts.activations.files import reading_h5, writing_h5
+from secondthoughts.activations.files import leaving_out_damage, reading_h5, writing_h5
 
 CHUNK_TOKENS = 64
 
@@ -64,7 +64,7 @@ class StoredResiduals:
     def _index(self) -> dict[tuple[str, str], dict[int, Path]]:
         index: dict[tuple[str, str], dict[int, Path]] = {}
         for path in sorted(self.folder.glob("*.h5")):
-            with reading_h5(path, "residuals") as file:
+            with leaving_out_damage(), reading_h5(path, "residuals") as file:
                 for key, sites in file.items():
                     for site, layers in sites.items():
                         index.setdefault((key, site), {}).update(dict.fromkeys(map(int, layers), path))

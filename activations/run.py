@@ -1,14 +1,14 @@
 """Reading a run folder."""
 
 import json
-import logging
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
-from secondthoughts.activations.errors import REPAIR, DamagedFile, UserError
+from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.files import leaving_out_damage
 from secondthoughts.activations.index import Entry, Index, LazyTraces, read_index
 from secondthoughts.activations.item import Item, digest
 from secondthoughts.activations.lens import Lens
@@ -66,10 +66,8 @@ class Run:
 
         lazy = bool(index)
         for name in (name for name in names if name not in index):
-            try:
+            with leaving_out_damage():
                 index[name] = list(map(Entry.of, read(name)))
-            except DamagedFile as error:
-                logging.getLogger(__name__).warning("%s Its traces are left out. %s", error, REPAIR)
         traces = LazyTraces(_places(index, [id_ for id_ in items if only is None or id_ in only]), read)
         return cls(folder, manifest, list(items.values()), traces if lazy else list(traces), index)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
 from secondthoughts.activations.item import Item
 from secondthoughts.activations.manifest import ModelInfo
@@ -55,6 +56,8 @@ def read_trace_shard(path: Path, items: Mapping[str, Item], residuals: Residuals
             name: np.split(file[name][:], np.cumsum([record["lengths"][name] for record in records[:-1]], dtype=int))
             for name in COLUMNS
         }
+    if unknown := {record["item"] for record in records} - items.keys():
+        raise UserError(f"{path} has traces of the item {min(unknown)!r}, which is missing from the run's items.jsonl.")
     for record in records:  # a large run repeats each string thousands of times
         record["tokens"] = list(map(sys.intern, record["tokens"]))
     return [

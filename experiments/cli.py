@@ -4,16 +4,14 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from secondthoughts.experiments import options as o
+from secondthoughts.experiments.arguments import given_to, open_run, study_of
+from secondthoughts.experiments.bench_cli import app as benchmarks
 from secondthoughts.experiments.terminal import say, show
-
-if TYPE_CHECKING:
-    from secondthoughts.activations import Run
-    from secondthoughts.experiments.study import Study
 
 app = typer.Typer(
     help="Watch a reasoning model change its mind, token by token.",
@@ -71,7 +69,7 @@ def trace(
     from secondthoughts.activations import UserError
     from secondthoughts.activations.locks import WHOLE, ItemShard
 
-    settings, part = _study(context, study), ItemShard.parse(shard) if shard else WHOLE
+    settings, part = study_of(context, study), ItemShard.parse(shard) if shard else WHOLE
     if shard and context.info_name == "run":
         raise UserError("--shard is for `trace`. Once every shard is done, `run` without it does the rest.")
     from secondthoughts.experiments import rating, routes, stages
@@ -126,7 +124,7 @@ def sweep(
 ) -> None:
     from secondthoughts.activations import UserError
 
-    settings = _study(context, study)
+    settings = study_of(context, study)
     if dry_run:
         from secondthoughts.experiments.sweep.estimate import estimate
 
@@ -164,10 +162,10 @@ def rate(
     max_cost: o.MaxCost = None,
     prices: o.Prices = None,
 ) -> None:
-    opened = _open(run)
+    opened = open_run(run)
     from secondthoughts.experiments import rating, stages
 
-    made = rating.rate(opened, **_given(context))
+    made = rating.rate(opened, **given_to(context))
     stages.write_tables(opened)
     show(f"{made.manifest.model.name} has coded {len(made.traces)} different answers. They are model-labelled.")
 
@@ -188,10 +186,10 @@ def record(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
 ) -> None:
-    opened = _open(run)
+    opened = open_run(run)
     from secondthoughts.experiments import replaying, stages
 
-    stages.write_tables(replaying.record(opened, **_given(context)))
+    stages.write_tables(replaying.record(opened, **given_to(context)))
 
 
 @app.command(help="Check the forced answers against other suffixes and free continuations. It resumes.")
@@ -205,12 +203,12 @@ def ruler(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
 ) -> None:
-    opened = _open(run)
+    opened = open_run(run)
     from secondthoughts.experiments import ruler
     from secondthoughts.experiments.stages.results import plain
     from secondthoughts.experiments.stages.ruler import agreement
 
-    ruler.ruler(opened, **_given(context))
+    ruler.ruler(opened, **given_to(context))
     _tell("ruler", plain(agreement(opened)))
 
 
@@ -224,10 +222,10 @@ def paraphrase(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
 ) -> None:
-    opened = _open(run)
+    opened = open_run(run)
     from secondthoughts.experiments import paraphrasing
 
-    made = paraphrasing.paraphrase(opened, **_given(context))
+    made = paraphrasing.paraphrase(opened, **given_to(context))
     show(f"{made.path} holds {len(made.traces)} paraphrases. `secondthoughts probe` learns from them.")
 
 
@@ -239,14 +237,14 @@ def probe(
 ) -> None:
     from secondthoughts.experiments import stages
 
-    _tell("probe", stages.probe(_open(run), use, method))
+    _tell("probe", stages.probe(open_run(run), use, method))
 
 
 @app.command(help="Find where each trace cancels its reading.")
 def locate(run: o.RunFolder) -> None:
     from secondthoughts.experiments import stages
 
-    _tell("locate", stages.locate(_open(run)))
+    _tell("locate", stages.locate(open_run(run)))
 
 
 @app.command(help="Intervene on the thinking, with controls: a standard suite, or your own arms. It resumes.")
@@ -277,7 +275,7 @@ def ablate(
     from secondthoughts.activations.intervention import as_arms
     from secondthoughts.experiments.study import Study
 
-    opened, filed = _open(run), Study.read(study)
+    opened, filed = open_run(run), Study.read(study)
     if study and not filed.interventions:
         raise UserError(f"{study} has no interventions.")
     if (mode != "replay" or start is not None) and not intervention:
@@ -308,7 +306,7 @@ def readout(
     from secondthoughts.experiments import stages
 
     promise = {"most_changed": most_changed, "most_lost": most_lost}
-    _tell("readout", stages.readout(_open(run), use, **promise, guarantee=guarantee, forced=forced))
+    _tell("readout", stages.readout(open_run(run), use, **promise, guarantee=guarantee, forced=forced))
 
 
 @app.command(help="Trace without thinking and under a task-aware instruction, for `readout` to compare. It resumes.")
@@ -321,10 +319,10 @@ def rivals(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
 ) -> None:
-    opened = _open(run)
+    opened = open_run(run)
     from secondthoughts.experiments.rivals import rivals
 
-    made = rivals(opened, **_given(context))
+    made = rivals(opened, **given_to(context))
     show(f"{made.path} holds {len(made.traces)} traces. `secondthoughts readout` compares with them.")
 
 
@@ -332,7 +330,7 @@ def rivals(
 def report(run: o.RunFolder) -> None:
     from secondthoughts.experiments.report import document, findings
 
-    _show_findings(findings(document.report(_open(run))), run / document.REPORT)
+    _show_findings(findings(document.report(open_run(run))), run / document.REPORT)
 
 
 @app.command(help="One question, with its reading shown live.")
@@ -372,7 +370,7 @@ def ask(
         raise UserError("--pragmatic takes a question with two options, of which the other is then the literal one.")
     literal = next((answer for answer in answers if answer != pragmatic), None) if pragmatic else None
     item = Item(question, answers, pragmatic, literal)
-    study = _study(context)
+    study = study_of(context)
     from secondthoughts.experiments import asking
 
     asking.ask(item, study, dose, seed, probe)
@@ -394,7 +392,7 @@ def items(
     if source is None:
         show(listing.list_sets())
         return
-    loaded = _study(context, items=source).load_items()
+    loaded = study_of(context, items=source).load_items()
     show("\n".join(json.dumps(as_row(item)) for item in loaded) if as_json else listing.describe(loaded))
 
 
@@ -416,102 +414,38 @@ def inspect(
 ) -> None:
     from secondthoughts.experiments import inspection
 
-    for line in inspection.inspect(_study(context)):
+    for line in inspection.inspect(study_of(context)):
         show(line)
+
+
+@app.command(help="Check every file of a run against its checksums, and name those that are damaged.")
+def verify(
+    run: o.RunFolder,
+    repair: Annotated[bool, typer.Option("--repair", help="Move them to RUN/damaged. Nothing is deleted.")] = False,
+) -> None:
+    from secondthoughts.activations import Run, UserError, verification
+
+    if not (faults := verification.damaged_files(run)):
+        show(f"{run} is whole, with {len(Run.open(run).traces)} traces.")
+        return
+    show("\n".join(f"{path} is damaged: {fault}" for path, fault in faults.items()))
+    if not repair:
+        raise UserError("The run is damaged. `verify --repair` sets those files aside, and keeps all the others.")
+    if left := verification.set_aside(run, list(faults)):
+        raise UserError(f"The run cannot do without {left[0]}. Restore it from a copy.")
+    show(
+        f"They are now in {run / verification.DAMAGED}, and {len(Run.open(run).traces)} traces are left. `trace` makes "
+        "lost traces again, `record` lost residuals, and each stage its own files."
+    )
 
 
 @app.command(help="Print a JSON line per trace, with the token ids that the model read at each cut.")
 def export(run: o.RunFolder) -> None:
-    for stored in _open(run).traces:
+    for stored in open_run(run).traces:
         print(json.dumps(stored.export()))
 
 
-@app.command(help="Time this engine beside the alternatives and the machine's limit. The same command again resumes.")
-def bench(
-    context: typer.Context,
-    model: o.Model = None,
-    items: o.Items = None,
-    traces: Annotated[int, typer.Option(min=1)] = 48,
-    tokens: Annotated[int, typer.Option(min=1, help="Each trace's length, or with --natural their cap.")] = 256,
-    natural: Annotated[bool, typer.Option("--natural", help="Let traces end by themselves.")] = False,
-    cut_every: Annotated[int, typer.Option(min=1)] = 16,
-    layers: o.Layers = None,
-    repeats: Annotated[int, typer.Option(min=1)] = 3,
-    only: Annotated[
-        str | None,
-        typer.Option(
-            help="Of script, hooked, bare, generate-batch, llama.cpp, all-layers, refine and int8, or ours alone."
-        ),
-    ] = None,
-    gguf: Annotated[str | None, typer.Option(help="The model as a 16-bit GGUF file, for llama.cpp.")] = None,
-    out: Annotated[Path, typer.Option(help="Where the results are kept.")] = Path("runs/bench.json"),
-    dtype: o.Dtype = None,
-    device: o.Device = None,
-    batch_size: o.BatchSize = None,
-) -> None:
-    from secondthoughts.activations.errors import validated
-    from secondthoughts.experiments.bench import runner, table
-    from secondthoughts.experiments.bench.workload import Workload
-
-    given = {
-        name: value for name, value in context.params.items() if name in Workload.model_fields and value is not None
-    }
-    show(table.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
-
-
-@app.command(help="Time the probe's sweep of layers and penalties beside a loop of scikit-learn fits.")
-def bench_probe(
-    run: o.RunFolder,
-    gigabytes: Annotated[
-        float | None, typer.Option(min=0, help="Instead, measure the memory of `probe` on copies that fill so many.")
-    ] = None,
-) -> None:
-    from secondthoughts.experiments.bench.sweep import Footprint, Sweep
-
-    show(str(Sweep.of(_open(run)) if gigabytes is None else Footprint.of(_open(run), gigabytes)))
-
-
-@app.command(help="Time a run's items with a live readout and without.")
-def bench_readout(
-    context: typer.Context,
-    run: o.RunFolder,
-    readout: Annotated[str, typer.Option(help="A readout's file, or the name of a packaged one.")] = "settled",
-    guarantee: Annotated[bool, typer.Option(help="Without it, the plain cross-validated threshold is taken.")] = True,
-    traces: Annotated[int, typer.Option(min=1)] = 48,
-    model: o.MovedModel = None,
-    dtype: o.Dtype = None,
-    device: o.Device = None,
-    batch_size: o.BatchSize = None,
-) -> None:
-    from secondthoughts.probes import Readout
-
-    opened, saved = _open(run), Readout.load(readout)
-    from secondthoughts.experiments.bench.readout import bench_readout
-
-    settings = {name: value for name, value in _given(context).items() if name not in ("readout", "guarantee")}
-    show(bench_readout(opened, saved if guarantee else saved.unguaranteed(), **settings))
-
-
-def _study(context: typer.Context, file: str | None = None, **more: Any) -> "Study":
-    """The file's settings under the command's options. A repeatable one that was not given is empty."""
-    from secondthoughts.experiments.study import Study
-
-    given = {
-        name: value for name, value in context.params.items() if name in Study.model_fields and value not in ((), [])
-    }
-    return Study.read(file, **given | more)
-
-
-def _open(folder: Path) -> "Run":
-    from secondthoughts.activations import Run, UserError
-
-    if not (run := Run.open(folder)).traces:
-        raise UserError(f"{folder} holds no finished trace yet. `secondthoughts trace` makes them.")
-    return run
-
-
-def _given(context: typer.Context) -> dict[str, Any]:
-    return {name: value for name, value in context.params.items() if name != "run" and value is not None}
+app.add_typer(benchmarks)
 
 
 def _show_findings(findings: dict[str, list[str]], page: Path) -> None:

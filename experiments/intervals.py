@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,9 +38,14 @@ def bootstrap(
         value = statistic(sums.sum(axis=0))
         if len(names) < 2 or np.isnan(value).all():
             return Estimate(value, value * np.nan, value * np.nan, len(names))
-        weights = np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
-        low, high = np.nanquantile(statistic(weights @ sums), [TAIL, 1 - TAIL], axis=0)
+        low, high = np.nanquantile(statistic(_weights(len(names)) @ sums), [TAIL, 1 - TAIL], axis=0)
     return Estimate(value, low, high, len(names))
+
+
+@lru_cache(maxsize=8)
+def _weights(groups: int) -> Float[np.ndarray, "resample group"]:
+    """How often each group is drawn. Drawing takes most of an interval's time."""
+    return np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), RESAMPLES).astype(float)
 
 
 def mean(values: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimate:

@@ -1,8 +1,9 @@
 """Named item sets, and choosing some of a set's items."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain, zip_longest
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from secondthoughts.activations.errors import did_you_mean
 from secondthoughts.activations.item import digest
 from secondthoughts.experiments.items.builtin import builtin_items, demo_items, reference_items
 from secondthoughts.experiments.items.columns import as_row
-from secondthoughts.experiments.items.downloads import credit
+from secondthoughts.experiments.items.downloads import DATA_FOLDER, credit
 from secondthoughts.experiments.items.files import read_item_file
 from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
 from secondthoughts.experiments.items.public import categories, degen, figqa, imppres, knowledge, nope, replies, scales
@@ -26,7 +27,7 @@ class BuiltIn:
     credit: str = "model-labelled"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Public:
     about: str
     scenarios: Callable[[], Iterable[Scenario]]
@@ -39,14 +40,20 @@ class Public:
         return credit(*self.folders)
 
     def put(self, formats: Sequence[str], wordings: Sequence[int]) -> Iterable[list[Item]]:
-        """The items of each format and wording. Of scenarios that a study repeats, only the first is kept."""
-        distinct: dict[tuple[str | None, ...], Scenario] = {}
-        for scenario in self.scenarios():
-            distinct.setdefault((scenario.extra.get("study"), *scenario.texts.values()), scenario)
+        """The items of each format and wording."""
         for name in self.formats if ALL in formats else formats or list(self.formats)[:1]:
             for wording in wordings:
-                items = (self.formats[name].put(one, name, wording, self.credit) for one in distinct.values())
-                yield list(filter(None, items))
+                yield list(_put(self, name, wording, os.environ.get(DATA_FOLDER)))
+
+
+@cache
+def _put(known: Public, name: str, wording: int, data_folder: str | None) -> tuple[Item, ...]:
+    """A sweep asks again for each model. Of scenarios that a study repeats, only the first is kept."""
+    distinct: dict[tuple[str | None, ...], Scenario] = {}
+    for scenario in known.scenarios():
+        distinct.setdefault((scenario.extra.get("study"), *scenario.texts.values()), scenario)
+    form, credit = known.formats[name], known.credit
+    return tuple(filter(None, (form.put(one, name, wording, credit) for one in distinct.values())))
 
 
 def _imppres(about: str, *names: str) -> Public:

@@ -1,6 +1,7 @@
 """Reaching Ray, and learning what its nodes have before any work is sent to them."""
 
 import os
+import secrets
 import site
 import subprocess
 import tempfile
@@ -32,34 +33,38 @@ class Node:
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """Under which Ray is imported and started, so that it listens on loopback alone and reports to nobody.
+    """Under which Ray is imported and started, so that it listens on loopback, only to us, and reports to nobody.
 
     Even with usage reports off, Ray asks the clouds' metadata addresses where it is, unless the home folder holds a
     cluster's configuration. So its services get another home, with an empty one.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     homes = {"HOME": str(home), "USERPROFILE": str(home), "PYTHONUSERBASE": site.getuserbase()}
-    return homes | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return homes | token | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """To the cluster at this address, or else to a Ray of our own."""
-    # Workers need the real home again, for the model cache and the hub's token.
+    # We and the workers need the real home again, for the model cache and the hub's token.
     homes = dict.fromkeys(("HOME", "USERPROFILE"), str(Path.home()))
     own: dict[str, Any] = {
         "include_dashboard": False,
         "object_store_memory": OBJECT_STORE_BYTES,
         "runtime_env": {"env_vars": homes},
     }
-    with tempfile.TemporaryDirectory() as home:
-        with patch.dict(os.environ, {} if address else private_environment(Path(home))):
-            import ray
+    with (
+        tempfile.TemporaryDirectory() as home,
+        patch.dict(os.environ, {} if address else private_environment(Path(home))),
+    ):
+        import ray
 
-            try:
-                ray.init(address or "local", log_to_driver=False, logging_level="ERROR", **{} if address else own)
-            except (ConnectionError, ValueError, RuntimeError) as error:
-                raise UserError(f"Ray could not be reached at {address or 'this machine'}: {error}") from error
+        try:
+            ray.init(address or "local", log_to_driver=False, logging_level="ERROR", **{} if address else own)
+        except (ray.exceptions.RayError, ConnectionError, ValueError, RuntimeError) as error:
+            raise UserError(f"Ray could not be reached at {address or 'this machine'}: {error}") from error
+        os.environ.update(homes)
         try:
             yield
         finally:

@@ -140,3 +140,27 @@ def test_an_index_spares_the_reading_and_is_never_trusted_over_the_shards(tmp_pa
     path.write_text(index)
     next(tmp_path.glob("traces/*.h5")).unlink()
     assert len(list(Run.open(tmp_path).traces)) == 2
+
+
+@pytest.mark.parametrize("part", ["traces", "residuals"])
+@pytest.mark.parametrize("damage", [lambda content: content[:-50], lambda content: content[:-9] + b"x" + content[-8:]])
+def test_a_damaged_shard_is_named_and_costs_only_its_own(command, tmp_path, traces, part, damage, caplog):
+    synthetic.run(folder := tmp_path / "run", traces[:1])
+    (shard,) = folder.glob(f"{part}/*.h5")
+    synthetic.run(folder, traces[1:])
+    assert "is whole, with 4 traces" in command("verify", folder).out
+    shard.write_bytes(damage(shard.read_bytes()))
+    kept = Run.open(folder).traces
+    assert len(kept) == 4 - (part == "traces") and all(trace.residuals(1).any() for trace in kept[-3:])
+    assert part == "residuals" or shard.name in caplog.text
+    assert command("verify", folder, status=2).out.startswith(f"{shard} is damaged")
+    command("verify", folder, "--repair")
+    assert (folder / "damaged" / part / shard.name).exists()
+    assert [trace.layers for trace in synthetic.run(folder, traces).traces] == [synthetic.LAYERS] * 4
+    command("verify", folder)
+
+
+def test_edited_items_are_named_and_left_in_place(command, tmp_path, traces):
+    items = synthetic.run(tmp_path / "run", traces).path / "items.jsonl"
+    items.write_text(items.read_text().replace("Question", "Query"))
+    assert "cannot do without" in command("verify", "run", "--repair", status=2).err and items.exists()

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from functools import cache
 
 import pytest
 
@@ -28,7 +27,6 @@ COUNTS = {
     "speaker-knowledge": {"knowledge": 112},
 }
 RATED = {"scalar-diversity", "ludwig", "ludwig-5", "ludwig-30", "circa", "nope", "degen"}
-whole = cache(load_items)
 
 
 @pytest.fixture
@@ -38,7 +36,7 @@ def data(shared, monkeypatch):
 
 @pytest.mark.parametrize("name", [name for name, one in SETS.items() if isinstance(one, Public)])
 def test_a_set_has_its_counts_its_credit_and_its_human_rates(data, name):
-    items = whole(name)
+    items = load_items(name)
     assert Counter(item.family for item in items) == COUNTS[name]
     assert len({item.id for item in items}) == len(items)
     assert len({(item.group, item.split) for item in items}) == len({item.group for item in items})
@@ -66,21 +64,21 @@ def test_graded_formats_give_partial_credit(data):
 
 
 def test_imppres_denies_the_strong_word_and_loses_its_typo(data):
-    assert all(item.trigger.lower() == "some" and "all " in item.prompt.lower() for item in whole("imppres-some"))
-    assert all(item.trigger == "or" and "both" in item.prompt.lower() for item in whole("imppres-or"))
-    assert not any("enourmous" in item.prompt for item in whole("imppres-scalar"))
-    assert set(Counter(item.extra["embedding"] for item in whole("imppres-presupposition")).values()) == {900}
+    assert all(item.trigger.lower() == "some" and "all " in item.prompt.lower() for item in load_items("imppres-some"))
+    assert all(item.trigger == "or" and "both" in item.prompt.lower() for item in load_items("imppres-or"))
+    assert not any("enourmous" in item.prompt for item in load_items("imppres-scalar"))
+    assert set(Counter(item.extra["embedding"] for item in load_items("imppres-presupposition")).values()) == {900}
 
 
 def test_human_rates_of_scales_are_on_one_scale_whatever_the_file(data):
-    items = {item.id: item for item in whole("scalar-diversity")}
+    items = {item.id: item for item in load_items("scalar-diversity")}
     assert sum(item.extra["study"] == "vt16" for item in items.values()) == 43
     assert float(items["vt16-some-all-inference-1"].extra["human_rate"]) == pytest.approx(0.89)
     assert not any(re.search("defeaning|satifisfactory|wather", item.prompt) for item in items.values())
 
 
 def test_ludwigs_shots_are_the_same_for_every_item_and_hold_no_test_item(data):
-    bare, shots = whole("ludwig"), whole("ludwig-30")
+    bare, shots = load_items("ludwig"), load_items("ludwig-30")
     starts = {long.prompt.removesuffix(short.prompt) for short, long in zip(bare, shots, strict=True)}
     assert [(start.count("Y means yes"), start.count("Y means no")) for start in starts] == [(15, 15)]
     assert {item.correct for item in bare} == {"Yes", "No"}
@@ -93,7 +91,7 @@ def test_samples_are_balanced_and_false_truths_are_dropped(data):
         ("full", "Yes"): 20,
         ("partial", "No"): 20,
     }
-    assert {item.correct for item in whole("bott-noveck") if "frogs" in item.prompt} == {"False"}
+    assert {item.correct for item in load_items("bott-noveck") if "frogs" in item.prompt} == {"False"}
 
 
 def test_the_listing_shows_each_set_with_its_licence(command):
@@ -114,7 +112,7 @@ def test_a_download_is_checked_against_its_hash(tmp_path, monkeypatch, shared):
     monkeypatch.setattr("pooch.core.choose_downloader", lambda *_, **__: download)
     with pytest.raises(UserError, match="Could not download"):
         load_items("imppres-some")
-    assert len(load_items("imppres-some")) == len(load_items("imppres-some")) == 100
+    assert len(load_items("imppres-some")) == len(load_items("imppres-some", wordings=[2])) == 100
     assert len(asked) == 2 and asked[0] in shared("data/README.md").read_text()
     published = shared("data/README.md").read_text()
     files = [f"{folder}/{file}" for folder, source in downloads.sources().items() for file in source["sha256"]]

@@ -23,7 +23,9 @@ def test_each_arm_is_what_it_says_and_is_exact(tmp_path, tiny_folder):
     short = {"name": "scored", "before": "Q: Is it? Answer: Yes\n", "scored": True}
     settings = {"doses": ["off", 5, "natural"], "max_thinking": 12, "max_answer": 2, "cut_every": 4, "dtype": "float32"}
     items = item_file(tmp_path / "items.jsonl", tiny.ITEMS[:1])
-    study = Study(model=str(tiny_folder), items=items, conditions=[*names, short], out=tmp_path / "run", **settings)
+    study = Study(
+        model=str(tiny_folder), items=items, conditions=[*names, short], out=tmp_path / "run", layers="none", **settings
+    )
     made = {(one.condition, one.dose): one for one in trace(study).traces}
     model, spell = tiny.model(), tiny.tokenizer().decode
     for one in made.values():

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,21 +75,21 @@ def two_nodes(tmp_path_factory, monkeypatch):
         "print(nodes.address, flush=True); sys.stdin.read(); nodes.shutdown()"
     )
     private = cluster.private_environment(tmp_path_factory.mktemp("home"))
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    for name in (name for name in private if name.startswith("RAY_")):
+        monkeypatch.setenv(name, private[name])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", script], env=os.environ | private, **pipes) as head:
         yield SimpleNamespace(address=head.stdout.readline().strip(), process=psutil.Process(head.pid))
 
 
 def test_two_nodes_give_one_process_s_run_though_a_worker_is_killed(command, tmp_path, tiny_folder, two_nodes):
-    broken = shutil.copytree(tiny_folder, tmp_path / "broken")
-    (broken / "model.safetensors").write_bytes(b"no weights")
     study, folder = study_of(tmp_path, [tiny_folder], 60), tmp_path / "sweep" / tiny_folder.name
     killed, over = [], threading.Event()
 
     def kill_a_worker():
-        while not (list(folder.glob("traces/*.h5")) or over.is_set()):
-            time.sleep(0.01)
+        while not list(folder.glob("traces/*.h5")):
+            if over.wait(0.02):
+                return
         stored = Run.open(folder)
         place = {item.id: number % 2 for number, item in enumerate(stored.items)}
         lock = f".lock-{place[stored.traces[0].item.id]}-of-2"
@@ -110,13 +109,19 @@ def test_two_nodes_give_one_process_s_run_though_a_worker_is_killed(command, tmp
     command("trace", study, "--out", "alone", "--batch-size", 64)
     assert_same(folder, Path("alone") / tiny_folder.name)
 
-    # One that fails on its worker and one that fails before, beside one that is done.
-    shards = sorted(folder.glob("traces/*.h5"))
-    models = f"{broken},{tmp_path / 'absent'},{tiny_folder}"
-    result = command("sweep", study, "--address", two_nodes.address, "--models", models, "--workers", 1, status=2)
-    assert "broken: failed. The weights" in result.out and "absent: failed" in result.out
-    assert f"{tiny_folder}: done" in result.out and sorted(folder.glob("traces/*.h5")) == shards
-    assert tiny_folder.name in (tmp_path / "sweep/compare.html").read_text()
+
+def test_a_ray_of_its_own_goes_on_past_models_that_fail_and_resumes(command, tmp_path, tiny_folder):
+    shutil.copytree(tiny_folder, "good")
+    (shutil.copytree(tiny_folder, tmp_path / "broken") / "model.safetensors").write_bytes(b"no weights")
+    (tmp_path / "empty").mkdir()
+    study = study_of(tmp_path, ["broken", "empty", "good"], 1)
+    program = Path(sys.executable).with_name("secondthoughts")
+    result = subprocess.run([program, "sweep", study], capture_output=True, text=True)
+    assert result.returncode == 2 and "Traceback" not in result.stderr, result.stderr
+    assert "broken: failed. The weights" in result.stdout and "empty: failed" in result.stdout
+    assert "good: done" in result.stdout and len(Run.open("sweep/good").traces) == 16
+    assert "good" in (tmp_path / "sweep/compare.html").read_text()
+    assert "Adding" not in command("sweep", study, "--models", "good").err
 
 
 def test_a_node_that_cannot_see_the_folder_leaves_no_mark(tmp_path):

@@ -19,7 +19,7 @@ def traces(family, rates, count=60, **extra):
         for key, rate in rates.items():
             condition, _, dose = key.rpartition("/")
             end = 4 if 100 * (number + 0.5) / count < rate else -4
-            reading = [end] if dose == "off" else np.where(np.arange(9) < 4, 4, end)
+            reading = [end] if dose == "off" else np.where(np.arange(13) < 4, 4, end)
             made.append(synthetic.trace(item, reading, dose=dose, condition=condition or "plain"))
     return made
 

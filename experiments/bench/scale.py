@@ -1,0 +1,71 @@
+"""Does a sweep gain from more workers, and does a large run open at once?"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from secondthoughts.activations import Manifest, ModelInfo, Recording, RunWriter, Trace
+from secondthoughts.activations.trace import WITHOUT_THINKING
+from secondthoughts.experiments.design import USUAL_THINKING, Abilities, Design
+from secondthoughts.experiments.study import Study
+
+SWEEP = """
+import sys
+from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.sweep.runner import sweep
+sys.exit(" ".join(sweep(Study.model_validate_json(sys.argv[1]), int(sys.argv[2]), cores=1).values()).strip() or 0)
+"""
+OPEN = """
+import sys, time
+from secondthoughts.activations import Run
+start = time.perf_counter()
+run = Run.open(sys.argv[1])
+last = run.traces[-1]
+print(f"{len(run.traces):,} traces in {len(run.index):,} shards open in {time.perf_counter() - start:.2f} s", end="")
+"""
+
+
+def bench_sweep(study: Study, workers: int) -> str:
+    """Each in a fresh process, from its start to the report."""
+    seconds = []
+    for count in (1, workers):
+        with tempfile.TemporaryDirectory() as folder:
+            settings = study.model_copy(update={"out": Path(folder)}).model_dump_json(exclude_unset=True)
+            seconds.append(_timed(SWEEP, settings, str(count))[0])
+    one, more = seconds
+    return f"1 worker: {one:.0f} s. {workers} workers: {more:.0f} s, which is {one / more:.2f} times as fast."
+
+
+def bench_open(study: Study) -> str:
+    """The traces are those that the study asks of one model, with made-up tokens."""
+    design = Design.of(study.each_model()[0], Abilities())
+    model = ModelInfo(name="synthetic", commit="none", architecture="none", n_layers=1, d_model=1)
+    manifest = Manifest(model=model, protocol={}, template={}, sampling=study.sampling, recording=Recording())
+    ids = np.random.default_rng(0).integers(50_000, size=USUAL_THINKING).tolist()
+    words = [f" w{token}" for token in ids]
+    with tempfile.TemporaryDirectory() as folder:
+        with RunWriter(folder, manifest, design.items) as writer:
+            for block in design.blocks:
+                for item, dose, seed in product(block.items, block.doses, block.seeds):
+                    length = (
+                        0 if dose in WITHOUT_THINKING else min(int(dose) if dose.isdecimal() else len(ids), len(ids))
+                    )
+                    cuts = np.union1d(np.arange(0, length, study.cut_every), [length])
+                    thought = ids[:100], ids[:length], words[:length], ids[:5], [], cuts
+                    logprobs = np.zeros((len(cuts), len(item.options)), np.float32)
+                    writer.add(
+                        Trace(item, dose, seed, *thought, logprobs, "closed", [], "", "", "", "", block.condition.name)
+                    )
+        seconds, said = _timed(OPEN, folder)
+    return f"{said}, with one of them read. With Python's start and the imports it is {seconds:.2f} s."
+
+
+def _timed(program: str, *arguments: str) -> tuple[float, str]:
+    start = time.perf_counter()
+    said = subprocess.check_output([sys.executable, "-c", program, *arguments], text=True)
+    return time.perf_counter() - start, said
