@@ -17,6 +17,10 @@ class DamagedFile(UserError):
     """A stored file fails its checksums, or is not what its place says."""
 
 
+class RunBusy(UserError):
+    """Another process is writing to the run."""
+
+
 def did_you_mean(given: str, known: Collection[str]) -> str:
     near = difflib.get_close_matches(given, known, n=1)
     return f"did you mean {near[0]}?" if near else f"choose from {', '.join(known)}"

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 import filelock
 
-from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.errors import RunBusy, UserError
 
 LOCK = ".lock"
 Anything = TypeVar("Anything")
@@ -54,7 +54,7 @@ class Claim:
                             pass
                 self._own.acquire()
             except filelock.Timeout:
-                raise UserError(f"Another process is writing to {self._folder}. Let it finish, or stop it.") from None
+                raise RunBusy(f"Another process is writing to {self._folder}. Let it finish, or stop it.") from None
 
     def release(self) -> None:
         self._own.release()

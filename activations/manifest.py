@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from secondthoughts.activations.condition import Condition
 from secondthoughts.activations.errors import UserError
@@ -14,6 +14,7 @@ from secondthoughts.activations.frozen import Frozen
 from secondthoughts.activations.residuals import Site
 
 MANIFEST = "manifest.json"
+STAGES = ("base", "sft", "dpo", "rl")
 
 
 class ModelInfo(Frozen):
@@ -32,9 +33,15 @@ class Lineage(Frozen):
     series: str | None = None
     """Models of one series differ in size, or in how far they were trained."""
     stage: str | None = None
-    """Such as base, SFT, DPO or RL."""
     step: int | None = Field(default=None, ge=0)
     """Of a checkpoint within its stage."""
+
+    @field_validator("stage")
+    @classmethod
+    def _is_known(cls, stage: str | None) -> str | None:
+        if stage is not None and stage.lower() not in STAGES:
+            raise ValueError("a stage is base, SFT, DPO or RL")
+        return stage
 
 
 class Sampling(Frozen):

@@ -113,6 +113,13 @@ class RunWriter:
         """The run as it is now, with the traces of this writer's shard. None if there is none yet."""
         return Run.open(self.path, self._own_items) if (self.path / MANIFEST).exists() else None
 
+    def note_lineage(self) -> None:
+        """What a study says of its model may change, also when the run needs no more traces."""
+        with self._claim.turn:
+            stored = Manifest.read(self.path)
+            if (lineage := stored.including(self.manifest).lineage) != stored.lineage:
+                stored.model_copy(update={"lineage": lineage}).write(self.path)
+
     def add(self, trace: Trace) -> None:
         """Store whatever of this trace the run lacks: the trace itself, further cuts, further layers."""
         self._raise_failure()

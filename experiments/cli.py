@@ -111,9 +111,7 @@ def sweep(
         int | None, typer.Option(min=1, help="The most at once.", show_default="one for each GPU, or else each node")
     ] = None,
     address: Annotated[str | None, typer.Option(help="Of a Ray cluster.", show_default="a Ray of its own")] = None,
-    cores: Annotated[
-        int | None, typer.Option(min=1, help="For each worker.", envvar="OMP_NUM_THREADS", show_default="an even share")
-    ] = None,
+    cores: Annotated[int | None, typer.Option(min=1, help="For each worker.", show_default="an even share")] = None,
     models: Annotated[str | None, typer.Option(help="In place of the study's, as in A,B.")] = None,
     out: Annotated[Path | None, typer.Option(help="Each model gets a folder in it.", show_default="runs/sweep")] = None,
     limit: o.Limit = None,

@@ -27,6 +27,10 @@ class Estimate:
     """For a paired change, of an exact sign test over the groups."""
 
 
+UNDEFINED = Estimate(np.nan, np.nan, np.nan, 0)
+"""There are data, and they cannot say."""
+
+
 def bootstrap(
     rows: Float[np.ndarray, "row column"], groups: Sequence[str], statistic: Callable[[np.ndarray], np.ndarray]
 ) -> Estimate:

@@ -26,6 +26,10 @@ def rate(run: Run, rater: str | None = None, **settings: Any) -> Run:
 
 def rating_of(run: Run, study: Study) -> Study | None:
     """What the study's rater has to do for its run. None if there are no open answers."""
+    if run.manifest.is_closed and study.max_cost:  # one cap holds for the run and its rater
+        from secondthoughts.experiments.remote.spending import Spending
+
+        study = study.model_copy(update={"max_cost": max(study.max_cost - Spending.read(run.path).total, 0)})
     itself = {"server": study.subject.server, "protocol": study.subject.protocol, "prices": study.prices}
     return _study(run, study.rater, study.model_dump(include=MACHINE) | ({} if study.rater else itself))
 

@@ -7,11 +7,12 @@ from typing import Any, Self
 from pydantic import Field, field_validator
 
 from secondthoughts.activations import Arm, Item, ModelInfo, Recording, Sampling, UserError
-from secondthoughts.activations.errors import validated
+from secondthoughts.activations.errors import did_you_mean, validated
 from secondthoughts.activations.files import read_toml
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
 from secondthoughts.activations.item import digest
 from secondthoughts.activations.manifest import Lineage
+from secondthoughts.experiments.conditions import CONDITIONS
 from secondthoughts.experiments.items import SETS
 from secondthoughts.experiments.parts import Part, as_list, distinct
 from secondthoughts.probes import Readout
@@ -55,6 +56,8 @@ class Study(Sampling, Part):
     """For `sweep`. Each is a name, or a table."""
     parts: list[Part] = []
     """Each takes from the study what it does not set."""
+    title: str = "study"
+    """By default the file's name. It names the folder of a study with parts, if `out` does not."""
     out: Path | None = None
     layers: str | int | list[int] | None = None
     record_prompt: bool = False
@@ -102,13 +105,22 @@ class Study(Sampling, Part):
     def read(cls, path: str | Path | None = None, **overrides: Any) -> Self:
         """A study file's settings, or a shipped study's, under those of the overrides that are not None."""
         given = {name: value for name, value in overrides.items() if value is not None}
-        settings = _read_file(path) if path else {}
+        settings = {"title": Path(path).stem} | _read_file(path) if path else {}
+        if "models" in given and isinstance(settings.get("models"), list):  # each keeps what the file says of it
+            tables = {one.get("name"): one for one in settings["models"] if isinstance(one, dict)}
+            given["models"] = [
+                tables.get(one, one) if isinstance(one, str) else one for one in as_list(given["models"])
+            ]
         if isinstance(parts := settings.get("parts"), list) and all(isinstance(part, dict) for part in parts):
             kept = [{name: value for name, value in part.items() if name not in given} for part in parts]
             settings["parts"] = [] if "items" in given else kept
         study = validated(cls, settings | given, f"Bad settings in {path}" if path else "Bad settings")
         for part in study.every_part:
             part.check()
+        known = {*CONDITIONS, *(one.name for part in study.every_part for one in part.conditions)}
+        for subject in study.models:
+            if unknown := sorted(set(subject.conditions or ()) - known):
+                raise UserError(f"{subject.name} has no condition {unknown[0]!r} ({did_you_mean(unknown[0], known)}).")
         return study
 
     @property
@@ -136,7 +148,7 @@ class Study(Sampling, Part):
     def folder(self) -> Path:
         if self.models:  # each has a folder of its own, as `sweep` lays them out
             return self._folder_of(self.subject)
-        items = "study" if self.parts else "-".join(Path(source).stem for source in self.sources)
+        items = self.title if self.parts else "-".join(Path(source).stem for source in self.sources)
         return self.out or Path("runs") / f"{self.subject.short_name}-{items}"
 
     @property

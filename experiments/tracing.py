@@ -77,6 +77,7 @@ class Tracer:
         plan, folder = self.plan, self.study.folder
         writer = RunWriter(folder, plan.manifest, plan.design.items, shard)
         if not (costs := self.costs(writer)).jobs and (run := writer.stored()):
+            writer.note_lineage()
             say(f"{folder} already holds these traces.")
             return run
         if costs.jobs and "model" not in vars(self):

@@ -1,5 +1,6 @@
 """A run's answers as one table, and the rates by item that all statistics are made of."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,10 +10,11 @@ import pandas as pd
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.run import EFFORTS, dose_order
-from secondthoughts.activations.trace import is_readout
+from secondthoughts.activations.run import EFFORTS
+from secondthoughts.activations.trace import WITHOUT_THINKING, is_readout
 from secondthoughts.experiments import intervals
 from secondthoughts.experiments.intervals import Estimate
+from secondthoughts.experiments.stages.cells import usual_ids
 from secondthoughts.experiments.stages.effects import ANSWERS, baseline_of
 
 GENERALISED, PARTICULARISED = "generalised", "particularised"
@@ -22,7 +24,7 @@ CLASSES = {
 }
 """By family. An item's own column `class` counts first."""
 
-Rates = pd.Series
+Rates: TypeAlias = pd.Series
 """In percent, by group and item. Sums and differences of them are paired by item, and NaN where one side lacks it."""
 
 
@@ -38,17 +40,22 @@ class Answers:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        """Of written answers, unless a low cap leaves half of the fullest traces without one."""
-        baseline = baseline_of(run)
-        doses = [dose for dose in run.doses if not is_readout(dose)] or run.doses
-        levels = [dose for dose in doses if dose in EFFORTS and dose != baseline]
-        top = max(levels if baseline in EFFORTS and levels else doses, key=dose_order)
-        fullest = [bool(t.answer) for t in run.traces if t.dose == top and not t.item.is_open]
-        measure = "written" if run.manifest.is_closed or 2 * sum(fullest) >= len(fullest) else "forced"
-        about = pd.DataFrame(map(_about, run.items)).set_index("item")
-        about["usual"] = about.groupby("family", group_keys=False)[["format", "wording"]].apply(_usual)["usual"]
+        """Of written answers, unless they leave out half of the items, as a low cap does."""
+        baseline, usual = baseline_of(run), usual_ids(run.items)
+        top = _top(run, baseline)
+        measure = (
+            "written"
+            if 2 * _paired(run, {baseline, top}, "written") >= _paired(run, {baseline, top}, "forced")
+            else "forced"
+        )
+        about = pd.DataFrame(_about(item) | {"usual": item.id in usual} for item in run.items).set_index("item")
         frame = pd.DataFrame(_row(trace, measure) for trace in run.traces).join(about, on="item")
         return cls(frame, baseline, top, measure, run.manifest.sampling.max_thinking)
+
+    @property
+    def unthinking(self) -> str:
+        """The dose without thinking, which the run may lack."""
+        return self.baseline if self.baseline in WITHOUT_THINKING else WITHOUT_THINKING[0]
 
     def where(self, **wanted: Any) -> Self:
         """The rows with one of the given values in each given column."""
@@ -95,11 +102,12 @@ def gap(first: Rates, second: Rates) -> Estimate | None:
 
 def _about(item: Item) -> dict[str, Any]:
     rightly_cancelled = item.correct is not None and item.correct == item.literal
+    kind = item.extra.get("class", "" if rightly_cancelled else CLASSES.get(item.family, ""))
     return {
         "item": item.id,
         "group": item.group,
         "family": item.family,
-        "kind": item.extra.get("class", "" if rightly_cancelled else CLASSES.get(item.family, "")),
+        "kind": kind.lower().replace("ized", "ised"),
         "format": item.extra.get("format", ""),
         "wording": item.extra.get("wording", "1"),
         "variety": item.extra.get("variety", ""),
@@ -107,11 +115,18 @@ def _about(item: Item) -> dict[str, Any]:
     }
 
 
-def _usual(items: pd.DataFrame) -> pd.DataFrame:
-    """`inference` if the family has it, and else its first format, in the first wording."""
-    form = "inference" if (items["format"] == "inference").any() else items["format"].iloc[0]
-    own = items["format"] == form
-    return pd.DataFrame({"usual": own & (items["wording"] == items["wording"][own].min())})
+def _top(run: Run, baseline: str) -> str:
+    """Where thinking cannot be off, the highest effort, unless more traces have the provider's own level."""
+    counts = Counter(trace.dose for trace in run.traces)
+    doses = [dose for dose in run.doses if not is_readout(dose)] or run.doses
+    levels = [dose for dose in doses if dose in EFFORTS and dose != baseline]
+    return levels[-1] if baseline in EFFORTS and levels and counts[levels[-1]] >= counts["natural"] else doses[-1]
+
+
+def _paired(run: Run, doses: set[str], measure: str) -> int:
+    """How many items have such an answer at all these doses."""
+    answered = [t for t in run.traces if t.dose in doses and ANSWERS[measure](t)]
+    return len(set.intersection(*({t.item.id for t in answered if t.dose == dose} for dose in doses)))
 
 
 def _row(trace: Trace, measure: str) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """The study's comparisons beyond the thinking effect: arms, drift, speaker knowledge, and people."""
 
+from dataclasses import replace
 from typing import Any
 
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.run import dose_order
 from secondthoughts.experiments.analysis.answers import Answers, Rates, change, gap, groups, level
-from secondthoughts.experiments.intervals import Estimate, holm, pearson
+from secondthoughts.experiments.intervals import UNDEFINED, Estimate, holm, pearson
 from secondthoughts.experiments.items.formats import UNSAID
 
 Row = dict[str, Any]
@@ -68,8 +69,9 @@ def knowledge(answers: Answers) -> Row | None:
 
 def people(answers: Answers) -> list[Row]:
     """Spearman's rho with the share of people who gave the target answer, across a family's items."""
-    rows = []
-    for family, own in answers.usual.each("family"):
+    # NOPE is split by what people did, which would leave each half little to correlate with.
+    rows, whole = [], answers.usual.frame.replace({"family": {"nope-cancelled": "nope"}})
+    for family, own in replace(answers, frame=whole).each("family"):
         for dose in dict.fromkeys((answers.baseline, answers.top)):
             human, rates = own.rates(dose, column="human_rate"), own.rates(dose)
             if rho := spearman(rates, human):
@@ -87,4 +89,6 @@ def spearman(rates: Rates, human: Rates) -> Estimate | None:
     rates, human = rates.align(human, join="inner")
     if len(rates) < FEWEST_RATED or human.nunique() < 2:
         return None
+    if rates.nunique() < 2:
+        return UNDEFINED
     return pearson(rates.rank().to_numpy(), human.rank().to_numpy(), groups(rates))

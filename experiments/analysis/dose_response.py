@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.run import dose_order
+from secondthoughts.activations.run import EFFORTS, dose_order
 from secondthoughts.activations.trace import WITHOUT_THINKING, is_readout
-from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, level
-from secondthoughts.experiments.intervals import Estimate
+from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, change, level
+from secondthoughts.experiments.intervals import TAIL, Estimate
 
 Row = dict[str, Any]
 FLOOR, CEILING = 10, 90
@@ -24,8 +25,10 @@ def dose_response(answers: Answers) -> Row | None:
     between = [dose for dose in set(frame["dose"]) - {answers.baseline, "natural"} if not is_readout(dose)]
     if not between:
         return None
-    own = answers.where(item=list(frame["item"][frame["dose"].isin(between)].unique()), condition=CONDITIONS)
+    chosen = answers.where(item=list(answers.where(dose=between).frame["item"].unique()), condition=CONDITIONS)
+    own, dosed = chosen.usual, chosen.where(kind=PARTICULARISED)  # only some formats have a literal option
     doses = sorted({answers.baseline, *between, "natural"}, key=dose_order)
+    levels = [dose for dose in doses if dose in EFFORTS]
     return {
         "rates": [
             {"family": family, "condition": condition, "dose": dose, "rate": rate}
@@ -35,11 +38,15 @@ def dose_response(answers: Answers) -> Row | None:
             for dose in doses
             if (rate := level(rows.rates(dose, condition)))
         ],
+        "efforts": [
+            {"family": family, "lowest": levels[0], "highest": levels[-1], "change": moved}
+            for family, rows in (own.each("family") if len(levels) > 1 else ())
+            if (moved := change(rows.rates(levels[-1]) - rows.rates(levels[0])))
+        ],
         "particularised": [
-            {"dose": dose, "accuracy": accuracy, "literal_errors": level(rows.rates(dose, column="literal_error"))}
-            for rows in [answers.where(kind=PARTICULARISED)]
+            {"dose": dose, "accuracy": accuracy, "literal_errors": level(dosed.rates(dose, column="literal_error"))}
             for dose in doses
-            if (accuracy := level(rows.usual.rates(dose)))
+            if (accuracy := level(own.where(kind=PARTICULARISED).rates(dose)))
         ],
         "model": _model(own.where(condition=PLAIN, kind=(GENERALISED, PARTICULARISED))),
     }
@@ -50,9 +57,10 @@ def _model(answers: Answers) -> Row:
     rows = answers.frame.groupby(["kind", "group", "item", "dose"], as_index=False)["score"].mean()
     budget = pd.to_numeric(rows["dose"].map(lambda dose: budgets.get(dose, dose)), errors="coerce")
     rows = rows.assign(x=np.log2(budget.clip(upper=answers.cap) + 1)).dropna()
-    start = answers.where(kind=GENERALISED).rates(answers.baseline)
-    if rows["x"].nunique() < 3 or rows["group"].nunique() < FEWEST_GROUPS or not len(start):
-        return {"skipped": f"It takes three budgets, and {FEWEST_GROUPS} groups with generalised items among them."}
+    rows = rows.groupby("kind").filter(lambda own: own["x"].nunique() > 2 and own["group"].nunique() >= FEWEST_GROUPS)
+    start = answers.where(kind=GENERALISED).rates(answers.unthinking)
+    if GENERALISED not in set(rows["kind"]) or not len(start):
+        return {"skipped": f"It takes {FEWEST_GROUPS} groups of generalised items, at no thinking and two budgets."}
     if not FLOOR <= start.mean() <= CEILING:
         outside = f"{start.mean():.0f}% is outside {FLOOR} to {CEILING}%"
         return {"skipped": f"This model is excluded: its rate without thinking of {outside}.", "excluded": True}
@@ -63,18 +71,25 @@ def _model(answers: Answers) -> Row:
 
 
 def fit_slopes(rows: pd.DataFrame) -> Row:
-    """Points for a doubling of the budget, by `kind`. Each `group` has an intercept and a slope of its own."""
+    """Points for a doubling of the budget. Each `group` has an intercept and a slope, and each `kind` its variances."""
+    fits = {str(kind): _fit(own) for kind, own in rows.groupby("kind")}
+    slopes = {kind: (slope, error) for kind, (slope, error, _) in fits.items()}
+    if PARTICULARISED in slopes:
+        (first, first_error), (second, second_error) = slopes[GENERALISED], slopes[PARTICULARISED]
+        slopes["interaction"] = second - first, np.hypot(first_error, second_error)
+    z, groups = norm.isf(TAIL), rows["group"].nunique()
+    return {
+        name: Estimate(slope, slope - z * error, slope + z * error, groups, 2 * norm.sf(abs(slope) / max(error, 1e-9)))
+        for name, (slope, error) in slopes.items()
+    } | {"converged": all(converged for *_, converged in fits.values())}
+
+
+def _fit(rows: pd.DataFrame) -> tuple[float, float, bool]:
     from statsmodels.regression.mixed_linear_model import MixedLM  # it takes a second
 
-    x, other = rows["x"].to_numpy() - rows["x"].mean(), (rows["kind"] == PARTICULARISED).to_numpy(float)
-    fixed = np.column_stack([np.ones(len(x)), x, *([other, other * x] if other.any() else [])])
+    x = rows["x"].to_numpy()
+    terms = np.column_stack([np.ones(len(x)), (x - x.mean()) / x.std()])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a variance of 0 is common with yes-or-no answers, and does the slopes no harm
-        fit = MixedLM(rows["score"].to_numpy(), fixed, rows["group"].to_numpy(), fixed[:, :2] / [1, x.std()]).fit()
-
-    def estimate(*weights: int) -> Estimate:
-        test = fit.t_test(np.array([weights[: fixed.shape[1]]]))
-        return Estimate(test.effect.item(), *test.conf_int()[0], rows["group"].nunique(), test.pvalue.item())
-
-    both = {PARTICULARISED: estimate(0, 1, 0, 1), "interaction": estimate(0, 0, 0, 1)} if other.any() else {}
-    return {GENERALISED: estimate(0, 1, 0, 0), **both, "converged": bool(fit.converged)}
+        fit = MixedLM(rows["score"].to_numpy(), terms, rows["group"].to_numpy(), terms).fit()
+        return fit.fe_params[1] / x.std(), fit.bse_fe[1] / x.std(), bool(fit.converged)

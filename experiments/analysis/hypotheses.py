@@ -16,6 +16,7 @@ def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hyp
     general, particular = (answers.usual.where(kind=kind) for kind in (GENERALISED, PARTICULARISED))
     base, top, effect = answers.baseline, answers.top, change(general.effect())
     falls, known = Claim("Generalised implicatures fall", effect, -1), contrasts.knowledge(answers)
+    loaded = general.rates(answers.unthinking, "load") - general.rates(answers.unthinking)
     rho = {row["dose"]: row["rho"] for row in contrasts.people(general.where(family="scale"))}
     return [
         Hypothesis(
@@ -57,7 +58,7 @@ def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hyp
             "H4",
             "Load lowers R without thinking",
             "No consistent direction",
-            [Claim("R is lower under load", change(general.rates(base, "load") - general.rates(base)), -1)],
+            [Claim("R is lower under load", change(loaded), -1)],
         ),
         Hypothesis(
             "H5",

@@ -7,11 +7,10 @@ from typing import Any
 import pandas as pd
 from scipy.stats import spearmanr
 
-from secondthoughts.activations.manifest import Lineage
+from secondthoughts.activations.manifest import STAGES, Lineage
 from secondthoughts.experiments.analysis.answers import GENERALISED, Answers, Rates, change, level
 
 LARGE = 32e9
-STAGES = ("base", "sft", "dpo", "rl")
 SCORED = "few-shot"
 
 

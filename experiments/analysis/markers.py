@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Trace
-from secondthoughts.experiments.intervals import gap, share
+from secondthoughts.experiments.intervals import UNDEFINED, gap, share
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.rivals import MARKERS
 from secondthoughts.experiments.stages.words import WINDOW
@@ -20,7 +20,7 @@ def markers(traces: Sequence[Trace], cut_every: int) -> dict[str, Any] | None:
     cuts = np.array(list(changed.values()))
     unchanged = [t for t, course in courses.items() if course.unchanged and (cuts <= t.thinking_tokens).any()]
     if not unchanged:
-        return None
+        return {"window": window, "before": None, "elsewhere": None, "excess": UNDEFINED} if traces else None
     before = [_marked(trace, np.array([cut]), window) for trace, cut in changed.items()]
     elsewhere = [_marked(trace, cuts[cuts <= trace.thinking_tokens], window) for trace in unchanged]
     return {

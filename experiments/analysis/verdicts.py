@@ -82,8 +82,6 @@ def judge(hypotheses: Sequence[Hypothesis]) -> list[dict[str, Any]]:
 
 def _verdict(claims: Sequence[dict[str, Any]]) -> str:
     outcomes = {claim["outcome"] for claim in claims}
-    if "not run" in outcomes:
-        return "not run"
-    if any(claim["premise"] and claim["outcome"] != "holds" for claim in claims):
-        return "inconclusive"
-    return "contradicted" if "refuted" in outcomes else "supported" if outcomes == {"holds"} else "inconclusive"
+    if "refuted" in outcomes and all(claim["outcome"] == "holds" for claim in claims if claim["premise"]):
+        return "contradicted"
+    return "not run" if "not run" in outcomes else "supported" if outcomes == {"holds"} else "inconclusive"

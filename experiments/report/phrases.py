@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from secondthoughts.activations.trace import is_readout
+
 Numbers = Mapping[str, Any]
 SIGNIFICANT = 0.05
 MOST_SENTENCES = 12
@@ -71,6 +73,8 @@ def cell_name(row: Numbers) -> str:
 
 
 def dose_name(dose: str) -> str:
+    if is_readout(dose):
+        return f"the readout {dose}"
     if dose.isdecimal():
         return f"a budget of {dose} tokens"
     return {"off": "thinking off", "empty": "an empty thinking block", "natural": "natural thinking"}.get(

@@ -11,7 +11,7 @@ def study_findings(study: Numbers) -> dict[str, list[str]]:
     return {
         "hypotheses": list(verdicts(study["hypotheses"])),
         "drift": list(map(_drift, study["drift"])),
-        "dose_response": [slopes(study["dose_response"]["model"])] if study["dose_response"] else [],
+        "dose_response": list(_dose_response(study["dose_response"])) if study["dose_response"] else [],
         "people": [*_knowledge(study), *map(_people, study["people"])],
     }
 
@@ -37,6 +37,12 @@ def _drift(row: Numbers) -> str:
     return " ".join(parts)
 
 
+def _dose_response(response: Numbers) -> Iterator[str]:
+    yield slopes(response["model"])
+    for row in response["efforts"]:
+        yield f"{row['family']}: from {row['lowest']} to {row['highest']} effort, R changes by {points(row['change'])}."
+
+
 def slopes(model: Numbers) -> str:
     if "skipped" in model:
         return f"No dose-response model was fitted. {model['skipped']}"
@@ -56,8 +62,7 @@ def _knowledge(study: Numbers) -> Iterator[str]:
 
 
 def _people(row: Numbers) -> str:
-    odds = f", and its log-odds at {decimal(row['log_odds_rho'])}" if row["log_odds_rho"] else ""
-    return (
-        f"{row['family']}: with {dose_name(row['dose'])}, the model's rates follow people's at rho = "
-        f"{decimal(row['rho'])}{odds}, over {count(row['items'], 'item')}."
-    )
+    odds = f" Its log-odds follow people at {decimal(row['log_odds_rho'])}." if row["log_odds_rho"] else ""
+    rates = "do not vary" if row["rho"]["value"] is None else f"follow people's at rho = {decimal(row['rho'])}"
+    items = count(row["items"], "item")
+    return f"{row['family']}: with {dose_name(row['dose'])}, the model's rates on {items} {rates}.{odds}"

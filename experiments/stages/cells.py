@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from secondthoughts.activations import Run, Trace
+from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.trace import WITHOUT_THINKING
 
 Key = TypeVar("Key", bound=Hashable)
@@ -30,6 +30,19 @@ def format_of(trace: Trace) -> str:
         item.pragmatic and item.correct == item.literal and "rightly cancelled",
     ]
     return ", ".join(detail for detail in details if detail) if item.pragmatic or "wording" in item.extra else ""
+
+
+def usual_ids(items: Iterable[Item]) -> set[str]:
+    """Of each family, those in one format and its first wording: `inference` if it has that, and else its first."""
+    families: dict[str, dict[tuple[str, str], list[str]]] = {}
+    for item in items:
+        asked = item.extra.get("format", ""), item.extra.get("wording", "1")
+        families.setdefault(item.family, {}).setdefault(asked, []).append(item.id)
+    usual: set[str] = set()
+    for ways in families.values():
+        forms = [form for form, _ in ways]
+        usual.update(ways[min(way for way in ways if way[0] == ("inference" if "inference" in forms else forms[0]))])
+    return usual
 
 
 def reading_of(traces: Iterable[Trace]) -> str:

@@ -9,7 +9,7 @@ from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.run import dose_order
 from secondthoughts.activations.trace import is_readout
 from secondthoughts.experiments.intervals import change, holm, mean, share
-from secondthoughts.experiments.stages.cells import by, format_of, groups_of, reading_of
+from secondthoughts.experiments.stages.cells import by, format_of, groups_of, reading_of, usual_ids
 
 Answer = Callable[[Trace], str]
 ANSWERS: dict[str, Answer] = {
@@ -37,7 +37,9 @@ def effects(run: Run, *, by_format: bool = False) -> list[dict[str, Any]]:
     ]
     cells = by(lambda t: (t.item.family, format_of(t) if by_format else "", t.condition), run.traces)
     for (family, form, condition), traces in cells.items():
-        doses = by(lambda trace: trace.dose, traces)
+        # Formats that a study adds to a set are checks on its effect, and no part of it.
+        usual = usual_ids(trace.item for trace in traces if "wording" in trace.item.extra)
+        doses = by(lambda trace: trace.dose, (t for t in traces if t.item.id in usual or "wording" not in t.item.extra))
         # A condition that changes only the thinking, as an imported trace does, is compared with the plain baseline.
         before = doses.get(baseline) or [t for t in cells.get((family, form, PLAIN), []) if t.dose == baseline]
         for dose in (dose for dose in others if dose in doses and dose != baseline):

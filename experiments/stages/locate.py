@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.sentences import sentences_between
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
@@ -34,6 +35,8 @@ def locate(run: Run) -> Result:
     write_trace_table(run, "cancellations.csv", COLUMNS, rows)
     if not (traces := [trace for trace in fullest(run) if trace.thinking_tokens]):
         return save_result(run, "locate", {"skipped": "The run has no thinking in which a reading could be cancelled."})
+    arms = run.manifest.conditions.keys() - {PLAIN}
+    traces = [trace for trace in traces if trace.condition not in arms] or traces
     families = by(lambda trace: trace.item.family, traces)
     end = max(trace.thinking_tokens for trace in traces)
     result: Result = {"families": [{"family": name} | _count(own, courses, end) for name, own in families.items()]}

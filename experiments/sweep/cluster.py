@@ -24,12 +24,17 @@ SECONDS_FOR_A_SURVEY = 120
 
 @dataclass(frozen=True)
 class Node:
-    id: str
     cores: int
     memory: int
     gpus: int
     gpu_memory: int
     """Of its smallest one."""
+
+    @classmethod
+    def of(cls, node: dict[str, Any], gpu_memory: int = 0) -> "Node":
+        """From an entry of `ray.nodes()`."""
+        cores, memory, gpus = (int(node["Resources"].get(name, 0)) for name in ("CPU", "memory", "GPU"))
+        return cls(cores, memory, gpus, gpu_memory)
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -88,7 +93,7 @@ def survey(folder: Path) -> list[Node]:
             for node in alive
         ]
         for node, answer in zip(alive, asked, strict=True):
-            name, has = f"The node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})", node["Resources"]
+            name = f"The node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
             try:
                 release, gpu_memory = ray.get(answer, timeout=SECONDS_FOR_A_SURVEY)
             except ray.exceptions.RayError as error:
@@ -100,7 +105,7 @@ def survey(folder: Path) -> list[Node]:
                     f"{name} cannot write to, or lock a file in, this machine's {folder.resolve()}. For a cluster, "
                     "`out` must be on a file system with locks that every node mounts at the same path."
                 )
-            nodes.append(Node(node["NodeID"], int(has["CPU"]), int(has["memory"]), int(has.get("GPU", 0)), gpu_memory))
+            nodes.append(Node.of(node, gpu_memory))
     return nodes
 
 

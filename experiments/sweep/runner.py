@@ -40,14 +40,18 @@ def sweep(
                     ratings[name] = rating
         sweeper.trace(ratings)
     folders = {name: one.folder for name, one in studies.items() if (one.folder / MANIFEST).exists()}
+    readable = []
     for name, folder in folders.items():
         with sweeper.blaming(name):
-            write_tables(Run.open(folder))
+            write_tables(run := Run.open(folder))
+            readable += [folder] * bool(run.traces)
     failures = {name: sweeper.failures.get(name, "") for name in studies}
     summary = [{"model": name, "run": one.folder.name, "failure": failures[name]} for name, one in studies.items()]
     write_text(study.sweep_folder / "sweep.json", json.dumps(summary, indent=1) + "\n")
-    if any(Run.open(folder).traces for folder in folders.values()):
-        compare(list(folders.values()), study.sweep_folder)
+    # Runs of the folder that this command did not name stay in the report.
+    others = sorted({path.parent for path in study.sweep_folder.glob(f"*/{MANIFEST}")} - set(folders.values()))
+    if readable:
+        compare([*readable, *others], study.sweep_folder)
     return failures
 
 
@@ -80,6 +84,8 @@ class Sweeper:
             with self.blaming(name):
                 if not study.subject.is_remote:
                     works[name] = Work.of(study)
+                    for reason in works[name].plan.design.left_out:
+                        say(f"{name}: {reason}")
         if open_ := [work for work in works.values() if work.lacking]:
             self._schedule(open_)
         for name in self.unharmed(studies):

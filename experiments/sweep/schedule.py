@@ -26,6 +26,7 @@ class Post:
     """A worker, and the shard that it has in hand."""
 
     work: Work
+    request: Request
     actor: Any
     shard: ItemShard
     result: Any
@@ -64,11 +65,8 @@ class Schedule:
         """Starts workers, each for the model that has fewest. Returns whether any is at work."""
         while len(self.posts) < self.workers and (open_ := [work for work in self.works if work.waiting]):
             work = min(open_, key=lambda work: len(self._posts_of(work)))
-            alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
             try:
-                if not (nodes := [node for node in self.nodes if node.id in alive]):
-                    raise UserError("Every node has been lost.")
-                request = Request.of(work.plan, nodes, self.workers, self.cores)
+                request = Request.of(work.plan, self.nodes, self.workers, self.cores)
             except UserError as error:
                 work.fail(str(error))
                 continue
@@ -76,10 +74,14 @@ class Schedule:
             study = study.model_copy(update={"out": study.out and study.out.resolve()})
             kind = ray.remote(Worker).options(**request.options, max_concurrency=2)
             actor, shard = kind.remote(study, work.plan.design, request.cores, Path.cwd()), work.waiting.popleft()
-            self.posts.append(Post(work, actor, shard, actor.work.remote(shard)))
+            self.posts.append(Post(work, request, actor, shard, actor.work.remote(shard, shard in work.losses)))
         return bool(self.posts)
 
     def _look(self, post: Post) -> None:
+        if post.made is None and not any(post.request.fits(Node.of(node)) for node in ray.nodes() if node["Alive"]):
+            post.work.fail("Every node that it fits has been lost.")  # Ray would wait for another for ever
+            self._close(post)
+            return
         if post.asked and ray.wait([post.asked], timeout=0)[0]:
             try:
                 post.count(ray.get(post.asked))
@@ -99,8 +101,11 @@ class Schedule:
         else:
             if work.waiting:
                 post.shard = work.waiting.popleft()
-                post.result = post.actor.work.remote(post.shard)
+                post.result = post.actor.work.remote(post.shard, post.shard in work.losses)
                 return
+        self._close(post)
+
+    def _close(self, post: Post) -> None:
         ray.kill(post.actor)
         self.posts.remove(post)
 

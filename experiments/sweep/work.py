@@ -78,7 +78,9 @@ class Work:
     def of(cls, study: Study) -> "Work":
         """Everything is checked that can be without the weights."""
         plan = Plan.of(study)
-        return cls(plan, plan.lacking(RunWriter(study.folder, plan.manifest, plan.design.items).stored()))
+        if run := (writer := RunWriter(study.folder, plan.manifest, plan.design.items)).stored():
+            writer.note_lineage()
+        return cls(plan, plan.lacking(run))
 
     @property
     def name(self) -> str:

@@ -1,16 +1,21 @@
 """What runs on a node: one model, for as many shards as it is given."""
 
 import os
+import time
 from functools import cached_property
 from pathlib import Path
 
 import torch
 
+from secondthoughts.activations.errors import RunBusy
 from secondthoughts.activations.locks import ItemShard
 from secondthoughts.experiments.design import Design
 from secondthoughts.experiments.plan import Plan
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import Tracer
+
+SECONDS_FOR_A_LOCK = 180
+"""A network file system keeps a dead node's lock until its lease runs out."""
 
 
 class Worker:
@@ -24,10 +29,18 @@ class Worker:
             os.chdir(self.place)
         return Tracer(self.study, Plan.of(self.study, self.design))
 
-    def work(self, shard: ItemShard) -> int:
+    def work(self, shard: ItemShard, after_a_loss: bool) -> int:
         torch.set_num_threads(self.cores)  # it holds for a thread, and Ray may call on another each time
-        self._tracer.trace(shard)
-        return self.made()
+        give_up = time.monotonic() + SECONDS_FOR_A_LOCK * after_a_loss
+        while True:
+            try:
+                self._tracer.trace(shard)
+            except RunBusy:
+                if time.monotonic() > give_up:
+                    raise
+                time.sleep(1)
+            else:
+                return self.made()
 
     def made(self) -> int:
         """Traces so far. It is called beside `work`."""

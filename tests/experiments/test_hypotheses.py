@@ -75,6 +75,12 @@ def test_what_is_missing_is_not_run_and_what_is_small_is_inconclusive():
     assert verdicts(traces("some", {"off": 100, "natural": 0}, 9))["H1 cancel"] == "inconclusive"
     assert verdicts(seeded(15, natural=90))["H6"] == "inconclusive"  # there is no shift to restore
     assert verdicts(traces("arithmetic", RISE)) == {}
+    assert verdicts([replace(trace, answer="Yes") for trace in scales(lambda n: n / 60)])["H5"] == "inconclusive"
+    assert verdicts(traces("or", {"natural": 90, "load/natural": 10}))["H4"] == "not run"
+
+
+def test_one_refuted_claim_is_enough():
+    assert verdicts(traces("some", RISE))["H2"] == "contradicted"
 
 
 def test_a_claim_that_is_barely_significant_does_not_survive_the_correction():

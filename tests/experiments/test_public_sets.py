@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 from secondthoughts.activations import UserError
@@ -81,7 +82,17 @@ def test_ludwigs_shots_are_the_same_for_every_item_and_hold_no_test_item(data):
     bare, shots = load_items("ludwig"), load_items("ludwig-30")
     starts = {long.prompt.removesuffix(short.prompt) for short, long in zip(bare, shots, strict=True)}
     assert [(start.count("Y means yes"), start.count("Y means no")) for start in starts] == [(15, 15)]
-    assert {item.correct for item in bare} == {"Yes", "No"}
+
+
+def test_labels_point_the_way_that_people_answered(data, shared):
+    items = load_items("ludwig")
+    assert sum(item.correct == "Yes" for item in items) == 320
+    assert sum(float(item.extra["human_rate"]) for item in items) / 600 == pytest.approx(0.862, abs=0.001)
+    judged = pd.read_csv(shared("data/circa/circa-data-test.tsv"), sep="\t", index_col="id")["goldstandard2"]
+    assert all(judged[int(item.id.split("-")[1])] == item.correct for item in load_items("circa"))
+    first = pd.read_csv(shared("data/figqa/dev.csv")).iloc[0]
+    item = load_items("figqa")[0]
+    assert f"{item.correct}. {first[f'ending{first.labels + 1}']}" in item.prompt
 
 
 def test_samples_are_balanced_and_false_truths_are_dropped(data):

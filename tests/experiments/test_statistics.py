@@ -122,5 +122,24 @@ def test_other_formats_and_wordings_stand_apart_and_change_no_finding():
     by_format = {row["format"]: row["written"]["effect"].value for row in effects(run, by_format=True)}
     assert by_format == {"flipped": 40, "inference, wording 2": -50, "inference": -30, "no-utterance": -20}
     (drift,) = (study := analyse(run))["drift"]
-    assert study["families"][0]["effect"].value == -30
+    assert study["families"][0]["effect"].value == effects(run)[0]["written"]["effect"].value == -30
     assert [drift[name].value for name in ("flipped", "no_utterance", "beyond")] == [40, -20, -10]
+
+
+def test_accuracy_by_dose_is_of_the_same_items_at_each():
+    budgeted = worlds.traces("ludwig", dict.fromkeys(("off", "128", "natural"), 50), 10)
+    study = analyse(worlds.run(budgeted, worlds.traces("circa", {"off": 100, "natural": 100}, 30)))
+    assert [row["accuracy"].value for row in study["dose_response"]["particularised"]] == [50, 50, 50]
+
+
+def test_efforts_are_set_lowest_against_highest_and_lose_no_family():
+    levels = worlds.traces("some", {"low": 80, "high": 20, "natural": 50}, 10)
+    assert analyse(worlds.run(levels))["top"] == "high"
+    study = analyse(worlds.run(levels, worlds.traces("or", {"low": 80, "natural": 60}, 10)))
+    assert [row["effect"].value for row in study["families"]] == [-30, -20]
+    assert study["dose_response"]["efforts"][0]["change"].value == -60
+
+
+def test_forced_answers_count_where_the_baseline_wrote_none():
+    own = [replace(t, answer="") if t.dose == "off" else t for t in worlds.traces("or", {"off": 80, "natural": 60}, 10)]
+    assert ((study := analyse(worlds.run(own)))["measure"], study["families"][0]["effect"].value) == ("forced", -20)

@@ -98,6 +98,8 @@ def test_a_flag_overrides_every_part_of_a_shipped_study(name):
         ('items = "ludwig"\nformats = ["rating"]', "has no format 'rating'. It has inference, three-way"),
         ('items = "ludwig"\nwordings = [4]', "numbered from 1 to 3"),
         ("models = [{ stage = 'RL' }]", "models.1.name"),
+        ("models = [{ name = 'a', stage = 'RLVR' }]", "base, SFT, DPO or RL"),
+        ("models = [{ name = 'a', conditions = ['laod'] }]", "did you mean load"),
         ("limit = ", "Cannot read study file"),
     ],
 )

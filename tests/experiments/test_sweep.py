@@ -60,7 +60,9 @@ def test_shards_of_a_job_array_add_up_to_one_run(command, tmp_path, tiny_folder,
         command("trace", study, "--shard", f"{number}/3")
         sizes.append(len(Run.open(folder).traces))
     assert sizes == [16, 24, 32]
-    assert "already holds" in command("trace", study).err
+    text = Path(study).read_text().replace(json.dumps(str(tiny_folder)), f"{{ name = '{tiny_folder}', stage = 'RL' }}")
+    Path(study).write_text(text)
+    assert "already holds" in command("trace", study).err and Run.open(folder).manifest.lineage.stage == "RL"
     command("trace", study, "--out", "alone")
     assert_same(folder, Path("alone") / tiny_folder.name)
     assert "I/N" in command("trace", study, "--shard", "4/3", status=2).err
@@ -82,7 +84,8 @@ def two_nodes(tmp_path_factory, monkeypatch):
         yield SimpleNamespace(address=head.stdout.readline().strip(), process=psutil.Process(head.pid))
 
 
-def test_two_nodes_give_one_process_s_run_though_a_worker_is_killed(command, tmp_path, tiny_folder, two_nodes):
+@pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters are for Linux")
+def test_two_nodes_match_one_process_though_a_worker_is_killed(command, tmp_path, tiny_folder, two_nodes, monkeypatch):
     study, folder = study_of(tmp_path, [tiny_folder], 60), tmp_path / "sweep" / tiny_folder.name
     killed, over = [], threading.Event()
 
@@ -109,6 +112,11 @@ def test_two_nodes_give_one_process_s_run_though_a_worker_is_killed(command, tmp
     command("trace", study, "--out", "alone", "--batch-size", 64)
     assert_same(folder, Path("alone") / tiny_folder.name)
 
+    # A relative path leads each process to a folder of its own, as a disk that is not shared would.
+    monkeypatch.setattr(Path, "resolve", lambda path: path.relative_to(tmp_path) if ".check-" in path.name else path)
+    with cluster.connected(two_nodes.address), pytest.raises(UserError, match="every node mounts at the same path"):
+        cluster.survey(tmp_path)
+
 
 def test_a_ray_of_its_own_goes_on_past_models_that_fail_and_resumes(command, tmp_path, tiny_folder):
     shutil.copytree(tiny_folder, "good")
@@ -124,25 +132,24 @@ def test_a_ray_of_its_own_goes_on_past_models_that_fail_and_resumes(command, tmp
     assert "Adding" not in command("sweep", study, "--models", "good").err
 
 
-def test_a_node_that_cannot_see_the_folder_leaves_no_mark(tmp_path):
-    cluster._look_around(tmp_path / "seen", False)
-    cluster._look_around(tmp_path / "elsewhere" / "unseen", False)
-    assert (tmp_path / "seen").exists() and not (tmp_path / "elsewhere").exists()
-
-
 def test_a_worker_asks_for_what_its_model_needs():
     config = tiny.model().config
     checkpoint = SimpleNamespace(parameters=70e9, outer_parameters=0, quantised_bits=None, config=config)
     plan = SimpleNamespace(study=Study(dtype="bfloat16"), checkpoint=checkpoint)
-    gpus, cpus = cluster.Node("a", 64, 10**12, 8, 80 * 10**9), cluster.Node("b", 64, 10**12, 0, 0)
+    gpus, cpus = cluster.Node(64, 10**12, 8, 80 * 10**9), cluster.Node(64, 10**12, 0, 0)
     request = Request.of(plan, [gpus, cpus], 8, None)
     assert (request, request.placed(plan.study).device) == (Request(8, 3, 0), "cuda:0,cuda:1,cuda:2")
     assert Request.of(plan, [cpus], 4, None) == Request(16, 0, 176 * 10**9)
     with pytest.raises(UserError, match="needs 3 GPUs"):
-        Request.of(plan, [cluster.Node("c", 64, 10**12, 2, 80 * 10**9)], 2, None)
+        Request.of(plan, [cluster.Node(64, 10**12, 2, 80 * 10**9)], 2, None)
 
 
 def test_models_with_one_short_name_get_folders_of_their_own():
     studies = Study(models=["a/model", "b/model", "a/model@step-1", "api:openai/gpt-5"], out=Path("out")).each_model()
     assert Counter(study.folder.parent for study in studies) == {Path("out"): 4}
     assert len({study.folder for study in studies}) == 4 and studies[0].folder.name == "model"
+
+
+def test_a_model_that_is_chosen_by_name_keeps_what_the_file_says_of_it():
+    (study,) = Study.read("paper", models="allenai/OLMo-2-1124-7B").each_model()
+    assert (study.subject.stage, study.subject.conditions) == ("base", ["few-shot"])
