@@ -27,8 +27,12 @@ class Curve:
         """When branches are recorded, [site, layer, d_model] for each cut."""
 
     def learn(self, trace: Trace) -> None:
-        """Take over the answers of a stored trace of this sequence."""
-        self.logprobs.update(zip(trace.cuts.tolist(), trace.option_logprobs, strict=True))
+        """Take over the answers of a stored trace of this sequence.
+
+        One that lacks an option is forced again whole, so that no log-odds compare a server's number with ours.
+        """
+        whole = ~np.isnan(trace.option_logprobs).any(axis=1)
+        self.logprobs.update(zip(trace.cuts[whole].tolist(), trace.option_logprobs[whole], strict=True))
 
     def due(self, tokens: Sequence[str]) -> list[int]:
         """The regular cuts of a trace with these tokens, its end included."""
@@ -59,8 +63,10 @@ class Curve:
         """When refining, the middle of each gap across which the log-odds change sign."""
         if not self.recording.refine:
             return []
-        positive = dict(zip(cuts, self.item.log_odds(self.at(cuts)) > 0, strict=True))
-        return [(a + b) // 2 for a, b in pairwise(cuts) if b - a > 1 and positive[a] != positive[b]]
+        odds = dict(zip(cuts, self.item.log_odds(self.at(cuts)), strict=True))
+        # Next to log-odds that are missing, neither comparison holds.
+        changes = [(a, b) for a, b in pairwise(cuts) if odds[a] > 0 >= odds[b] or odds[a] <= 0 < odds[b]]
+        return [(a + b) // 2 for a, b in changes if b - a > 1]
 
     def at(self, cuts: Sequence[int]) -> np.ndarray:
         return np.stack([self.logprobs[cut] for cut in cuts])

@@ -10,6 +10,9 @@ from secondthoughts.activations.residuals import HeldResiduals, Site
 from secondthoughts.interp.cuts import Curve
 from secondthoughts.interp.engine import Script
 
+SERVED = "served by "
+"""Begins the `dtype` of a trace that a server made, in arithmetic that is not known."""
+
 
 def first_recorded(recording: Recording, prompt_length: int) -> int:
     """Row 0 of a trace's residuals is the last prompt token."""
@@ -49,7 +52,8 @@ class Replay:
     def lacks_cuts(self) -> bool:
         curve = self._curve()
         return any(
-            not set(curve.due(trace.tokens)) <= set(trace.cuts.tolist())
+            trace.measured < trace.option_logprobs.size
+            or not set(curve.due(trace.tokens)) <= set(trace.cuts.tolist())
             or curve.middles(trace.cuts.tolist())
             or (self.recording.record_branch and self._layers_lacking(trace, "branch"))
             for trace in self.traces
@@ -84,7 +88,7 @@ class Replay:
 
 
 def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:
-    """A replay for each token sequence that lacks any of these layers or cuts."""
+    """A replay for each token sequence that lacks any of these layers or cuts, or a log-probability."""
     sequences: dict[tuple[str, str], list[Trace]] = {}
     for trace in traces:
         sequences.setdefault((trace.item.id, trace.residual_key), []).append(trace)
