@@ -1,0 +1,158 @@
+"""One question to a closed model: paid for within the cap, tried again if need be, and made into a trace."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from secondthoughts.activations import Trace, UserError
+from secondthoughts.activations.answers import parse_answer
+from secondthoughts.activations.item import digest
+from secondthoughts.activations.trace import Ending
+from secondthoughts.experiments.remote import crew
+from secondthoughts.experiments.remote.crew import Crew, PassingFailure, is_passing, retry_after
+from secondthoughts.experiments.remote.gateway import litellm
+from secondthoughts.experiments.remote.questions import Question, Questionnaire
+from secondthoughts.experiments.remote.secrecy import Secrets
+from secondthoughts.experiments.remote.spending import Bill, Ledger, Prices
+
+REFUSED, EMPTY = "The provider refused.", "The reply was empty."
+CUT_IN_THINKING, CUT_IN_ANSWER = "The reply was cut off in its thinking.", "The reply was cut off in its answer."
+THOUGHT_WHEN_OFF = "The model thought though its thinking was switched off."
+# Inside a reply's text the quotation marks would be escaped, so these match only the provider's own fields.
+_COUNT = re.compile(r'"(?:reasoning_tokens|thinking_tokens|thoughtsTokenCount)"\s*:\s*(\d+)')
+_GEMINI_DELAY = re.compile(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')
+_OVERLOADED = (503, 529)
+
+
+class Caller:
+    def __init__(self, asked: Questionnaire, prices: Prices, ledger: Ledger, secrets: Secrets, crew: Crew) -> None:
+        self.asked, self.prices, self.ledger, self.secrets, self.crew = asked, prices, ledger, secrets, crew
+        self._settings = asked.settings
+        self._connection: dict[str, Any] = {"max_retries": 0, "num_retries": 0, "drop_params": False}
+        if server := asked.study.subject.server:
+            self._connection["api_base"] = server
+            if asked.listing.missing_keys():  # a server of one's own may want none, but the client insists
+                self._connection["api_key"] = "none"
+
+    def ask(self, question: Question) -> tuple[Trace, int]:
+        """The trace, and how many tokens the model wrote for it."""
+        return self.crew.patiently(lambda: self._attempt(question))
+
+    def _attempt(self, question: Question) -> tuple[Trace, int]:
+        events: dict[str, Any] = {}
+        with self.ledger.reserving(self.prices.worst(question.text, self.asked.dosing.most_tokens)) as bill:
+            bill.dollars = 0
+            self.crew.check()  # the wait for room under the cap may have been long
+            bill.dollars = None
+            try:
+                response = litellm().completion(
+                    self.asked.listing.name,
+                    [{"role": "user", "content": question.text}],
+                    timeout=crew.TIMEOUT_SECONDS,
+                    logger_fn=lambda call: events.update({call["log_event_type"]: dict(call)}),
+                    **self._connection,
+                    **self._settings[question.sent_dose],
+                )
+            except litellm().ContentPolicyViolationError:
+                return _trace(question, "", REFUSED), 0
+            except Exception as error:
+                # Not `from error`: its text, and so a traceback, may quote the key.
+                raise self._failure(error, bill, was_sent="pre_api_call" in events) from None
+            self._charge(response, bill)
+        self._check_sent(question.sent_dose, events.get("pre_api_call", {}).get("additional_args") or {})
+        raw = str(events.get("post_api_call", {}).get("original_response"))
+        return self._read(question, response, raw), bill.tokens_written
+
+    def _check_sent(self, dose: str, call: dict[str, Any]) -> None:
+        """LiteLLM makes some changes only as it sends, where no plan can see them."""
+        if isinstance(body := call.get("complete_input_dict"), dict) and not self.asked.dosing.is_in(dose, body):
+            raise UserError(f"LiteLLM did not send the dose `{dose}` as it is, so the reply is not kept. Leave it out.")
+
+    def _failure(self, error: Exception, bill: Bill, was_sent: bool) -> Exception:
+        """LiteLLM calls a refused connection a status 500, so what happened is read from the errors beneath its own."""
+        # By name, since its clients use more than one HTTP library.
+        causes = {kind.__name__: cause for cause in _causes(error) for kind in type(cause).__mro__}
+        reply = getattr(causes.get("HTTPStatusError"), "response", None)
+        status = reply.status_code if reply is not None else None
+        turned_away = status is not None and (status in _OVERLOADED or (status < 500 and status != 408))
+        if turned_away or not was_sent or causes.keys() & {"ConnectError", "ConnectTimeout"}:
+            bill.dollars = 0
+        message = f"{self.asked.listing.name} gave no answer: {self.secrets.quote(error)}"
+        if reply is not None and is_passing(reply.status_code):
+            in_body = _GEMINI_DELAY.search(str(error))
+            return PassingFailure(message, retry_after(reply.headers) or (float(in_body[1]) if in_body else 0))
+        return PassingFailure(message) if "TransportError" in causes else UserError(f"{message}.")
+
+    def _charge(self, response: Any, bill: Bill) -> None:
+        bill.model = self.secrets.without_keys(response.model or "")
+        if not (usage := getattr(response, "usage", None)) or not usage.total_tokens:
+            return
+        # Some providers count the thinking in the total alone.
+        bill.tokens_read = usage.prompt_tokens
+        bill.tokens_written = max(usage.completion_tokens, usage.total_tokens - usage.prompt_tokens)
+        # LiteLLM's own sum knows of surcharges, as for a long prompt.
+        listed = 0 if self.asked.study.prices else response._hidden_params.get("response_cost") or 0
+        bill.dollars = max(self.prices.cost(bill.tokens_read, bill.tokens_written), listed)
+
+    def _read(self, question: Question, response: Any, raw: str) -> Trace:
+        # LiteLLM's count will not do: where Claude gives none, it counts the words of the summary.
+        count = int(found[1]) if (found := _COUNT.search(raw)) else None
+        if not response.choices:
+            return _trace(question, "", EMPTY, count)
+        finish, message = response.choices[0].finish_reason, response.choices[0].message
+        text, refusal = (self.secrets.without_keys(getattr(message, n, None) or "") for n in ("content", "refusal"))
+        inline, text = _split_thinking(text)
+        thought = count or inline or (getattr(message, "reasoning_content", None) or "").strip()
+        if refusal or finish == "content_filter":
+            return _trace(question, refusal or text, REFUSED, count)
+        if question.sent_dose == "off" and thought:
+            return _trace(question, text, THOUGHT_WHEN_OFF, count)
+        if finish == "length":
+            if question.condition.prompted or (question.dose != "off" and not text.strip()):
+                return _trace(question, text, CUT_IN_THINKING, count, "cap")
+            return _trace(question, text, CUT_IN_ANSWER, count)
+        spent = question.dose.isdecimal() and (count or 0) >= int(question.dose)
+        return _trace(question, text, "" if text.strip() else EMPTY, count, "budget" if spent else "closed")
+
+
+def _split_thinking(text: str) -> tuple[str, str]:
+    """A server with no reasoning parser leaves the thinking in the reply, where it must not be graded."""
+    if "</think>" not in text and text.lstrip().startswith("<think>"):
+        text += "</think>"
+    thinking, _, answer = text.rpartition("</think>")
+    return thinking.replace("<think>", "").strip(), answer
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _trace(question: Question, text: str, reason: str, count: int | None = None, ending: Ending = "closed") -> Trace:
+    item = question.item
+    return Trace(
+        item=item,
+        condition=question.condition.name,
+        dose=question.dose,
+        seed=question.seed,
+        prompt_ids=[],
+        token_ids=[],
+        tokens=[],
+        suffix_ids=[],
+        option_ids=[],
+        cuts=np.array([0]),
+        option_logprobs=np.full((1, len(item.options)), np.nan, np.float32),
+        ending=ending,
+        answer_ids=[],
+        answer_text=text.strip(),
+        answer="" if reason or item.is_open else parse_answer(text.strip(), item.options),
+        residual_key=digest(question.id),
+        dtype="api",
+        reason=reason,
+        reported_tokens=count,
+    )

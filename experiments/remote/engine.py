@@ -1,0 +1,112 @@
+"""Serves a `Thinker`'s script from a server, in the place of the engines that have the weights."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+from jaxtyping import Float
+
+from secondthoughts.activations import Sampling, UserError
+from secondthoughts.activations.trace import WITHOUT_THINKING
+from secondthoughts.experiments.remote.servers import Server
+from secondthoughts.interp.engine import Read, Reply, Script
+from secondthoughts.interp.jobs import Job
+
+MOST_AHEAD = 512
+"""Tokens in one request, so that a slow server still answers within minutes."""
+MOST_UNSEEN = 1e-3
+"""The share of an option's probability that may lie in spellings which the server did not list."""
+ROUNDING = 1e-7
+"""A spelling whose start has less than this share is not worth a request."""
+IMPOSSIBLE = -9999
+"""JSON has no infinity, so servers write this or less."""
+
+
+class ServedStream:
+    """A script asks for one token at a time. The server is asked for many, which are then handed out."""
+
+    def __init__(self, server: Server, job: Job, sampling: Sampling, on_step: Callable[[int], None]) -> None:
+        self.server, self.job, self.sampling, self.on_step = server, job, sampling, on_step
+        self._tokens: list[int] = []
+        self._ahead: deque[int] = deque()
+        self._answer_start = len(job.prompt_ids) if job.doses[0] in WITHOUT_THINKING else None
+
+    def serve(self, script: Script, foreseen: Sequence[int] = ()) -> None:
+        """`foreseen` is thinking that was drawn before, with its end, and has to come out the same."""
+        with suppress(StopIteration):
+            request = next(script)
+            self._ahead.extend(foreseen[len(request.tokens) - len(self.job.prompt_ids) :])
+            while True:
+                request = script.send(self._reply(request))
+
+    def _reply(self, request: Read) -> Reply:
+        if request.after is not None:
+            del self._tokens[request.after :]
+            self._ahead.clear()
+            self._answer_start = request.after + len(request.tokens)
+        self._tokens += request.tokens
+        reply = Reply(option_logprobs=[self._force(position) for position in request.branches])
+        if request.draw is not None:
+            if not self._ahead:
+                self._ahead.extend(self._generate(seed=int(request.draw * 2**31)))
+            reply.token = self._ahead.popleft()
+        return reply
+
+    def _generate(self, seed: int) -> list[int]:
+        job, stop = self.job, None
+        if self._answer_start is None:
+            # One more than the limit tells a trace that was cut from one that ends just there.
+            end, stop = len(job.prompt_ids) + job.most_thinking + 1, self.server.chat.under(job.under).protocol.closer
+        else:
+            end = self._answer_start + self.sampling.max_answer
+        most = min(max(end - len(self._tokens), 1), MOST_AHEAD)
+        if not (tokens := self.server.generate(self._tokens, most, self.sampling, seed, stop)):
+            raise UserError(f"{self.server.connection.name} gave no token for item {job.item.id!r}.")
+        self.on_step(len(tokens))
+        return tokens
+
+    def _force(self, position: int) -> Float[np.ndarray, " option"]:
+        self.on_step(len(self.job.suffix_ids))
+        return forced_answer(self.server, self._tokens[:position] + self.job.suffix_ids, self.job.option_ids)
+
+
+def forced_answer(
+    server: Server, context: list[int], option_ids: list[list[list[int]]]
+) -> Float[np.ndarray, " option"]:
+    """Each option's spellings added up, with a request for each token that is not the last of its spelling.
+
+    A token that is not listed is no likelier than the last that is, nor than all that the list leaves over. An option
+    is NaN unless that shows its unlisted spellings to be negligible.
+    """
+    every = [tuple(ids) for spellings in option_ids for ids in spellings]
+
+    @cache
+    def after(start: tuple[int, ...]) -> tuple[dict[int, float], float]:
+        wanted = {ids[len(start)] for ids in every if len(ids) > len(start) and ids[: len(start)] == start}
+        top = server.logprobs([*context, *start], wanted)
+        listed = np.logaddexp.reduce(list(top.values()))
+        if not -np.inf < listed < 0.01:
+            raise UserError(f"{server.connection.name} gives no log-probabilities. For vLLM, see --logprobs-mode.")
+        # The sum is rounded, so a smaller remainder than this cannot be trusted.
+        bound = min(*top.values(), np.log(max(-np.expm1(listed), 1e-4)))
+        return {token: logprob for token, logprob in top.items() if logprob > IMPOSSIBLE}, bound
+
+    def option(spellings: list[list[int]]) -> float:
+        seen = unseen = -np.inf
+        for ids in sorted(spellings, key=len):
+            logprob = 0.0
+            for depth, token in enumerate(ids):
+                if logprob < seen + np.log(ROUNDING):
+                    break
+                top, bound = after(tuple(ids[:depth]))
+                if token not in top:
+                    unseen = np.logaddexp(unseen, logprob + bound)
+                    break
+                logprob += top[token]
+            else:
+                seen = np.logaddexp(seen, logprob)
+        return seen if seen > -np.inf and unseen - seen <= np.log(MOST_UNSEEN) else np.nan
+
+    return np.array([option(spellings) for spellings in option_ids], np.float32)

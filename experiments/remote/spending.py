@@ -1,0 +1,139 @@
+"""What a closed model's run has cost, and the cap on it."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field
+
+from secondthoughts.activations import UserError
+from secondthoughts.activations.files import write_text
+from secondthoughts.experiments.remote.gateway import Listing
+
+SPENDING = "spending.json"
+FRAMING_TOKENS = 128
+"""More than a provider puts around one message."""
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.2g}"
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Dollars for a million tokens."""
+
+    read: float
+    written: float
+
+    @classmethod
+    def of(cls, listing: Listing, given: tuple[float, float] | None) -> Self:
+        if given:
+            if not all(0 <= price < math.inf for price in given):
+                raise UserError(f"--prices are dollars, 0 or more, and not {given[0]},{given[1]}.")
+            return cls(*given)
+        names = "input_cost_per_token", "output_cost_per_token", "output_cost_per_reasoning_token"
+        read, *written = (1e6 * (listing.facts.get(name) or 0) for name in names)
+        if not max(written):
+            raise UserError(
+                f"LiteLLM has no prices for {listing.name}. Give the dollars for a million tokens in and out, "
+                "as in --prices 1.25,10, or --prices 0,0 if it is free."
+            )
+        return cls(read, max(written))
+
+    def cost(self, read: float, written: float) -> float:
+        return (read * self.read + written * self.written) / 1e6
+
+    def worst(self, text: str, most_tokens: int) -> float:
+        """No tokenizer makes more tokens of a text than it has bytes."""
+        return self.cost(len(text.encode()) + FRAMING_TOKENS, most_tokens)
+
+
+class Spending(BaseModel):
+    """As it is kept in the run."""
+
+    answered: float = Field(default=0, ge=0)
+    """Dollars for the replies that came."""
+    unanswered: float = Field(default=0, ge=0)
+    """The most that those requests can have cost which were sent, and whose replies never came."""
+    tokens_read: int = 0
+    tokens_written: int = 0
+    answered_by: list[str] = []
+    """The provider's names for the model. There are several if it was replaced while the run was made."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return cls.model_validate_json((folder / SPENDING).read_bytes())
+        except FileNotFoundError:
+            return cls()
+        except ValueError:
+            raise UserError(f"{folder / SPENDING} is damaged. Without it, the run's cost is counted from 0.") from None
+
+    @property
+    def total(self) -> float:
+        return self.answered + self.unanswered
+
+
+@dataclass
+class Bill:
+    """For one request. Unless `dollars` is set, it is taken to have cost the most that it could."""
+
+    dollars: float | None = None
+    tokens_read: int = 0
+    tokens_written: int = 0
+    model: str = ""
+
+
+class Ledger:
+    """Holds a run to its cap, across threads, commands and kills. It is for the holder of the run's lock."""
+
+    def __init__(self, folder: Path, cap: float) -> None:
+        self.folder, self.cap, self.spending = folder, cap, Spending.read(folder)
+        self._open: list[float] = []
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def reserving(self, worst: float) -> Iterator[Bill]:
+        """Waits while open requests, which mostly cost less than their worst, keep this one from fitting."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._fits(worst) or not self._open)
+            if not self._fits(worst):
+                raise UserError(
+                    f"The run has cost {dollars(self.spending.total)}, and the next request may cost {dollars(worst)}, "
+                    f"which would pass --max-cost {self.cap:g}. {self.folder} keeps every answer, and the same "
+                    "command with a higher cap resumes."
+                )
+            self._save([*self._open, worst])
+            self._open.append(worst)
+        bill = Bill()
+        try:
+            yield bill
+        finally:
+            with self._changed:
+                self._open.remove(worst)
+                self._changed.notify_all()
+                self._enter(bill, worst)
+                self._save(self._open)
+
+    def _fits(self, worst: float) -> bool:
+        return not worst or self.spending.total + sum(self._open) + worst <= self.cap
+
+    def _enter(self, bill: Bill, worst: float) -> None:
+        spending = self.spending
+        if bill.dollars is None:
+            spending.unanswered += worst
+        else:
+            spending.answered += bill.dollars
+        spending.tokens_read += bill.tokens_read
+        spending.tokens_written += bill.tokens_written
+        spending.answered_by = sorted({*spending.answered_by, bill.model} - {""})
+
+    def _save(self, reserved: list[float]) -> None:
+        """On disk an open request counts as unanswered, which it is if the process is killed now."""
+        stored = self.spending.model_copy(update={"unanswered": self.spending.unanswered + sum(reserved)})
+        write_text(self.folder / SPENDING, stored.model_dump_json(indent=2) + "\n")

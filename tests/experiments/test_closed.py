@@ -1,0 +1,374 @@
+"""Closed models: the real LiteLLM, against a stand-in for the providers."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+import traceback
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from secondthoughts.activations import Run, UserError
+from secondthoughts.experiments import routes
+from secondthoughts.experiments.remote import caller, crew, dosing, gateway
+from secondthoughts.experiments.remote.spending import Spending
+from secondthoughts.experiments.study import Study
+from secondthoughts.interp.protocol import PROMPTED
+from support import providers
+from support.mock import HANG, HANG_UP, Failure, listening
+from support.providers import anthropic, gemini, openai
+
+KEY = "0123-a-key-for-these-tests"
+GPT, CLAUDE, GEMINI = "openai/gpt-5.2", "anthropic/claude-sonnet-4-5", "gemini/gemini-2.5-flash"
+DEEPSEEK = "deepseek/deepseek-v4-pro"
+RUN = Path("run")
+# At these prices a reply costs a dollar for each token that it writes, so at most 100 and usually 2.
+PRICED = {"prices": (0, 1e6), "max_thinking": 90, "max_answer": 10, "max_cost": 10_000}
+
+
+@pytest.fixture(autouse=True)
+def api(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for provider in ("OPENAI", "ANTHROPIC", "GEMINI", "DEEPSEEK"):
+        monkeypatch.setenv(f"{provider}_API_KEY", KEY)
+    rows = [{"id": f"q{n}", "prompt": f"Question {n}?", "options": ["Yes", "No"], "correct": "No"} for n in range(12)]
+    Path("items.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with listening(providers.reply_to) as mock:
+        mock.waits = []
+        monkeypatch.setattr(crew.Crew, "pause", lambda _, seconds: mock.waits.append(seconds))
+        yield mock
+
+
+@pytest.fixture
+def study(api):
+    def read(model=GPT, **settings):
+        usual = {"items": "items.jsonl", "limit": 1, "doses": "natural", "concurrency": 1, "max_cost": 5}
+        fixed = {"model": f"api:{model}", "server": api.address, "out": RUN}
+        return Study(**{name: value for name, value in (usual | fixed | settings).items() if value is not None})
+
+    return read
+
+
+@pytest.fixture
+def trace(study):
+    return lambda *model, **settings: routes.trace(study(*model, **settings))
+
+
+def test_answers_and_counts_reach_the_tables_and_are_paid_for_once(api, command):
+    api.answer = lambda request: openai("Yes", 0) if "reasoning_effort" in request.body else openai("**No**.", 417)
+    flags = "--model", f"api:{GPT}", "--server", api.address, "--items", "items.jsonl", "--out", RUN, "--max-cost", 9
+    assert "Traces  4 to make" in command("trace", *flags, "--limit", 2, "--dry-run").out
+    assert not api.requests and not RUN.exists()
+    assert "Expect about $" in command("trace", *flags, "--limit", 2).err
+    run = Run.open(RUN)
+    assert run.manifest.is_closed and list(run.manifest.conditions) == ["plain"]
+    assert [(t.dose, t.answer, t.reported_tokens) for t in run.traces] == [
+        ("off", "Yes", 0),
+        ("natural", "No", 417),
+    ] * 2
+    assert all(t.cuts.tolist() == [0] and np.isnan(t.option_logprobs).all() and not t.token_ids for t in run.traces)
+    assert ",417," in (RUN / "answers.csv").read_text()
+    prices = gateway.Listing.of(GPT).facts
+    expected = 40 * prices["input_cost_per_token"] + (8 + 2 * 417) * prices["output_cost_per_token"]
+    assert Spending.read(RUN).total == pytest.approx(expected)
+
+    assert "already holds" in command("trace", *flags, "--limit", 2).err
+    command("trace", *flags, "--limit", 3, "--seeds", 2, "--concurrency", 4)
+    assert len(api.requests) == len(Run.open(RUN).traces) == 12
+    for stage in ("record", "ruler", "ablate"):
+        assert "no activations" in command(stage, RUN, status=2).err
+
+
+def manual(budget):
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+
+def adaptive(effort):
+    return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": effort}}
+
+
+def levels(*names, **beside):
+    return {name: {"reasoning_effort": name} | beside for name in names}
+
+
+def budgets(doses):
+    return {dose: {"thinkingConfig": {"thinkingBudget": n, "includeThoughts": n > 0}} for dose, n in doses.items()}
+
+
+DISABLED = {"off": {"thinking": {"type": "disabled"}}}
+AS_BUDGETS = {"low": 1024, "medium": 2048, "high": 4096}
+GEMINI_2 = {"max_output_tokens": 8256, "temperature": 0.6, "top_p": 0.95}
+BODIES = {
+    "openai/gpt-5": ({"max_completion_tokens": 8256}, levels("minimal", "low", "medium", "high")),
+    GPT: (
+        {"max_completion_tokens": 8256},
+        {"off": {"reasoning_effort": "none"}} | levels("low", "medium", "high", "xhigh"),
+    ),
+    "openai/o4-mini": ({"max_completion_tokens": 8256}, levels("low", "medium", "high")),
+    "openai/gpt-4o": ({"max_tokens": 8256, "temperature": 0.6, "top_p": 0.95}, {"off": {}}),
+    CLAUDE: ({"max_tokens": 8256}, DISABLED | {d: manual(n) for d, n in ({"1500": 1500} | AS_BUDGETS).items()}),
+    "anthropic/claude-opus-4-6": (
+        {"max_tokens": 8256},
+        DISABLED | {"1500": manual(1500)} | {level: adaptive(level) for level in ("low", "medium", "high", "max")},
+    ),
+    "anthropic/claude-opus-5-5": (
+        {"max_tokens": 8256},
+        {level: adaptive(level) for level in ("low", "medium", "high", "xhigh", "max")},
+    ),
+    GEMINI: (GEMINI_2, budgets({"off": 0, "100": 100, "1500": 1500} | AS_BUDGETS)),
+    "gemini/gemini-2.5-pro": (GEMINI_2, budgets({"minimal": 128, "1500": 1500} | AS_BUDGETS)),
+    "gemini/gemini-3.1-pro-preview": (
+        {"max_output_tokens": 8256},
+        {level: {"thinkingConfig": {"thinkingLevel": level, "includeThoughts": True}} for level in AS_BUDGETS},
+    ),
+    DEEPSEEK: ({"max_tokens": 8256}, DISABLED | levels("low", "high", "max", thinking={"type": "enabled"})),
+}
+
+
+@pytest.mark.parametrize("model", BODIES)
+def test_each_provider_gets_exactly_the_doses_that_it_has(api, trace, model, capsys):
+    shared, doses = BODIES[model]
+    run = trace(model, parts=[{"doses": ["baseline", "empty", 100, 1500, "efforts", "natural"]}])
+    assert sorted(run.doses) == sorted([*doses, "natural"])
+    question = run.items[0].prompt
+    for request, own in zip(api.requests, [*doses.values(), {}], strict=True):
+        name, body = model.partition("/")[2], request.body
+        if "gemini" in model:
+            assert request.path == f"/models/{name}:generateContent"
+            contents = [{"role": "user", "parts": [{"text": question}]}]
+            assert body == {"contents": contents, "generationConfig": shared | own}
+        else:
+            content = [{"type": "text", "text": question}] if "claude" in model else question
+            assert body == {"model": name, "messages": [{"role": "user", "content": content}]} | shared | own
+    said = capsys.readouterr().err
+    for dose in ("empty", "100", "1500"):
+        assert (f"The dose `{dose}` is left out" in said) == (dose not in doses)
+    assert (f"the baseline is `{next(iter(doses))}`" in said) == ("off" not in doses)
+    unthinking = GPT, CLAUDE, "openai/gpt-4o", "anthropic/claude-opus-4-6"
+    assert ("by default this model does not think" in said) == (model in unthinking)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        ("gemini/gemini-3.5-flash", {"doses": "off"}, "not known to have a switch"),
+        ("gemini/gemini-3.5-flash", {"doses": "off", "efforts": "none,low"}, "not known to have a switch"),
+        ("anthropic/claude-opus-4-7", {"doses": "2048"}, "takes no token budget"),
+        ("anthropic/claude-opus-4-7", {"doses": "efforts", "efforts": "minimal"}, "would not send this level"),
+        (CLAUDE, {"doses": "512"}, "smallest budget is 1024"),
+        (CLAUDE, {"doses": "high", "max_thinking": 2000}, "does not fit within --max-thinking"),
+        (DEEPSEEK, {"doses": "efforts", "efforts": "low,medium"}, "has the levels low, high, max"),
+        (GPT, {"conditions": "seeded-logic"}, "`seeded-logic` does not apply"),
+        (GPT, {"readout": "settled"}, "a closed model gives none"),
+        (GPT, {"max_cost": None}, "needs a cap"),
+        (GPT, {"prices": (-1, 2)}, "0 or more"),
+        (GPT, {"server": "localhost:8000"}, "an address such as"),
+        ("openai/unheard-of", {}, "no prices"),
+        ("gpt-5", {}, "api:PROVIDER/MODEL"),
+        ("opneai/gpt-5", {}, "did you mean openai"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_before_any_request(api, trace, model, settings, message):
+    with pytest.raises(UserError, match=message):
+        trace(model, **settings)
+    assert not api.requests and not RUN.exists()
+
+
+def test_a_study_in_parts_keeps_the_arms_that_apply(api, trace, capsys):
+    parts = [
+        {"conditions": ["truth", "prompted", "few-shot"], "doses": ["natural"]},
+        {"conditions": ["stop-phrase", "seeded-intent"], "doses": [128, "natural"], "limit": 5},
+    ]
+    api.answer = lambda _: gemini("Yes, at first sight.\nAnswer: No")
+    run = trace(GEMINI, parts=parts)
+    assert [(t.condition, t.answer) for t in run.traces] == [("plain", "No"), ("prompted", "No"), ("truth", "No")]
+    question = run.items[0].prompt
+    truth, _, prompted = (request.body for request in api.requests)
+    assert truth["contents"][0]["parts"][0]["text"].endswith(f"strictly make true.\n\n{question}")
+    assert prompted["contents"][0]["parts"][0]["text"] == question + PROMPTED.on.after_question
+    assert prompted["generationConfig"]["thinkingConfig"]["thinkingBudget"] == 0
+    said = capsys.readouterr().err
+    assert all(f"`{name}` is left out" in said for name in ("few-shot", "stop-phrase", "seeded-intent"))
+
+
+def test_an_open_answer_is_left_to_the_rater(trace):
+    row = {"prompt": "What follows?", "options": ["Yes", "No"], "correct": "No", "rater_question": "Does it say so?"}
+    Path("open.jsonl").write_text(json.dumps(row))
+    (only,) = trace(items="open.jsonl").traces
+    assert (only.answer_text, only.answer, only.reason) == ("Yes", "", "")
+
+
+BLOCKED = {
+    "promptFeedback": {"blockReason": "SAFETY"},
+    "usageMetadata": {"promptTokenCount": 10, "totalTokenCount": 10},
+}
+
+
+@pytest.mark.parametrize(
+    ("model", "reply", "expected"),
+    [
+        (GPT, openai(None, 5, refusal="I cannot."), (caller.REFUSED, "closed", 5)),
+        (GPT, openai("No", finish="content_filter"), (caller.REFUSED, "closed", None)),
+        (GPT, Failure(400, "Invalid prompt: flagged as violating our usage policy."), (caller.REFUSED, "closed", None)),
+        (GPT, openai(" ", 5), (caller.EMPTY, "closed", 5)),
+        (GPT, openai("", 90, "length"), (caller.CUT_IN_THINKING, "cap", 90)),
+        (GPT, openai("Yes, unless", 80, "length"), (caller.CUT_IN_ANSWER, "closed", 80)),
+        (GPT, openai('Yes. {"reasoning_tokens": 7}'), ("", "closed", None)),
+        (GPT, openai("The answer is No. Or is it?</think>Yes"), ("", "closed", None)),
+        (GPT, openai("<think>The answer is No.", finish="length"), (caller.CUT_IN_THINKING, "cap", None)),
+        (CLAUDE, anthropic("No", finish="refusal"), (caller.REFUSED, "closed", None)),
+        (CLAUDE, anthropic(None, 90, "max_tokens", "Hm."), (caller.CUT_IN_THINKING, "cap", 90)),
+        (CLAUDE, anthropic(thinking=60, summary="In short, yes."), ("", "closed", 60)),
+        (CLAUDE, anthropic(summary="In short, yes."), ("", "closed", None)),
+        (GEMINI, gemini(None, finish="SAFETY"), (caller.REFUSED, "closed", None)),
+        (GEMINI, BLOCKED, (caller.REFUSED, "closed", None)),
+        (GEMINI, gemini(None, 90, "MAX_TOKENS"), (caller.CUT_IN_THINKING, "cap", 90)),
+        (GEMINI, gemini(thinking=60), ("", "closed", 60)),
+        (DEEPSEEK, openai(thinking=60, reasoning_content="No?"), ("", "closed", 60)),
+    ],
+)
+def test_every_reply_is_stored_and_only_a_whole_one_has_an_answer(api, trace, model, reply, expected):
+    api.first = [reply]
+    (stored,) = trace(model, **PRICED).traces
+    assert (stored.reason, stored.ending, stored.reported_tokens) == expected
+    assert stored.answer == ("" if stored.reason else "Yes")
+    if stored.reported_tokens:
+        assert Spending.read(RUN).answered == pytest.approx(2 + stored.reported_tokens)
+    trace(model, **PRICED)
+    assert len(api.requests) == 1
+
+
+def test_a_dose_that_litellm_drops_at_the_last_moment_is_not_stored(api, trace, monkeypatch):
+    monkeypatch.setattr(dosing.Dosing, "has_off", True)
+    with pytest.raises(UserError, match="did not send the dose `off`"):
+        trace("anthropic/claude-opus-5-5", doses="off", limit=3)
+    assert ["thinking" in request.body for request in api.requests] == [False] and not Run.open(RUN).traces
+
+
+def test_a_model_that_thinks_when_off_gives_no_baseline(api, trace):
+    api.answer = lambda _: openai(reasoning_content="Well, let me see.")
+    with pytest.raises(UserError, match="thought though"):
+        trace("openai/local", doses="baseline", efforts="none,low", prices=(0, 0), max_cost=None, limit=5)
+    assert [trace.answer for trace in Run.open(RUN).traces] == [""]
+
+
+@pytest.mark.parametrize("model", [GPT, CLAUDE, GEMINI, DEEPSEEK])
+def test_retries_wait_as_long_as_asked_and_count_what_may_have_been_paid_for(api, trace, model):
+    date = format_datetime(datetime.now(UTC) + timedelta(seconds=800), usegmt=True)
+    limited, overloaded = Failure(429, headers={"Retry-After": "90"}), Failure(503, headers={"Retry-After": date})
+    api.first = [limited, overloaded, HANG_UP, Failure(504)]
+    assert trace(model, **PRICED).traces[0].answer == "Yes"
+    assert len(api.requests) == 5
+    assert 90 < api.waits[0] < 95 and 400 < api.waits[1] < 805 and api.waits[2] < api.waits[3] < 20
+    assert (Spending.read(RUN).answered, Spending.read(RUN).unanswered) == pytest.approx((2, 200))
+
+
+def test_time_outs_use_up_the_cap(api, trace, monkeypatch):
+    monkeypatch.setattr(crew, "TIMEOUT_SECONDS", 0.2)
+    api.answer = lambda _: HANG
+    with pytest.raises(UserError, match=r"has cost \$200.00"):
+        trace(**PRICED | {"max_cost": 250})
+    assert len(api.waits) == 2 and not Run.open(RUN).traces
+
+
+@pytest.mark.parametrize(
+    ("failure", "requests", "message"),
+    [
+        (Failure(429), crew.ATTEMPTS, "tried 7 times"),
+        (Failure(429, headers={"Retry-After": "7200"}), 1, "asks to wait 2.0 h"),
+        (Failure(404, "There is no such model."), 1, "There is no such model"),
+    ],
+)
+def test_a_lasting_failure_stops_the_run_and_keeps_its_answers(api, trace, failure, requests, message):
+    api.first, api.answer = [openai()], lambda _: failure
+    with pytest.raises(UserError, match=message):
+        trace(limit=5, **PRICED)
+    assert (len(api.requests), len(Run.open(RUN).traces)) == (1 + requests, 1)
+    assert Spending.read(RUN).total == pytest.approx(2)
+
+
+def test_the_cap_holds_across_threads_and_commands(api, trace):
+    on_disk = []
+    api.answer = lambda _: on_disk.append(Spending.read(RUN).total) or openai(thinking=58)
+    for cap, paid in ((350, 5), (350, 5), (450, 6)):
+        with pytest.raises(UserError, match="would pass --max-cost"):
+            trace(limit=12, concurrency=8, **PRICED | {"max_cost": cap})
+        assert len(api.requests) == len(Run.open(RUN).traces) == paid
+        assert Spending.read(RUN).total == pytest.approx(60 * paid)
+        # What a kill at that moment would have left, with each open request at its worst.
+        assert min(on_disk) >= 100 and max(on_disk) <= cap
+
+
+def test_as_many_requests_are_open_as_asked_and_each_gets_its_own_count(api, trace):
+    together, open_now, most = threading.Barrier(3, timeout=60), set(), []
+
+    def answer(request):
+        number = int(request.body["messages"][0]["content"][9:-1])
+        open_now.add(number)
+        together.wait()
+        most.append(len(open_now))
+        together.wait()
+        open_now.remove(number)
+        return openai(thinking=100 + number)
+
+    api.answer = answer
+    run = trace(limit=12, concurrency=3)
+    assert set(most) == {3}
+    assert [trace.reported_tokens for trace in run.traces] == [100 + int(trace.item.id[1:]) for trace in run.traces]
+
+
+@pytest.mark.parametrize("model", [GPT, CLAUDE, GEMINI])
+def test_keys_reach_no_run_message_or_log(api, trace, model, caplog, capsys):
+    in_path, password, masked = "a-key-in-the-path-4567", "a-password-8910", "sk-proj-ab****wxyz"
+    address = api.address.replace("//", f"//me:{password}@") + f"/{in_path}"
+    echo = f"Bad key {KEY}, or {masked}, at {address}."
+    api.answer = lambda request: Failure(401, echo) if len(api.requests) > 1 else providers.reply_to(request, text=KEY)
+    with caplog.at_level(logging.DEBUG), caplog.at_level(logging.DEBUG, "LiteLLM"), pytest.raises(UserError) as caught:
+        trace(model, server=address, limit=2)
+    assert in_path in api.requests[0].path and "Bad key [hidden]" in str(caught.value) and "/[hidden]" in caplog.text
+    files = [path.read_bytes().decode(errors="replace") for path in RUN.rglob("*") if path.is_file()]
+    stored = json.dumps([trace.export() for trace in Run.open(RUN).traces])
+    everything = "".join([*traceback.format_exception(caught.value), caplog.text, *capsys.readouterr(), *files, stored])
+    assert [key for key in (KEY, in_path, password, masked) if key in everything] == []
+
+
+def test_a_missing_key_or_extra_is_named(trace, monkeypatch):
+    monkeypatch.delenv("DEEPSEEK_API_KEY")
+    monkeypatch.setattr(caller.Caller, "ask", lambda *_: pytest.fail("a request would have been sent"))
+    with pytest.raises(UserError, match="Set DEEPSEEK_API_KEY"):
+        trace(DEEPSEEK, server=None)
+    gateway.litellm.cache_clear()
+    monkeypatch.setitem(sys.modules, "litellm", None)
+    with pytest.raises(UserError, match=r'pip install "\.\[api\]"'):
+        trace()
+
+
+WATCHED = """
+import os, sys
+
+def watch(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] not in ("127.0.0.1", b"127.0.0.1"):
+        os._exit(3)
+    if event == "import" and arguments[0] == "torch":
+        os._exit(4)
+
+sys.addaudithook(watch)
+from secondthoughts.experiments.cli import main
+main()
+"""
+
+
+def test_the_route_loads_no_torch_and_looks_up_no_other_host(api):
+    api.answer = lambda _: anthropic(summary="LiteLLM counts these words with a tokenizer.")
+    flags = f"--model api:{CLAUDE} --server {api.address} --items items.jsonl --limit 1 --doses low --max-cost 1"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("LITELLM")}
+    done = subprocess.run(
+        [sys.executable, "-c", WATCHED, "trace", *flags.split()], env=environment, capture_output=True
+    )
+    assert done.returncode == 0 and len(api.requests) == 1, done.stderr.decode()
