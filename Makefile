@@ -23,7 +23,7 @@ CPU_INDEX := $(if $(shell command -v nvidia-smi),,--extra-index-url https://down
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps $(CPU_INDEX) --constraint requirements.lock torch
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[api,dev,ray]'
 	touch $@
 
 # Pins what .venv holds now. Run it in a fresh one, installed without the old pins.

@@ -87,8 +87,8 @@ class Run:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the run gains a trace or a cut, so that a stale result can be told from a current one."""
-        return digest([(trace.id, trace.residual_key, len(trace.cuts)) for trace in self.traces])
+        """Changes when the run gains a trace or a forced answer, so that a stale result can be told."""
+        return digest([(t.id, t.residual_key, t.measured // len(t.item.options)) for t in self.traces])
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.manifest.model.name}, {len(self.items)} items, {len(self.traces)} traces>"

@@ -87,8 +87,8 @@ def trace(
             f"{run.path} holds the {len(run.traces)} traces of shard {shard}. Without --shard, this writes the tables."
         )
         return
-    if rater := rating.rating_of(run, settings):
-        routes.trace(rater)
+    if coding := rating.rating_of(run, settings):
+        routes.trace(coding)
     if context.info_name == "trace":
         stages.write_tables(run)
         show(f"{run.path} holds {len(run.traces)} traces.")

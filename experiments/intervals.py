@@ -60,7 +60,7 @@ def mean(values: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimat
     return bootstrap(rows, groups, lambda sums: (sums / sums[..., :1])[..., columns])
 
 
-def share(flags: Sequence[bool] | np.ndarray, groups: Sequence[str]) -> Estimate:
+def share(flags: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimate:
     """In percent. Resampling cannot doubt a share of none or all, so those get the exact binomial bound."""
     plain = mean(100 * np.asarray(flags, dtype=float), groups)
     bound = 100 * TAIL ** (1 / max(plain.groups, 1))

@@ -42,8 +42,8 @@ class Plan:
 
     @property
     def manifest(self) -> Manifest:
-        lineage = self.study.subject.model_dump(include=set(Lineage.model_fields))
-        lineage = Lineage(**lineage | {"parameters": self.checkpoint.parameters})
+        stated = self.study.subject.model_dump(include=set(Lineage.model_fields))
+        lineage = Lineage.model_validate(stated | {"parameters": self.checkpoint.parameters})
         manifest = manifest_of(self.checkpoint, self.study.sampling, self.recording)
         return manifest.model_copy(update={"conditions": self.design.conditions, "lineage": lineage})
 

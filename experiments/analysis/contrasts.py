@@ -25,7 +25,7 @@ def families(answers: Answers) -> list[Row]:
 
 def arms(answers: Answers) -> list[Row]:
     """Each condition against the plain one, at the same dose and on the same items."""
-    rows = []
+    rows: list[Row] = []
     for family, own in answers.usual.each("family"):
         for condition, under in own.each("condition"):
             for dose in sorted(set(under.frame["dose"]), key=dose_order) if condition != PLAIN else ():

@@ -56,7 +56,7 @@ def bench_open(study: Study) -> str:
                         0 if dose in WITHOUT_THINKING else min(int(dose) if dose.isdecimal() else len(ids), len(ids))
                     )
                     cuts = np.union1d(np.arange(0, length, study.cut_every), [length])
-                    thought = ids[:100], ids[:length], words[:length], ids[:5], [], cuts
+                    thought: tuple = ids[:100], ids[:length], words[:length], ids[:5], [], cuts
                     logprobs = np.zeros((len(cuts), len(item.options)), np.float32)
                     writer.add(
                         Trace(item, dose, seed, *thought, logprobs, "closed", [], "", "", "", "", block.condition.name)

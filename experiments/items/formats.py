@@ -67,7 +67,7 @@ class Format:
         )
 
     def _labels(self, verdict: str | None) -> dict:
-        if verdict not in self.right:
+        if verdict is None or verdict not in self.right:
             return {"pragmatic": self.pragmatic, "literal": self.literal, "correct": verdict and self.literal}
         right = self.right[verdict]
         # Where only the literal option is fixed, the right answer is the pragmatic one.

@@ -29,7 +29,8 @@ Comparison = dict[str, Any]
 
 def compare(folders: Sequence[str | Path], out: str | Path) -> Comparison:
     """Writes `compare.html`, `compare.json`, two tables and `figures/`. A folder is a run, or holds runs."""
-    out, models, rows = Path(out), [], []
+    models: list[Model] = []
+    out, rows = Path(out), []
     if (out / MANIFEST).exists():
         raise UserError(f"{out} is a run, whose own figures would be overwritten. Choose another --out.")
     for run in filter(lambda run: run.traces, map(Run.open, _runs_in(map(Path, folders)))):  # one at a time in memory

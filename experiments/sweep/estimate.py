@@ -44,7 +44,8 @@ def _count(study: Study, block: Block) -> tuple[int, int]:
 
 def estimate(study: Study) -> str:
     sizes: dict[str, Size] = {}
-    rows, notes = [], []
+    rows: list[tuple] = []
+    notes = []
     study.load_items()
     for one in study.each_model():
         subject = one.subject
