@@ -21,6 +21,7 @@ def paraphrase(run: Run, limit: int = 64, **settings: Any) -> Run:
 
     `settings` are those of a `Study` that concern the model's place and the machine.
     """
+    study, checkpoint = reopen(run, settings)
     if not (items := _balanced([item for item in run.items if paraphrased(item)])[:limit]):
         raise UserError(
             f"No item of {run.path} can be paraphrased. It needs `pragmatic`, `literal` and a `trigger`; and unless "
@@ -28,7 +29,6 @@ def paraphrase(run: Run, limit: int = 64, **settings: Any) -> Run:
         )
     if not (layers := run.manifest.recording.layers):
         raise UserError(f"{run.path} records no layers. `secondthoughts record --layers` adds them.")
-    study, checkpoint = reopen(run, settings)
     chat, folder = checkpoint.chat, run.path / PARAPHRASES
     sampling = run.manifest.sampling.model_copy(update={"max_answer": 0})
     recording = Recording(layers=layers, cut_every=sampling.max_thinking + 1)

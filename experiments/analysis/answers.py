@@ -116,11 +116,12 @@ def _about(item: Item) -> dict[str, Any]:
 
 
 def _top(run: Run, baseline: str) -> str:
-    """Where thinking cannot be off, the highest effort, unless more traces have the provider's own level."""
+    """An API's `natural` is only its default, so the highest effort counts there, unless fewer traces have it."""
     counts = Counter(trace.dose for trace in run.traces)
     doses = [dose for dose in run.doses if not is_readout(dose)] or run.doses
     levels = [dose for dose in doses if dose in EFFORTS and dose != baseline]
-    return levels[-1] if baseline in EFFORTS and levels and counts[levels[-1]] >= counts["natural"] else doses[-1]
+    by_effort = levels and (run.manifest.is_closed or baseline in EFFORTS)
+    return levels[-1] if by_effort and counts[levels[-1]] >= counts["natural"] else doses[-1]
 
 
 def _paired(run: Run, doses: set[str], measure: str) -> int:

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from secondthoughts.activations import Manifest, ModelInfo, Recording, RunWriter, Trace
+from secondthoughts.activations import Item, Manifest, ModelInfo, Recording, RunWriter, Trace
 from secondthoughts.activations.trace import WITHOUT_THINKING
 from secondthoughts.experiments.design import USUAL_THINKING, Abilities, Design
 from secondthoughts.experiments.study import Study
 
+IDS = np.random.default_rng(0).integers(50_000, size=USUAL_THINKING).tolist()
+WORDS = [f" w{token}" for token in IDS]
 SWEEP = """
 import sys
 from secondthoughts.experiments.study import Study
@@ -46,23 +48,37 @@ def bench_open(study: Study) -> str:
     design = Design.of(study.each_model()[0], Abilities())
     model = ModelInfo(name="synthetic", commit="none", architecture="none", n_layers=1, d_model=1)
     manifest = Manifest(model=model, protocol={}, template={}, sampling=study.sampling, recording=Recording())
-    ids = np.random.default_rng(0).integers(50_000, size=USUAL_THINKING).tolist()
-    words = [f" w{token}" for token in ids]
     with tempfile.TemporaryDirectory() as folder:
         with RunWriter(folder, manifest, design.items) as writer:
             for block in design.blocks:
                 for item, dose, seed in product(block.items, block.doses, block.seeds):
-                    length = (
-                        0 if dose in WITHOUT_THINKING else min(int(dose) if dose.isdecimal() else len(ids), len(ids))
-                    )
-                    cuts = np.union1d(np.arange(0, length, study.cut_every), [length])
-                    thought: tuple = ids[:100], ids[:length], words[:length], ids[:5], [], cuts
-                    logprobs = np.zeros((len(cuts), len(item.options)), np.float32)
-                    writer.add(
-                        Trace(item, dose, seed, *thought, logprobs, "closed", [], "", "", "", "", block.condition.name)
-                    )
+                    writer.add(_made_up(item, block.condition.name, dose, seed, study.cut_every))
         seconds, said = _timed(OPEN, folder)
     return f"{said}, with one of them read. With Python's start and the imports it is {seconds:.2f} s."
+
+
+def _made_up(item: Item, condition: str, dose: str, seed: int, cut_every: int) -> Trace:
+    most = 0 if dose in WITHOUT_THINKING else int(dose) if dose.isdecimal() else USUAL_THINKING
+    cuts = np.append(np.arange(0, length := min(most, USUAL_THINKING), cut_every), length)
+    return Trace(
+        item=item,
+        condition=condition,
+        dose=dose,
+        seed=seed,
+        prompt_ids=IDS[:100],
+        token_ids=IDS[:length],
+        tokens=WORDS[:length],
+        suffix_ids=IDS[:5],
+        option_ids=[[[number]] for number in range(len(item.options))],
+        cuts=cuts,
+        option_logprobs=np.zeros((len(cuts), len(item.options)), np.float32),
+        ending="closed",
+        answer_ids=IDS[:20],
+        answer_text="".join(WORDS[:20]),
+        answer=item.target,
+        residual_key="",
+        dtype="none",
+    )
 
 
 def _timed(program: str, *arguments: str) -> tuple[float, str]:
