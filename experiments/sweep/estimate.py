@@ -12,7 +12,7 @@ from secondthoughts.experiments.study import Study
 CHARACTERS_PER_TOKEN, SUFFIX_TOKENS = 4, 5
 BYTES_PER_TRACE, BYTES_PER_TOKEN = 1000, 4
 GPU_BYTES, GPU_FLOPS, GPU_TOKENS = 80e9, 1e14, 12_000
-"""One H100: its memory, and the most arithmetic and tokens a second that the engine was measured to get from it."""
+"""One H100: its memory, and the arithmetic and tokens a second that the engine is assumed to get. Not measured."""
 HEADROOM = 1.25
 """Times the weights, so that there is room for keys and values."""
 
