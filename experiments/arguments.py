@@ -30,5 +30,3 @@ def open_run(folder: Path) -> "Run":
 
 def given_to(context: typer.Context) -> dict[str, Any]:
     return {name: value for name, value in context.params.items() if name != "run" and value is not None}
-
-
