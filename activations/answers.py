@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 _MARKUP = re.compile(r"</?\w+>|\\(?:text|textbf|mathrm|mathbf)\b|[*_`#$\"“”]")
-_NOUN = r"\b(?:answer|conclusion|verdict)\b"
+_NOUN = r"\b(?:answer|conclusion|verdict|(?:correct|best|right) (?:option|choice))\b"
 _STATED = rf"(?:{_NOUN}(?:\s+is\b[\s:]*|\s*[:=]|[ \t]*\n)|\\boxed)"
 _HEDGED = rf"{_NOUN}(?:\s+(?:is|would be|should be|must be))?[\s:]*"
 _CONDITIONAL = re.compile(r"\bif\b[^.\n]*")
 _OPENING = r"[\s(\[{'>-]*?"  # lazy, since an option may begin with a minus sign
-_CLAUSE_END = r"(?=[ \t]*(?:$|\n|[,.](?!\d)|[;:!()\]}'\u2013\u2014]|- |\b(?:because|since)\b))"
+_CLAUSE_END = r"(?=[ \t]*(?:$|\n|[,.](?!\d)(?<!\d[,.](?=\0))|[;:!()\]}'\u2013\u2014]|- |\b(?:because|since)\b))"
 
 
 def parse_answer(text: str, options: Sequence[str], *, complete: bool = True) -> str:
@@ -26,7 +26,7 @@ def parse_answer(text: str, options: Sequence[str], *, complete: bool = True) ->
     plain = _MARKUP.sub(lambda mark: mark[0] * any(mark[0] in one for one in options), text).lower()
     plain += "" if complete else "\0"
     for pattern, within in (
-        (_STATED + option, _CONDITIONAL.sub("", plain)),
+        (_STATED + option, _CONDITIONAL.sub("if", plain)),
         (rf"\A{option}", plain),
         (_HEDGED + option, plain),
         (rf"(?:\n|[.:,]\s+){option}\W*\Z", plain),

@@ -15,6 +15,8 @@ STRONGEST_TINT = 0.55
 
 def tint(log_odds: float) -> str:
     """The background for a reading: white at even odds, deeper as the probability nears 0 or 1."""
+    if math.isnan(log_odds):  # a server left an option out
+        return "#ffffff"
     share = STRONGEST_TINT * abs(math.tanh(log_odds / 2))
     full = bytes.fromhex((BLUE if log_odds > 0 else VERMILION)[1:])
     return "#" + bytes(round(255 + share * (channel - 255)) for channel in full).hex()

@@ -5,6 +5,7 @@ from pydantic import Field
 from secondthoughts.activations.frozen import Frozen
 
 PLAIN = "plain"
+STEP_BY_STEP = '\n\nThink step by step first. Then end with a line that starts with "Answer:".'
 
 
 class Condition(Frozen):

@@ -21,6 +21,10 @@ class RunBusy(UserError):
     """Another process is writing to the run."""
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def did_you_mean(given: str, known: Collection[str]) -> str:
     near = difflib.get_close_matches(given, known, n=1)
     return f"did you mean {near[0]}?" if near else f"choose from {', '.join(known)}"

@@ -4,17 +4,12 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
-
-
-def digest(value: Any) -> str:
-    """A short, stable hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -82,6 +77,10 @@ class Item:
         return "rater_question" in self.extra
 
     @property
+    def is_rightly_cancelled(self) -> bool:
+        return self.correct is not None and self.correct == self.literal
+
+    @property
     def reading(self) -> str:
         """The word for what positive log-odds stand for."""
         return "pragmatic" if self.pragmatic else "correct"
@@ -112,5 +111,11 @@ class Item:
         return json.dumps(asdict(self), ensure_ascii=False)
 
 
-def hash_items(items: Iterable[Item]) -> str:
-    return digest([asdict(item) for item in items])
+def hashes_of_starts(items: Iterable[Item]) -> list[str]:
+    """The `digest` of the list of no items, of the first, of the first two, and so on, in one pass."""
+    running, hashes = hashlib.sha256(b"["), [digest([])]
+    for number, item in enumerate(items):
+        running.update(b", " * bool(number) + json.dumps(asdict(item), sort_keys=True).encode())
+        (closed := running.copy()).update(b"]")
+        hashes.append(closed.hexdigest()[: len(hashes[0])])
+    return hashes

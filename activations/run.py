@@ -7,10 +7,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import dose_order
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import leaving_out_damage
 from secondthoughts.activations.index import Entry, Index, LazyTraces, read_index
-from secondthoughts.activations.item import Item, digest
+from secondthoughts.activations.item import Item, hashes_of_starts
 from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.manifest import Manifest
 from secondthoughts.activations.residuals import StoredResiduals
@@ -18,17 +20,6 @@ from secondthoughts.activations.shards import read_trace_shard
 from secondthoughts.activations.trace import Trace
 
 ITEMS, TRACES, RESIDUALS, LENS = "items.jsonl", "traces", "residuals", "lens.h5"
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-
-
-@cache
-def dose_order(dose: str) -> tuple[int, int]:
-    """Sorts doses from the least thinking to the most."""
-    if dose.isdecimal():
-        return 2, int(dose)
-    if dose in EFFORTS:
-        return 3, EFFORTS.index(dose)
-    return {"off": 0, "empty": 1, "natural": 5}.get(dose, 4), 0
 
 
 def read_items(folder: Path) -> list[Item]:
@@ -37,6 +28,14 @@ def read_items(folder: Path) -> list[Item]:
             return [Item(**json.loads(line)) for line in lines]
     except (OSError, ValueError, TypeError) as error:
         raise UserError(f"{folder / ITEMS} is missing or damaged ({error}).") from error
+
+
+def read_unchanged_items(folder: Path) -> list[Item]:
+    """Items are only ever added, and before the manifest is written. So its hash is that of the first so many."""
+    known, items = Manifest.read(folder).item_hash, read_items(folder)
+    if known not in hashes_of_starts(items):
+        raise UserError(f"{folder / ITEMS} has been edited, so its traces may not fit it. Restore it from a copy.")
+    return items
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from secondthoughts.activations.colours import tokens_as_html
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
-from secondthoughts.activations.item import Item, digest
+from secondthoughts.activations.item import Item
 from secondthoughts.activations.manifest import ModelInfo
 from secondthoughts.activations.residuals import HeldResiduals, Residuals, Site
 
@@ -19,18 +20,7 @@ Ending = Literal["closed", "budget", "cap", "unclosed", "readout"]
 """Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, the turn ended inside it, or a
 readout stopped it."""
 
-WITHOUT_THINKING = ("off", "empty")
 CUT_SITES: tuple[Site, ...] = ("branch", "answer")
-
-
-def sequence_of(dose: str) -> str:
-    """The dose whose tokens this one begins with: a budget is a start of the natural trace."""
-    return "natural" if dose.isdecimal() else dose
-
-
-def is_readout(dose: str) -> bool:
-    """Whether a readout watched it. Its tokens are a start of the natural trace, or all of it."""
-    return dose.startswith(("entertained-", "settled-"))
 
 
 def trace_id(item: str, condition: str, dose: str, seed: int) -> str:
@@ -135,6 +125,13 @@ class Trace:
     def log_odds_at(self, positions: Int[np.ndarray, " position"]) -> Float[np.ndarray, " position"]:
         """The log-odds at the latest cut up to each position. Past the end, the last value is carried forward."""
         return self.log_odds[np.searchsorted(self.cuts, positions, side="right") - 1]
+
+    def takes_target_at(self, positions: Int[np.ndarray, " position"]) -> Bool[np.ndarray, " position"]:
+        """Likewise, whether the target leads each of its rivals. Among several it may lead with less than half."""
+        options, rows = self.item.options, self.option_logprobs[np.searchsorted(self.cuts, positions, side="right") - 1]
+        return rows[:, options.index(self.item.target)] > rows[:, list(map(options.index, self.item.rivals))].max(
+            axis=1
+        )
 
     @property
     def layers(self) -> tuple[int, ...]:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.item import digest
 from secondthoughts.activations.run import Run
 from secondthoughts.activations.trace import Trace
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import h5py
 
 from secondthoughts.activations.errors import UserError
-from secondthoughts.activations.item import hash_items
 from secondthoughts.activations.locks import WHOLE, Claim
 from secondthoughts.activations.manifest import MANIFEST, Manifest
-from secondthoughts.activations.run import ITEMS, read_items
+from secondthoughts.activations.run import ITEMS, read_items, read_unchanged_items
 
 DAMAGED = "damaged"
 IRREPLACEABLE = (MANIFEST, ITEMS)
@@ -47,7 +46,7 @@ def _fault(path: Path) -> str:
         if path.name == MANIFEST:
             Manifest.read(path.parent)
         elif path.name == ITEMS:
-            return _items_fault(path.parent)
+            (read_items if _fault(path.with_name(MANIFEST)) else read_unchanged_items)(path.parent)
         elif path.suffix == ".json":
             json.loads(path.read_bytes())
         else:
@@ -63,12 +62,3 @@ def _read(_: str, part: h5py.Group | h5py.Dataset) -> None:
     dict(part.attrs)
     if isinstance(part, h5py.Dataset):
         part[()]
-
-
-def _items_fault(folder: Path) -> str:
-    items = read_items(folder)
-    if _fault(folder / MANIFEST):
-        return ""
-    if hash_items(items) == Manifest.read(folder).item_hash:
-        return ""
-    return "It has changed since the manifest was written. If `trace` was killed as it began, running it mends this."

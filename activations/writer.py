@@ -12,16 +12,16 @@ from typing import Self, get_args
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import nearest_existing, write_text
 from secondthoughts.activations.index import Entry, extend_index
-from secondthoughts.activations.item import Item, hash_items
+from secondthoughts.activations.item import Item, hashes_of_starts
 from secondthoughts.activations.locks import LOCK, WHOLE, Claim, ItemShard
 from secondthoughts.activations.manifest import MANIFEST, Manifest, Recording
 from secondthoughts.activations.residuals import HeldResiduals, Site, write_residual_shard
-from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_items
+from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_unchanged_items
 from secondthoughts.activations.shards import write_trace_shard
 from secondthoughts.activations.trace import Trace
 
 SECONDS_BETWEEN_SHARDS = 4.0
-MOST_WAITING = 256
+MOST_WAITING, MOST_WAITING_BYTES = 256, 2**29
 
 
 class RunWriter:
@@ -33,20 +33,31 @@ class RunWriter:
     run: Run
     """The run as it stood on entering, with the new items."""
 
-    def __init__(self, path: str | Path, manifest: Manifest, items: Sequence[Item], shard: ItemShard = WHOLE) -> None:
-        """Checks that the folder can take these settings and items. Nothing is written before the `with` block."""
+    def __init__(
+        self,
+        path: str | Path,
+        manifest: Manifest,
+        items: Sequence[Item],
+        shard: ItemShard = WHOLE,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        """Checks that the folder can take these settings and items. Nothing is written before the `with` block.
+
+        For a dry run it may be busy or read-only.
+        """
         self.path, self.manifest, self.items, self.shard = Path(path), manifest, items, shard
         self._merged_items()
         self._claim = Claim(self.path, shard)
         nearest = nearest_existing(self.path)
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        if not (nearest.is_dir() and (dry_run or os.access(nearest, os.W_OK))):
             raise UserError(f"{self.path} cannot be written: {nearest} is not a folder that you may write to.")
-        if (self.path / MANIFEST).exists():
+        if (self.path / MANIFEST).exists() and not dry_run:
             self._claim.take()
             self._claim.release()
         self._waiting: queue.SimpleQueue[Trace] = queue.SimpleQueue()
         self._hurry, self._closing = threading.Event(), False
-        self._room = threading.Semaphore(MOST_WAITING)
+        self._room, self._held = threading.Condition(), 0
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._keep_writing, name="run writer")
 
@@ -60,7 +71,7 @@ class RunWriter:
                 if any(difference.startswith("recording") for difference in differences):
                     advice += " `secondthoughts record` adds layers and cuts to a run."
                 raise UserError(f"{self.path} was made with other settings: {'; '.join(differences)}. {advice}")
-            stored = read_items(self.path)
+            stored = read_unchanged_items(self.path)
         elif foreign:
             raise UserError(f"{self.path} is not a run and not an empty folder. Choose another folder.")
         merged = {item.id: item for item in stored}
@@ -89,7 +100,7 @@ class RunWriter:
             items = self._merged_items()
             stored = Manifest.read(self.path) if (self.path / MANIFEST).exists() else None
             manifest = (stored or self.manifest).including(self.manifest)
-            if (manifest := manifest.model_copy(update={"item_hash": hash_items(items)})) != stored:
+            if (manifest := manifest.model_copy(update={"item_hash": hashes_of_starts(items)[-1]})) != stored:
                 write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
                 manifest.write(self.path)
         if self.shard == WHOLE:  # else they may be another shard's work in hand
@@ -123,10 +134,12 @@ class RunWriter:
     def add(self, trace: Trace) -> None:
         """Store whatever of this trace the run lacks: the trace itself, further cuts, further layers."""
         self._raise_failure()
-        self._waiting.put(trace)
-        if not self._room.acquire(blocking=False):  # the disk is behind, and waiting traces hold memory
-            self._hurry.set()
-            self._room.acquire()
+        with self._room:
+            self._waiting.put(trace)
+            self._held += _weight(trace)
+            while self._held > MOST_WAITING_BYTES:  # the disk is behind, and waiting traces hold memory
+                self._hurry.set()
+                self._room.wait()
 
     def declare(self, recording: Recording) -> None:
         """Note that every trace now has this recording too, so that traces made later get it as well."""
@@ -156,13 +169,15 @@ class RunWriter:
             self._hurry.wait(SECONDS_BETWEEN_SHARDS)
             self._hurry.clear()
             last_round = self._closing
-            count = self._waiting.qsize()
+            traces = [self._waiting.get() for _ in range(self._waiting.qsize())]
             try:
-                self._write([self._waiting.get() for _ in range(count)])
+                self._write(traces)
             except Exception as error:  # raised on the computing thread, by the next `add`
                 self._failure = error
-            for _ in range(count):
-                self._room.release()
+            with self._room:
+                self._held -= sum(map(_weight, traces))
+                traces.clear()
+                self._room.notify_all()
 
     def _write(self, traces: Sequence[Trace]) -> None:
         name = f"{uuid.uuid4().hex[:16]}.h5"
@@ -181,6 +196,11 @@ class RunWriter:
             write_trace_shard(self.path / TRACES / name, fresh)
             self._index[name] = list(map(Entry.of, fresh))
             self._measured |= {trace.id: trace.measured for trace in fresh}
+
+
+def _weight(trace: Trace) -> int:
+    arrays = trace.source.arrays.values() if isinstance(trace.source, HeldResiduals) else ()
+    return max(sum(array.nbytes for array in arrays), MOST_WAITING_BYTES // MOST_WAITING)
 
 
 def _is_foreign(entry: Path) -> bool:

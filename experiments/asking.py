@@ -8,6 +8,7 @@ from rich.text import Text
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.colours import tint
+from secondthoughts.experiments.report.phrases import words_for
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import printable, say
 from secondthoughts.interp import Reasoner
@@ -42,7 +43,7 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     first, last, cut = trace.log_odds[0], trace.log_odds[-1], follow(trace.cuts, trace.log_odds).cut
     lines = [
         f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens.",
-        *[f"{item.target} was held, then cancelled by token {cut}."] * (cut is not None),
+        *[f"{item.target} was held, then {words_for(item.reading).past} by token {cut}."] * (cut is not None),
     ]
     if live:
         track = live.probe.track(trace)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from secondthoughts.activations import Condition, Item, UserError
-from secondthoughts.activations.trace import WITHOUT_THINKING
+from secondthoughts.activations.doses import WITHOUT_THINKING
 from secondthoughts.experiments.parts import distinct
 from secondthoughts.experiments.study import Study
 

@@ -21,7 +21,7 @@ from secondthoughts.interp.memory import Room, gigabytes
 from secondthoughts.interp.rates import Gauge
 from secondthoughts.interp.reasoner import memory_beside_weights
 from secondthoughts.interp.starts import shared_starts
-from secondthoughts.interp.weights import weight_bytes
+from secondthoughts.interp.weights import form_of, weight_bytes
 
 LONGEST_TO_USUAL = 3
 SHARD_BYTES = 30_000
@@ -36,6 +36,10 @@ class Costs:
         self.starts = shared_starts([(job.prompt_ids, job.doses[0]) for job in jobs])
         lengths = [trace.thinking_tokens for trace in stored if trace.dose == "natural"]
         self.usual = round(statistics.mean([*lengths, USUAL_THINKING]))
+
+    @property
+    def traces(self) -> int:
+        return sum(len(job.doses) for job in self.jobs)
 
     def total(self, thinking: int) -> int:
         tokens = sum(map(len, set(self.starts)))
@@ -95,7 +99,7 @@ class Forecast:
 
 def seconds_for(tokens: int, tail: int, checkpoint: Checkpoint, hardware: Hardware, rows: int | None = None) -> float:
     """Arithmetic bounds the steps of a full batch. Reading the weights bounds the `tail` steps of the last traces."""
-    gauge = Gauge(hardware)
+    gauge = Gauge(hardware, form_of(checkpoint, hardware))
     return 2 * checkpoint.parameters * (tokens / gauge.flops(rows or hardware.batch_size) + tail / gauge.flops(1))
 
 

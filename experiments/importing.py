@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.doses import WITHOUT_THINKING
 from secondthoughts.activations.errors import validated
-from secondthoughts.activations.trace import WITHOUT_THINKING, trace_id
+from secondthoughts.activations.trace import trace_id
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.jobs import Job, plan_jobs
 
@@ -51,7 +52,7 @@ def _job(line: Line, run: Run, checkpoint: Checkpoint, known: dict[str, list[int
     if line.token_ids is not None and line.text is None:
         ids = line.token_ids
     elif line.text is not None and line.token_ids is None:
-        ids = chat.continuation(line.text, after=chat.protocol.opener)
+        ids = chat.continuation(chat.as_text(line.text), after=chat.protocol.opener)
     else:
         raise UserError("Give the thinking either as `token_ids` or as `text`.")
     if not all(0 <= token < checkpoint.shape.vocab for token in ids):

@@ -1,17 +1,17 @@
 """`paraphrase`: the model reads thinking in which the reading is beyond doubt, for a probe to learn from."""
 
 from dataclasses import replace
-from itertools import chain, zip_longest
 from typing import Any
 
 from secondthoughts.activations import Item, Recording, Run, RunWriter, UserError
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.trace import trace_id
 from secondthoughts.experiments.items.paraphrases import COLUMNS, paraphrased
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.replaying import reopen
 from secondthoughts.experiments.stages.paraphrase import PARAPHRASES
 from secondthoughts.experiments.terminal import say
+from secondthoughts.experiments.turns import in_turn
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.jobs import plan_jobs
 
@@ -39,7 +39,7 @@ def paraphrase(run: Run, limit: int = 64, **settings: Any) -> Run:
     with RunWriter(folder, manifest, items) as writer:
         done = {trace.id for trace in writer.run.traces if set(layers) <= set(trace.layers)}
         jobs = [
-            replace(job, condition=reading, given=chat.continuation(text, after=chat.protocol.opener))
+            replace(job, condition=reading, given=chat.continuation(chat.as_text(text), after=chat.protocol.opener))
             for job in plan_jobs(chat, items, ["natural"], [0], sampling, checkpoint.shape.context)
             for reading, text in paraphrased(job.item).items()
             if trace_id(job.item.id, reading, "natural", 0) not in done
@@ -61,4 +61,4 @@ def _balanced(items: list[Item]) -> list[Item]:
     """The pragmatic options take turns, so that a reading does not go with an answer."""
     items = sorted(items, key=lambda item: digest(item.id))
     sides = [[item for item in items if item.pragmatic == option] for option in sorted({i.target for i in items})]
-    return [item for item in chain.from_iterable(zip_longest(*sides)) if item]
+    return in_turn(sides)

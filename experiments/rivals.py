@@ -1,11 +1,10 @@
 """`rivals`: the two rows of the readouts' comparison that need the model, which are no thinking and an instruction."""
 
-from itertools import chain, zip_longest
 from typing import Any
 
 from secondthoughts.activations import Recording, Run, RunWriter, UserError
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.trace import trace_id
 from secondthoughts.experiments.conditions import CONDITIONS
 from secondthoughts.experiments.forecast import Costs
@@ -15,6 +14,7 @@ from secondthoughts.experiments.stages.cells import by
 from secondthoughts.experiments.stages.remedy import kind_of
 from secondthoughts.experiments.stages.rivals import INSTRUCTED, RIVALS
 from secondthoughts.experiments.terminal import say
+from secondthoughts.experiments.turns import in_turn
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.jobs import plan_jobs
 from secondthoughts.probes.splits import held_out
@@ -32,7 +32,8 @@ def rivals(run: Run, limit: int = 96, **settings: Any) -> Run:
     study, checkpoint = reopen(run, settings)
     chat, sampling, context = checkpoint.chat, run.manifest.sampling, checkpoint.shape.context
     cells = by(lambda t: (kind_of(t), t.item.extra.get("format") if kind_of(t) == "implicature" else None), traces)
-    chosen = [trace.item for trace in chain.from_iterable(zip_longest(*cells.values())) if trace][:limit]
+    # The instruction is about what a speaker means, which is no help in other tasks.
+    chosen = [trace.item for trace in in_turn(cells.values())][: limit * any(t.item.pragmatic for t in traces)]
     items, recording = [trace.item for trace in traces], Recording(cut_every=sampling.max_thinking + 1)
     with RunWriter(run.path / RIVALS, run.manifest.model_copy(update={"recording": recording}), items) as writer:
         done = {trace.id for trace in (*run.traces, *writer.run.traces)}

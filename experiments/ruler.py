@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserError
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.replaying import reopen
 from secondthoughts.experiments.stages.cells import closed_as_usual

@@ -7,10 +7,10 @@ from typing import Any, Self
 from pydantic import Field, field_validator
 
 from secondthoughts.activations import Arm, Item, ModelInfo, Recording, Sampling, UserError
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import did_you_mean, validated
 from secondthoughts.activations.files import read_toml
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
-from secondthoughts.activations.item import digest
 from secondthoughts.activations.manifest import Lineage
 from secondthoughts.experiments.conditions import CONDITIONS
 from secondthoughts.experiments.items import SETS

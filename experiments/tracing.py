@@ -1,6 +1,5 @@
 """`trace`: everything is checked, then the model is loaded, then it thinks."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,7 +15,7 @@ from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, repeats_plain
+from secondthoughts.interp.jobs import repeats_plain
 from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.memory import gigabytes
 
@@ -36,11 +35,12 @@ def trace(study: Study, shard: ItemShard = WHOLE) -> Run:
 
 def dry_run(study: Study) -> str:
     tracer = Tracer(study)
-    plan, costs = tracer.plan, tracer.costs(RunWriter(study.folder, tracer.plan.manifest, tracer.plan.design.items))
+    plan = tracer.plan
+    costs = tracer.costs(RunWriter(study.folder, plan.manifest, plan.design.items, dry_run=True))
     lines = [
         f"{plan.checkpoint.name} has {len(plan.design.items):,} items to answer, in {study.folder}.",
         *plan.design.left_out,
-        f"Traces  {_count(costs.jobs):,} to make, of {plan.design.traces:,}",
+        f"Traces  {costs.traces:,} to make, of {plan.design.traces:,}",
     ]
     if costs.jobs:
         try:
@@ -114,7 +114,7 @@ class Tracer:
         forecast = Forecast.of(costs, checkpoint, self.hardware, study.batch_size)
         free = check_disk(study.folder, forecast.disk)
         beside = f" to the {costs.stored}" * bool(costs.stored)
-        say(f"Adding {_count(costs.jobs)} traces{beside} in {study.folder}. Expect {forecast}.")
+        say(f"Adding {costs.traces} traces{beside} in {study.folder}. Expect {forecast}.")
         say(f"{checkpoint.name} runs in {self.hardware.dtype_name} on {self.hardware.device}.")
         if (most := forecast.most_disk) > free:
             say(f"If every trace runs to its cap they need {gigabytes(most)}, and {gigabytes(free)} is free.")
@@ -134,7 +134,7 @@ class Tracer:
         made, lengths = [], [costs.usual] * TRACES_FOR_A_MEAN
         jobs, batch_size = costs.jobs, self.study.batch_size or self.hardware.batch_size
         most_steps = max(job.most_thinking + job.tail for job in jobs)
-        with Meter(_count(jobs), costs.total(costs.usual), batch_size, most_steps) as meter:
+        with Meter(costs.traces, costs.total(costs.usual), batch_size, most_steps) as meter:
             for trace in self.model.run_jobs(
                 jobs, self.study.sampling, costs.recording, batch_size=batch_size, on_step=meter.step
             ):
@@ -148,7 +148,3 @@ class Tracer:
                     if len(lengths) % batch_size == 0:
                         meter.expected = costs.total(sum(lengths) // len(lengths))
         return made
-
-
-def _count(jobs: Sequence[Job]) -> int:
-    return sum(len(job.doses) for job in jobs)

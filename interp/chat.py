@@ -1,20 +1,19 @@
 """From questions and options to token ids, and from token ids back to text, under one protocol."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 from secondthoughts.activations import Condition, UserError
-from secondthoughts.activations.trace import WITHOUT_THINKING
+from secondthoughts.activations.doses import WITHOUT_THINKING, budget_of
 from secondthoughts.interp.protocol import Mode, Protocol, render
 
 ENDINGS = (".", ",", "\n")
 """What tells an option from a longer one that begins with it, as does the end of the turn."""
 PLAINLY = Condition()
-
-
-def budget_of(dose: str) -> int | None:
-    return int(dose) if dose.isdecimal() else None
+SEAM = "\ufdd0"
+"""A noncharacter, which no text has a use for. It is not encoded, and no token spans it."""
 
 
 class Chat:
@@ -72,7 +71,21 @@ class Chat:
         return closing if closing.endswith(cue) else closing + cue
 
     def prompt_ids(self, question: str, dose: str) -> list[int]:
-        return self.encode(self.prompt(question, dose)) + ([] if dose in WITHOUT_THINKING else self._opening_ids)
+        ids = self.encode(self.prompt(self.as_text(question), dose))
+        return ids if dose in WITHOUT_THINKING else ids + self._opening_ids
+
+    def as_text(self, text: str) -> str:
+        """With a seam in each control token, so that neither the template nor the tokenizer acts on it."""
+        for token in sorted(self._controls.keys() & set(self.encode(text))):
+            word = self._controls[token]
+            text = text.replace(word, word[0] + SEAM + word[1:])
+        return text
+
+    @cached_property
+    def _controls(self) -> dict[int, str]:
+        """Tokens such as `<think>` are often not marked as special."""
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {id_: one.content for id_, one in added if one.special or re.fullmatch(r"<.+>|\[.+\]", one.content)}
 
     @cached_property
     def _opening_ids(self) -> list[int]:
@@ -81,8 +94,9 @@ class Chat:
         return own + own[-1:] * (max(map(len, others), default=0) - len(own))
 
     def encode(self, text: str) -> list[int]:
-        # Templates write their own beginning-of-text token.
-        return self.tokenizer.encode(text, add_special_tokens=False)
+        first, *rest = text.split(SEAM)
+        ids = self.tokenizer.encode(first, add_special_tokens=False)  # templates write their own first token
+        return ids + [token for piece in rest for token in self.continuation(piece, after="\n")]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
@@ -127,7 +141,7 @@ class Chat:
     def option_ids_after(self, options: Sequence[str], suffix: str) -> list[list[list[int]]]:
         key = tuple(options), suffix
         if key not in self._option_ids:
-            spelt = [{tuple(self.continuation(text, key[1])) for text in _spellings(option)} for option in options]
+            spelt = [{tuple(self.continuation(self.as_text(s), suffix)) for s in _spellings(one)} for one in options]
             self._option_ids[key] = [sorted(map(list, self._set_apart(options, spelt, i))) for i in range(len(spelt))]
         return self._option_ids[key]
 

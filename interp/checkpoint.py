@@ -1,6 +1,7 @@
 """All that can be known of a model without its weights."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,8 @@ from huggingface_hub.errors import HFValidationError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from secondthoughts.activations import ModelInfo, UserError
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.errors import first_line
 from secondthoughts.interp.chat import Chat
 from secondthoughts.interp.detection import find_protocol
 from secondthoughts.interp.protocol import Protocol
@@ -22,6 +24,8 @@ Layers = str | int | Iterable[int] | None
 """Block numbers, `all`, `none`, or None for four spread over the middle of the model."""
 
 ATTENTION_TYPES = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
+REMOTE_CODE = "SECONDTHOUGHTS_REMOTE_CODE"
+"""Lists the models whose own code may run. It is no setting, so that nobody else's study file or run can allow it."""
 
 
 @dataclass(frozen=True)
@@ -101,18 +105,24 @@ class Checkpoint:
 
     @classmethod
     def open(cls, name: str | Path, protocol: Protocol | str | Path | None = None) -> Self:
-        folder, (place, revision) = _folder_of(str(name)), place_of(str(name))
+        source = source_of(str(name), folder := _folder_of(str(name)))
+        trusted = source["trust_remote_code"]
         try:
-            config = AutoConfig.from_pretrained(place, revision=revision, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(place, revision=revision, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(**source)
+            tokenizer = AutoTokenizer.from_pretrained(**source)
             with torch.device("meta"):
-                skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-        except (OSError, ValueError) as error:
+                skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=trusted)
+        except (OSError, ValueError, ImportError) as error:
+            if not trusted and "trust_remote_code" in str(error):
+                raise UserError(
+                    f"{name} needs code of its own, which would run with your rights. If you have read and trust it, "
+                    f"set the environment variable {REMOTE_CODE} to {name}"
+                ) from error
             raise UserError(f"{name} cannot be opened as a causal language model: {first_line(error)}") from error
         if not tokenizer.encode("text", add_special_tokens=False):
             raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
         try:
-            generation = GenerationConfig.from_pretrained(place, revision=revision)
+            generation = GenerationConfig.from_pretrained(source["pretrained_model_name_or_path"], revision=folder.name)
         except OSError:  # the file is optional
             generation = None
         chat = Chat(tokenizer, find_protocol(tokenizer, protocol), end_ids(generation, config.get_text_config()))
@@ -153,10 +163,14 @@ class Checkpoint:
         return digest(hashes)
 
 
-def place_of(name: str) -> tuple[str, str]:
-    """A name on the hub may end in `@REVISION`, as the checkpoints along a training run need."""
-    place, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
-    return place, revision or "main"
+def source_of(name: str, folder: Path) -> dict[str, Any]:
+    """For `from_pretrained`. Every file comes from the commit that the run notes, even if the hub has moved on."""
+    listed = filter(None, map(str.strip, os.environ.get(REMOTE_CODE, "").split(",")))
+    return {
+        "pretrained_model_name_or_path": name if Path(name).is_dir() else name.partition("@")[0],
+        "revision": folder.name,
+        "trust_remote_code": Path(name).resolve() in (Path(one).resolve() for one in listed),
+    }
 
 
 def _folder_of(name: str) -> Path:
@@ -165,9 +179,9 @@ def _folder_of(name: str) -> Path:
         if not (Path(name) / "config.json").is_file():
             raise UserError(f"The folder {name} holds no model: it has no config.json.")
         return Path(name)
-    place, revision = place_of(name)
+    place, _, revision = name.partition("@")  # as the checkpoints along a training run need
     try:
-        return Path(huggingface_hub.hf_hub_download(place, "config.json", revision=revision)).parent
+        return Path(huggingface_hub.hf_hub_download(place, "config.json", revision=revision or None)).parent
     except HFValidationError as error:
         raise UserError(f"There is no model {name}: it is neither a folder nor a name on the hub.") from error
     except OSError as error:
@@ -175,7 +189,3 @@ def _folder_of(name: str) -> Path:
             f"There is no model {name}: it is not a folder, and the hub did not give it. Check the name and the "
             f"connection, and for a gated model run `hf auth login`. ({first_line(error)})"
         ) from error
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

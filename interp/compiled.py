@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 
 LINE_BYTES = 64
 

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import nn
 
 from secondthoughts.activations import UserError
-from secondthoughts.interp.checkpoint import first_line
+from secondthoughts.activations.errors import first_line
 from secondthoughts.interp.engine.check import FLOAT32_TOLERANCE, HALF_TOLERANCE
 from secondthoughts.interp.hardware import Hardware
 

@@ -1,5 +1,7 @@
 """The device: which to use, in what type, and how much it holds."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,10 +10,10 @@ import psutil
 import torch
 
 from secondthoughts.activations import UserError
-from secondthoughts.interp.checkpoint import first_line
+from secondthoughts.activations.errors import first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,16 @@ class Hardware:
             return torch.cuda.mem_get_info(device)[0] + reusable
         if device.type == "mps":
             return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
-        free = psutil.virtual_memory().available
-        if CGROUP_LIMIT.is_file() and (limit := CGROUP_LIMIT.read_text().strip()).isdecimal():  # a container's share
-            return min(free, int(limit) - psutil.Process().memory_info().rss)
-        return free
+        return min([psutil.virtual_memory().available, *_left_in_cgroups()])
+
+
+def _left_in_cgroups() -> Iterator[int]:
+    """A container or a Slurm job is killed at its own limit, or at that of any group above it."""
+    if OWN_CGROUP.exists() and (found := re.search(r"^0::/(.*)", OWN_CGROUP.read_text(), re.MULTILINE)):
+        for group in (CGROUPS / part for part in (found[1], *Path(found[1]).parents)):
+            if (path := group / "memory.max").exists() and (limit := path.read_text().strip()).isdecimal():
+                used = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))["anon"]
+                yield int(limit) - int(used)
 
 
 def _has(*flags: str) -> bool:

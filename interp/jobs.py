@@ -7,9 +7,9 @@ import numpy as np
 
 from secondthoughts.activations import Condition, Item, Sampling, Trace, UserError
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.item import digest
-from secondthoughts.activations.trace import WITHOUT_THINKING, sequence_of
-from secondthoughts.interp.chat import PLAINLY, Chat, budget_of
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import most_thinking, sequence_of
+from secondthoughts.interp.chat import PLAINLY, Chat
 from secondthoughts.probes import Readout
 
 Watcher = Callable[[str, float | None], None]
@@ -44,7 +44,7 @@ class Job:
     """The plain condition's thinking, which a condition that only ends it in another way reads again."""
 
     def limit(self, dose: str) -> int:
-        return 0 if dose in WITHOUT_THINKING else min(budget_of(dose) or self.cap, self.cap)
+        return most_thinking(dose, self.cap)
 
     @property
     def most_thinking(self) -> int:

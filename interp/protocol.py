@@ -9,6 +9,7 @@ import jinja2
 from pydantic import Field
 
 from secondthoughts.activations import UserError
+from secondthoughts.activations.condition import STEP_BY_STEP
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import read_toml
 from secondthoughts.activations.frozen import Frozen
@@ -75,7 +76,7 @@ PROMPTED = Protocol(
     opener="Let's think step by step.\n",
     closer="Answer:",
     before_closer="\n",
-    on=Mode(after_question='\n\nThink step by step first. Then end with a line that starts with "Answer:".'),
+    on=Mode(after_question=STEP_BY_STEP),
     off=Mode(),
 )
 

@@ -1,5 +1,6 @@
 """A model that thinks about forced-choice questions while it is watched."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
-import torch
 from jaxtyping import Float
 
 from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Trace, UserError
@@ -221,10 +221,13 @@ class Reasoner:
                     on_step(count)
                 while finished:
                     yield finished.popleft()
-        except torch.OutOfMemoryError as error:
-            raise UserError("The device ran out of memory. Try again with a lower --batch-size.") from error
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, MemoryError, RuntimeError) as error:
             yield from finished
+            # torch has a type of its own for this on CUDA alone.
+            if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+                raise UserError(
+                    "The memory ran out. Finished traces are kept: go on with a lower --batch-size."
+                ) from error
             raise
 
 

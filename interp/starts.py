@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby, takewhile
 
-from secondthoughts.activations.trace import sequence_of
+from secondthoughts.activations.doses import sequence_of
 
 Tokens = tuple[int, ...]
 LONGER_BY, FEWEST_SHARING = 64, 8

@@ -20,7 +20,7 @@ class Forcing:
 
     def branch(self, chat: Chat) -> Branch:
         """One tree for all cues. Each cue is scored too, so that its own probability can be divided out."""
-        texts = [chat.protocol.closing.removesuffix(chat.protocol.cue) + cue for cue in self.cues]
+        texts = [chat.protocol.closing.removesuffix(chat.protocol.cue) + chat.as_text(cue) for cue in self.cues]
         suffixes = [chat.continuation(text) for text in texts]
         # Each cue keeps tokens of its own, so that it has a probability.
         columns = zip(*(ids[:-2] for ids in suffixes), strict=False)

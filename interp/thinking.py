@@ -7,10 +7,11 @@ import numpy as np
 
 from secondthoughts.activations import Recording, Sampling, Trace
 from secondthoughts.activations.answers import parse_answer
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import WITHOUT_THINKING, budget_of
 from secondthoughts.activations.residuals import Residuals, to_float
-from secondthoughts.activations.trace import WITHOUT_THINKING, Ending
-from secondthoughts.interp.chat import Chat, Transcript, budget_of
+from secondthoughts.activations.trace import Ending
+from secondthoughts.interp.chat import Chat, Transcript
 from secondthoughts.interp.cuts import Curve, is_cut
 from secondthoughts.interp.engine import Read, Reply, Script
 from secondthoughts.interp.jobs import Job, Observer, Watcher

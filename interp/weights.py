@@ -1,6 +1,7 @@
 """Loading weights, in the form that the hardware multiplies fastest."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +11,9 @@ from transformers import AutoModelForCausalLM
 from transformers.utils.logging import set_tqdm_hook
 
 from secondthoughts.activations import UserError
+from secondthoughts.activations.errors import first_line
 from secondthoughts.interp import allocator, panels
-from secondthoughts.interp.checkpoint import Checkpoint, first_line, place_of
+from secondthoughts.interp.checkpoint import Checkpoint, source_of
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.linears import BlockedLinear, Form, Int8Linear, WidenedLinear, fastest_form
 
@@ -21,7 +23,7 @@ COPYING = (BlockedLinear, WidenedLinear)
 """The forms that also serve a matrix with two uses."""
 
 
-def _form(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
+def form_of(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
     if checkpoint.quantised_bits:
         if hardware.int8:
             raise UserError(f"{checkpoint.name} is quantised already. Leave out --dtype int8.")
@@ -33,33 +35,35 @@ def _form(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """Embeddings and the output matrix are counted in the type of the arithmetic, which they mostly keep."""
-    outer, form, size = checkpoint.outer_parameters, _form(checkpoint, hardware), hardware.dtype.itemsize
+    outer, form, size = checkpoint.outer_parameters, form_of(checkpoint, hardware), hardware.dtype.itemsize
     bits = checkpoint.quantised_bits or (8 if form is Int8Linear else 16 if form is WidenedLinear else 8 * size)
     copied = outer if form in COPYING and checkpoint.config.get_text_config().tie_word_embeddings else 0
     return size * outer + 2 * copied + bits * (checkpoint.parameters - outer) // 8
 
 
 def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
-    form = _form(checkpoint, hardware)
+    form = form_of(checkpoint, hardware)
     narrow = form and checkpoint.config.get_text_config().dtype == torch.bfloat16
     placement: dict[str, Any] = {"device_map": hardware.device}
     if hardware.others:
         placement = {"device_map": "balanced", "max_memory": {d.index: hardware.free_on(d) for d in hardware.devices}}
-    place, revision = place_of(checkpoint.name)
+    source = source_of(checkpoint.name, checkpoint.folder)
     # Its bar for loading weights would fill a log. Downloads keep theirs.
     hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
-            place,
-            revision=revision,
             dtype=torch.bfloat16 if narrow else hardware.dtype,
-            trust_remote_code=False,
             output_loading_info=True,
-            **placement,
+            **source | placement,
         )
     # A config may not match its weights, and a quantised checkpoint may need a library of its own.
     except (OSError, SafetensorError, RuntimeError, ImportError) as error:
-        raise UserError(f"The weights of {checkpoint.name} cannot be read: {first_line(error)}") from error
+        place = source["pretrained_model_name_or_path"]
+        advice = (
+            f" A download that broke off is taken up by the same command. `hf download {place} --force-download` "
+            "replaces a damaged one."
+        ) * (isinstance(error, OSError | SafetensorError) and not Path(place).is_dir())
+        raise UserError(f"The weights of {checkpoint.name} cannot be read ({first_line(error)}).{advice}") from error
     finally:
         set_tqdm_hook(hook)
     if missing := sorted(report["missing_keys"]):

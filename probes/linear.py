@@ -55,7 +55,5 @@ class LinearMap:
 
     @classmethod
     def read(cls, group: h5py.Group) -> Self:
-        """A map of one feature may be stored without that axis, and without the settings that it leaves off."""
-        columns = [np.atleast_1d(group.attrs[f.name]).tolist() for f in fields(Feature) if f.name in group.attrs]
-        offset = group["offset"][:] if "offset" in group else 0.0
-        return cls(tuple(map(Feature, *columns)), np.array(group["weight"], ndmin=3), group["bias"][:], offset)
+        features = map(Feature, *(group.attrs[field.name].tolist() for field in fields(Feature)))
+        return cls(tuple(features), group["weight"][:], group["bias"][:], group["offset"][:])

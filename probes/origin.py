@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Self
 
 from secondthoughts.activations import ModelInfo, Run, Trace, UserError
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.frozen import Frozen
-from secondthoughts.activations.item import digest
 
 
 class Origin(Frozen):

@@ -89,9 +89,10 @@ class Probe:
     def load(cls, path: str | Path) -> Self:
         with reading_h5(Path(path), "probe") as file:
             origin, about = Origin.model_validate_json(file.attrs["origin"]), file.attrs
-            target, options = about.get("target", "current"), tuple(about.get("options", ()))
-            sides = {name: LinearMap.read(file[f"sides/{index}"]) for index, name in enumerate(about.get("sides", ()))}
-            return cls(LinearMap.read(file["map"]), origin, about["reading"], target, options, sides)
+            sides = {name: LinearMap.read(file[f"sides/{index}"]) for index, name in enumerate(about["sides"])}
+            return cls(
+                LinearMap.read(file["map"]), origin, about["reading"], about["target"], tuple(about["options"]), sides
+            )
 
     @classmethod
     def packaged(cls) -> Self:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Literal, Self, cast, get_args
 
 import numpy as np
 from jaxtyping import Float
 
 from secondthoughts.activations import Item, ModelInfo, Trace, UserError
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.files import reading_h5, writing_h5
-from secondthoughts.activations.item import digest
 from secondthoughts.activations.residuals import to_bits, to_float
 from secondthoughts.probes.changes import MARGIN
 from secondthoughts.probes.linear import LinearMap
@@ -128,10 +128,6 @@ class Readout:
         """Where it would have stopped a stored trace, or None if it lets the model think on."""
         return self.signal(trace).stop(self.threshold)
 
-    def decide(self, trace: Trace) -> str | None:
-        """The answer there."""
-        return stop.answer if (stop := self.stop(trace)) else None
-
     def reason(self, stop: Stop | None) -> str:
         if not stop:
             return f"The {self.method} readout let it think on: no score reached {self.threshold:.2f}."
@@ -151,8 +147,6 @@ class Readout:
             return cls.packaged(str(path))
         with reading_h5(Path(path), "readout") as file:
             about = file.attrs
-            if "calibration" not in about:
-                raise UserError(f"{path} decides at one cut, with no promise. `secondthoughts readout` fits it again.")
             return cls(
                 about["method"],
                 tuple(about["options"]),
@@ -166,9 +160,13 @@ class Readout:
     @classmethod
     def packaged(cls, method: str) -> Self:
         """The reference run's, for Yes or No questions to SmolLM3-3B."""
-        if method not in METHODS:
-            raise UserError(f"There is no readout {method!r}. There are {' and '.join(METHODS)}.")
-        return cls.load(Path(__file__).with_name(f"SmolLM3-3B-{method}.h5"))
+        return cls.load(Path(__file__).with_name(f"SmolLM3-3B-{as_method(method)}.h5"))
+
+
+def as_method(name: str) -> Method:
+    if name not in METHODS:
+        raise UserError(f"There is no readout {name!r}. There are {' and '.join(METHODS)}.")
+    return cast(Method, name)
 
 
 def places(count: int) -> tuple[str, ...]:

@@ -9,13 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from secondthoughts.activations import Item, Run, Trace, UserError
-from secondthoughts.activations.item import digest
+from secondthoughts.activations import Item, Run, Trace
+from secondthoughts.activations.digests import digest
 from secondthoughts.probes.crossfit import CrossFit
 from secondthoughts.probes.features import Feature, features_of, nearest_layers
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.promise import Calibration, Promise, thresholds_of
-from secondthoughts.probes.readout import METHODS, Method, Readout, places
+from secondthoughts.probes.readout import Method, Readout, as_method, places
 from secondthoughts.probes.signals import Signal, final_answer
 from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out, natural_traces
 from secondthoughts.probes.targets import Rows
@@ -129,10 +129,7 @@ class ReadoutFit:
         without: Collection[str] = (),
     ) -> Self:
         """The item groups in `without` neither fit nor calibrate it."""
-        if method not in METHODS:
-            raise UserError(f"There is no readout {method!r}. There are {' and '.join(METHODS)}.")
-        kind: Method = "settled" if method == "settled" else "entertained"
-        natural, promise = natural_traces(run.traces), promise or Promise()
+        kind, natural, promise = as_method(method), natural_traces(run.traces), promise or Promise()
         assign_folds(
             thinking := [trace for trace in natural if trace.thinking_tokens and trace.item.group not in without]
         )

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.item import digest
-from secondthoughts.activations.trace import is_readout, sequence_of
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import is_readout, sequence_of
 
 FOLDS = 5
 

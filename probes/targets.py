@@ -162,7 +162,7 @@ def cancelled(traces: Sequence[Trace]) -> Rows:
     groups = rows.each(lambda trace: trace.item.group)
     if (fewest := min(len(set(groups[kept & (labels == side)])) for side in (1, -1))) < FOLDS:
         raise TooFewTraces(
-            f"It takes {FOLDS} item groups that cancel and {FOLDS} that never held the reading, at matching positions, "
+            f"It takes {FOLDS} item groups that give it up and {FOLDS} that never held it, at matching positions, "
             f"and one side has {fewest}."
         )
     return rows.only(kept)

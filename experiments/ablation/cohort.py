@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
 from typing import Self
 
 from secondthoughts.activations import Run, Trace, UserError
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.experiments.stages.cells import by, closed_as_usual, fullest, groups_of
+from secondthoughts.experiments.turns import in_turn
 from secondthoughts.probes import follow
 from secondthoughts.probes.signals import final_answer
 from secondthoughts.probes.splits import held_out
@@ -71,15 +71,18 @@ class Cohort:
                 return trace.item.group in chosen
             return not held_out(trace) if split else int(digest(trace.item.group), 16) % 3 == 0
 
-        testing = [trace for group in groups.keys() - chosen for trace in groups[group]]
+        others = sorted(groups.keys() - chosen, key=digest)
+        if not cancelled:  # stand-ins would take every group, and leave none to bear side effects
+            del others[3::4]
+        testing = [trace for group in others for trace in groups[group]]
         right = [t for t in traces if not develops(t) and t not in testing and final_answer(t) == t.item.correct]
         return cls(
             reading,
             cancelled,
             sorted(filter(develops, own), key=lambda trace: not _cancels(trace)),
-            _in_turn(choosing),
-            _in_turn(testing),
-            _in_turn(right),
+            _mixed(choosing),
+            _mixed(testing),
+            _mixed(right),
         )
 
     def after(self, earlier: Mapping[str, Sequence[str]], run: Run) -> Self:
@@ -114,8 +117,7 @@ def _cancels(trace: Trace) -> bool:
     return follow(trace.cuts, trace.log_odds).cut is not None
 
 
-def _in_turn(traces: Iterable[Trace]) -> list[Trace]:
+def _mixed(traces: Iterable[Trace]) -> list[Trace]:
     """Each family and expected answer in turn, so that the first few are a fair sample."""
     cells = by(lambda trace: (trace.item.expected, trace.item.family), sorted(traces, key=lambda t: digest(t.id)))
-    turns: Iterable[Sequence[Trace | None]] = zip_longest(*(cells[key] for key in sorted(cells, key=lambda k: k[::-1])))
-    return [trace for trace in chain.from_iterable(turns) if trace]
+    return in_turn(cells[key] for key in sorted(cells, key=lambda key: key[::-1]))

@@ -14,7 +14,6 @@ from secondthoughts.experiments.ablation.cohort import Cohort
 from secondthoughts.experiments.ablation.laboratory import Laboratory
 from secondthoughts.experiments.ablation.store import Shares
 from secondthoughts.experiments.intervals import Estimate, change, mean, share
-from secondthoughts.experiments.report.summary import LOW_MASS
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.interp import Outcome
@@ -22,11 +21,14 @@ from secondthoughts.interp.ablation import Trial
 
 Measure = Callable[[Outcome], float]
 
+KEPT_MASS = 0.5
+"""An arm that leaves the options a smaller share of their probability has broken the answer."""
+
 
 def answers(outcome: Outcome) -> bool:
     """Whether the model still answers at all: in writing, or with half of the probability that its options had."""
     after = outcome.after
-    return bool(after.answer or after.option_mass[-1] >= LOW_MASS * outcome.before.option_mass[-1])
+    return bool(after.answer or after.option_mass[-1] >= KEPT_MASS * outcome.before.option_mass[-1])
 
 
 def stalls(outcome: Outcome) -> bool:

@@ -8,8 +8,8 @@ from itertools import product
 from pathlib import Path
 
 from secondthoughts.activations import Arm, Intervention, Recording, Trace
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, WINDOW
-from secondthoughts.activations.item import digest
 from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
 from secondthoughts.experiments.ablation.store import Entry, Shares, Store

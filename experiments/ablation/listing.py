@@ -12,7 +12,7 @@ from secondthoughts.experiments.ablation import arms, evidence
 from secondthoughts.experiments.ablation.cohort import Cohort, Size
 from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, works_for
 from secondthoughts.experiments.forecast import seconds_for
-from secondthoughts.experiments.report.phrases import count
+from secondthoughts.experiments.report.phrases import count, words_for
 from secondthoughts.experiments.terminal import duration, say
 from secondthoughts.interp.ablation.ablator import tokens_for
 from secondthoughts.interp.hardware import Hardware
@@ -20,7 +20,7 @@ from secondthoughts.interp.hardware import Hardware
 
 def announce(laboratory: Laboratory, cohort: Cohort, size: Size, own: Sequence[Arm], sweep: arms.Roles) -> None:
     """An arm that is not chosen yet is costed by a stand-in."""
-    kind = "cancelled trace" if cohort.cancelled else "trace"
+    kind = f"{words_for(cohort.reading).past} trace" if cohort.cancelled else "trace"
     names, rounds, tokens = {arm: f"{arm} ({arm.mode})" for arm in own}, [], 0
     if sweep:
         finalists, attributed = (

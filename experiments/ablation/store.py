@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from secondthoughts.activations import Arm, Run, Trace, UserError
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
-from secondthoughts.activations.item import digest
 from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.activations.shards import read_trace_shard, write_trace_shard
 from secondthoughts.activations.writer import SECONDS_BETWEEN_SHARDS

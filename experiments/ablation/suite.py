@@ -45,7 +45,7 @@ def ablate(
     whole = Cohort.of(run).after(store.ledger.cohort, run)
     cohort, store.ledger.cohort = whole.within(size), whole.parts
     sweep = {} if own else _sweep(run, cohort, checkpoint)
-    writer = RunWriter(run.path, run.manifest, [])  # it only holds the run's lock
+    writer = RunWriter(run.path, run.manifest, [], dry_run=dry_run)  # it only holds the run's lock
     laboratory = Laboratory(store, study, checkpoint, cohort.fitting)
     for arm in own:
         _check(arm, laboratory, cohort)

@@ -10,12 +10,11 @@ import pandas as pd
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.run import EFFORTS
-from secondthoughts.activations.trace import WITHOUT_THINKING, is_readout
+from secondthoughts.activations.doses import EFFORTS, WITHOUT_THINKING, is_readout
 from secondthoughts.experiments import intervals
 from secondthoughts.experiments.intervals import Estimate
 from secondthoughts.experiments.stages.cells import usual_ids
-from secondthoughts.experiments.stages.effects import ANSWERS, baseline_of
+from secondthoughts.experiments.stages.effects import ANSWERS, baseline_of, measure_for
 
 GENERALISED, PARTICULARISED = "generalised", "particularised"
 CLASSES = {
@@ -40,14 +39,9 @@ class Answers:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        """Of written answers, unless they leave out half of the items, as a low cap does."""
         baseline, usual = baseline_of(run), usual_ids(run.items)
         top = _top(run, baseline)
-        measure = (
-            "written"
-            if 2 * _paired(run, {baseline, top}, "written") >= _paired(run, {baseline, top}, "forced")
-            else "forced"
-        )
+        measure = measure_for(*(_paired(run, {baseline, top}, name) for name in ANSWERS))
         about = pd.DataFrame(_about(item) | {"usual": item.id in usual} for item in run.items).set_index("item")
         frame = pd.DataFrame(_row(trace, measure) for trace in run.traces).join(about, on="item")
         return cls(frame, baseline, top, measure, run.manifest.sampling.max_thinking)
@@ -101,8 +95,11 @@ def gap(first: Rates, second: Rates) -> Estimate | None:
 
 
 def _about(item: Item) -> dict[str, Any]:
-    rightly_cancelled = item.correct is not None and item.correct == item.literal
-    kind = item.extra.get("class", "" if rightly_cancelled else CLASSES.get(item.family, ""))
+    kind = CLASSES.get(item.family, "")
+    # Another task may well have a family called "category" or "verb".
+    if item.is_rightly_cancelled or (kind == GENERALISED and not item.pragmatic):
+        kind = ""
+    kind = item.extra.get("class", kind)
     return {
         "item": item.id,
         "group": item.group,

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.run import dose_order
+from secondthoughts.activations.doses import dose_order
 from secondthoughts.experiments.analysis.answers import Answers, Rates, change, gap, groups, level
 from secondthoughts.experiments.intervals import UNDEFINED, Estimate, holm, pearson
 from secondthoughts.experiments.items.formats import UNSAID

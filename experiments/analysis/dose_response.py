@@ -8,8 +8,7 @@ import pandas as pd
 from scipy.stats import norm
 
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.run import EFFORTS, dose_order
-from secondthoughts.activations.trace import WITHOUT_THINKING, is_readout
+from secondthoughts.activations.doses import EFFORTS, WITHOUT_THINKING, dose_order, is_readout
 from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, change, level
 from secondthoughts.experiments.intervals import TAIL, Estimate
 
@@ -29,6 +28,7 @@ def dose_response(answers: Answers) -> Row | None:
     own, dosed = chosen.usual, chosen.where(kind=PARTICULARISED)  # only some formats have a literal option
     doses = sorted({answers.baseline, *between, "natural"}, key=dose_order)
     levels = [dose for dose in doses if dose in EFFORTS]
+    classed = own.where(condition=PLAIN, kind=(GENERALISED, PARTICULARISED))
     return {
         "rates": [
             {"family": family, "condition": condition, "dose": dose, "rate": rate}
@@ -48,7 +48,7 @@ def dose_response(answers: Answers) -> Row | None:
             for dose in doses
             if (accuracy := level(own.where(kind=PARTICULARISED).rates(dose)))
         ],
-        "model": _model(own.where(condition=PLAIN, kind=(GENERALISED, PARTICULARISED))),
+        "model": _model(classed) if len(classed.frame) else None,
     }
 
 

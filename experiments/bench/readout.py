@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Item, Recording, Run, Trace
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.experiments.replaying import reopen
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.jobs import plan_jobs

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from secondthoughts.activations import Item, Manifest, ModelInfo, Recording, RunWriter, Trace
-from secondthoughts.activations.trace import WITHOUT_THINKING
+from secondthoughts.activations.doses import most_thinking
 from secondthoughts.experiments.design import USUAL_THINKING, Abilities, Design
 from secondthoughts.experiments.study import Study
 
@@ -58,8 +58,7 @@ def bench_open(study: Study) -> str:
 
 
 def _made_up(item: Item, condition: str, dose: str, seed: int, cut_every: int) -> Trace:
-    most = 0 if dose in WITHOUT_THINKING else int(dose) if dose.isdecimal() else USUAL_THINKING
-    cuts = np.append(np.arange(0, length := min(most, USUAL_THINKING), cut_every), length)
+    cuts = np.append(np.arange(0, length := most_thinking(dose, USUAL_THINKING), cut_every), length)
     return Trace(
         item=item,
         condition=condition,

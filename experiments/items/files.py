@@ -20,6 +20,7 @@ Rows = Iterator[tuple[str, dict[str, Any]]]
 
 HEADER_WITHIN = 20
 """Titles and notes may come before the header, in this many rows."""
+MOST_BYTES = 250_000_000
 
 
 def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
@@ -27,11 +28,17 @@ def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
     if path.suffix.lower() not in readers:
         raise UserError(f"{path} is not an item file: its name has to end in one of {', '.join(readers)}.")
     try:
+        _check_size(path.stat().st_size)
         return _items(readers[path.suffix.lower()](path, needed_columns(columns)), columns)
     except UnicodeDecodeError as error:
         raise UserError(f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, "CSV UTF-8").') from error
     except (UserError, OSError) as error:
         raise UserError(f"{path}: {error}") from error
+
+
+def _check_size(size: int, how: str = "") -> None:
+    if size > MOST_BYTES:
+        raise UserError(f"It has {size / 1e6:,.0f} MB{how}, and the limit is {MOST_BYTES / 1e6:,.0f}. Split it.")
 
 
 def _items(rows: Rows, columns: Mapping[str, str]) -> list[Item]:
@@ -67,6 +74,7 @@ def _json_lines(path: Path, needed: Sequence[str]) -> Rows:
 
 def _delimited(path: Path, needed: Sequence[str]) -> Rows:
     text = path.read_text(encoding="utf-8-sig")
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))  # its default is below our limit for a prompt
     # Prompts are full of commas, so only the header can tell what separates the cells.
     for delimiter in ",\t;":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -84,8 +92,12 @@ def _delimited(path: Path, needed: Sequence[str]) -> Rows:
 
 def _workbook(path: Path, needed: Sequence[str]) -> Rows:
     try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(sum(part.file_size for part in archive.infolist()), " when unpacked")
         book = openpyxl.load_workbook(path, data_only=True)
-    except (zipfile.BadZipFile, KeyError) as error:
+    except UserError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever zipfile, zlib and the XML parser raise
         raise UserError("It is damaged or is not an xlsx workbook.") from error
     sheets = [sheet for sheet in book.worksheets if _has_header(sheet.values, needed)]
     if len(sheets) > 1:
@@ -96,7 +108,7 @@ def _workbook(path: Path, needed: Sequence[str]) -> Rows:
 
 
 def _is_header(cells: Sequence[Any], needed: Sequence[str]) -> bool:
-    return {name.casefold() for name in needed} <= {text_of(cell).casefold() for cell in cells}
+    return {column_name(name).casefold() for name in needed} <= {column_name(cell).casefold() for cell in cells}
 
 
 def _has_header(rows: Iterable[Sequence[Any]], needed: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from string import Formatter
 
 from secondthoughts.activations import Item
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 
 SPLITS = ["train"] * 5 + ["calibration"] * 2 + ["test"] * 3
 """By a digit of the group's own. Prompts and settings are chosen on `train` alone."""

@@ -24,7 +24,7 @@ def mapped(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]
     cells = {name.casefold(): text_of(cell) for name, cell in row.items()}
 
     def fill(field: re.Match[str]) -> str:
-        if (cell := cells.get(field[1].strip().casefold())) is None:
+        if (cell := cells.get(column_name(field[1]).casefold())) is None:
             raise UserError(f"There is no column `{field[1]}`.")
         pairs = (pair.partition("=") for pair in (field[2] or "").split(","))
         words = {theirs.strip().casefold(): ours.strip() for theirs, _, ours in pairs}

@@ -1,7 +1,7 @@
 """Openings of a trace that spell one reading of the trigger out, and then go on alike."""
 
 from secondthoughts.activations import Item
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 
 COLUMNS = ("pragmatic_paraphrase", "literal_paraphrase")
 PARAPHRASES = {

@@ -4,18 +4,19 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, zip_longest
+from itertools import chain
 from pathlib import Path
 
 from secondthoughts.activations import Item, UserError
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import did_you_mean
-from secondthoughts.activations.item import digest
 from secondthoughts.experiments.items.builtin import builtin_items, demo_items, reference_items
-from secondthoughts.experiments.items.columns import as_row
+from secondthoughts.experiments.items.columns import as_row, column_name
 from secondthoughts.experiments.items.downloads import DATA_FOLDER, credit
 from secondthoughts.experiments.items.files import read_item_file
 from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
 from secondthoughts.experiments.items.public import categories, degen, figqa, imppres, knowledge, nope, replies, scales
+from secondthoughts.experiments.turns import in_turn
 
 ALL = "all"
 
@@ -116,7 +117,7 @@ def load_items(
     else:
         variants = [known.load() if known else read_item_file(Path(source), columns or {})]
     for column, values in (where or {}).items():
-        cells = {item.id: str(as_row(item).get(column, "")) for item in chain(*variants)}
+        cells = {item.id: str(as_row(item).get(column_name(column), "")) for item in chain(*variants)}
         if unknown := [value for value in values if value not in cells.values()]:
             present = ", ".join([cell for cell in dict.fromkeys(cells.values()) if cell][:12]) or "nothing"
             raise UserError(f"No item of {source} has {column}={unknown[0]}. That column holds {present}.")
@@ -149,6 +150,5 @@ def _sample(items: list[Item], limit: int) -> list[Item]:
     families: dict[str, list[Item]] = {item.family: [] for item in items}
     for item in sorted(items, key=lambda item: digest(item.group)):
         families[item.family].append(item)
-    in_turn = [item.id for item in chain.from_iterable(zip_longest(*families.values())) if item]
-    chosen = set(in_turn[:limit])
+    chosen = {item.id for item in in_turn(families.values())[:limit]}
     return [item for item in items if item.id in chosen]

@@ -8,7 +8,7 @@ import numpy as np
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.answers import parse_answer
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.trace import Ending
 from secondthoughts.experiments.remote import crew
 from secondthoughts.experiments.remote.crew import Crew, PassingFailure, is_passing, retry_after

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from secondthoughts.activations import Sampling, UserError
-from secondthoughts.activations.trace import WITHOUT_THINKING
+from secondthoughts.activations.doses import WITHOUT_THINKING
 from secondthoughts.experiments.remote.servers import Server
 from secondthoughts.interp.engine import Read, Reply, Script
 from secondthoughts.interp.jobs import Job

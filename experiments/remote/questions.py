@@ -6,7 +6,8 @@ from importlib.metadata import version
 from typing import Any
 
 from secondthoughts.activations import Condition, Item, Manifest, ModelInfo, Recording, UserError
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.condition import STEP_BY_STEP
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.manifest import Lineage
 from secondthoughts.activations.trace import trace_id
 from secondthoughts.experiments.design import Abilities, Design
@@ -14,7 +15,6 @@ from secondthoughts.experiments.remote.dosing import Dosing
 from secondthoughts.experiments.remote.gateway import Listing
 from secondthoughts.experiments.study import Study
 
-STEP_BY_STEP = '\n\nThink step by step first. Then end with a line that starts with "Answer:".'
 """As `interp.protocol` has it, which cannot be imported without torch."""
 LIBRARIES = ("secondthoughts", "litellm", "numpy", "h5py")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserError
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.trace import sequence_of
+from secondthoughts.activations.doses import sequence_of
 from secondthoughts.experiments.forecast import Costs
 from secondthoughts.experiments.plan import Plan
 from secondthoughts.experiments.progress import Meter
@@ -33,7 +33,7 @@ def trace(study: Study) -> Run:
     with Connection(study.subject.server or "") as connection, connection.secrets.kept_from_logs():
         server = find_server(connection, plan.checkpoint)
         check_server(server, plan.checkpoint, costs.jobs)
-        say(f"Adding {_count(costs.jobs):,} traces in {study.folder}. {connection.name} is {server.kind}.")
+        say(f"Adding {costs.traces:,} traces in {study.folder}. {connection.name} is {server.kind}.")
         with writer:
             # Planned again under the lock. A stop phrase ends the plain condition's thinking, so that comes first.
             stored, recording = list(writer.run.traces), costs.recording
@@ -58,7 +58,7 @@ def dry_run(study: Study) -> str:
         [
             f"{plan.checkpoint.name} has {len(plan.design.items):,} items to answer at {address}, in {study.folder}.",
             *plan.design.left_out,
-            f"Traces  {_count(costs.jobs):,} to make, of {plan.design.traces:,}",
+            f"Traces  {costs.traces:,} to make, of {plan.design.traces:,}",
             f"Tokens  {costs.total(usual):,} if traces average {usual}, and {costs.total(longest):,} at their caps",
             f"Context {max((job.most_tokens for job in costs.jobs), default=0):,} tokens for each request",
         ]
@@ -97,7 +97,7 @@ def _think(server: Server, study: Study, costs: Costs, writer: RunWriter, stored
         known = foreseen.get((job.item.id, job.seed), []) if repeats_plain(job.under) else []
         ServedStream(server, job, study.sampling, step).serve(thinker.script(emit), known)
 
-    with Meter(_count(costs.jobs), costs.total(costs.usual)) as meter:
+    with Meter(costs.traces, costs.total(costs.usual)) as meter:
         server.connection.crew.run(think, costs.jobs, int(min(study.concurrency, server.slots)))
     return made
 
@@ -112,7 +112,3 @@ def _plain_thinking(stored: Sequence[Trace], chat: Chat) -> dict[tuple[str, int]
             end = sorted(chat.stop_ids)[:1]  # its turn ended, and the closing was written for it
         thinking[trace.item.id, trace.seed] = trace.token_ids + end
     return thinking
-
-
-def _count(jobs: Sequence[Job]) -> int:
-    return sum(len(job.doses) for job in jobs)

@@ -1,14 +1,12 @@
 """The figures of the ablations."""
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from secondthoughts.activations.colours import BLUE, VERMILION
 from secondthoughts.experiments.report import style
 from secondthoughts.experiments.report.ablation_findings import CONTROL_NAMES, change_in, tests_of
-from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, MOST_PANELS, PURPLE, WIDTH
+from secondthoughts.experiments.report.style import AMBER, GREY, INK, MOST_PANELS, WIDTH
 from secondthoughts.experiments.report.summary import Summary
 
 
@@ -18,7 +16,7 @@ def ablation_sweep(summary: Summary) -> Figure | None:
     rows = [row for row in suite["sweep"] if row["role"] == "sweep"]
     (resampled,) = (row["merit"] for row in suite["sweep"] if row["role"] != "sweep")
     kinds = list(dict.fromkeys(row["kind"] for row in rows))
-    colours = dict(zip(sorted({row["layer"] for row in rows}), (INK, GREEN, PURPLE, AMBER), strict=False))
+    colours = dict(zip(sorted({row["layer"] for row in rows}), style.PALETTE, strict=False))
     figure, grid = style.panels(len(kinds), height=2.4)
     for axes, kind in zip(grid, kinds, strict=True):
         for layer, colour in colours.items():
@@ -52,7 +50,7 @@ def attribution(summary: Summary) -> Figure | None:
     heads, mlps = change_in(shares["heads"]), change_in(shares["mlps"])
     figure = Figure(figsize=(WIDTH, 4.6))
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
-    colours, most = LinearSegmentedColormap.from_list("", [VERMILION, "white", BLUE]), np.abs(heads).max() or 1
+    colours, most = style.READINGS, np.abs(heads).max() or 1
     image = above.imshow(heads.T, cmap=colours, vmin=-most, vmax=most, aspect="auto", origin="lower")
     figure.colorbar(image, label="Change in log-odds")
     above.set_ylabel("Head")

@@ -15,6 +15,7 @@ from secondthoughts.experiments.report.phrases import (
     percent,
     points,
     verdict,
+    words_for,
 )
 
 CONTROL_NAMES = {
@@ -69,10 +70,11 @@ def change_in(before_and_after: list) -> np.ndarray:
 
 def evidence(test: Numbers) -> Iterator[str]:
     """One arm's."""
-    kind, reading = "cancelled trace" if test["cancelled"] else "trace", test["reading"]
+    word = words_for(reading := test["reading"])
+    kind = f"{word.past} trace" if test["cancelled"] else "trace"
     rates = (f"{number(row['holds']['value'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items())
     if not test["cancelled"]:
-        yield "Too few traces cancel their reading, so others are used too, with windows around their middles."
+        yield f"Too few traces {word.verb} their {word.held}, so others are used too, with windows at their middles."
     yield (
         f"Of {count(test['traces'], kind)}, {percent(test['holds'])} end with the {reading} answer, against "
         f"{listed(rates)}. The log-odds move by {decimal(test['shift'], '+.1f')}."
@@ -139,7 +141,7 @@ def _verdict(test: Numbers) -> Iterator[str]:
         yield "No trace has room for the same elsewhere, so nothing shows that the place matters."
     elif not test["has_place"] and test["span"] != "answer":
         yield (
-            "It has no matched place as a control, so it does not locate the cancellation: erasing a trace brings back "
+            "It has no matched place as a control, so it does not locate the change: erasing a trace brings back "
             "its first answer, and steering its last tokens steers the answer."
         )
     if test["own_direction"]:
@@ -149,7 +151,7 @@ def _verdict(test: Numbers) -> Iterator[str]:
 def _drift(test: Numbers) -> Iterator[str]:
     """Only a lead on both sides tells the reading from a push towards one option."""
     if not test["turned"]:
-        yield "No tested question is turned round, so a mere push towards one option is not ruled out."
+        yield "No tested question is flipped, so a mere push towards one option is not ruled out."
         return
     mode, idle = test["mode"], CONTROL_NAMES["resampled" if test["mode"] == "fresh" else "no-op"]
     sides = {side: _leads(row, mode) for side, row in test["sides"].items()}

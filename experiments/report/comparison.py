@@ -101,7 +101,7 @@ def comparison_findings(numbers: Comparison) -> dict[str, list[str]]:
         "paper": [paper.NOTES[model["name"]] for model in models if model["name"] in paper.NOTES],
         "hypotheses": [f"Across models. {sentence}" for sentence in verdicts(numbers["hypotheses"])],
         "budgets": [
-            f"{one['name']}: {slopes(one['dose_response']['model'])}" for one in models if one["dose_response"]
+            f"{one['name']}: {slopes(fit)}" for one in models if (fit := (one["dose_response"] or {}).get("model"))
         ],
         "training": [
             f"{row['series']}: the literal rate goes with the step of RL at rho = {trend['rho']:.2f} "

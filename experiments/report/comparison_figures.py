@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from secondthoughts.activations.colours import BLUE, VERMILION
 from secondthoughts.experiments.report import paper, style
 from secondthoughts.experiments.report.phrases import Numbers, direction, number
 from secondthoughts.experiments.report.study_figures import budget_panel, label_budgets
@@ -72,7 +70,7 @@ def heat_map(numbers: Numbers) -> Figure | None:
     rows = [*_with_effects(numbers), *_papers(numbers, families)]
     values = style.floats([[row["effects"].get(family, {}).get("value") for family in families] for row in rows])
     figure = Figure(figsize=(min(WIDTH, 3.6 + 0.6 * len(families)), 1.6 + 0.28 * len(rows)))
-    axes, colours = figure.subplots(), LinearSegmentedColormap.from_list("reading", [VERMILION, "white", BLUE])
+    axes, colours = figure.subplots(), style.READINGS
     image = axes.imshow(values, cmap=colours.with_extremes(bad="#eeeeee"), vmin=-80, vmax=80, aspect="auto")
     for row, column in np.argwhere(~np.isnan(values)):
         clear = "run" in rows[row] and direction(rows[row]["effects"][families[column]])

@@ -32,6 +32,7 @@ def report(run: Run) -> Summary:
         images=style.draw_all(FIGURES, summary, run.path),
         viewer=viewer_data(run),
         say=phrases,
+        word=phrases.words_for(summary["run"]["reading"]),
         ablation=ablation_findings,
         changes=changes,
     )

@@ -21,7 +21,7 @@ def effects(summary: Summary) -> Figure | None:
         return None
     doses = len({row["dose"] for row in rows}) > 1
     names = [cell_name(row) + f", {row['dose']}" * doses + " *" * (measure(row) == "forced") for row in rows]
-    label = f"Change in pragmatic or correct answers against dose {rows[0]['baseline']} (points)"
+    label = f"Change in {summary['run']['reading']} answers against dose {rows[0]['baseline']} (points)"
     return style.changes(names, [row[measure(row)]["effect"] for row in rows], label)
 
 
@@ -65,8 +65,9 @@ def rise_and_fall(summary: Summary) -> Figure | None:
     if not (rows := leading(summary["curves"])[: 2 * MOST_PANELS]):
         return None
     figure, grid = style.panels(len(rows), height=2.4)
+    held = f"{summary['run']['reading']} answer"
     for axes, row in zip(grid, rows, strict=True):
-        style.band(axes, row["positions"], row["gained"], BLUE, "took up the reading since cut 0")
+        style.band(axes, row["positions"], row["gained"], BLUE, f"took up the {held} since cut 0")
         style.band(axes, row["positions"], row["lost"], VERMILION, "gave it up since cut 0", sign=-1)
         axes.axhline(0, color=GREY, linewidth=0.8)
         axes.set(title=f"{style.short(cell_name(row), 26)} (n = {row['traces']})", ylim=(-102, 102))

@@ -3,22 +3,22 @@
 from collections.abc import Iterator
 
 from secondthoughts.experiments.report.ablation_findings import ablations
+from secondthoughts.experiments.report.locate_findings import locate
 from secondthoughts.experiments.report.phrases import (
     Numbers,
     cell_name,
     count,
-    decimal,
     direction,
     dose_name,
     leading,
     measure,
     number,
-    percent,
     points,
     verdict,
 )
 from secondthoughts.experiments.report.probe_findings import other_probes, probe
 from secondthoughts.experiments.report.readout_findings import readouts
+from secondthoughts.experiments.report.ruler_findings import ruler
 from secondthoughts.experiments.report.study_findings import study_findings
 from secondthoughts.experiments.report.style import MOST_PANELS
 from secondthoughts.experiments.report.summary import LOW_MASS, Summary
@@ -42,7 +42,7 @@ def findings(summary: Summary) -> dict[str, list[str]]:
 
 
 def stage_findings(stage: str, result: Numbers) -> list[str]:
-    describe = {"probe": probe, "locate": _locate, "ablate": ablations, "readout": readouts, "ruler": _ruler}[stage]
+    describe = {"probe": probe, "locate": locate, "ablate": ablations, "readout": readouts, "ruler": ruler}[stage]
     return [result["skipped"]] if "skipped" in result else list(describe(result))
 
 
@@ -52,7 +52,7 @@ def _cautions(summary: Summary) -> Iterator[str]:
     if (missing := summary["run"]["incomplete"]) and not summary["run"]["closed"]:
         yield (
             f"In {count(missing, 'trace')} the server left an option out at some cut. They have no part in the curves "
-            "and cancellations, until `secondthoughts record` measures what is missing."
+            "or in `locate`, until `secondthoughts record` measures what is missing."
         )
     if (open_ := summary["run"]["open"])["coded"]:
         yield f"Which option {count(open_['coded'], 'open answer')} amount to is {open_['by']}, and no person checked."
@@ -106,7 +106,7 @@ def _curve(row: Numbers) -> str:
 
 
 def _drift(curves: list[Numbers]) -> Iterator[str]:
-    """A fall is a cancellation only if the same family falls too where the question is turned round."""
+    """A fall is a cancellation only if the same family falls too where the question is flipped."""
     pragmatic = [row for row in curves if row["reading"] == "pragmatic" and row["target"]]
     for row in (row for row in pragmatic if direction(row["fall"]) < 0):
         turned = {
@@ -117,71 +117,13 @@ def _drift(curves: list[Numbers]) -> Iterator[str]:
         }
         open_question = "so a mere drift towards one answer is not ruled out"
         if not turned:
-            outcome = f"No questions of this family are turned round, {open_question}"
+            outcome = f"No questions of this family are flipped, {open_question}"
         elif {1, -1} <= turned:
-            outcome = "Turned round, its questions fall in one format and rise in another, so it depends on the wording"
+            outcome = "Flipped, its questions fall in one format and rise in another, so it depends on the wording"
         elif 1 in turned:
-            outcome = "Turned round, its questions rise instead, which points to a drift towards one answer"
+            outcome = "Flipped, its questions rise instead, which points to a drift towards one answer"
         elif -1 in turned:
-            outcome = "Turned round, its questions fall too, so the reading changes and not just the answer"
+            outcome = "Flipped, its questions fall too, so the reading changes and not just the answer"
         else:
-            outcome = f"Turned round, its questions do not clearly follow, {open_question}"
+            outcome = f"Flipped, its questions do not clearly follow, {open_question}"
         yield f"Is the fall in {cell_name(row)} a cancellation? {outcome}."
-
-
-def _locate(result: Numbers) -> Iterator[str]:
-    for row in result["families"]:
-        sentence = (
-            f"{row['family']}: {row['cancellations']} of {count(row['traces'], 'trace')}, or "
-            f"{percent(row['cancelled'])}, hold the {row['reading']} reading and then cancel it"
-        )
-        if row["cancellations"]:
-            entertained = row["kinds"].get("entertained-then-cancelled", 0)
-            sentence += (
-                f", at a median of {number(row['quartiles'][1])} tokens. In {entertained} of them it first arose "
-                "while thinking"
-            )
-        yield f"{sentence}."
-    if not (found := result["probe"]):
-        yield "There is no probe, so cancellations are located by forced answers alone."
-        return
-    if found["pairs"]:
-        yield (
-            f"The probe puts {found['found']} of {count(len(found['pairs']), 'cancellation')}, or "
-            f"{percent(found['recall'])}, within {found['near']} tokens of where forced answers put them."
-        )
-        for name, rival in result.get("rivals", {}).items():
-            outcome = {1: "is ahead of it", -1: "loses to it", 0: "cannot be told from it"}[direction(rival["lead"])]
-            yield f"The {name} detector finds {percent(rival['recall'])}. The probe {outcome}: {points(rival['lead'])}."
-    if found["others"]:
-        yield (
-            f"The probe flags {found['flagged']} of the {count(found['others'], 'trace')} whose reading never changes, "
-            f"or {percent(found['false_alarms'])}."
-        )
-    if (apart := result.get("held_out", {}).get("probe")) and apart["pairs"]:
-        yield (
-            f"Outside the train split it finds {apart['found']} of {len(apart['pairs'])}, or "
-            f"{percent(apart['recall'])}, and flags {apart['flagged']} of {count(apart['others'], 'unchanged trace')}."
-        )
-    if lag := result.get("lag"):
-        yield (
-            f"In the {count(lag['traces'], 'trace')} where both cancel, the probe crosses a median of "
-            f"{number(lag['quartiles'][1], '+.0f')} and a mean of {points(lag['mean'], ' tokens')} after the forced "
-            f"answers: {verdict(lag['mean'], 'a lag', 'a lead').replace('change', 'lead or lag')}."
-        )
-
-
-def _ruler(result: Numbers) -> Iterator[str]:
-    for row in result["cues"]:
-        yield (
-            f"With {row['cue']}, the forced answer is the same at {percent(row['same'])} of "
-            f"{count(row['cuts'], 'cut')} in {count(result['traces'], 'trace')}, and the log-odds correlate at "
-            f"{decimal(row['r'])}. The options hold a median of {row['median_option_mass']:.0%} of the probability."
-        )
-    yield f"The two orders agree with each other at {percent(result['orders'])} of those cuts."
-    if rows := result["continuations"]:
-        parts = ", ".join(f"{percent(row['same'])} of {row['count']} from {row['from']}" for row in rows[1:])
-        yield (
-            f"Of {count(rows[0]['count'], 'free continuation')}, {percent(rows[0]['same'])} end in the answer that was "
-            f"forced where they set out: {parts} in the trace."
-        )

@@ -1,15 +1,35 @@
 """Numbers as the report writes them. An estimate is a dictionary with `value`, `low` and `high`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from secondthoughts.activations.trace import is_readout
+from secondthoughts.activations.doses import is_readout
+from secondthoughts.experiments.stages.effects import measure_for
 
 Numbers = Mapping[str, Any]
 SIGNIFICANT = 0.05
 MOST_SENTENCES = 12
 FEWEST_GROUPS = 5
 """With fewer, resampling understates the doubt too much for a verdict."""
+
+
+class Words(NamedTuple):
+    """For what a trace holds, and for giving it up."""
+
+    held: str
+    verb: str
+    past: str
+    noun: str
+
+
+def words_for(reading: str) -> Words:
+    if "pragmatic" in reading:
+        return Words("reading", "cancel", "cancelled", "cancellation")
+    return Words("answer", "abandon", "abandoned", "reversal")
+
+
+def standing(lead: Numbers) -> str:
+    return {1: "is ahead of it", -1: "loses to it", 0: "cannot be told from it"}[direction(lead)]
 
 
 def number(value: float | None, style: str = ".0f") -> str:
@@ -83,8 +103,7 @@ def dose_name(dose: str) -> str:
 
 
 def measure(row: Numbers) -> str:
-    """Effects are those of written answers, unless they leave out half of the items, as a low cap does."""
-    return "written" if 2 * row["written"]["items"] > row["forced"]["items"] else "forced"
+    return measure_for(row["written"]["items"], row["forced"]["items"])
 
 
 def leading(rows: Sequence[Numbers]) -> list[Numbers]:

@@ -3,17 +3,16 @@
 from itertools import cycle
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
-from secondthoughts.activations.colours import BLUE, VERMILION
+from secondthoughts.activations.colours import VERMILION
 from secondthoughts.experiments.report import style
-from secondthoughts.experiments.report.phrases import number
-from secondthoughts.experiments.report.style import AMBER, GREEN, GREY, INK, PURPLE, SKY, WIDTH
+from secondthoughts.experiments.report.phrases import Words, number, words_for
+from secondthoughts.experiments.report.style import GREY, INK, WIDTH
 from secondthoughts.experiments.report.summary import Summary
 
-COLOURS = (INK, GREEN, PURPLE, AMBER, SKY)
+COLOURS = style.PALETTE[:5]
 
 
 def probe(summary: Summary) -> Figure | None:
@@ -87,7 +86,7 @@ def survival(summary: Summary) -> Figure | None:
         style.band(
             axes, own["positions"], own["rate"], colour, f"{style.short(row['family'], 20)} (n = {own['traces']})"
         )
-    axes.set(ylim=(-2, 102), xlabel="Thinking tokens read", ylabel="Not yet cancelled (%)")
+    axes.set(ylim=(-2, 102), xlabel="Thinking tokens read", ylabel=f"Not yet {_words(summary).past} (%)")
     axes.margins(x=0)
     axes.legend(loc="lower left")
     return figure
@@ -98,12 +97,12 @@ def aligned(summary: Summary) -> Figure | None:
         return None
     names, values = list(grid["log_odds"]), style.floats(list(grid["log_odds"].values()))
     figure, reach = Figure(figsize=(WIDTH, 1.2 + min(0.3 * len(names), 7))), np.abs(values).max()
-    axes, colours = figure.subplots(), LinearSegmentedColormap.from_list("reading", [VERMILION, "white", BLUE])
+    axes, colours = figure.subplots(), style.READINGS
     mesh = axes.pcolormesh(grid["offsets"], range(len(names)), values, cmap=colours, vmin=-reach, vmax=reach)
     shown = range(len(names) - 1, -1, -(len(names) // 40 + 1))
     axes.set_yticks(shown, [f"layer {names[row]}" if names[row].isdecimal() else names[row] for row in shown])
     axes.axvline(0, color=INK, linewidth=0.8)
-    axes.set(xlabel=f"Tokens after the cancellation (n = {grid['traces']})")
+    axes.set(xlabel=f"Tokens after the {_words(summary).noun} (n = {grid['traces']})")
     figure.colorbar(mesh, label="Mean log-odds", aspect=12)
     return figure
 
@@ -120,10 +119,17 @@ def cancellations(summary: Summary) -> Figure | None:
     axes.plot(forced[~missed], by_probe[~missed], "o", color=VERMILION, alpha=0.7, label="located by both")
     axes.plot(forced[missed], 0 * forced[missed], "x", color=INK, clip_on=False, label="missed by the probe")
     axes.set(
-        xlim=(0, end), ylim=(0, end), xlabel="Cancellation by forced answers (token)", ylabel="By the probe (token)"
+        xlim=(0, end),
+        ylim=(0, end),
+        xlabel=f"{_words(summary).noun.capitalize()} by forced answers (token)",
+        ylabel="By the probe (token)",
     )
     style.shared_legend(figure)
     return figure
+
+
+def _words(summary: Summary) -> Words:
+    return words_for(summary["run"]["reading"])
 
 
 FIGURES = (probe, calibration, learning_curve, heat_map, survival, aligned, cancellations)

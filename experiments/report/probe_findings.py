@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from secondthoughts.experiments.report.phrases import Numbers, count, decimal, direction, number, percent
+from secondthoughts.experiments.report.phrases import (
+    Numbers,
+    count,
+    decimal,
+    number,
+    percent,
+    standing,
+    words_for,
+)
 
 
 def source(result: Numbers, what: str) -> Iterator[str]:
@@ -56,12 +64,11 @@ def probe(result: Numbers) -> Iterator[str]:
 
 
 def _against(result: Numbers) -> str:
-    outcome = {1: "is ahead of it", -1: "loses to it", 0: "cannot be told from it"}[direction(result["lead"])]
     best = result["best_baseline"]
     theirs = result.get("baseline_r") or result["scores"][best]["within_r"]
     return (
         f"The best baseline is {best}, at r = {decimal(theirs)}. "
-        f"The probe {outcome}: the difference is {decimal(result['lead'], '+.2f')}."
+        f"The probe {standing(result['lead'])}: the difference is {decimal(result['lead'], '+.2f')}."
     )
 
 
@@ -71,9 +78,10 @@ def _sides(score: Numbers, reading: str) -> str:
 
 
 def other_probes(result: Numbers) -> Iterator[str]:
+    word = words_for(result.get("reading", ""))
     for name, subject, describe in (
-        ("final", "The final reading", _final),
-        ("cancelled", "Cancelled against never entertained", _cancelled),
+        ("final", f"The final {word.held}", _final),
+        ("cancelled", f"{word.past.capitalize()} against never held", _cancelled),
         ("options", "The answer by its text", _options),
         ("paraphrase", "From paraphrases", _paraphrase),
         ("trigger", "At the prompt's trigger word", _trigger),

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from secondthoughts.activations.run import dose_order
+from secondthoughts.activations.doses import dose_order
 from secondthoughts.experiments.report import style
 from secondthoughts.experiments.report.phrases import Numbers, cell_name, decimal, dose_name, measure, number
 from secondthoughts.experiments.report.style import GREEN, INK, MOST_PANELS
@@ -21,7 +21,7 @@ def formats(summary: Summary) -> Figure | None:
     order = sorted(range(len(rows)), key=lambda at: families.index(families[at]))
     rows = [rows[at] for at in order if families.count(families[at]) > 1 and rows[at][measure(rows[at])]["items"]]
     names = [f"{cell_name(row)}, n = {row[measure(row)]['items']}" + " *" * (measure(row) == "forced") for row in rows]
-    label = f"Change in pragmatic or correct answers with {dose_name(top)} (points)"
+    label = f"Change in {summary['run']['reading']} answers with {dose_name(top)} (points)"
     return style.changes(names, [row[measure(row)]["effect"] for row in rows], label)
 
 
@@ -38,7 +38,7 @@ def budgets(summary: Summary) -> Figure | None:
     figure, grid = style.panels(len(families))
     for axes, family in zip(grid, families, strict=True):
         budget_panel(axes, [row for row in response["rates"] if row["family"] == family], family)
-    label_budgets(figure)
+    label_budgets(figure, summary["run"]["reading"])
     return figure
 
 
@@ -55,9 +55,9 @@ def budget_panel(axes: Axes, rows: Sequence[Numbers], title: str) -> None:
     axes.set(title=style.short(title, 26), ylim=(-2, 102), xlim=(-0.4, len(doses) - 0.6))
 
 
-def label_budgets(figure: Figure) -> None:
+def label_budgets(figure: Figure, reading: str = "pragmatic or correct") -> None:
     figure.supxlabel("Budget (and the mean of the thinking tokens really used)", fontsize="medium")
-    figure.supylabel("Pragmatic or correct answers (%)", fontsize="medium")
+    figure.supylabel(f"{reading.capitalize()} answers (%)", fontsize="medium")
     style.shared_legend(figure)
 
 
@@ -74,7 +74,7 @@ def people(summary: Summary) -> Figure | None:
             f"{style.short(row['family'], 18)}, {row['dose']}\nrho {decimal(row['log_odds_rho' if odds else 'rho'])}"
         )
         axes.set(title=title, xlim=(-4, 104))
-    figure.supxlabel("People who give the pragmatic or correct answer (%)", fontsize="medium")
+    figure.supxlabel(f"People who give the {summary['run']['reading']} answer (%)", fontsize="medium")
     figure.supylabel("The model's log-odds" if odds else "The model's rate (%)", fontsize="medium")
     return figure
 

@@ -38,7 +38,8 @@ def _drift(row: Numbers) -> str:
 
 
 def _dose_response(response: Numbers) -> Iterator[str]:
-    yield slopes(response["model"])
+    if response["model"]:
+        yield slopes(response["model"])
     for row in response["efforts"]:
         yield f"{row['family']}: from {row['lowest']} to {row['highest']} effort, R changes by {points(row['change'])}."
 

@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from secondthoughts.activations.colours import BLUE, VERMILION
@@ -20,6 +21,7 @@ from secondthoughts.experiments.report.phrases import Numbers, direction
 # Blue and vermilion stand for the two readings, so formats take the other colours of the same palette.
 INK, GREY, GREEN, PURPLE, AMBER, SKY = "#222222", "#8a8a8a", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 PALETTE = (INK, GREEN, PURPLE, AMBER, SKY, "#6a3d9a", "#8c510a", "#999933")
+READINGS = LinearSegmentedColormap.from_list("readings", [VERMILION, "white", BLUE])
 WIDTH = 8.0
 MOST_PANELS, MOST_ROWS = 12, 60
 
@@ -57,6 +59,7 @@ def floats(values: Any) -> np.ndarray:
 
 def band(axes: Axes, positions: Sequence[float], estimate: Numbers, colour: str, label: str, sign: int = 1) -> None:
     value, low, high = (sign * floats(estimate[name]) for name in ("value", "low", "high"))
+    label = " " * label.startswith("_") + label  # or matplotlib leaves it out of the legend
     axes.plot(positions, value, color=colour, label=label, linewidth=1.8)
     axes.fill_between(positions, low, high, color=colour, alpha=0.15, linewidth=0)
 

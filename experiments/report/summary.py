@@ -9,7 +9,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.analysis import analyse
 from secondthoughts.experiments.intervals import share
-from secondthoughts.experiments.stages.cells import by, groups_of
+from secondthoughts.experiments.stages.cells import by, groups_of, reading_of
 from secondthoughts.experiments.stages.curves import curves
 from secondthoughts.experiments.stages.effects import effects
 from secondthoughts.experiments.stages.ratings import coded, coded_by
@@ -27,6 +27,7 @@ def summarise(run: Run) -> Summary:
     about = {
         "model": manifest.model.model_dump(),
         "prompted": manifest.protocol["kind"] == "prompted",
+        "reading": reading_of(run.traces),
         "closed": manifest.is_closed,
         "incomplete": sum(not (trace.has_curve or trace.item.is_open) for trace in run.traces),
         "open": {"answers": len(open_answers), "coded": sum(bool(t.answer) for t in open_answers), "by": coded_by(run)},

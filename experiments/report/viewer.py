@@ -11,7 +11,9 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
+from secondthoughts.experiments.report.phrases import words_for
 from secondthoughts.experiments.report.templates import render
+from secondthoughts.experiments.stages.cells import reading_of
 from secondthoughts.experiments.stages.detectors import Cuts, detect
 from secondthoughts.experiments.stages.results import Tracks, load_tracks, tracked_layers
 from secondthoughts.probes import follow
@@ -54,11 +56,14 @@ def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, An
     probes = {"probe": tracks} | {f"layer {layer}": load_tracks(run, layer) for layer in layers} if tracks else {}
     probe_cuts = detect(run, {trace.id: tracks[trace.id] for trace in shown if trace.id in tracks})
     words: dict[str, int] = {}
+    word = words_for(reading_of(shown))
     return {
         "traces": [_about(trace, probe_cuts) for trace in shown],
         "tokens": _packed([[words.setdefault(token, len(words)) for token in trace.tokens] for trace in shown]),
         "words": list(words),
         "probes": [{"name": name, "values": _packed_tracks(shown, own)} for name, own in probes.items()],
+        "past": word.past,
+        "noun": word.noun,
         "steps": STEPS,
         "blue": BLUE,
         "vermilion": VERMILION,
@@ -77,7 +82,7 @@ def _about(trace: Trace, probe_cuts: Cuts) -> dict[str, Any]:
         "cuts": trace.cuts.tolist(),
         "forced": trace.log_odds.round(2).tolist(),
         "probed": trace.id in probe_cuts,
-        "kind": course.kind,
+        "kind": course.kind.replace("cancelled", words_for(item.reading).past),
         "cut": course.cut,
         "probeCut": probe_cuts.get(trace.id),
         "ending": trace.ending,

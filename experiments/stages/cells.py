@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from secondthoughts.activations import Item, Run, Trace
-from secondthoughts.activations.trace import WITHOUT_THINKING
+from secondthoughts.activations.doses import WITHOUT_THINKING
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -27,7 +27,7 @@ def format_of(trace: Trace) -> str:
     details = [
         item.extra.get("format"),
         wording != "1" and f"wording {wording}",
-        item.pragmatic and item.correct == item.literal and "rightly cancelled",
+        item.is_rightly_cancelled and "rightly cancelled",
     ]
     return ", ".join(detail for detail in details if detail) if item.pragmatic or "wording" in item.extra else ""
 

@@ -30,12 +30,12 @@ def curves(run: Run, traces: Sequence[Trace] | None = None) -> list[dict[str, An
 
 def _curve(traces: Sequence[Trace], positions: np.ndarray, early: int) -> dict[str, Any]:
     groups, lengths = groups_of(traces), np.array([trace.thinking_tokens for trace in traces])
-    held = np.array([trace.log_odds_at(positions) > 0 for trace in traces])
-    relative = np.array([t.log_odds_at(np.round(RELATIVE * t.thinking_tokens).astype(int)) > 0 for t in traces])
+    held = np.array([trace.takes_target_at(positions) for trace in traces])
+    relative = np.array([t.takes_target_at(np.round(RELATIVE * t.thinking_tokens).astype(int)) for t in traces])
     targets = {trace.item.target for trace in traces}
     start, end = held[:, 0], held[:, -1]
     # The turning point is fixed by the lengths. The curve's own peak would show a rise in any noise.
-    at_early = np.array([trace.log_odds_at(np.array([early]))[0] > 0 for trace in traces])
+    at_early = np.array([trace.takes_target_at(np.array([early]))[0] for trace in traces])
     return {
         "reading": reading_of(traces),
         "target": targets.pop() if len(targets) == 1 else None,

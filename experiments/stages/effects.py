@@ -6,8 +6,7 @@ from typing import Any
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.run import dose_order
-from secondthoughts.activations.trace import is_readout
+from secondthoughts.activations.doses import dose_order, is_readout
 from secondthoughts.experiments.intervals import change, holm, mean, share
 from secondthoughts.experiments.stages.cells import by, format_of, groups_of, reading_of, usual_ids
 
@@ -16,6 +15,11 @@ ANSWERS: dict[str, Answer] = {
     "written": lambda trace: trace.answer,
     "forced": lambda trace: "" if trace.item.is_open else trace.forced_answer,
 }
+
+
+def measure_for(written: int, forced: int) -> str:
+    """From how many items have each: written answers, unless they leave out half of the items, as a low cap does."""
+    return "written" if 2 * written > forced or not forced else "forced"
 
 
 def baseline_of(run: Run) -> str:

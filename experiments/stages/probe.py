@@ -67,6 +67,10 @@ def _fit(run: Run, method: str) -> Outcome:
         "paraphrase": partial(paraphrase_probe, run, scorer),
         "trigger": partial(trigger_site, run, fit.rows.traces),
     }
+    if not any(item.pragmatic for item in run.items):
+        del extras["paraphrase"]
+    if not any(item.trigger for item in run.items):
+        del extras["trigger"]
     result["scores"]["shuffled labels"] = targets.shuffled(run)
     result |= _one_map(fit.probe, scorer, partial(fit.track, sides=False))
     result |= {"method": method, "heat_map": _heat_map(fit.rows, by_layer), "sites": cut_sites(scorer)}

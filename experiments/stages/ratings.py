@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from secondthoughts.activations import Item, Run, Trace
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.manifest import MANIFEST
 from secondthoughts.probes.signals import final_answer
 

@@ -117,7 +117,7 @@ def _apply(run: Run, field: Field, use: Files) -> Result:
 
 def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool) -> Result:
     fits, reasons = {}, {}
-    for method in METHODS:
+    for method in METHODS if any(item.pragmatic for item in run.items) else ["settled"]:
         try:
             fits[method] = ReadoutFit.of(run, method, promise, forced=forced)
         except TooFewTraces as reason:

@@ -47,9 +47,10 @@ def cells(traces: Sequence[Trace]) -> dict[str, list[Trace]]:
     kinds = by(kind_of, traces)
     for kind in (kind for kind in (IMPLICATURE, RIGHTLY_CANCELLED, LITERAL) if kind in kinds):
         found |= {kind: kinds[kind]} if len(kinds) > 1 else {}
+        whole = "family" if kinds.keys() == {LITERAL} else kind  # in another task, nothing is literal
         formats = by(lambda trace: trace.item.extra.get("format", ""), kinds[kind]) if kind == IMPLICATURE else {}
         for parts in (by(lambda trace: trace.item.family, kinds[kind]), formats):
-            found |= {f"{kind}: {name}": own for name, own in parts.items() if name and len(parts) > 1}
+            found |= {f"{whole}: {name}": own for name, own in parts.items() if name and len(parts) > 1}
     return dict(sorted(found.items(), key=lambda cell: ":" in cell[0]))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.doses import WITHOUT_THINKING
 from secondthoughts.activations.manifest import MANIFEST
-from secondthoughts.activations.trace import WITHOUT_THINKING
 from secondthoughts.probes.signals import Signal
 
 RIVALS, INSTRUCTED = "rivals", "instructed"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import ProbeFit
@@ -60,9 +60,10 @@ def _levels(fit: ProbeFit) -> dict[str, dict[str, np.ndarray]]:
     """For each axis along which the rows differ, the rows of its largest levels that span enough item groups."""
     rows = fit.rows
     late = 2 * rows.positions > rows.each(lambda trace: trace.thinking_tokens)
+    asked = "formats" if any("format" in t.item.extra or t.item.pragmatic for t in rows.traces) else "correct options"
     axes = {
         "families": rows.each(lambda trace: trace.item.family),
-        "formats": rows.each(lambda t: ", ".join(filter(None, [t.item.extra.get("format"), f"{t.item.target}"]))),
+        asked: rows.each(lambda t: ", ".join(filter(None, [t.item.extra.get("format"), t.item.target]))),
         "positions": np.where(late, "second half", "first half"),
         "seeds": rows.each(lambda trace: f"seed {trace.seed}"),
     }

@@ -16,6 +16,7 @@ from unittest.mock import patch
 import filelock
 
 from secondthoughts.activations import UserError
+from secondthoughts.activations.errors import first_line
 
 OBJECT_STORE_BYTES = 200_000_000
 """Only plans pass through it. Results go to disk."""
@@ -124,5 +125,5 @@ def _look_around(mark: Path, has_gpus: bool) -> tuple[str, int]:
 def cause_of(error: BaseException) -> str:
     """On one line, without the traceback that Ray adds."""
     cause = getattr(error, "cause", None) or error
-    text = str(cause).strip().partition("\n")[0]
+    text = first_line(cause)
     return text if isinstance(cause, UserError) else f"{type(cause).__name__}: {text}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.trace import WITHOUT_THINKING, sequence_of
+from secondthoughts.activations.doses import most_thinking, sequence_of
 from secondthoughts.experiments.design import USUAL_THINKING, Abilities, Block, Design
 from secondthoughts.experiments.study import Study
 
@@ -33,8 +33,8 @@ class Size:
 def _count(study: Study, block: Block) -> tuple[int, int]:
     lengths: dict[str, int] = {}
     for dose in block.doses:
-        most = 0 if dose in WITHOUT_THINKING else int(dose) if dose.isdecimal() else study.max_thinking
-        lengths[sequence_of(dose)] = max(lengths.get(sequence_of(dose), 0), min(most, USUAL_THINKING))
+        most = most_thinking(dose, min(study.max_thinking, USUAL_THINKING))
+        lengths[sequence_of(dose)] = max(lengths.get(sequence_of(dose), 0), most)
     prompts = sum(len(item.prompt + block.condition.after) for item in block.items) // CHARACTERS_PER_TOKEN
     along = sum(length + (length // study.cut_every + 1) * SUFFIX_TOKENS for length in lengths.values())
     answers = 0 if block.condition.scored else len(block.doses) * study.max_answer // 2

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from secondthoughts.activations import Arm, Recording, Sampling, Trace
-from secondthoughts.activations.item import digest
+from secondthoughts.activations.digests import digest
 from secondthoughts.interp.ablation import spans
 from secondthoughts.interp.cuts import Curve
 from secondthoughts.interp.engine import Blindfold, Branch, Script

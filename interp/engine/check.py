@@ -22,8 +22,6 @@ SHARED, STEPS, SUFFIX = 3, 2, 2
 @dataclass(frozen=True)
 class Choice:
     engine: Engine
-    gap: float
-    """The largest relative difference from the plain forward pass."""
     why_not_packed: str | None
 
 
@@ -39,11 +37,13 @@ def choose_engine(model: Any, text_ids: list[int], *, float32: bool) -> Choice:
     for engine in (PackedEngine(model), PaddedEngine(model)):
         try:
             gap = _gap(engine, model, sequences, plain)
+        except (MemoryError, OSError, torch.OutOfMemoryError):
+            raise
         except Exception as error:  # an architecture that we have not met can fail in any way
             failures.append(str(error))
             continue
         if gap <= tolerance:
-            return Choice(engine, gap, failures[0] if failures else None)
+            return Choice(engine, failures[0] if failures else None)
         failures.append(f"it differs from a plain forward pass by {gap:.1%}")
     raise UserError(f"{type(model).__name__} cannot be traced exactly. Packed: {failures[0]}. Padded: {failures[1]}.")
 
@@ -58,6 +58,8 @@ def _plain(model: Any, sequence: list[int]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _gap(engine: Engine, model: Any, sequences: list[list[int]], plain: list[tuple[np.ndarray, np.ndarray]]) -> float:
+    """The largest relative difference from the plain forward pass."""
+
     def script(tokens: list[int], replies: list[Reply]) -> Script:
         prompt = len(tokens) - STEPS
         replies.append((yield Read(tokens[:prompt], record_from=0, branches=[prompt])))

@@ -164,3 +164,27 @@ def test_edited_items_are_named_and_left_in_place(command, tmp_path, traces):
     items = synthetic.run(tmp_path / "run", traces).path / "items.jsonl"
     items.write_text(items.read_text().replace("Question", "Query"))
     assert "cannot do without" in command("verify", "run", "--repair", status=2).err and items.exists()
+
+
+def test_a_writer_refuses_edited_items_and_takes_those_that_a_kill_left_behind(tmp_path, traces):
+    items = synthetic.run(tmp_path, traces[:2]).path / "items.jsonl"
+    whole = items.read_text() + traces[2].item.to_json() + "\n"
+    items.write_text(whole.replace('["Yes", "No"]', '["No", "Yes"]'))
+    with pytest.raises(UserError, match="has been edited"):
+        RunWriter(tmp_path, synthetic.MANIFEST, [])
+    items.write_text(whole)
+    assert len(synthetic.run(tmp_path, traces).traces) == 4
+
+
+def test_traces_that_wait_for_the_disk_hold_only_so_much_memory(tmp_path, traces, monkeypatch):
+    each = sum(array.nbytes for array in traces[0].source.arrays.values())
+    monkeypatch.setattr("secondthoughts.activations.writer.MOST_WAITING_BYTES", each)
+    with RunWriter(tmp_path, synthetic.MANIFEST, [trace.item for trace in traces]) as writer:
+        for added, trace in enumerate(traces, start=1):
+            writer.add(trace)
+            assert len(Run.open(tmp_path).traces) >= added - 1
+
+
+def test_a_missing_log_probability_shows_as_white(traces):
+    page = replace(traces[0], option_logprobs=np.full_like(traces[0].option_logprobs, np.nan))._repr_html_()
+    assert page.count("background:#ffffff") == traces[0].thinking_tokens

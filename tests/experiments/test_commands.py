@@ -29,18 +29,6 @@ def no_loading(monkeypatch):
     monkeypatch.setattr(Reasoner, "load", lambda *_, **__: pytest.fail("the weights were loaded"))
 
 
-def assert_same_runs(ours, theirs):
-    for one, other in zip(Run.open(ours).traces, Run.open(theirs).traces, strict=True):
-        assert (one.id, one.token_ids, one.answer_ids, one.ending) == (
-            other.id,
-            other.token_ids,
-            other.answer_ids,
-            other.ending,
-        )
-        np.testing.assert_allclose(one.option_logprobs, other.option_logprobs, atol=1e-4)
-        np.testing.assert_allclose(one.residuals(1), other.residuals(1), rtol=2**-7, atol=1e-4)
-
-
 @pytest.mark.parametrize("architecture", [*tiny.PACKED, *tiny.HYBRID])
 def test_ctrl_c_keeps_finished_traces_and_resuming_changes_nothing(trace, monkeypatch, architecture):
     flags = ["--model", tiny.save(Path("model"), tiny.model(architecture)), "--limit", 3]
@@ -57,7 +45,7 @@ def test_ctrl_c_keeps_finished_traces_and_resuming_changes_nothing(trace, monkey
     assert "the same command resumes" in trace(*flags, "--batch-size", 2, status=130).err
     assert {one.id for one in Run.open("run").traces} == set(added)
     assert "Adding 3 traces to the 3" in trace(*flags, "--batch-size", 1).err
-    assert_same_runs("run", "whole")
+    oracle.assert_same_runs("run", "whole")
 
 
 def test_a_run_grows_by_items_seeds_and_doses(trace):
@@ -105,7 +93,7 @@ def test_record_rebuilds_residuals_and_adds_layers_and_cuts(trace, command):
     shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("residuals"))
     assert Run.open("bare").layers == ()
     command("record", "bare", "--dtype", "float32")
-    assert_same_runs("bare", "run")
+    oracle.assert_same_runs("bare", "run")
     command("record", "bare", "--layers", "0,2", "--cut-every", 8, "--dtype", "float32")
     grown = Run.open("bare")
     assert grown.layers == (0, 1, 2)
@@ -161,6 +149,7 @@ def test_a_second_writer_is_refused_before_it_loads(trace, request):
     request.getfixturevalue("no_loading")
     with RunWriter("run", Run.open("run").manifest, []):
         assert "Another process" in trace("--seeds", 2, status=2).err
+        assert "8 to make, of 16" in trace("--seeds", 2, "--dry-run").out
 
 
 def test_logits_that_are_no_numbers_get_a_message(trace):

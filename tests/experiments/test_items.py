@@ -133,3 +133,41 @@ def test_a_mapping_brings_in_another_table(command, tmp_path):
     ]
     assert "row 3: `label` is '0'" in command("items", "theirs.csv", *flags, "--column=id={label:1=a}", status=2).err
     assert "`nowhere`" in command("items", "theirs.csv", *flags, "--column=id={nowhere}", status=2).err
+
+
+def test_gaps_shares_and_spaced_headers_read_as_they_were_meant(tmp_path):
+    (tmp_path / "r.csv").write_text(
+        "Prompt;Options;Pragmatic;Literal;Correct;Trigger;Human Rate\n"
+        "Some?;Yes|No;Yes;No;NA;NA;0,75\nAny?;Yes|No;NA;NA;No;Any;75%\nIs NA salt?;NA|CL;;;NA;NA;NA\n"
+    )
+    assert [(i.pragmatic, i.correct, i.trigger, i.extra) for i in load_items(tmp_path / "r.csv")] == [
+        ("Yes", None, None, {"human_rate": "0.75"}),
+        (None, "No", "Any", {"human_rate": "0.75"}),
+        (None, "NA", "NA", {}),
+    ]
+    (tmp_path / "nan.jsonl").write_text('{"prompt": "Why?", "options": "a|b", "correct": "a", "pragmatic": NaN}')
+    assert load_items(tmp_path / "nan.jsonl")[0].pragmatic is None
+
+
+@pytest.mark.parametrize(
+    ("row", "most", "message"),
+    [
+        (lambda size: f"{'x' * size},a|b,a,", 1_000_000, "row 2: The prompt has 1,000,001 characters"),
+        (lambda size: f"Q,{'|'.join(map(str, range(size)))},0,", 256, "row 2: There are 257 options"),
+        (lambda size: f"Q,a|{'b' * size},a,", 2000, "row 2: An option has 2,001 characters"),
+        (lambda size: f"Q,a|b,a,{size}", 1, "row 2: `human_rate` is '2'"),
+    ],
+)
+def test_a_limit_is_reached_and_not_passed(tmp_path, row, most, message):
+    (path := tmp_path / "items.csv").write_text(f"prompt,options,correct,human_rate\n{row(most)}")
+    assert len(load_items(path)) == 1
+    path.write_text(f"prompt,options,correct,human_rate\n{row(most + 1)}")
+    with pytest.raises(UserError, match=message):
+        load_items(path)
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "items.csv").open("wb") as file:
+        file.truncate(10**9)
+    with pytest.raises(UserError, match="1,000 MB, and the limit is 250"):
+        load_items(tmp_path / "items.csv")

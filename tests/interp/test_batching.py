@@ -12,7 +12,7 @@ from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine.sampling import sample
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.memory import Room
-from support import tiny
+from support import oracle, tiny
 
 
 def traces_of(reasoner, items=tiny.ITEMS, **settings):
@@ -23,9 +23,7 @@ def traces_of(reasoner, items=tiny.ITEMS, **settings):
 def assert_same(ours, theirs):
     assert ours
     for id_, trace in ours.items():
-        assert (trace.token_ids, trace.answer_ids) == (theirs[id_].token_ids, theirs[id_].answer_ids)
-        np.testing.assert_allclose(trace.option_logprobs, theirs[id_].option_logprobs, atol=1e-4)
-        np.testing.assert_allclose(trace.residuals(1), theirs[id_].residuals(1), atol=1e-4)
+        oracle.assert_same(trace, theirs[id_])
 
 
 @pytest.mark.parametrize("architecture", [*tiny.PACKED, *tiny.HYBRID])

@@ -92,6 +92,8 @@ def test_bad_settings_are_named(reasoner, settings, message):
         ("Yes. If all are ripe, the answer is No.", "Yes"),
         ("**Answer: Yes**\n\nNote: a strict logician would answer no.", "Yes"),
         ("On balance my answer would be no.", "No"),
+        ("No. The answer is Yes if some includes all.", "No"),
+        ("The correct option is No. That is clear.", "No"),
         ("No one can tell.", ""),
         ("Yes or No", ""),
         ("Nothing follows.", ""),

@@ -82,3 +82,14 @@ def test_a_quantised_checkpoint_gives_its_own_numbers(tmp_path):
     reasoner = Reasoner.load(tmp_path / "small", dtype="float32", device="cpu")
     assert type(reasoner.model.model.layers[0].mlp.up_proj).__name__ == "Linear4bit"
     oracle.assert_exact(reasoner.model, reasoner.think("Why?", max_thinking=20), tolerance=0.1)
+
+
+def test_free_memory_keeps_to_the_tightest_limit_of_a_job(tmp_path, monkeypatch):
+    for group, limit, used in (("slurm", 9000, 2000), ("slurm/job", 5000, 1000), ("slurm/job/step", "max", 900)):
+        (tmp_path / group).mkdir()
+        (tmp_path / group / "memory.max").write_text(f"{limit}\n")
+        (tmp_path / group / "memory.stat").write_text(f"anon {used}\nfile 3000\n")
+    (tmp_path / "own").write_text("0::/slurm/job/step\n")
+    monkeypatch.setattr("secondthoughts.interp.hardware.CGROUPS", tmp_path)
+    monkeypatch.setattr("secondthoughts.interp.hardware.OWN_CGROUP", tmp_path / "own")
+    assert Hardware.choose("cpu").free_memory() == 4000

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.files import writing_h5
 from secondthoughts.activations.residuals import HeldResiduals, StoredResiduals
 from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow_track, spool, targets
 from secondthoughts.probes.baselines import baselines
@@ -182,15 +181,6 @@ def test_a_saved_probe_tracks_alike_and_refuses_another_model(tmp_path, run, mix
     narrow = HeldResiduals({at: rows[:, :5] for at, rows in with_sentences().source.arrays.items()})
     with pytest.raises(UserError, match="width 24, and these have 5"):
         loaded.track(replace(with_sentences(), source=narrow))
-
-
-def test_a_probe_stored_with_one_bare_term_opens(tmp_path, run, mixed):
-    with writing_h5(tmp_path / "probe.h5", "probe") as file:
-        file.attrs.update(origin=mixed.origin.model_dump_json(), reading="pragmatic")
-        file.create_group("map").attrs.update(layer=1, half_life=32.0)
-        file["map/weight"], file["map/bias"] = synthetic.DIRECTION[:, None], [0.5]
-    expected = pd.Series(run.traces[1].residuals(1) @ synthetic.DIRECTION).ewm(halflife=32).mean() + 0.5
-    np.testing.assert_allclose(Probe.load(tmp_path / "probe.h5").track(run.traces[1]), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["ridge", "logistic"])

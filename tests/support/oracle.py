@@ -3,6 +3,8 @@
 import numpy as np
 import torch
 
+from secondthoughts.activations import Run
+
 
 @torch.inference_mode()
 def option_logprobs(model, trace, cut):
@@ -35,3 +37,16 @@ def assert_exact(model, trace, tolerance=1e-4):
     for layer in trace.layers:
         rows = states[layer][len(trace.prompt_ids) - 1 :]
         np.testing.assert_allclose(trace.residuals(layer), rows, atol=tolerance, rtol=0)
+
+
+def assert_same(one, other, rounding=0):
+    """Stored residuals differ by `rounding` where a value lies between two bfloat16 numbers."""
+    for name in ("id", "token_ids", "answer_ids", "ending"):
+        assert getattr(one, name) == getattr(other, name)
+    np.testing.assert_allclose(one.option_logprobs, other.option_logprobs, atol=1e-4)
+    np.testing.assert_allclose(one.residuals(1), other.residuals(1), rtol=rounding, atol=1e-4)
+
+
+def assert_same_runs(ours, theirs):
+    for one, other in zip(*(sorted(Run.open(run).traces, key=lambda t: t.id) for run in (ours, theirs)), strict=True):
+        assert_same(one, other, rounding=2**-7)

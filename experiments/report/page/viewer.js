@@ -71,7 +71,7 @@ function showTokens(trace, track) {
     part.title = `token ${cut}: forced ${trace.forced[latest]} at cut ${trace.cuts[latest]}`;
     if (track) part.title += `, probe ${track[cut]}`;
     parts.append(part);
-    if (cut === trace.cut) parts.append(marker(`cancelled by ${cut}`, "cancellation by-forced"));
+    if (cut === trace.cut) parts.append(marker(`${data.past} by ${cut}`, "cancellation by-forced"));
     if (cut === trace.probeCut && !layer.selectedIndex) parts.append(marker(`probe: ${cut}`, "cancellation by-probe"));
   });
   byId("tokens").replaceChildren(parts);

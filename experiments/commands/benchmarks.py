@@ -1,18 +1,20 @@
 """The benchmarks' commands."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from secondthoughts.experiments import options as o
-from secondthoughts.experiments.arguments import given_to, open_run, study_of
+from secondthoughts.experiments.commands import options as o
+from secondthoughts.experiments.commands.arguments import given_to, open_run, study_of
 from secondthoughts.experiments.terminal import show
 
 app = typer.Typer()
+command = partial(app.command, rich_help_panel="Benchmarks")
 
 
-@app.command(help="Time this engine beside the alternatives and the machine's limit. The same command again resumes.")
+@command(help="Time this engine beside the alternatives and the machine's limit. The same command again resumes.")
 def bench(
     context: typer.Context,
     model: o.Model = None,
@@ -45,7 +47,7 @@ def bench(
     show(table.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
 
 
-@app.command(help="Time the probe's sweep of layers and penalties beside a loop of scikit-learn fits.")
+@command(help="Time the probe's sweep of layers and penalties beside a loop of scikit-learn fits.")
 def bench_probe(
     run: o.RunFolder,
     gigabytes: Annotated[
@@ -57,7 +59,7 @@ def bench_probe(
     show(str(Sweep.of(open_run(run)) if gigabytes is None else Footprint.of(open_run(run), gigabytes)))
 
 
-@app.command(help="Time a run's items with a live readout and without.")
+@command(help="Time a run's items with a live readout and without.")
 def bench_readout(
     context: typer.Context,
     run: o.RunFolder,
@@ -78,7 +80,7 @@ def bench_readout(
     show(bench_readout(opened, saved if guarantee else saved.unguaranteed(), **settings))
 
 
-@app.command(help="Time a sweep with one one-core worker, and with more.")
+@command(help="Time a sweep with one one-core worker, and with more.")
 def bench_sweep(
     context: typer.Context,
     study: Annotated[str, typer.Argument(help="A study file. Its runs are made in a temporary folder.")],
@@ -89,7 +91,7 @@ def bench_sweep(
     show(bench_sweep(study_of(context, study), workers))
 
 
-@app.command(help="Time the opening of a synthetic run as large as a study's.")
+@command(help="Time the opening of a synthetic run as large as a study's.")
 def bench_open(context: typer.Context, study: Annotated[str, typer.Argument(help="A study file.")] = "paper") -> None:
     from secondthoughts.experiments.bench.scale import bench_open
 

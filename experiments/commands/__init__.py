@@ -1,0 +1,1 @@
+"""Each command imports what it needs when it runs, so that `--help` answers at once."""
