@@ -36,7 +36,7 @@ class Plan:
         protocol, shape = checkpoint.chat.protocol, checkpoint.shape
         abilities = Abilities(protocol.baseline, tuple(protocol.efforts), protocol.kind == "native")
         design = design or Design.of(study, abilities)
-        readout = study.load_readout(checkpoint.info)
+        readout = study.load_readout(checkpoint.info) if study.readout else None  # `info` needs the weights
         layers = shape.layers({*shape.layers(study.layers), *(readout.layers if readout else ())})
         return cls(study, checkpoint, design, study.recording(layers), readout)
 

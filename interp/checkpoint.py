@@ -122,7 +122,7 @@ class Checkpoint:
         if not tokenizer.encode("text", add_special_tokens=False):
             raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
         try:
-            generation = GenerationConfig.from_pretrained(source["pretrained_model_name_or_path"], revision=folder.name)
+            generation = GenerationConfig.from_pretrained(repository_of(str(name)), revision=folder.name)
         except OSError:  # the file is optional
             generation = None
         chat = Chat(tokenizer, find_protocol(tokenizer, protocol), end_ids(generation, config.get_text_config()))
@@ -163,11 +163,16 @@ class Checkpoint:
         return digest(hashes)
 
 
+def repository_of(name: str) -> str:
+    """A name on the hub may end in `@REVISION`, as the checkpoints along a training run need."""
+    return name if Path(name).is_dir() else name.partition("@")[0]
+
+
 def source_of(name: str, folder: Path) -> dict[str, Any]:
     """For `from_pretrained`. Every file comes from the commit that the run notes, even if the hub has moved on."""
     listed = filter(None, map(str.strip, os.environ.get(REMOTE_CODE, "").split(",")))
     return {
-        "pretrained_model_name_or_path": name if Path(name).is_dir() else name.partition("@")[0],
+        "pretrained_model_name_or_path": repository_of(name),
         "revision": folder.name,
         "trust_remote_code": Path(name).resolve() in (Path(one).resolve() for one in listed),
     }
@@ -179,7 +184,7 @@ def _folder_of(name: str) -> Path:
         if not (Path(name) / "config.json").is_file():
             raise UserError(f"The folder {name} holds no model: it has no config.json.")
         return Path(name)
-    place, _, revision = name.partition("@")  # as the checkpoints along a training run need
+    place, _, revision = name.partition("@")
     try:
         return Path(huggingface_hub.hf_hub_download(place, "config.json", revision=revision or None)).parent
     except HFValidationError as error:

@@ -13,7 +13,7 @@ from transformers.utils.logging import set_tqdm_hook
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import first_line
 from secondthoughts.interp import allocator, panels
-from secondthoughts.interp.checkpoint import Checkpoint, source_of
+from secondthoughts.interp.checkpoint import Checkpoint, repository_of, source_of
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.linears import BlockedLinear, Form, Int8Linear, WidenedLinear, fastest_form
 
@@ -58,7 +58,7 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
         )
     # A config may not match its weights, and a quantised checkpoint may need a library of its own.
     except (OSError, SafetensorError, RuntimeError, ImportError) as error:
-        place = source["pretrained_model_name_or_path"]
+        place = repository_of(checkpoint.name)
         advice = (
             f" A download that broke off is taken up by the same command. `hf download {place} --force-download` "
             "replaces a damaged one."

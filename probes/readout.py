@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self, cast, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 from jaxtyping import Float
@@ -166,7 +166,7 @@ class Readout:
 def as_method(name: str) -> Method:
     if name not in METHODS:
         raise UserError(f"There is no readout {name!r}. There are {' and '.join(METHODS)}.")
-    return cast(Method, name)
+    return name
 
 
 def places(count: int) -> tuple[str, ...]:

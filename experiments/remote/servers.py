@@ -11,7 +11,7 @@ from typing import Any
 from secondthoughts.activations import Sampling, UserError
 from secondthoughts.experiments.remote.connection import Connection, Refusal
 from secondthoughts.interp.chat import Chat
-from secondthoughts.interp.checkpoint import Checkpoint, place_of
+from secondthoughts.interp.checkpoint import Checkpoint, repository_of
 
 
 class Server(ABC):
@@ -152,7 +152,7 @@ def find_server(connection: Connection, checkpoint: Checkpoint) -> Server:
             f"{connection.name} is neither vLLM nor llama.cpp. For a chat API, use --model api:openai/NAME."
         )
     # vLLM tells nothing of a model but its names: the one that it is served under, and where it was loaded from.
-    name = PurePath(place_of(checkpoint.info.name)[0]).name
+    name = PurePath(repository_of(checkpoint.info.name)).name
     for field in ("id", "root"):
         for card in cards:
             if PurePath(card.get(field) or "").name.lower() == name.lower():

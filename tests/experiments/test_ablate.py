@@ -261,7 +261,7 @@ def test_a_run_without_cancellations_or_residuals_still_gets_a_suite(tiny_folder
     command("trace", "--model", tiny_folder, "--items", items, "--out", "run", *flags)
     listed = command("ablate", "run", "--dry-run")
     assert "5 random" in listed.err and "tokens, or about" in listed.err and not Path("run/ablations").exists()
-    assert "Too few traces cancel" in command("ablate", "run", "--quick").out
+    assert "Too few traces abandon" in command("ablate", "run", "--quick").out
     assert (
         "Try direction=probe"
         in command("ablate", "run", "-i", "add blocks.0.hook_mlp_out direction=difference", status=2).err

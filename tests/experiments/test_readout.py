@@ -88,7 +88,7 @@ def test_settled_stops_after_the_change_and_not_before(run):
     same = [fit.decide(one) in (None, one.answer) for one in run.traces]
     assert np.mean(same) >= 0.9 and np.mean([fit.decide(one) is not None for one in run.traces]) > 0.3
     reckless = with_threshold(fit.readout, 0)
-    assert np.mean([reckless.decide(one) == one.answer for one in run.traces]) < 0.6
+    assert np.mean([reckless.stop(one).answer == one.answer for one in run.traces]) < 0.6
 
 
 def test_calibrating_groups_have_no_say_in_the_map(run):
@@ -136,7 +136,7 @@ def test_a_live_trace_stops_where_the_offline_sweep_does(noisy, tiny_folder, for
 
 def test_entertained_stops_live_as_offline_on_the_padded_engine_too(run, result, planted_folder):
     readout, model = Readout.load(run.path / "readout.h5"), Reasoner.load(planted_folder, dtype="float32")
-    model.check = Choice(PaddedEngine(model.model), 0, "it was asked not to")
+    model.check = Choice(PaddedEngine(model.model), "it was asked not to")
     stored = {one.item: readout.stop(one) for one in run.traces[::8]}
     assert 0 < list(stored.values()).count(None) < len(stored)
     for one in model.trace(list(stored), readout=readout, **SETTINGS):

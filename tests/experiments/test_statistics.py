@@ -25,7 +25,8 @@ def clustered(random, groups, each=4):
 
 def coverage(estimate, truth, simulations=1000):
     random = np.random.default_rng(0)
-    return 100 * np.mean([(one := estimate(random)).low <= truth <= one.high for _ in range(simulations)])
+    covers = [(one := estimate(random)).low <= truth <= one.high for _ in range(simulations)]
+    return 100 * float(np.mean(covers))  # a test process cannot send a numpy number to its parent
 
 
 @pytest.mark.parametrize("groups", [40, 100])

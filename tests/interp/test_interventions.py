@@ -33,7 +33,7 @@ def traced(architecture="llama"):
 
 def padded(model):
     other = Reasoner(model.model, model.tokenizer)
-    other.check = Choice(PaddedEngine(model.model), 0, "it was asked not to")
+    other.check = Choice(PaddedEngine(model.model), "it was asked not to")
     return other
 
 

@@ -15,7 +15,7 @@ OPTIONS = [
     "-1",
     "New York",
     "New York City",
-    "(a)",
+    "(x)",
     "a+b",
     "ja",
     "否",
