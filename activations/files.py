@@ -1,5 +1,6 @@
 """Files that are either whole or absent, whenever the process is killed."""
 
+import io
 import logging
 import os
 import tomllib
@@ -50,10 +51,13 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def writing_h5(path: Path, kind: str) -> Iterator[h5py.File]:
-    # From the 1.10 layout on, HDF5 checksums its own metadata. Nobody else sees a draft, so it needs no lock.
-    with replacing(path) as draft, h5py.File(draft, "w", libver=("v110", "v110"), locking=False) as file:
+    """Built in memory: on a full disk HDF5 itself fails in destructors, with a traceback for every dataset."""
+    # From the 1.10 layout on, HDF5 checksums its own metadata.
+    with h5py.File(image := io.BytesIO(), "w", libver=("v110", "v110")) as file:
         file.attrs.update(kind=kind, format_version=FORMAT_VERSION)
         yield file
+    with replacing(path) as draft:
+        draft.write_bytes(image.getbuffer())
 
 
 @contextmanager

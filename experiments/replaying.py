@@ -16,9 +16,9 @@ from secondthoughts.experiments.importing import plan_imports
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
+from secondthoughts.experiments.tracing import save_lens
 from secondthoughts.interp import Protocol, Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
-from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.recording import SERVED, Replay, plan_replays
 
 COMPARED_TRACES = 8
@@ -49,9 +49,8 @@ def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
         how: dict[str, Any] = {"batch_size": study.batch_size, "on_step": meter.step}
         if served := [replay.longest for replay in replays if replay.longest.dtype.startswith(SERVED)]:
             _compare_with_server(model, served, manifest.recording)
-            spellings = (ids for trace in run.traces for option in trace.option_ids for ids in option)
-            if lens := read_lens(model.model, (ids[0] for ids in spellings)):
-                lens.save(run.path / LENS)
+        if served or not (run.path / LENS).exists():
+            save_lens(model, run)
         for trace in chain(model.run_replays(replays, **how), model.run_jobs(jobs, manifest.sampling, both, **how)):
             writer.add(trace)
             meter.finished += 1

@@ -51,6 +51,17 @@ def dry_run(study: Study) -> str:
     return "\n".join(lines)
 
 
+def save_lens(model: Reasoner, run: Run) -> None:
+    """For the first token of every way to spell an option."""
+    chat = model.chat
+    chats = [chat, *map(chat.under, run.manifest.conditions.values())]
+    cues = {one.suffix(dose) for one in chats for dose in ("off", "natural")}
+    options = {tuple(item.options) for item in run.items}
+    spellings = (ids for cue in cues for own in options for one in chat.option_ids_after(own, cue) for ids in one)
+    if lens := read_lens(model.model, (ids[0] for ids in spellings)):
+        lens.save(run.path / LENS)
+
+
 class Tracer:
     """Loads its model once, and only if there is work for it."""
 
@@ -89,7 +100,7 @@ class Tracer:
             if len(stored) != costs.stored:
                 jobs = plan.jobs(stored, shard)
             if shard.first == 0:
-                self._save_lens(model, writer.run)
+                save_lens(model, writer.run)
             try:
                 # A stop phrase ends the plain condition's own thinking, so that has to be made first.
                 made = self._think(Costs([j for j in jobs if not repeats_plain(j.under)], recording, stored), writer)
@@ -99,15 +110,6 @@ class Tracer:
                 say(f"Stopped. {folder} keeps every finished trace, and the same command resumes.")
                 raise
         return writer.stored() or writer.run
-
-    def _save_lens(self, model: Reasoner, run: Run) -> None:
-        chat = self.plan.checkpoint.chat
-        chats = [chat, *map(chat.under, run.manifest.conditions.values())]
-        cues = {one.suffix(dose) for one in chats for dose in ("off", "natural")}
-        options = {tuple(item.options) for item in run.items}
-        spellings = (ids for cue in cues for own in options for one in chat.option_ids_after(own, cue) for ids in one)
-        if lens := read_lens(model.model, (ids[0] for ids in spellings)):
-            lens.save(run.path / LENS)
 
     def _announce(self, costs: Costs) -> None:
         study, checkpoint, readout = self.study, self.plan.checkpoint, self.plan.readout

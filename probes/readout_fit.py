@@ -157,12 +157,6 @@ class ReadoutFit:
         calibrated = Calibrated(split, signals, LEAST_GAIN if kind == "entertained" else 0)
         return cls(replace(readout, calibration=calibrated.calibration), calibrated)
 
-    def decide(self, trace: Trace) -> str | None:
-        """Out of fold."""
-        calibrated = self.calibrated
-        stop = calibrated.signals[trace].stop(calibrated.threshold(calibrated.split.folds.get(trace.item.group)))
-        return stop.answer if stop else None
-
     def prompt_gate(self, layers: Sequence[int]) -> Calibrated:
         """A rival that reads no thinking: at cut 0 it gives the forced answer if that seems rightly pragmatic."""
         split, readout = self.calibrated.split, self.readout

@@ -41,7 +41,8 @@ def readout(
         float | None, typer.Option(help="Promise that at most this percentage of answers change.", show_default="5")
     ] = None,
     most_lost: Annotated[
-        float | None, typer.Option(help="Or that at most so many points are lost on literal questions.")
+        float | None,
+        typer.Option(help="Or that at most so many points are lost, outside implicatures."),
     ] = None,
     guarantee: Annotated[bool, typer.Option(help="Without it, the plain cross-validated threshold is taken.")] = True,
     forced: Annotated[bool, typer.Option("--forced", help="Answer by one forced suffix where it stops.")] = False,

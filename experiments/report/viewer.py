@@ -15,7 +15,7 @@ from secondthoughts.experiments.report.phrases import words_for
 from secondthoughts.experiments.report.templates import render
 from secondthoughts.experiments.stages.cells import reading_of
 from secondthoughts.experiments.stages.detectors import Cuts, detect
-from secondthoughts.experiments.stages.results import Tracks, load_tracks, tracked_layers
+from secondthoughts.experiments.stages.tracks import Tracks, load_tracks, tracked_layers
 from secondthoughts.probes import follow
 from secondthoughts.probes.splits import distinct_thinking
 

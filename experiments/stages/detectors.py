@@ -7,7 +7,8 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.intervals import change, mean, share
 from secondthoughts.experiments.stages.cells import groups_of
-from secondthoughts.experiments.stages.results import Result, Tracks
+from secondthoughts.experiments.stages.results import Result
+from secondthoughts.experiments.stages.tracks import Tracks
 from secondthoughts.probes import Course, follow, follow_track
 
 NEAR = 32

@@ -12,8 +12,9 @@ from secondthoughts.activations.sentences import sentences_between
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
 from secondthoughts.experiments.stages.detectors import aligned, compare, detect, lag
-from secondthoughts.experiments.stages.results import CLOSED, Result, load_tracks, save_result, tracked_layers
+from secondthoughts.experiments.stages.results import CLOSED, Result, save_result
 from secondthoughts.experiments.stages.tables import write_trace_table
+from secondthoughts.experiments.stages.tracks import load_tracks, tracked_layers
 from secondthoughts.experiments.stages.words import preceding_words
 from secondthoughts.probes import Course, follow
 from secondthoughts.probes.changes import bounds

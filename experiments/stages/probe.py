@@ -12,18 +12,11 @@ from secondthoughts.activations.run import LENS
 from secondthoughts.experiments.stages import targets
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.paraphrase import paraphrase_probe
-from secondthoughts.experiments.stages.results import (
-    CLOSED,
-    Result,
-    Tracks,
-    drop_result,
-    irreplaceable_result,
-    save_result,
-    save_tracks,
-)
+from secondthoughts.experiments.stages.results import CLOSED, Result, drop_result, irreplaceable_result, save_result
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.experiments.stages.sites import cut_sites, trigger_site
 from secondthoughts.experiments.stages.tables import write_tables
+from secondthoughts.experiments.stages.tracks import Tracks, save_tracks
 from secondthoughts.experiments.stages.transfer import variations
 from secondthoughts.probes import Probe, ProbeFit, TooFewTraces
 from secondthoughts.probes.baselines import TEXT, baselines, logit_lens

@@ -11,7 +11,8 @@ from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.files import replacing
 from secondthoughts.experiments.stages.effects import ANSWERS, effects
 from secondthoughts.experiments.stages.ratings import coded, coded_by
-from secondthoughts.experiments.stages.results import is_current, load_tracks
+from secondthoughts.experiments.stages.results import is_current
+from secondthoughts.experiments.stages.tracks import load_tracks
 
 KEYS = ("trace", "item", "family", "condition", "dose", "seed")
 _FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)[=+\-@\t\r]")

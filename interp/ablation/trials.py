@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from secondthoughts.activations import Arm, Recording, Sampling, Trace
+from secondthoughts.activations import Arm, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.interp.ablation import spans
 from secondthoughts.interp.cuts import Curve
@@ -155,6 +155,11 @@ class Trial:
     ) -> Script:
         trace, arm = self.trace, self.arm
         (job,) = plan_jobs(model.chat, [trace.item], [trace.dose], [trace.seed], sampling, model.shape.context)
+        if job.suffix_ids != trace.suffix_ids:
+            raise UserError(
+                f"Trace {trace.id} ends its thinking in a way of its own, such as with a stop phrase. "
+                "It can be replayed under an intervention, but not thought afresh."
+            )
         # The condition names a job's random stream.
         stream = f"{trace.condition}, resampled {arm.stream}" if arm.stream else trace.condition
         job = replace(job, prompt_ids=trace.prompt_ids, condition=stream, cap=min(job.cap, self.stop or job.cap))

@@ -96,6 +96,22 @@ def test_a_full_disk_keeps_what_was_stored(study, tmp_path, monkeypatch, part):
     assert_resumes(study, tmp_path)
 
 
+def test_a_write_that_fails_midway_gives_one_plain_error(tmp_path):
+    program = """
+import resource, pathlib, numpy
+from secondthoughts.activations.files import writing_h5
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+try:
+    with writing_h5(pathlib.Path("large.h5"), "traces") as file:
+        for name in "abcdefgh":
+            file.create_dataset(name, data=numpy.zeros(1000), fletcher32=True)
+except OSError as error:
+    print(error.errno)
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout.strip(), done.stderr, list(tmp_path.iterdir())) == (str(errno.EFBIG), "", [])
+
+
 @pytest.mark.parametrize("allocate", [torch.empty, bytearray])
 def test_running_out_of_memory_keeps_finished_traces(study, tmp_path, monkeypatch, allocate):
     run = PackedEngine.run

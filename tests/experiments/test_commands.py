@@ -90,9 +90,10 @@ def test_export_holds_what_the_model_read(trace, command):
 
 def test_record_rebuilds_residuals_and_adds_layers_and_cuts(trace, command):
     trace("--layers", 1)
-    shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("residuals"))
+    shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("residuals", "lens.h5"))
     assert Run.open("bare").layers == ()
     command("record", "bare", "--dtype", "float32")
+    np.testing.assert_array_equal(Run.open("bare").lens.weight, Run.open("run").lens.weight)
     oracle.assert_same_runs("bare", "run")
     command("record", "bare", "--layers", "0,2", "--cut-every", 8, "--dtype", "float32")
     grown = Run.open("bare")

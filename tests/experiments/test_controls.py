@@ -14,8 +14,8 @@ from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.intervals import pearson
 from secondthoughts.experiments.report import report
-from secondthoughts.experiments.stages.results import load_tracks, save_tracks
 from secondthoughts.experiments.stages.scores import Scorer
+from secondthoughts.experiments.stages.tracks import load_tracks, save_tracks
 from secondthoughts.probes import Feature, Probe, ProbeFit, targets
 from secondthoughts.probes.baselines import logit_lens
 from secondthoughts.probes.estimates import estimate

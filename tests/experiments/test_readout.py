@@ -85,8 +85,10 @@ def test_entertained_saves_implicatures_and_leaves_controls_alone(run, result):
 def test_settled_stops_after_the_change_and_not_before(run):
     fit = ReadoutFit.of(run, "settled")
     assert not fit.readout.calibration.guaranteed and fit.calibrated.split.groups_needed == 74
-    same = [fit.decide(one) in (None, one.answer) for one in run.traces]
-    assert np.mean(same) >= 0.9 and np.mean([fit.decide(one) is not None for one in run.traces]) > 0.3
+    folds, threshold = fit.calibrated.split.folds, fit.calibrated.threshold
+    stops = {one: signal.stop(threshold(folds.get(one.item.group))) for one, signal in fit.calibrated.signals.items()}
+    assert np.mean([not stop or stop.answer == one.answer for one, stop in stops.items()]) >= 0.9
+    assert np.mean([bool(stop) for stop in stops.values()]) > 0.3
     reckless = with_threshold(fit.readout, 0)
     assert np.mean([reckless.stop(one).answer == one.answer for one in run.traces]) < 0.6
 

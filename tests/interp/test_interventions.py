@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from secondthoughts.activations import Recording, Sampling, UserError
+from secondthoughts.activations import Condition, Recording, Sampling, UserError
 from secondthoughts.interp import Ablator, Arm, Intervention, Reasoner
 from secondthoughts.interp.ablation import Trial
 from secondthoughts.interp.ablation.ablator import tokens_for
 from secondthoughts.interp.ablation.spans import NoPlace
 from secondthoughts.interp.engine import PaddedEngine, rowwise
 from secondthoughts.interp.engine.check import Choice
+from secondthoughts.interp.jobs import plan_jobs
 from support import oracle, planted, tiny
 
 SETTINGS = {"max_thinking": 40, "max_answer": 4, "temperature": 1.0, "top_k": 20}
@@ -281,6 +282,16 @@ def test_arms_read_their_untouched_start_once_and_agree_when_memory_is_short(mon
     tight = Ablator(model).run(traces[1:], arms)
     wanted = {(outcome.before, outcome.arm): outcome.log_odds for outcome in roomy}
     assert [outcome.log_odds for outcome in tight] == pytest.approx([wanted[o.before, o.arm] for o in tight], abs=1e-4)
+
+
+def test_a_trace_with_a_stop_phrase_is_replayed_but_not_ended_afresh_without_it():
+    model, _ = traced()
+    chat, sampling = model.chat.under(Condition(name="hurried", stop_phrase=" some")), Sampling(**SETTINGS)
+    (trace,) = model.run_jobs(plan_jobs(chat, tiny.ITEMS[:1], [8], [0], sampling, 512), sampling, Recording())
+    (outcome,) = Ablator(model).run(trace, f"zero {POST} span=trace strength=0")
+    assert outcome.log_odds == pytest.approx(outcome.log_odds_before, abs=1e-4)
+    with pytest.raises(UserError, match="not thought afresh"):
+        Ablator(model).run(trace, outcome.arm.interventions[0], "fresh")
 
 
 def test_an_exception_leaves_no_hook_behind():
