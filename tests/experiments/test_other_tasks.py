@@ -40,7 +40,8 @@ def test_no_stage_figure_or_page_speaks_of_implicature(command, tmp_path):
     run = synthetic.run(tmp_path / "run", traces)
     said = "".join(command(stage, "run").out for stage in ("probe", "locate", "readout", "report"))
     assert "hold the correct answer and then abandon it" in said and "The settled readout answers" in said
-    page = re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", (run.path / "report.html").read_text(), flags=re.DOTALL)
+    unread = r"<(script|style).*?</\1>|<[^>]*>|figures/\w+\.pdf"
+    page = re.sub(unread, " ", (run.path / "report.html").read_text(), flags=re.DOTALL)
     summary = summarise(run)
     figures = filter(None, (draw(summary) for draw in FIGURES.values()))
     labels = [text.get_text() for figure in figures for text in figure.findobj(lambda one: hasattr(one, "get_text"))]

@@ -76,11 +76,11 @@ def two_nodes(tmp_path_factory, monkeypatch):
         "[nodes.add_node(num_cpus=1, memory=2e9, object_store_memory=10**8, include_dashboard=False) for _ in 'ab'];"
         "print(nodes.address, flush=True); sys.stdin.read(); nodes.shutdown()"
     )
-    private = cluster.private_environment(tmp_path_factory.mktemp("home"))
+    private = cluster.private_environment(home := tmp_path_factory.mktemp("home"))
     for name in (name for name in private if name.startswith("RAY_")):
         monkeypatch.setenv(name, private[name])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | private, **pipes) as head:
+    with subprocess.Popen([sys.executable, "-c", script], cwd=home, env=os.environ | private, **pipes) as head:
         yield SimpleNamespace(address=head.stdout.readline().strip(), process=psutil.Process(head.pid))
 
 
