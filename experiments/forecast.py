@@ -4,6 +4,7 @@ import shutil
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from secondthoughts.interp.allocator import KEPT_BYTES
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.jobs import Job
+from secondthoughts.interp.linears import Form
 from secondthoughts.interp.memory import Room, gigabytes
 from secondthoughts.interp.rates import Gauge
 from secondthoughts.interp.reasoner import memory_beside_weights
@@ -99,8 +101,14 @@ class Forecast:
 
 def seconds_for(tokens: int, tail: int, checkpoint: Checkpoint, hardware: Hardware, rows: int | None = None) -> float:
     """Arithmetic bounds the steps of a full batch. Reading the weights bounds the `tail` steps of the last traces."""
-    gauge = Gauge(hardware, form_of(checkpoint, hardware))
-    return 2 * checkpoint.parameters * (tokens / gauge.flops(rows or hardware.batch_size) + tail / gauge.flops(1))
+    full, alone = _flops(hardware, form_of(checkpoint, hardware), rows or hardware.batch_size)
+    return 2 * checkpoint.parameters * (tokens / full + tail / alone)
+
+
+@cache
+def _flops(hardware: Hardware, form: Form | None, rows: int) -> tuple[float, float]:
+    gauge = Gauge(hardware, form)
+    return gauge.flops(rows), gauge.flops(1)
 
 
 def check_disk(folder: Path, needed: int) -> int:

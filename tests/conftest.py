@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,21 @@ from secondthoughts.experiments import cli
 from support import planted, tiny
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that torch and transformers hold, for half a second
+
+
+@pytest.fixture
+def two_threads():
+    """`make test` gives each process one, and the compiled kernels have to be right when they share out their work."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="session")

@@ -123,6 +123,7 @@ def _save(figure: Figure, stem: Path) -> bytes:
     """As PNG and PDF. Returns the PNG."""
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=160)
+    figure.set_layout_engine("none")  # the PDF has the same layout
     with replacing(stem.with_suffix(".png")) as draft:
         draft.write_bytes(png.getvalue())
     with replacing(stem.with_suffix(".pdf")) as draft:

@@ -12,6 +12,8 @@ from secondthoughts.interp.engine import Branch, rowwise, tiles
 from secondthoughts.interp.engine.batch import Batch
 from secondthoughts.interp.engine.store import Lease, Store
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 SHARED, KV_HEADS, D_KEY, D_VALUE = 131, 2, 14, 72
 TREE = Branch([1, 2], [[[3, 4]], [[5, 6, 7]]])
 

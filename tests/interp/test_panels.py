@@ -4,6 +4,7 @@ import torch
 from secondthoughts.interp import compiled, panels
 from secondthoughts.interp.linears import BlockedLinear, WidenedLinear
 
+pytestmark = pytest.mark.usefixtures("two_threads")
 in_bfloat16 = pytest.mark.skipif(
     not compiled.has("avx512bf16") or compiled.has("amx-bf16"), reason="the kernel is for AVX-512 BF16 without AMX"
 )
