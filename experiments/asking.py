@@ -1,5 +1,6 @@
 """`ask`: one trace, printed as it is thought."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -69,13 +70,8 @@ def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
             raise UserError(f"{choice} has the target `{probe.target}`, so it does not follow the current reading.")
         return probe
     packaged = Probe.packaged()
-    if packaged.origin.model.name != checkpoint.name:
-        return None
-    if packaged.origin.model.commit == checkpoint.info.commit:
-        return packaged
-    # A hub makes a new commit for every edit of a model card, and seldom for new weights.
-    say(f"The packaged probe was fitted on commit {packaged.origin.model.commit[:12]}, and this is another one.")
-    return packaged.for_model(checkpoint.info)
+    origin = packaged.origin.at_commit_of(checkpoint.info)
+    return replace(packaged, origin=origin) if origin.model.name == checkpoint.name else None
 
 
 class Painter:

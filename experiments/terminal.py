@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -17,6 +19,19 @@ def say(text: str) -> None:
 
 def show(text: str) -> None:
     print(printable(text))
+
+
+@contextmanager
+def clock() -> Iterator[None]:
+    """A sign of life in a terminal, for a stage that may take minutes and has no steps to count."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as shown:
+        shown.add_task("", total=None)
+        yield
 
 
 def duration(seconds: float) -> str:

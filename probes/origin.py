@@ -1,5 +1,6 @@
 """What a probe or a readout was fitted on."""
 
+import logging
 from collections.abc import Iterable
 from typing import Self
 
@@ -19,6 +20,15 @@ class Origin(Frozen):
 
     def saw(self, trace: Trace) -> bool:
         return digest(trace.item.prompt) in self.prompts
+
+    def at_commit_of(self, model: ModelInfo) -> Self:
+        """For the packaged files: a hub makes a new commit for every edit of a model card, and seldom for weights."""
+        if model.name != self.model.name or model.commit == self.model.commit:
+            return self
+        logging.getLogger(__name__).warning(
+            "What comes with the package was fitted on commit %s, and this is another.", self.model.commit[:12]
+        )
+        return self.model_copy(update={"model": model})
 
     def check(self, model: ModelInfo) -> None:
         if model.commit != self.model.commit:

@@ -16,7 +16,7 @@ from secondthoughts.probes.crossfit import CrossFit
 from secondthoughts.probes.features import Feature, usual_features
 from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.origin import Origin
-from secondthoughts.probes.refits import METHODS, refit
+from secondthoughts.probes.refits import ESTIMATORS, refit
 from secondthoughts.probes.splits import FOLDS, TooFewTraces
 from secondthoughts.probes.targets import TARGETS, Rows
 from secondthoughts.probes.tuning import VIEWS
@@ -105,7 +105,7 @@ class Probe:
 
 
 def check_names(target: str, method: str) -> None:
-    for kind, name, known in (("target", target, TARGETS), ("method", method, METHODS)):
+    for kind, name, known in (("target", target, TARGETS), ("method", method, ESTIMATORS)):
         if name not in known:
             raise UserError(f"There is no {kind} {name!r}. The {kind}s are {', '.join(known)}.")
 

@@ -1,6 +1,5 @@
 """Readouts: rules that stop a model's thinking and answer from its activations."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -78,10 +77,8 @@ class Readout:
         """From a file or a name too. It refuses another model: by its commit, or if that is unknown by its width."""
         readout = given if isinstance(given, Readout) else cls.load(given)
         fitted = readout.origin.model
-        # A hub makes a new commit for every edit of a model card, and seldom for new weights.
-        if model and given in METHODS and fitted.name == model.name and fitted.commit != model.commit:
-            warnings.warn(f"This readout was fitted on commit {fitted.commit[:12]}, and this is another.", stacklevel=2)
-            return replace(readout, origin=readout.origin.model_copy(update={"model": model}))
+        if model and given in METHODS:
+            readout = replace(readout, origin=readout.origin.at_commit_of(model))
         if model:
             readout.origin.check(model)
         elif d_model != fitted.d_model:

@@ -12,7 +12,7 @@ from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.spool import Spool, feature_rows
 from secondthoughts.probes.tuning import VIEWS, with_places
 
-METHODS: dict[str, Callable[[float], LinearProbe]] = {
+ESTIMATORS: dict[str, Callable[[float], LinearProbe]] = {
     "ridge": RidgeProbe,
     # The log loss bends at most a quarter as much as the squared error, so this is the same penalty.
     "logistic": lambda penalty: LogisticProbe(penalty / 4, tol=1e-3),
@@ -50,7 +50,7 @@ def refit(fit: CrossFit, methods: Sequence[str], views: int = VIEWS) -> dict[str
     for feature, spool in feature_rows(rows.traces, rows.cuts, list(dict.fromkeys(best))):
         for view in (view for view in range(views) if best[view] == feature):
             for name in methods:
-                estimator = METHODS[name](fit.fits[feature].penalty[view, 0])
+                estimator = ESTIMATORS[name](fit.fits[feature].penalty[view, 0])
                 targets, kept = classes if is_classifier(estimator) else rows.targets, fit.learns & (rows.folds != view)
                 if len(np.unique(targets[kept], axis=0)) < (max(outputs, 2) if is_classifier(estimator) else 2):
                     continue

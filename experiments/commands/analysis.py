@@ -10,6 +10,7 @@ import typer
 from secondthoughts.experiments.commands import options as o
 from secondthoughts.experiments.commands.arguments import open_run
 from secondthoughts.experiments.commands.findings import show_findings, show_stage
+from secondthoughts.experiments.terminal import clock
 
 app = typer.Typer()
 command = partial(app.command, rich_help_panel="Analyse a run, without its model")
@@ -23,7 +24,10 @@ def probe(
 ) -> None:
     from secondthoughts.experiments import stages
 
-    show_stage("probe", stages.probe(open_run(run), use, method))
+    opened = open_run(run)
+    with clock():
+        result = stages.probe(opened, use, method)
+    show_stage("probe", result)
 
 
 @command(help="Find where each trace cancels its reading.")
@@ -49,8 +53,10 @@ def readout(
 ) -> None:
     from secondthoughts.experiments import stages
 
-    promise = {"most_changed": most_changed, "most_lost": most_lost}
-    show_stage("readout", stages.readout(open_run(run), use, **promise, guarantee=guarantee, forced=forced))
+    opened, promise = open_run(run), {"most_changed": most_changed, "most_lost": most_lost}
+    with clock():
+        result = stages.readout(opened, use, **promise, guarantee=guarantee, forced=forced)
+    show_stage("readout", result)
 
 
 @command(help="Write report.html, the figures, the tables and summary.json.")

@@ -9,7 +9,7 @@ import typer
 from secondthoughts.experiments.commands import options as o
 from secondthoughts.experiments.commands.analysis import report
 from secondthoughts.experiments.commands.arguments import study_of
-from secondthoughts.experiments.terminal import say, show
+from secondthoughts.experiments.terminal import clock, say, show
 
 app = typer.Typer()
 command = partial(app.command, rich_help_panel="Make traces")
@@ -89,7 +89,8 @@ def trace(
     # Fitting again could overwrite the very readout that was given.
     for stage in (stages.probe, stages.locate, *[stages.readout] * (not settings.readout)):
         say(f"Running {stage.__name__}.")
-        stage(run)
+        with clock():
+            stage(run)
     if settings.interventions:
         say("Running ablate.")
         suite.ablate(run, settings.interventions, **settings.model_dump(include={"dtype", "device", "batch_size"}))

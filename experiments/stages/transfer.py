@@ -11,7 +11,7 @@ from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import ProbeFit
 from secondthoughts.probes.estimates import Estimator
 from secondthoughts.probes.features import features_of
-from secondthoughts.probes.refits import METHODS, refit
+from secondthoughts.probes.refits import ESTIMATORS, refit
 from secondthoughts.probes.splits import FOLDS
 from secondthoughts.probes.spool import feature_rows
 
@@ -34,7 +34,7 @@ def variations(fit: ProbeFit, scorer: Scorer) -> Result:
         for estimator in estimators.values():
             estimator.add(spool)
     estimates = {name: estimator.out_of_fold()[:, 0] for name, estimator in estimators.items()}
-    methods = refit(fit.fit, list(METHODS), FOLDS)
+    methods = refit(fit.fit, list(ESTIMATORS), FOLDS)
     return {
         "methods": {name: scorer.score(one.out_of_fold[:, 0]) for name, one in methods.items()},
         "learning_curve": [

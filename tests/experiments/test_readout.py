@@ -155,12 +155,11 @@ def test_what_a_live_trace_is_not_like_is_kept_out(run):
         fit.readout.stop(replace(one, cuts=one.cuts[[0, -1]], option_logprobs=one.option_logprobs[[0, -1]]))
 
 
-def test_a_packaged_readout_bears_a_new_commit_of_its_model_with_a_warning():
-    fitted = Readout.packaged("settled").origin.model
-    with pytest.warns(UserWarning, match="another"):
-        assert (
-            Readout.for_model("settled", fitted.model_copy(update={"commit": "new"}), 2048).origin.model.commit == "new"
-        )
+def test_a_packaged_readout_bears_a_new_commit_of_its_model_with_a_warning(caplog):
+    newer = Readout.packaged("settled").origin.model.model_copy(update={"commit": "new"})
+    assert Readout.for_model("settled", newer, 2048).origin.model == newer and "this is another" in caplog.text
+    with pytest.raises(UserError, match="means nothing"):
+        Readout.for_model("settled", newer.model_copy(update={"name": "other"}), 2048)
 
 
 def test_a_stopped_trace_gives_its_place_to_the_next(noisy, tiny_folder):
