@@ -101,7 +101,8 @@ class Forecast:
 
 def seconds_for(tokens: int, tail: int, checkpoint: Checkpoint, hardware: Hardware, rows: int | None = None) -> float:
     """Arithmetic bounds the steps of a full batch. Reading the weights bounds the `tail` steps of the last traces."""
-    full, alone = _flops(hardware, form_of(checkpoint, hardware), rows or hardware.batch_size)
+    form, rows = form_of(checkpoint, hardware), rows or hardware.batch_size
+    full, alone = _flops(hardware, form, rows)  # type: ignore[arg-type]  # mypy takes the class for unhashable
     return 2 * checkpoint.parameters * (tokens / full + tail / alone)
 
 
