@@ -1,6 +1,5 @@
 """`ask`: one trace, printed as it is thought."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -70,8 +69,9 @@ def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
             raise UserError(f"{choice} has the target `{probe.target}`, so it does not follow the current reading.")
         return probe
     packaged = Probe.packaged()
-    origin = packaged.origin.at_commit_of(checkpoint.info)
-    return replace(packaged, origin=origin) if origin.model.name == checkpoint.name else None
+    if packaged.origin.model.name != checkpoint.name:
+        return None
+    return packaged.for_model(packaged.origin.at_commit_of(checkpoint.info).model)
 
 
 class Painter:
