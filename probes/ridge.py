@@ -19,10 +19,14 @@ def beyond_rounding(variance: np.ndarray, mean: np.ndarray, dtype: np.dtype) -> 
 
 
 class Moments:
-    """All that least squares needs of a stream of rows, dense or sparse, in bounded memory for dense ones."""
+    """All that least squares needs of a stream of rows, dense or sparse, in bounded memory for dense ones.
+
+    The sums are of the rows less `shift`, a point among them, so that they lose few digits.
+    """
 
     def __init__(self) -> None:
         self.count = 0
+        self.shift: Any = None
         self.x: Any = 0.0
         self.y: Any = 0.0
         self.xy: Any = 0.0
@@ -32,6 +36,9 @@ class Moments:
 
     def add(self, rows: Any, targets: Float[np.ndarray, "row output"]) -> None:
         sparse = scipy.sparse.issparse(rows)
+        if self.shift is None:
+            self.shift = np.zeros(rows.shape[1], rows.dtype) if sparse else rows.mean(axis=0)
+        rows = rows if sparse else rows - self.shift
         self.count += len(targets)
         self.x += rows.sum(axis=0, dtype=np.float64)
         self.y += targets.sum(axis=0, dtype=np.float64)
@@ -55,16 +62,10 @@ class Sums:
     def __init__(self, chunks: Iterable[tuple[Any, np.ndarray, np.ndarray]]) -> None:
         """A chunk is rows, their targets, and the number of each one's part, or `NO_PART` to leave it out."""
         self.parts: dict[int, Moments] = {}
-        self.shift: Any = None
         for rows, targets, parts in chunks:
-            sparse = scipy.sparse.issparse(rows)
-            if self.shift is None:  # the intercept absorbs any shift, and sums of centred values lose fewer digits
-                self.shift = np.zeros(rows.shape[1], rows.dtype) if sparse else rows.mean(axis=0)
             for part in np.unique(parts[parts != NO_PART]).tolist():
                 own = parts == part
-                self.parts.setdefault(part, Moments()).add(
-                    rows[own] if sparse else rows[own] - self.shift, targets[own]
-                )
+                self.parts.setdefault(part, Moments()).add(rows[own], targets[own])
 
     def ridge(
         self, uses: Bool[np.ndarray, "subset part"], penalties: Sequence[float], standardise: bool = True
@@ -73,29 +74,34 @@ class Sums:
 
         The norm is that of features with unit variance: each of them, or unless `standardise`, on average.
         """
-        parts, dtype = list(self.parts.values()), self.shift.dtype
-        uses = uses[:, list(self.parts)]
-        shares = uses / np.maximum(uses @ [part.count for part in parts], 1)[:, None]
-        x, y, xy, squares = (
-            np.tensordot(shares, [getattr(part, name) for part in parts], 1) for name in ("x", "y", "xy", "squares")
+        parts, uses = list(self.parts.values()), uses[:, list(self.parts)]
+        counts, shift, x, y, xy, squares = (
+            np.array([getattr(part, name) for part in parts]) for name in ("count", "shift", "x", "y", "xy", "squares")
         )
-        variance = squares - x**2
-        varies = (variance > 100 * np.finfo(dtype).eps * squares) & beyond_rounding(variance, x + self.shift, dtype)
+        dtype, shares = shift.dtype, uses / np.maximum(uses @ counts, 1)[:, None]
+        # A covariance is that within the parts plus that between their means. Taken around one point for all subsets,
+        # it would be a small difference of large sums wherever a part that is left out lies far from the others.
+        sizes, offsets = shares * counts, x / counts[:, None]
+        mean = sizes @ (shift + offsets)
+        gaps = shift + offsets - mean[:, None]
+        variance = shares @ squares - sizes @ offsets**2 + np.einsum("sp,spd->sd", sizes, gaps**2)
+        varies = (variance > 100 * np.finfo(dtype).eps * (shares @ squares)) & beyond_rounding(variance, mean, dtype)
         unit = variance if standardise else variance.mean(axis=1, keepdims=True)
         scale = np.where(varies, np.maximum(unit, 1e-30) ** -0.5, 0).astype(dtype)[:, None]
-        means, shares = x.astype(dtype)[:, None], shares.astype(dtype)
+        right = np.einsum("sp,pdo->sod", shares, xy) + (shares[:, None] * y.T) @ (gaps - offsets)
+        means = np.concatenate([gaps, np.broadcast_to(offsets, gaps.shape)], axis=1).astype(dtype)
+        signed, each = np.hstack([sizes, -sizes]).astype(dtype)[:, None], shares.T.astype(dtype)
 
         def covariance_times(vectors: np.ndarray) -> np.ndarray:
             vectors = vectors * scale
-            total = -np.vecdot(vectors, means)[..., None] * means
-            for part, share in zip(parts, shares.T, strict=True):
+            total = (vectors @ means.mT * signed) @ means
+            for part, share in zip(parts, each, strict=True):
                 own = vectors[share > 0] * share[share > 0, None, None]
                 total[share > 0] += part.times_gram(own.reshape(-1, own.shape[-1])).reshape(own.shape)
             return total * scale
 
-        right = (xy.transpose(0, 2, 1) - y[..., None] * x[:, None]) * scale
-        weights = solve_shifted(covariance_times, right.astype(dtype), np.array(penalties, dtype)) * scale
-        return weights, y - np.vecdot(weights, (x + self.shift)[:, None])
+        weights = solve_shifted(covariance_times, (right * scale).astype(dtype), np.array(penalties, dtype)) * scale
+        return weights, shares @ y - np.vecdot(weights, mean[:, None])
 
 
 def solve_shifted(

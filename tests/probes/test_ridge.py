@@ -46,6 +46,19 @@ def test_every_subset_and_penalty_matches_scikit_learn(width, dtype, tolerance):
         np.testing.assert_allclose(x @ weights[penalty, subset].T + biases[penalty, subset], expected, atol=tolerance)
 
 
+@pytest.mark.parametrize("count", [24, 900])
+def test_a_far_part_that_is_left_out_costs_the_others_no_digits(count):
+    """As where nearly equal prompts give nearly equal states, and one trace goes its own way."""
+    random, parts = np.random.default_rng(0), np.arange(count) % 4
+    x = random.normal(size=(count, 3)) @ random.normal(size=(3, 400))
+    y = x[:, :1] + random.normal(size=(count, 1))
+    x[parts == 3] += random.normal(scale=1000, size=400)
+    x, kept = x.astype(np.float32), parts < 3
+    weights, biases = Sums(in_chunks(x, y, parts)).ridge(np.array([[1, 1, 1, 0]], bool), [0.03])
+    expected = oracle(x[kept].astype(float), y[kept, 0], 0.03).predict(x[kept])
+    np.testing.assert_allclose(x[kept] @ weights[0, 0, 0] + biases[0, 0], expected, atol=1e-3)
+
+
 def test_sparse_rows_with_one_scale_match_scikit_learn():
     x, y = scipy.sparse.random_array((80, 30), density=0.3, format="csr", rng=0), awkward(80, 8)[1]
     weights, biases = Sums([(x, y, np.zeros(80, int))]).ridge(np.array([[True]]), [0.5], standardise=False)
