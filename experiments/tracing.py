@@ -18,6 +18,7 @@ from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.jobs import repeats_plain
 from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.memory import gigabytes
+from secondthoughts.interp.weights import weight_bytes
 
 TRACES_FOR_A_MEAN = 8
 
@@ -65,14 +66,18 @@ def save_lens(model: Reasoner, run: Run) -> None:
 class Tracer:
     """Loads its model once, and only if there is work for it."""
 
-    def __init__(self, study: Study, plan: Plan | None = None) -> None:
+    def __init__(self, study: Study, plan: Plan | None = None, memory: int = 0) -> None:
+        """`memory` is a worker's share of its node's, in bytes. Without one, all that is free may be used."""
         self.study, self.hardware, self.plan = study, Hardware.choose(study.device, study.dtype), plan or Plan.of(study)
+        self._memory = memory
         self.made = 0
         """Traces so far, which another thread may watch."""
 
     @cached_property
     def model(self) -> Reasoner:
         model = Reasoner.load(self.plan.checkpoint, dtype=self.study.dtype, device=self.study.device)
+        if self._memory:
+            model.most_memory = self._memory - weight_bytes(self.plan.checkpoint, self.hardware)
         if model.check.why_not_packed:
             say(f"This model takes the slower, padded engine: {model.check.why_not_packed}.")
         return model

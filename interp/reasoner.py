@@ -1,6 +1,7 @@
 """A model that thinks about forced-choice questions while it is watched."""
 
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -51,6 +52,8 @@ class Reasoner:
         self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol), ends)
         self.shape = Shape.of(model)
         self.hardware = Hardware.of(model)
+        self.most_memory = sys.maxsize
+        """The bytes that traces may take beside the weights, if more than that is free."""
         self.check = choose_engine(model, self.chat.encode(CHECK_TEXT), float32=self.hardware.dtype_name == "float32")
 
     @classmethod
@@ -205,7 +208,8 @@ class Reasoner:
         if not lengths:
             return
         hardware, recording = self.hardware, recording or Recording()
-        room = Room.plan(self.shape, hardware, recording, lengths, starts, hardware.free_memory(), batch_size)
+        free = min(hardware.free_memory(), self.most_memory)
+        room = Room.plan(self.shape, hardware, recording, lengths, starts, free, batch_size)
         settings = EngineSettings(
             sampling or Sampling(),
             self.shape.layers(recording.layers),

@@ -73,7 +73,7 @@ class Schedule:
             study = request.placed(work.plan.study)
             study = study.model_copy(update={"out": study.out and study.out.resolve()})
             kind = ray.remote(Worker).options(**request.options, max_concurrency=2)
-            actor, shard = kind.remote(study, work.plan.design, request.cores, Path.cwd()), work.waiting.popleft()
+            actor, shard = kind.remote(study, work.plan.design, request, Path.cwd()), work.waiting.popleft()
             self.posts.append(Post(work, request, actor, shard, actor.work.remote(shard, shard in work.losses)))
         return bool(self.posts)
 

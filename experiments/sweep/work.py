@@ -45,8 +45,9 @@ class Request:
             request = cls(cores or max(min(node.cores // node.gpus for node in with_gpus), 1), gpus, 0)
         else:
             weights = weight_bytes(plan.checkpoint, Hardware.choose("cpu", study.dtype))
-            share = min(node.cores for node in nodes) // math.ceil(workers / len(nodes))
-            request = cls(cores or max(share, 1), 0, int(HEADROOM * weights) + PROCESS_BYTES)
+            cores = cores or max(min(node.cores for node in nodes) // math.ceil(workers / len(nodes)), 1)
+            share = min(node.memory * cores // node.cores for node in nodes)
+            request = cls(cores, 0, max(share, int(HEADROOM * weights) + PROCESS_BYTES))
         if not any(map(request.fits, nodes)):
             size = f"{request.gpus} GPUs" if request.gpus else f"{gigabytes(request.memory)} of memory"
             raise UserError(f"A worker needs {size} and {request.cores} cores, and no node has that.")

@@ -12,6 +12,7 @@ from secondthoughts.activations.locks import ItemShard
 from secondthoughts.experiments.design import Design
 from secondthoughts.experiments.plan import Plan
 from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.sweep.work import Request
 from secondthoughts.experiments.tracing import Tracer
 
 SECONDS_FOR_A_LOCK = 180
@@ -19,18 +20,18 @@ SECONDS_FOR_A_LOCK = 180
 
 
 class Worker:
-    def __init__(self, study: Study, design: Design, cores: int, place: Path) -> None:
+    def __init__(self, study: Study, design: Design, request: Request, place: Path) -> None:
         """Nothing here can fail, since Ray would report that as a lost worker. `place` is the working directory."""
-        self.study, self.design, self.cores, self.place = study, design, cores, place
+        self.study, self.design, self.request, self.place = study, design, request, place
 
     @cached_property
     def _tracer(self) -> Tracer:
         if self.place.is_dir():  # so that a model's or a protocol's relative path holds
             os.chdir(self.place)
-        return Tracer(self.study, Plan.of(self.study, self.design))
+        return Tracer(self.study, Plan.of(self.study, self.design), self.request.memory)
 
     def work(self, shard: ItemShard, after_a_loss: bool) -> int:
-        torch.set_num_threads(self.cores)  # it holds for a thread, and Ray may call on another each time
+        torch.set_num_threads(self.request.cores)  # it holds for a thread, and Ray may call on another each time
         give_up = time.monotonic() + SECONDS_FOR_A_LOCK * after_a_loss
         while True:
             try:

@@ -15,10 +15,16 @@ import psutil
 import pytest
 
 from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.locks import WHOLE
+from secondthoughts.experiments import progress
 from secondthoughts.experiments.items import as_row
+from secondthoughts.experiments.plan import Plan
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.sweep import cluster
 from secondthoughts.experiments.sweep.work import Request
+from secondthoughts.experiments.sweep.worker import Worker
+from secondthoughts.interp.hardware import Hardware
+from secondthoughts.interp.weights import weight_bytes
 from support import planted, tiny
 
 SETTINGS = """
@@ -132,6 +138,15 @@ def test_a_ray_of_its_own_goes_on_past_models_that_fail_and_resumes(command, tmp
     assert "Adding" not in command("sweep", study, "--models", "good").err
 
 
+def test_the_time_left_does_not_count_loading(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=iter([0, 600, 700]).__next__))
+    board = progress.Board({"model": 1301})
+    board.update("model", 1, "at work")
+    board.update("model", 101, "at work")
+    first, second = capsys.readouterr().err.splitlines()
+    assert first.endswith("starting") and second.endswith("about 20 min left")
+
+
 def test_a_worker_asks_for_what_its_model_needs():
     config = tiny.model().config
     checkpoint = SimpleNamespace(parameters=70e9, outer_parameters=0, quantised_bits=None, config=config)
@@ -139,9 +154,18 @@ def test_a_worker_asks_for_what_its_model_needs():
     gpus, cpus = cluster.Node(64, 10**12, 8, 80 * 10**9), cluster.Node(64, 10**12, 0, 0)
     request = Request.of(plan, [gpus, cpus], 8, None)
     assert (request, request.placed(plan.study).device) == (Request(8, 3, 0), "cuda:0,cuda:1,cuda:2")
-    assert Request.of(plan, [cpus], 4, None) == Request(16, 0, 176 * 10**9)
+    assert Request.of(plan, [cpus], 4, None) == Request(16, 0, 250 * 10**9)
+    assert Request.of(plan, [cpus], 8, None) == Request(8, 0, 176 * 10**9)
     with pytest.raises(UserError, match="needs 3 GPUs"):
         Request.of(plan, [cluster.Node(64, 10**12, 2, 80 * 10**9)], 2, None)
+
+
+def test_a_worker_keeps_to_the_memory_that_it_asked_for(tiny_folder, tmp_path):
+    study = Study(model=str(tiny_folder), items="demo", limit=1, max_thinking=8, dtype="float32", out=tmp_path)
+    plan = Plan.of(study)
+    tight = Request(1, 0, weight_bytes(plan.checkpoint, Hardware.choose("cpu", "float32")) + 1000)
+    with pytest.raises(UserError, match="memory beside the weights, and 0 MB is free"):
+        Worker(study, plan.design, tight, Path.cwd()).work(WHOLE, False)
 
 
 def test_models_with_one_short_name_get_folders_of_their_own():
