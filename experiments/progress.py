@@ -76,6 +76,7 @@ class Board:
         self._made, self._states = dict.fromkeys(totals, 0), dict.fromkeys(totals, "waiting")
         self._totals, self._in_terminal = totals, console.is_terminal
         self._start = self._last_line = time.monotonic()
+        self._first: tuple[float, int] | None = None
 
     def __enter__(self) -> Self:
         if self._in_terminal:
@@ -91,12 +92,21 @@ class Board:
         # What a lost worker had made and not yet stored is made again, and would count twice.
         self._made[name] = self._totals[name] if state == "done" else min(made, self._totals[name])
         self._states[name], done, now = state, sum(self._made.values()), time.monotonic()
-        left = f"about {duration((now - self._start) * (self._total - done) / done)} left" if done else "starting"
+        left = self._left(done, now)
         self._bars.update(self._tasks[name], completed=self._made[name], state=state, visible="work" in state)
         self._bars.update(self._all, completed=done, state=left)
         if not self._in_terminal and now - self._last_line > SECONDS_BETWEEN_LINES:
             self._last_line = now
             say(f"{self._line()}, {left}")
+
+    def _left(self, done: int, now: float) -> str:
+        """Timed from the first traces on, since loading a model says nothing of its speed."""
+        if done and not self._first:
+            self._first = now, done
+        then, done_then = self._first or (now, done)
+        if now - then < RATE_SECONDS or done <= done_then:
+            return "starting"
+        return f"about {duration((now - then) * (self._total - done) / (done - done_then))} left"
 
     def _line(self) -> str:
         states = Counter("at work" if "work" in state else state for state in self._states.values())
