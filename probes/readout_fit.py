@@ -140,7 +140,8 @@ class ReadoutFit:
             raise TooFewTraces(
                 "No trace ends against a pragmatic reading that is right, so there is nothing to win back."
             )
-        split = Split.of(traces, promise, literal_only=kind == "entertained" or promise.measure == "lost")
+        leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in traces)
+        split = Split.of(traces, promise, literal_only=kind == "entertained" or leaves_out)
         if kind == "settled" and not split.covered():
             raise TooFewTraces("The run has no literal question, which a promise about lost answers needs.")
 

@@ -25,7 +25,7 @@ def ablation_sweep(summary: Summary) -> Figure | None:
             axes.plot(strengths, merits, "o-", color=colour, label=f"layer {layer}")
         axes.axhline(100 * resampled, color=GREY, linestyle=":", label="resampling")
         axes.set(title="erase (LEACE)" if kind == "erase" else f"add {kind}", xlabel="Strength", ylim=(0, 100))
-    grid[0].set_ylabel("Probability of the reading (%)")
+    grid[0].set_ylabel(f"Probability of the\n{summary['run']['reading']} answer (%)")
     style.shared_legend(figure)
     return figure
 

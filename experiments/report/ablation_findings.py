@@ -125,9 +125,9 @@ def _verdict(test: Numbers) -> Iterator[str]:
         return listed(f"{name} ({_lead(leads[name], mode)})" for name in leads if signs[name] == sign)
 
     if set(signs.values()) == {1}:
-        yield f"Supported: it favours the reading more than every control: {told(1)}."
+        yield f"Supported: it favours the {test['reading']} answer more than every control: {told(1)}."
     elif set(signs.values()) == {-1}:
-        yield f"It works against the reading, beyond every control: {told(-1)}."
+        yield f"It works against the {test['reading']} answer, beyond every control: {told(-1)}."
     else:
         # Leads that all point the right way, but on too few groups for the sign test, are no evidence against it.
         hopeful = all(

@@ -6,6 +6,7 @@ from secondthoughts.experiments.report.phrases import (
     Numbers,
     count,
     decimal,
+    listed,
     number,
     percent,
     standing,
@@ -18,7 +19,7 @@ def source(result: Numbers, what: str) -> Iterator[str]:
         yield result["kept"]
     if "used" in result:
         seen = f" It was fitted on {result['seen']} of these traces' prompts, which flatters it." * bool(result["seen"])
-        other = f" Its target is `{result.get('target')}`, and it is scored against the current reading all the same."
+        other = f" Its target is `{result.get('target')}`, and it is scored against the forced answers all the same."
         yield f"The {what} is the saved one in {result['used']}.{seen}" + other * (
             result.get("target", "current") not in ("current", "options")
         )
@@ -31,8 +32,9 @@ def probe(result: Numbers) -> Iterator[str]:
         yield "The forced answers do not vary within any trace, so there is nothing for a probe to follow."
         return
     held_out = "" if "used" in result else " on item groups that it never saw"
+    held = words_for(result["reading"]).held
     yield (
-        f"A {result.get('method', 'linear')} probe on trace tokens follows the {result['reading']} reading within "
+        f"A {result.get('method', 'linear')} probe on trace tokens follows the {result['reading']} {held} within "
         f"traces at r = {decimal(own['within_r'])}{held_out}, over {count(result['cuts'], 'cut')} of "
         f"{count(result['traces'], 'trace')}."
     )
@@ -45,10 +47,10 @@ def probe(result: Numbers) -> Iterator[str]:
     if "beyond_text" in result:
         yield f"With what the text baselines predict removed, r = {decimal(result['beyond_text'])}."
     if one := result.get("one_map"):
+        doubt = "the answer as well as the reading" if held == "reading" else "just which option leads"
         yield (
-            f"The probe has a map for questions whose {result['reading']} answer is "
-            f"{', and one for '.join(result['sides'])}. So it may read the answer as well as the reading. "
-            f"One map for all questions gives r = {decimal(one['within_r'])}."
+            f"The probe has one map for each {result['reading']} answer: {listed(result['sides'])}. So it may read "
+            f"{doubt}. One map for all questions gives r = {decimal(one['within_r'])}."
         )
     if part := result.get("held_out"):
         yield (
@@ -74,7 +76,7 @@ def _against(result: Numbers) -> str:
 
 def _sides(score: Numbers, reading: str) -> str:
     sides = [f"{decimal(r)} where {answer} is {reading}" for answer, r in score["adjusted_r_by_answer"].items()]
-    return f": {' and '.join(sides)}" if sides else ""
+    return f": {listed(sides)}" if sides else ""
 
 
 def other_probes(result: Numbers) -> Iterator[str]:

@@ -82,7 +82,7 @@ def _entertained(name: str, result: Numbers) -> Iterator[str]:
     others = [cells[kind] for kind in (RIGHTLY_CANCELLED, LITERAL) if kind in cells]
     simpler = [rival for rival in _rivals(own) if all(_as_good(cell, rival, name, "gain") for cell in (own, *others))]
     if simpler and own["methods"][name]["gain"]["value"] > NEAR:
-        yield f"As good on every kind of item, without reading the thinking's activations: {listed(simpler)}."
+        yield f"As good on every kind of item, without the thinking's activations: {listed(simpler)}."
     if not result["checked"] and name == "entertained":
         yield (
             "No item here is a control or has its reading rightly cancelled, so always answering pragmatically would "

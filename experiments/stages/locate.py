@@ -35,7 +35,7 @@ def locate(run: Run) -> Result:
     rows = ((trace, _row(trace, courses.get(trace.id), by_probe.get(trace.id))) for trace in run.traces)
     write_trace_table(run, "cancellations.csv", COLUMNS, rows)
     if not (traces := [trace for trace in fullest(run) if trace.thinking_tokens]):
-        return save_result(run, "locate", {"skipped": "The run has no thinking in which a reading could be cancelled."})
+        return save_result(run, "locate", {"skipped": "The run has no thinking in which an answer could change."})
     arms = run.manifest.conditions.keys() - {PLAIN}
     traces = [trace for trace in traces if trace.condition not in arms] or traces
     families = by(lambda trace: trace.item.family, traces)

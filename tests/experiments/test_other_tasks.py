@@ -13,7 +13,7 @@ from secondthoughts.experiments.report.summary import summarise
 from secondthoughts.experiments.stages.curves import curves
 from support import synthetic
 
-FOREIGN = re.compile(r".{,40}(?:pragmatic|literal|implicat|cancel|flipped|speaker|hypothes).{,40}", re.IGNORECASE)
+FOREIGN = re.compile(r"(?i).{,40}(?:pragmatic|literal|implicat|reading|cancel|flipped|speaker|hypothes).{,40}")
 
 
 def four_way(number, lead, dose="natural"):
@@ -39,6 +39,7 @@ def test_no_stage_figure_or_page_speaks_of_implicature(command, tmp_path):
     traces = [four_way(number, lead[:end], dose) for number, lead in enumerate(leads) for dose, end in doses.items()]
     run = synthetic.run(tmp_path / "run", traces)
     said = "".join(command(stage, "run").out for stage in ("probe", "locate", "readout", "report"))
+    said += command("readout", "run", "--most-lost", 20).out
     assert "hold the correct answer and then abandon it" in said and "The settled readout answers" in said
     unread = r"<(script|style).*?</\1>|<[^>]*>|figures/\w+\.pdf"
     page = re.sub(unread, " ", (run.path / "report.html").read_text(), flags=re.DOTALL)
