@@ -3,10 +3,9 @@
 import numpy as np
 
 from secondthoughts.activations import Run
-from secondthoughts.activations.manifest import MANIFEST
 from secondthoughts.experiments.intervals import pearson, share
 from secondthoughts.experiments.stages.cells import groups_of
-from secondthoughts.experiments.stages.results import Result
+from secondthoughts.experiments.stages.results import Result, inner_run
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import Probe, TooFewTraces
 from secondthoughts.probes.origin import Origin
@@ -17,7 +16,7 @@ PARAPHRASES = "paraphrases"
 
 def paraphrase_probe(run: Run, scorer: Scorer) -> Result:
     """Writes `probe-paraphrase.h5`. Its layer is the one that tells held-out paraphrases apart best."""
-    inner = Run.open(run.path / PARAPHRASES) if (run.path / PARAPHRASES / MANIFEST).exists() else None
+    inner = inner_run(run, PARAPHRASES)
     if not inner or not (layers := [layer for layer in inner.layers if layer in run.layers]):
         raise TooFewTraces("`secondthoughts paraphrase` records what it learns from.")
     if not scorer.rows.traces[0].item.pragmatic:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.digests import digest
-from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.experiments.stages.results import inner_run
 from secondthoughts.probes.signals import final_answer
 
 RATINGS = "ratings"
@@ -23,7 +23,7 @@ def rating_item(trace: Trace) -> Item | None:
 
 
 def ratings_of(run: Run) -> Run | None:
-    return Run.open(run.path / RATINGS) if (run.path / RATINGS / MANIFEST).exists() else None
+    return inner_run(run, RATINGS)
 
 
 def coded(run: Run) -> Run:

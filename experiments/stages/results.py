@@ -9,6 +9,7 @@ import numpy as np
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import write_text
+from secondthoughts.activations.manifest import MANIFEST
 
 Result = dict[str, Any]
 """A stage's numbers as JSON types, or under `skipped` the reason why it has none."""
@@ -33,6 +34,11 @@ def plain(value: Any) -> Any:
 
 def stage_file(run: Run, name: str) -> Path:
     return run.path / "stages" / name
+
+
+def inner_run(run: Run, name: str) -> Run | None:
+    """The traces that a command has put into a folder of this run, if it has."""
+    return Run.open(run.path / name) if (run.path / name / MANIFEST).exists() else None
 
 
 def save_result(run: Run, stage: str, result: Result) -> Result:
@@ -61,7 +67,7 @@ def load_result(run: Run, stage: str) -> Result:
         return stored["result"]
     if stored:
         return {"skipped": f"The run has grown since this stage was run. `secondthoughts {stage}` updates it."}
-    return {"skipped": f"This stage has no result yet. `secondthoughts {stage}` runs it."}
+    return {"skipped": f"`secondthoughts {stage}` has not been run here yet."}
 
 
 def drop_result(run: Run, stage: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import WITHOUT_THINKING
-from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.experiments.stages.results import inner_run
 from secondthoughts.probes.signals import Signal
 
 RIVALS, INSTRUCTED = "rivals", "instructed"
@@ -57,8 +57,8 @@ SETTLING: dict[str, Callable[[Trace, int], Signal]] = {"confidence": confidence,
 
 def counterparts(run: Run, traces: Sequence[Trace]) -> dict[str, dict[Trace, Trace]]:
     """Other traces of the same items and seeds: without thinking, and under the instruction. Some may have none."""
-    folder = run.path / RIVALS
-    others = [*(Run.open(folder).traces if (folder / MANIFEST).exists() else ()), *run.traces]
+    rivals = inner_run(run, RIVALS)
+    others = [*(rivals.traces if rivals else ()), *run.traces]
     kinds = {
         "no-thinking": {(t.item.id, t.seed): t for t in others if t.dose in WITHOUT_THINKING and t.condition == PLAIN},
         "instruction": {(t.item.id, t.seed): t for t in others if (t.condition, t.dose) == (INSTRUCTED, "natural")},

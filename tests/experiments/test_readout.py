@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pytest
 
 from secondthoughts.activations import Item, Run, UserError
 from secondthoughts.activations.residuals import HeldResiduals
-from secondthoughts.experiments import stages
+from secondthoughts.experiments import asking, stages
 from secondthoughts.experiments.conditions import INSTRUCTION
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report.readout_findings import readouts
@@ -21,7 +22,7 @@ from secondthoughts.experiments.tracing import trace
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine import PaddedEngine
 from secondthoughts.interp.engine.check import Choice
-from secondthoughts.probes import Promise, Readout, ReadoutFit
+from secondthoughts.probes import Probe, Promise, Readout, ReadoutFit
 from secondthoughts.probes.splits import distinct_thinking
 from support import planted
 
@@ -160,6 +161,13 @@ def test_a_packaged_readout_bears_a_new_commit_of_its_model_with_a_warning(caplo
     assert Readout.for_model("settled", newer, 2048).origin.model == newer and "this is another" in caplog.text
     with pytest.raises(UserError, match="means nothing"):
         Readout.for_model("settled", newer.model_copy(update={"name": "other"}), 2048)
+
+
+def test_so_does_the_packaged_probe_and_another_model_gets_none(caplog):
+    newer = Probe.packaged().origin.model.model_copy(update={"commit": "new"})
+    assert asking._choose(None, SimpleNamespace(name=newer.name, info=newer)).origin.model == newer
+    assert "this is another" in caplog.text
+    assert asking._choose(None, SimpleNamespace(name="other", info=newer)) is None
 
 
 def test_a_stopped_trace_gives_its_place_to_the_next(noisy, tiny_folder):
