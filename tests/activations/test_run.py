@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from jaxtyping import TypeCheckError
 
 from secondthoughts.activations import Item, Run, RunWriter, Sampling, UserError
+from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.locks import ItemShard
 from secondthoughts.activations.residuals import to_bits, to_float
 from support import synthetic
@@ -33,6 +35,13 @@ def test_residuals_round_as_torch_does_and_keep_their_range():
     values[0, :3] = 1 + 2.0**-8, 1 + 3 * 2.0**-8, 1e6  # two ties, and a value past float16
     values = values.astype(np.float32)
     assert np.array_equal(to_float(to_bits(values)), torch.tensor(values).bfloat16().float())
+
+
+def test_shapes_are_checked_in_functions_and_in_dataclasses():
+    with pytest.raises(TypeCheckError):
+        to_float(np.zeros(3, np.float32))
+    with pytest.raises(TypeCheckError):
+        Lens(np.arange(2), np.zeros((3, 4)), np.zeros(2), centred=False, epsilon=0.0)
 
 
 def test_a_run_grows_without_touching_its_shards(tmp_path, traces):
