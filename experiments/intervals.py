@@ -64,7 +64,8 @@ def share(flags: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimat
     """In percent. Resampling cannot doubt a share of none or all, so those get the exact binomial bound."""
     plain = mean(100 * np.asarray(flags, dtype=float), groups)
     bound = 100 * TAIL ** (1 / max(plain.groups, 1))
-    low, high = np.where(plain.value == 100, bound, plain.low), np.where(plain.value == 0, 100 - bound, plain.high)
+    ends = [plain.value == 0, plain.value == 100]
+    low, high = np.select(ends, [0, bound], plain.low), np.select(ends, [100 - bound, 100], plain.high)
     return Estimate(plain.value, low[()], high[()], plain.groups)
 
 

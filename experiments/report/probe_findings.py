@@ -49,8 +49,8 @@ def probe(result: Numbers) -> Iterator[str]:
     if one := result.get("one_map"):
         doubt = "the answer as well as the reading" if held == "reading" else "just which option leads"
         yield (
-            f"The probe has one map for each {result['reading']} answer: {listed(result['sides'])}. So it may read "
-            f"{doubt}. One map for all questions gives r = {decimal(one['within_r'])}."
+            f"The probe has separate maps for the {result['reading']} answers {listed(result['sides'])}. So it may "
+            f"read {doubt}. One map for all questions gives r = {decimal(one['within_r'])}."
         )
     if part := result.get("held_out"):
         yield (

@@ -26,10 +26,12 @@ def test_intervals_match_scipy_and_count_a_group_once():
     assert (repeated.low, repeated.high) == pytest.approx((ours.low, ours.high))
 
 
-def test_a_share_of_none_keeps_its_doubt():
-    assert share([False] * 20, list(map(str, range(20)))).high == pytest.approx(
-        100 * scipy.stats.binomtest(0, 20).proportion_ci().high
-    )
+@pytest.mark.parametrize("groups", [1, 20])
+@pytest.mark.parametrize("flag", [False, True])
+def test_a_share_of_none_or_all_keeps_its_doubt(flag, groups):
+    ours = share([flag] * groups, list(map(str, range(groups))))
+    exact = scipy.stats.binomtest(flag * groups, groups).proportion_ci()
+    assert (ours.low / 100, ours.high / 100) == pytest.approx(exact)
 
 
 @pytest.mark.parametrize(
