@@ -102,6 +102,7 @@ def weigh(arm: Arm, laboratory: Laboratory, cohort: Cohort, tested: int) -> Resu
     about |= {"left_out": len(cohort.testing) - len(own), "reading": cohort.reading, "cancelled": cohort.cancelled}
     about |= {
         "start": arm.start,
+        "stops_early": any(Trial(trace, arm).stop is not None for trace in own),
         "has_place": arms.ELSEWHERE in arms.controls(arm).values(),
         "own_direction": any(one.direction not in (None, *FITTED_DIRECTIONS) for one in arm.interventions),
         "turned": bool({trace.item.target for trace in own} & {trace.item.literal for trace in own}),

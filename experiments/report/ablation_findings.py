@@ -75,8 +75,9 @@ def evidence(test: Numbers) -> Iterator[str]:
     rates = (f"{number(row['holds']['value'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items())
     if not test["cancelled"]:
         yield f"Too few traces {word.verb} their {word.held}, so others are used too, with windows at their middles."
+    stopped = " that are stopped early" if test.get("stops_early") else ""
     yield (
-        f"Of {count(test['traces'], kind)}, {percent(test['holds'])} end with the {reading} answer, against "
+        f"Of {count(test['traces'], kind)}{stopped}, {percent(test['holds'])} end with the {reading} answer, against "
         f"{listed(rates)}. The log-odds move by {decimal(test['shift'], '+.1f')}."
     )
     if test["restored"]["value"] < test["holds"]["value"]:

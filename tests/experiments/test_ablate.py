@@ -78,6 +78,7 @@ def test_the_suite_finds_the_planted_head_and_silencing_it_removes_the_behaviour
     assert heads["restored"]["value"] == 100 and heads["holds_before"]["value"] == 0
     assert [control["holds"]["value"] for control in heads["controls"].values()] == [0, 0]
     assert all(words in said(heads) for words in ("Supported", "says little about the thinking", "a clear loss"))
+    assert "stopped early" in said(heads) and "stopped early" not in said(found["tests"][0])
 
 
 def test_the_table_has_every_arm_with_its_controls_and_never_mixes_choosing_with_testing(suite):
