@@ -13,7 +13,7 @@ test: $(READY) .mypy_links
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(PACKAGES:%=--package secondthoughts.%)
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 install: $(READY)
 

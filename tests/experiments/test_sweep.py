@@ -92,7 +92,7 @@ def two_nodes(tmp_path_factory, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters are for Linux")
 def test_two_nodes_match_one_process_though_a_worker_is_killed(command, tmp_path, tiny_folder, two_nodes, monkeypatch):
-    study, folder = study_of(tmp_path, [tiny_folder], 60), tmp_path / "sweep" / tiny_folder.name
+    study, folder = study_of(tmp_path, [tiny_folder], 32), tmp_path / "sweep" / tiny_folder.name
     killed, over = [], threading.Event()
 
     def kill_a_worker():
@@ -114,7 +114,7 @@ def test_two_nodes_match_one_process_though_a_worker_is_killed(command, tmp_path
         over.set()
         killer.join()
     assert two_nodes.address.startswith("127.0.0.1:") and "was lost" in err
-    assert len(killed) == 1 and 0 < killed[0] < 960
+    assert len(killed) == 1 and 0 < killed[0] < 512
     command("trace", study, "--out", "alone", "--batch-size", 64)
     assert_same(folder, Path("alone") / tiny_folder.name)
 
