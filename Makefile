@@ -3,16 +3,21 @@ BIN := .venv/bin
 READY := .venv/ready
 PACKAGES := activations probes interp experiments
 
-.PHONY: demo test install lock
+.PHONY: demo test lint pytest install lock
 
 demo: $(READY)
 	$(BIN)/secondthoughts run --items demo --max-thinking 640 --max-answer 8 --cut-every 24 --out runs/demo
 
-test: $(READY) .mypy_links
+test: $(READY)
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint: $(READY) .mypy_links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(PACKAGES:%=--package secondthoughts.%)
 	$(BIN)/lint-imports
+
+pytest: $(READY)
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 install: $(READY)
