@@ -23,7 +23,7 @@ def verdicts(hypotheses: Sequence[Numbers]) -> Iterator[str]:
 
 
 def _drift(row: Numbers) -> str:
-    parts = [f"{row['family']}: the effect is {points(row['effect'])}."]
+    parts = [f"{row['family']}: in the inference format the effect is {points(row['effect'])}."]
     sign = direction(row["effect"])
     if row["flipped"]:
         meaning = {1: ", so the reading changes and not just the answer", -1: ", which points to a drift"}
