@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 from jaxtyping import Float
 
+from secondthoughts.activations.answers import parse_answer
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
 
@@ -70,6 +71,10 @@ class Item:
     def credit(self, answer: str) -> float:
         """How far an answer takes the target's side: all or nothing, unless the column `credit` grades the options."""
         return self._credits[self.options.index(answer)] if "credit" in self.extra else float(answer == self.target)
+
+    def parse(self, text: str) -> str:
+        """The option that a written answer plainly commits to, or "" where the text rules cannot tell."""
+        return parse_answer(text, self.options)
 
     @property
     def is_open(self) -> bool:

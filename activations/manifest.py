@@ -24,6 +24,8 @@ class ModelInfo(Frozen):
     architecture: str
     n_layers: int
     d_model: int
+    tokenizer: str = ""
+    """A hash of the tokenizer. Files of format 1 have none."""
 
 
 class Lineage(Frozen):
@@ -125,6 +127,8 @@ class Manifest(Frozen):
         if self.model.commit != other.model.commit:
             ours, theirs = (f"{m.model.name} ({m.model.commit[:12]})" for m in (self, other))
             return [f"the model is {ours} in the run and {theirs} now"]
+        if len({self.model.tokenizer, other.model.tokenizer} - {""}) > 1:
+            return ["the model has another tokenizer now than in the run"]
         parts = ["protocol", "template", "sampling", *["recording"] * (not self.recording.covers(other.recording))]
         stored, given = (manifest.model_dump(mode="json") for manifest in (self, other))
         given["conditions"] = stored["conditions"] | given["conditions"]

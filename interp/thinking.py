@@ -145,11 +145,11 @@ class Thinker:
         # A model that never closed its thinking wrote no answer, and its thoughts are not graded as one.
         written = (yield from self._write(length, closing)) if ending in ("closed", "budget") else []
         trace = self._trace(dose, cuts, ending, key, source, closing, written)
-        if not (readout := self.job.readout):
+        if not self.live:
             return trace
         stop = self._stopped_by(length)
-        answer = trace.answer if not stop else trace.forced_answer if readout.forced else stop.answer
-        return replace(trace, answer=answer, reason=readout.reason(stop))
+        answer = trace.answer if not stop else trace.forced_answer if self.live.readout.forced else stop.answer
+        return replace(trace, answer=answer, reason=self.live.reason(stop))
 
     def _write(self, length: int, closing: list[int], first: int | None = None) -> Generator[Read, Reply, list[int]]:
         """The model's answer after `length` thinking tokens and a closing. Its first token may be drawn already."""

@@ -66,3 +66,7 @@ class LiveReadout:
         (score,), (chosen,) = self.readout.judge(outputs[None])
         if score >= self.readout.threshold:
             self.stop = Stop(self._cut, self._options[chosen], float(score))
+
+    def reason(self, stop: Stop | None) -> str:
+        """Why the trace was stopped, or was left to think on."""
+        return self.readout.reason(stop)
