@@ -1,5 +1,6 @@
 """Finding a model's thinking protocol by rendering its chat template in several ways and comparing."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ VARIABLE_SWITCHES = [
 NO_THINK = Mode(system="/no_think")
 DETAILED_THINKING = Mode(system="detailed thinking on"), Mode(system="detailed thinking off")
 EFFORTS = ("low", "medium", "high", "xhigh")
-QUESTION = "Is this a question?"
+QUESTION, THOUGHT, REPLY = "Is this a question?", "It seems so.", "Certainly."
 
 
 def find_protocol(tokenizer: Any, given: Protocol | str | Path | None = None) -> Protocol:
@@ -54,12 +55,24 @@ def _detect(tokenizer: Any) -> Protocol | None:
         return None
     on, off = _switch(tokenizer, markers)
     found: dict[str, Any] = {"on": on, "off": off, "efforts": _efforts(tokenizer, on)}
-    # Where the template writes a marker itself, its whitespace is the model's.
-    if (space := _space_after(markers.opener.strip(), render(tokenizer, on, QUESTION))) is not None:
-        found["opener"] = markers.opener.strip() + space
-    if off and (space := _space_after(markers.closer, render(tokenizer, off, QUESTION))):
-        found["after_closer"] = space
-    return markers.model_copy(update=found)
+    return markers.model_copy(update=found | _spacing(tokenizer, markers, on))
+
+
+def _spacing(tokenizer: Any, markers: Protocol, on: Mode) -> dict[str, str]:
+    """The whitespace around the markers, as far as the template shows how the model writes it.
+
+    The empty block that switches thinking off is no guide: SmolLM3's ends in one newline, and the model writes two.
+    """
+    opener, prompt, found = markers.opener.strip(), render(tokenizer, on, QUESTION), {}
+    turn = _try_render(tokenizer, on, reply=REPLY, thought=THOUGHT) or ""
+    opening, thought, closer, reply = map(re.escape, (opener, THOUGHT, markers.closer, REPLY))
+    if written := re.match(rf"(\s*{opening}\s*){thought}", turn.removeprefix(prompt)):
+        found["opener"] = written[1]
+    if written := re.search(rf"{thought}(\s*){closer}(\s*){reply}", turn):
+        found["before_closer"], found["after_closer"] = written.groups()
+    if (space := _space_after(opener, prompt)) is not None:
+        found["opener"] = opener + space
+    return found
 
 
 def _switch(tokenizer: Any, markers: Protocol) -> tuple[Mode, Mode | None]:
@@ -88,9 +101,9 @@ def _efforts(tokenizer: Any, on: Mode) -> dict[str, Mode]:
     return {level: mode for level, mode in modes.items() if prompts[level]}
 
 
-def _try_render(tokenizer: Any, mode: Mode) -> str | None:
+def _try_render(tokenizer: Any, mode: Mode, reply: str | None = None, thought: str | None = None) -> str | None:
     try:
-        return render(tokenizer, mode, QUESTION)
+        return render(tokenizer, mode, QUESTION, reply=reply, thought=thought)
     except UserError:
         return None
 

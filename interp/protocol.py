@@ -17,6 +17,8 @@ from secondthoughts.activations.frozen import Frozen
 FIXED_DATE = datetime.date(2026, 1, 1)
 BARE_TEMPLATE = "{{ bos_token or '' }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
 """For base models, which have no template of their own."""
+THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")
+"""Where templates look for the thinking of a message."""
 
 
 class Mode(Frozen):
@@ -82,13 +84,22 @@ PROMPTED = Protocol(
 
 
 def render(
-    tokenizer: Any, mode: Mode, question: str, date: datetime.date = FIXED_DATE, reply: str | None = None
+    tokenizer: Any,
+    mode: Mode,
+    question: str,
+    date: datetime.date = FIXED_DATE,
+    reply: str | None = None,
+    thought: str | None = None,
 ) -> str:
-    """The chat up to where the model begins to write, or with `reply`, to the end of its turn."""
+    """The chat up to where the model begins to write, or with `reply`, to the end of its turn.
+
+    `thought` is the thinking before the reply, which many templates leave out.
+    """
     messages = [{"role": "system", "content": mode.system}] if mode.system is not None else []
     messages.append({"role": "user", "content": question + mode.after_question})
     if reply is not None:
-        messages.append({"role": "assistant", "content": reply})
+        thinking = {} if thought is None else dict.fromkeys(THOUGHT_FIELDS, thought)
+        messages.append({"role": "assistant", "content": reply} | thinking)
     try:
         return tokenizer.apply_chat_template(
             messages,

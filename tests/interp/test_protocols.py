@@ -1,13 +1,17 @@
 import datetime
+from pathlib import Path
 
 import pytest
 
-from secondthoughts.activations import UserError
+from secondthoughts.activations import Run, UserError
 from secondthoughts.interp import Protocol
 from secondthoughts.interp.chat import Chat, Transcript
 from secondthoughts.interp.detection import find_protocol
 from support import tiny
 
+REFERENCE = Path(__file__).parents[2] / "reference"
+SMOLLM3_CLOSING = (128003, 271)
+"""`</think>` and two newlines, in SmolLM3's tokenizer."""
 ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
 
 # The end of the thinking prompt, the closer, and how the prompt with thinking off ends, if there is a switch.
@@ -60,6 +64,22 @@ def test_a_templates_protocol_is_found(chat_of, name):
     assert not off or chat.prompt("QUESTION", "off").endswith(off)
     assert list(protocol.efforts) == EFFORTS.get(name, [])
     assert len({chat.prompt("QUESTION", level) for level in protocol.efforts}) == len(protocol.efforts)
+
+
+def test_thinking_is_closed_as_smollm3_closes_it(chat_of):
+    closed = [trace for trace in Run.open(REFERENCE).traces if trace.dose == "natural" and trace.ending == "closed"]
+    assert all(trace.tokens[-1].endswith("\n") for trace in closed)
+    assert {tuple(trace.answer_ids[:2]) for trace in closed} == {SMOLLM3_CLOSING}
+    assert chat_of("smollm3").protocol.closing == "\n</think>\n\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "turn"),
+    [("glm-4.5", "<|assistant|>\n<think>Hm.</think>\n"), ("glm-5.2", "<|assistant|><think>Hm.</think>")],
+)
+def test_whitespace_is_that_of_the_templates_own_thinking(shared, name, turn):
+    chat = chat_with((shared("cases/templates") / f"{name}.jinja").read_text(encoding="utf-8"))
+    assert (chat.prompt("Why?", "natural") + "Hm." + chat.protocol.closing).endswith("Why?" + turn)
 
 
 @pytest.mark.parametrize(
