@@ -9,17 +9,25 @@ from dataclasses import asdict
 from typing import Any
 
 from secondthoughts.activations import Item, UserError
+from secondthoughts.experiments.items.paraphrases import COLUMNS as PARAPHRASE_COLUMNS
 
 LABELS = ("pragmatic", "literal", "correct")
 OPTIONAL = ("id", "family", "group", "split", "trigger")
 KNOWN = ("prompt", "options", *LABELS, *OPTIONAL)
-FURTHER = (
-    *("format", "wording", "class", "human_rate", "credit", "rater_question", "labels"),
-    *("pragmatic_paraphrase", "literal_paraphrase"),
-)
+FURTHER = ("format", "wording", "class", "human_rate", "credit", "rater_question", "labels", *PARAPHRASE_COLUMNS)
 """They have a meaning, and are kept in an item's `extra` like any other column."""
 MOST_PROMPT, MOST_OPTIONS, MOST_OPTION = 1_000_000, 256, 2000
 """Texts are measured in characters."""
+MOST_BYTES = 250_000_000
+
+GAPS = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL")
+"""What R, pandas, databases and people write for no value."""
+SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\s|a-z]+[!?]|#N/[ABD]|#NV|#GETTING_DATA|Err:\d{3}")
+"""Such as #REF!, #DIV/0! and #NAME?. An export to CSV has them in the language of the user's Excel."""
+UNCALCULATED = object()
+"""Stands for a formula whose value the workbook does not hold."""
+SURROGATE = re.compile(r"[\ud800-\udfff]")
+SPLITS = {"train": "train", "training": "train", "calibration": "calibration", "test": "test", "testing": "test"}
 
 
 def column_name(header: Any) -> str:
@@ -35,28 +43,90 @@ def text_of(cell: Any) -> str:
         cell = int(cell)
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False)
-    return "" if cell is None else str(cell).replace("\r\n", "\n").strip()
+    return "" if cell is None or cell is UNCALCULATED else str(cell).replace("\r\n", "\n").strip()
+
+
+def split_name(text: str) -> str:
+    """The splits that have a meaning are known in any letter case. Others keep their spelling."""
+    return SPLITS.get(text.casefold(), text)
 
 
 def as_item(row: Mapping[str, Any]) -> Item:
     cells = {name: text for name, cell in row.items() if (text := text_of(cell))}
     for name in ("prompt", "options"):
-        if name not in cells:
+        check_cell(name, row.get(name))
+        if name not in cells or cells[name] in GAPS:
             raise UserError(f"`{name}` is missing or empty.")
     _check_sizes(cells["prompt"], options := _options(cells["options"]))
-    # R writes NA for a gap. It is one wherever it can be nothing else.
-    gaps = [*LABELS * ("NA" not in options), *["trigger"] * ("NA" not in cells["prompt"]), "human_rate"]
-    cells = {name: text for name, text in cells.items() if text != "NA" or name not in gaps}
+    _check_characters({**cells, "options": "".join(options)})
+    for name in (*LABELS, *OPTIONAL, *FURTHER):
+        if not _is_meant(name, cells, options):
+            check_cell(name, row.get(name))
+            if cells.get(name) in GAPS and name != "id":  # as an id it only names the item
+                del cells[name]
     if not cells.keys() & set(LABELS):
         raise UserError("Say which option is `correct`, or which is `pragmatic` and which `literal`.")
+    if row.keys() >= set(PARAPHRASE_COLUMNS) and len(cells.keys() & set(PARAPHRASE_COLUMNS)) == 1:
+        raise UserError("`pragmatic_paraphrase` and `literal_paraphrase` go together: give both or neither.")
     if "human_rate" in cells:
         cells["human_rate"] = _share(cells["human_rate"])
+    if "split" in cells:
+        cells["split"] = split_name(cells["split"])
     # A spreadsheet turns True into TRUE in a cell of its own, and leaves it alone in True|False.
     spelt = {option.casefold(): option for option in options}
     fields: dict[str, Any] = {name: spelt.get(cells[name].casefold(), cells[name]) for name in LABELS if name in cells}
     fields |= {name: cells[name] for name in OPTIONAL if name in cells}
     extra = {name: text for name, text in cells.items() if name not in KNOWN}
-    return Item(cells["prompt"], options, **fields, extra=extra)
+    item = Item(cells["prompt"], options, **fields, extra=extra)
+    _check_scoring(item)
+    return item
+
+
+def _is_meant(name: str, cells: Mapping[str, str], options: list[str]) -> bool:
+    """An answer that is an option, or a trigger that is in the prompt, is no gap or error, whatever it looks like."""
+    if name not in cells:
+        return False
+    if name == "trigger":
+        return bool(re.search(rf"(?<!\w){re.escape(cells[name])}(?!\w)", cells["prompt"]))
+    return name in LABELS and cells[name] in options
+
+
+def check_cell(name: str, cell: Any, advice: str = "") -> None:
+    """Refuses a cell in which a spreadsheet failed to give a value."""
+    if cell is UNCALCULATED:
+        raise UserError(f"`{name}` is a formula that was never calculated. Open the file in Excel and save it again.")
+    if SPREADSHEET_ERROR.fullmatch(text := text_of(cell)):
+        raise UserError(f"`{name}` is the spreadsheet error {text}. Mend the formula, or empty the cell.{advice}")
+
+
+def _check_characters(cells: Mapping[str, str]) -> None:
+    for name, text in cells.items():
+        if found := SURROGATE.search(name + text):
+            raise UserError(
+                f"The column {name!r} holds {found[0]!r}, which is half of a character, as where an emoji was cut in "
+                "two. Remove it, or write the whole character."
+            )
+
+
+def _check_scoring(item: Item) -> None:
+    """These two columns change what an answer counts for, so another column of the same name must not pass for one."""
+    question = item.extra.get("rater_question", "?")
+    if len(question.split()) < 2 and not question.endswith(("?", "\N{FULLWIDTH QUESTION MARK}")):
+        raise UserError(f"`rater_question` is {question!r}, which is no question. {_if_unrelated('rater_question')}")
+    if item.credit(item.target) < max(map(item.credit, item.rivals)):
+        raise UserError(
+            f"`credit` is {item.extra['credit']!r}, but it says how far each option takes the side of the "
+            f"{item.reading} answer, so {item.target!r} cannot have less than its rival. {_if_unrelated('credit')}"
+        )
+
+
+def _if_unrelated(name: str) -> str:
+    return f"If the column means something else, rename it, or leave it out with --column {name}="
+
+
+def check_file_size(size: int, how: str = "", most: int = MOST_BYTES) -> None:
+    if size > most:
+        raise UserError(f"It has {size / 1e6:,.0f} MB{how}, and the limit is {most / 1e6:,.0f}. Split it.")
 
 
 def _check_sizes(prompt: str, options: list[str]) -> None:
@@ -77,7 +147,7 @@ def _share(text: str) -> str:
     except ValueError:
         share = math.nan
     if not 0 <= share <= 1:
-        raise UserError(f"`human_rate` is {text!r}. Write a share, as 0.75 or 75%.")
+        raise UserError(f"`human_rate` is {text!r}. Write a share, as 0.75 or 75%. {_if_unrelated('human_rate')}")
     return f"{share:.10g}" if text.endswith("%") else number
 
 

@@ -3,24 +3,32 @@
 import csv
 import io
 import json
-import zipfile
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-import openpyxl
-
 from secondthoughts.activations import Item, UserError
-from secondthoughts.experiments.items.columns import as_item, column_name, text_of
+from secondthoughts.experiments.items.columns import (
+    GAPS,
+    MOST_BYTES,
+    UNCALCULATED,
+    as_item,
+    check_file_size,
+    column_name,
+    text_of,
+)
 from secondthoughts.experiments.items.mapping import mapped, needed_columns
+from secondthoughts.experiments.items.workbooks import read_sheets
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 """Each row's place in the file, such as `row 3`, and its cells by column."""
 
 HEADER_WITHIN = 20
 """Titles and notes may come before the header, in this many rows."""
-MOST_BYTES = 250_000_000
+STRAY_RETURN = re.compile(r'_x000[Dd]_(?=["\n])')
+"""A workbook's carriage return, which pandas and R pass on into a CSV file as it is written there."""
 
 
 def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
@@ -28,7 +36,7 @@ def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
     if path.suffix.lower() not in readers:
         raise UserError(f"{path} is not an item file: its name has to end in one of {', '.join(readers)}.")
     try:
-        _check_size(path.stat().st_size)
+        check_file_size(path.stat().st_size)
         return _items(readers[path.suffix.lower()](path, needed_columns(columns)), columns)
     except UnicodeDecodeError as error:
         raise UserError(f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, "CSV UTF-8").') from error
@@ -36,16 +44,13 @@ def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
         raise UserError(f"{path}: {error}") from error
 
 
-def _check_size(size: int, how: str = "") -> None:
-    if size > MOST_BYTES:
-        raise UserError(f"It has {size / 1e6:,.0f} MB{how}, and the limit is {MOST_BYTES / 1e6:,.0f}. Split it.")
-
-
 def _items(rows: Rows, columns: Mapping[str, str]) -> list[Item]:
     items, places = [], dict[str, str]()
     for place, row in rows:
         try:
             item = as_item(row := mapped(row, columns))
+            if item.id in GAPS and item.id in places:  # one item may be called NA, but in a second it is a gap
+                item = as_item(row := row | {"id": None})
         except UserError as error:
             raise UserError(f"{place}: {error}") from error
         if item.id in places:
@@ -67,20 +72,24 @@ def _json_lines(path: Path, needed: Sequence[str]) -> Rows:
                 row = json.loads(line)
             except json.JSONDecodeError as error:
                 raise UserError(f"line {number} is not JSON ({error.msg}). Put one whole item on each line.") from error
+            except (ValueError, RecursionError) as error:
+                raise UserError(f"line {number} has a number too long, or lists too deep, to be read.") from error
             if not isinstance(row, dict):
                 raise UserError(f'line {number} is not an object such as {{"prompt": ...}}.')
             yield f"line {number}", dict(zip(_columns(row), row.values(), strict=True))
 
 
 def _delimited(path: Path, needed: Sequence[str]) -> Rows:
-    text = path.read_text(encoding="utf-8-sig")
+    text = STRAY_RETURN.sub("", path.read_text(encoding="utf-8-sig"))
     csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))  # its default is below our limit for a prompt
     # Prompts are full of commas, so only the header can tell what separates the cells.
     for delimiter in ",\t;":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            if _has_header(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), needed):
-                yield from _below_header(reader, needed)
+            if _header_row(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), needed):
+                numbered = enumerate(reader, start=1)
+                header = next((cells for _, cells in numbered if _is_header(cells, needed)), [])
+                yield from _named(header, numbered)
                 return
         except csv.Error as error:
             raise UserError(
@@ -91,28 +100,26 @@ def _delimited(path: Path, needed: Sequence[str]) -> Rows:
 
 
 def _workbook(path: Path, needed: Sequence[str]) -> Rows:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(sum(part.file_size for part in archive.infolist()), " when unpacked")
-        book = openpyxl.load_workbook(path, data_only=True)
-    except UserError:
-        raise
-    except Exception as error:  # openpyxl passes on whatever zipfile, zlib and the XML parser raise
-        raise UserError("It is damaged or is not an xlsx workbook.") from error
-    sheets = [sheet for sheet in book.worksheets if _has_header(sheet.values, needed)]
-    if len(sheets) > 1:
-        raise UserError(f"The sheets {', '.join(s.title for s in sheets)} all hold items. Save one of them alone.")
-    if not sheets:
+    found = [(sheet, at) for sheet in read_sheets(path) if (at := _header_row(sheet.top(HEADER_WITHIN), needed))]
+    if len(found) > 1:
+        titles = ", ".join(sheet.title for sheet, _ in found)
+        raise UserError(f"The sheets {titles} all hold items. Save one of them alone.")
+    if not found:
         raise _no_header(needed)
-    yield from _below_header(sheets[0].values, needed)
+    ((sheet, header_row),) = found
+    *_, header = sheet.top(header_row)
+    # A note beside the table has no header and is ignored, since a workbook has no separator to go astray.
+    yield from _named(header, ((number, cells[: len(header)]) for number, cells in sheet.below(header_row)))
 
 
 def _is_header(cells: Sequence[Any], needed: Sequence[str]) -> bool:
     return {column_name(name).casefold() for name in needed} <= {column_name(cell).casefold() for cell in cells}
 
 
-def _has_header(rows: Iterable[Sequence[Any]], needed: Sequence[str]) -> bool:
-    return any(_is_header(cells, needed) for cells in islice(rows, HEADER_WITHIN))
+def _header_row(rows: Iterable[Sequence[Any]], needed: Sequence[str]) -> int | None:
+    """Its number, counted from 1."""
+    numbered = enumerate(islice(rows, HEADER_WITHIN), start=1)
+    return next((number for number, cells in numbered if _is_header(cells, needed)), None)
 
 
 def _no_header(needed: Sequence[str]) -> UserError:
@@ -130,11 +137,12 @@ def _columns(headers: Iterable[Any]) -> list[str]:
     return names
 
 
-def _below_header(rows: Iterable[Sequence[Any]], needed: Sequence[str]) -> Rows:
-    numbered = enumerate(rows, start=1)
-    columns = _columns(next((cells for _, cells in numbered if _is_header(cells, needed)), ()))
-    for number, cells in numbered:
+def _named(header: Sequence[Any], rows: Iterable[tuple[int, Sequence[Any]]]) -> Rows:
+    columns = _columns(header)
+    for number, cells in rows:
         if any(map(text_of, cells[len(columns) :])):
             raise UserError(f"row {number} has more cells than the header. Quote a cell that holds the separator.")
-        if any(map(text_of, cells)):
-            yield f"row {number}", {name: cell for name, cell in zip_longest(columns, cells) if name}
+        row = {name: cell for name, cell in zip_longest(columns, cells) if name}
+        # R writes an empty row as one of NA.
+        if any(cell is UNCALCULATED or text_of(cell) not in ("", *GAPS) for cell in row.values()):
+            yield f"row {number}", row

@@ -1,14 +1,19 @@
 """Making our columns from those of another table."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from secondthoughts.activations import UserError
-from secondthoughts.experiments.items.columns import column_name, text_of
+from secondthoughts.experiments.items.columns import UNCALCULATED, check_cell, column_name, text_of
 
 FIELD = re.compile(r"\{([^{}:]+)(?::([^{}]*=[^{}]*))?\}")
 """`{label}` is that column's cell, and `{label:0=No,1=Yes}` translates it."""
+OTHERS = "*"
+"""In a translation, it leaves the cells that are not listed as they are."""
+BAR_OUTSIDE_FIELDS = re.compile(r"\|(?![^{}]*\})")
 
 
 def needed_columns(columns: Mapping[str, str]) -> list[str]:
@@ -21,15 +26,49 @@ def needed_columns(columns: Mapping[str, str]) -> list[str]:
 
 
 def mapped(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
-    cells = {name.casefold(): text_of(cell) for name, cell in row.items()}
+    cells, made = {name.casefold(): cell for name, cell in row.items()}, dict(row)
+    for name, template in columns.items():
+        ours = column_name(name)
+        if ours == "options" and len(templates := _option_templates(template)) > 1:
+            # The template is split before it is filled, so that no cell can add an option. Rows may differ in length.
+            options = [_filled(option, cells, is_part=True).strip() for option in templates]
+            made[ours] = list(filter(None, options))
+        else:
+            made[ours] = _filled(template, cells, is_part=not FIELD.fullmatch(template.strip()))
+    return made
+
+
+def _option_templates(template: str) -> list[str]:
+    with suppress(ValueError):
+        if isinstance(listed := json.loads(template), list):
+            return list(map(text_of, listed))
+    return BAR_OUTSIDE_FIELDS.split(template)
+
+
+def _filled(template: str, cells: Mapping[str, Any], *, is_part: bool) -> str:
+    """`is_part` says that a cell becomes part of a text or of a list, where a gap or an error would go unnoticed."""
 
     def fill(field: re.Match[str]) -> str:
-        if (cell := cells.get(column_name(field[1]).casefold())) is None:
-            raise UserError(f"There is no column `{field[1]}`.")
-        pairs = (pair.partition("=") for pair in (field[2] or "").split(","))
-        words = {theirs.strip().casefold(): ours.strip() for theirs, _, ours in pairs}
-        if field[2] and cell.casefold() not in words:
-            raise UserError(f"`{field[1]}` is {cell!r}, for which {field[0]} has no word.")
-        return words[cell.casefold()] if field[2] else cell
+        name = field[1]
+        if (key := column_name(name).casefold()) not in cells:
+            raise UserError(f"There is no column `{name}`.")
+        text = text_of(cell := cells[key])
+        if cell is UNCALCULATED:
+            check_cell(name, cell)
+        if field[2]:
+            pairs = [pair.partition("=") for pair in field[2].split(",")]
+            words = {theirs.strip().casefold(): ours.strip() for theirs, equals, ours in pairs if equals}
+            if text.casefold() in words:
+                return words[text.casefold()]
+            if OTHERS not in (theirs.strip() for theirs, equals, _ in pairs if not equals):
+                raise UserError(f"`{name}` is {text!r}, for which {field[0]} has no word.")
+        if is_part:
+            check_cell(name, cell, f" If it is meant as text, write {{{name}:{text}={text},*}}.")
+        if is_part and text == "NA":
+            raise UserError(
+                f"`{name}` is NA, which is how R writes a gap. Write {{{name}:NA=,*}} if it is one, and "
+                f"{{{name}:NA=NA,*}} if it is text."
+            )
+        return text
 
-    return {**row} | {column_name(ours): FIELD.sub(fill, template) for ours, template in columns.items()}
+    return FIELD.sub(fill, template)

@@ -11,7 +11,7 @@ from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import did_you_mean
 from secondthoughts.experiments.items.builtin import builtin_items, demo_items, reference_items
-from secondthoughts.experiments.items.columns import as_row, column_name
+from secondthoughts.experiments.items.columns import as_row, column_name, split_name
 from secondthoughts.experiments.items.downloads import DATA_FOLDER, credit
 from secondthoughts.experiments.items.files import read_item_file
 from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
@@ -96,6 +96,17 @@ SETS: dict[str, BuiltIn | Public] = {
 }
 
 
+def is_public(item: Item) -> bool:
+    """Whether it is a public set's scenario as we put it. A user's file may have `format` and `wording` columns too."""
+    ending = f"-{item.extra.get('format')}-{item.extra.get('wording')}"
+    return item.id.endswith(ending) and item.extra.get("labels") in _public_credits()
+
+
+@cache
+def _public_credits() -> set[str]:
+    return {known.credit for known in SETS.values() if isinstance(known, Public)}
+
+
 def load_items(
     source: str | Path = "builtin",
     *,
@@ -117,6 +128,8 @@ def load_items(
     else:
         variants = [known.load() if known else read_item_file(Path(source), columns or {})]
     for column, values in (where or {}).items():
+        if column_name(column) == "split":
+            values = list(map(split_name, values))
         cells = {item.id: str(as_row(item).get(column_name(column), "")) for item in chain(*variants)}
         if unknown := [value for value in values if value not in cells.values()]:
             present = ", ".join([cell for cell in dict.fromkeys(cells.values()) if cell][:12]) or "nothing"
