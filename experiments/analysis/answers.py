@@ -1,7 +1,6 @@
 """A run's answers as one table, and the rates by item that all statistics are made of."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -10,18 +9,21 @@ import pandas as pd
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.doses import EFFORTS, WITHOUT_THINKING, is_readout
+from secondthoughts.activations.doses import WITHOUT_THINKING
 from secondthoughts.experiments import intervals
 from secondthoughts.experiments.intervals import Estimate
-from secondthoughts.experiments.stages.cells import usual_ids
-from secondthoughts.experiments.stages.effects import ANSWERS, baseline_of, measure_for
+from secondthoughts.experiments.items.sets import is_public
+from secondthoughts.experiments.stages import pairing
+from secondthoughts.experiments.stages.cells import checks_among
+from secondthoughts.experiments.stages.effects import baseline_of, top_of
+from secondthoughts.experiments.stages.pairing import Effect, Pairs, groups, measure_for, pair, score_table
 
 GENERALISED, PARTICULARISED = "generalised", "particularised"
 CLASSES = {
     **dict.fromkeys(("some", "or", "modal", "adjective", "verb", "numeral", "scale", "category"), GENERALISED),
     **dict.fromkeys(("ludwig", "ludwig-5", "ludwig-30", "circa", "figqa", "indirect"), PARTICULARISED),
 }
-"""By family. An item's own column `class` counts first."""
+"""By family. An item's own column `class` counts first, where it names one of the two classes or `neither`."""
 
 Rates: TypeAlias = pd.Series
 """In percent, by group and item. Sums and differences of them are paired by item, and NaN where one side lacks it."""
@@ -30,21 +32,41 @@ Rates: TypeAlias = pd.Series
 @dataclass(frozen=True)
 class Answers:
     frame: pd.DataFrame
-    """A row for each trace. `score` is how far its answer takes the item's target, and NaN if it commits to none."""
+    """A row for each trace, with the columns of a `score_table`. `score` is the one that its family's effect takes."""
     baseline: str
     top: str
     """The dose that is set against the baseline."""
-    measure: str
     cap: int
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        baseline, usual = baseline_of(run), usual_ids(run.items)
-        top = _top(run, baseline)
-        measure = measure_for(*(_paired(run, {baseline, top}, name) for name in ANSWERS))
-        about = pd.DataFrame(_about(item) | {"usual": item.id in usual} for item in run.items).set_index("item")
-        frame = pd.DataFrame(_row(trace, measure) for trace in run.traces).join(about, on="item")
-        return cls(frame, baseline, top, measure, run.manifest.sampling.max_thinking)
+        checks, about = checks_among(run.traces), pd.DataFrame(map(_about, run.items)).set_index("item")
+        frame = score_table(run.traces).join(pd.DataFrame(map(_course, run.traces))).join(about, on="item")
+        frame["usual"] = [trace.id not in checks for trace in run.traces]
+        for measure, answer in pairing.ANSWERS.items():
+            frame[f"{measure}_literal_error"] = [_literal_error(trace.item, answer(trace)) for trace in run.traces]
+        answers = cls(frame, baseline_of(run), top_of(run), run.manifest.sampling.max_thinking)
+        return answers.scored_for([answers.top])
+
+    def scored_for(self, doses: Sequence[str]) -> Self:
+        """Returns these rows with one measure for each family: forced answers if its effect at any dose takes them."""
+        frame = self.frame
+        forced = frame["family"].isin(
+            family
+            for family, rows in self.usual.each("family")
+            if any(measure_for(rows.at(self.baseline), rows.at(dose)) == "forced" for dose in doses)
+        )
+        scored = frame.assign(
+            measure=np.where(forced, "forced", "written"),
+            score=frame["forced"].where(forced, frame["written"]),
+            literal_error=frame["forced_literal_error"].where(forced, frame["written_literal_error"]),
+        )
+        return replace(self, frame=scored)
+
+    @property
+    def measures(self) -> dict[str, str]:
+        """By family, whether its `score` is that of written or of forced answers."""
+        return dict(zip(self.frame["family"], self.frame["measure"], strict=True))
 
     @property
     def unthinking(self) -> str:
@@ -60,24 +82,37 @@ class Answers:
 
     @property
     def usual(self) -> Self:
-        """Each family in one format and wording, so that trying more of them does not change a finding."""
+        """Without a public set's other formats and wordings, so that trying more of them does not change a finding."""
         return self.where(usual=True)
 
     def each(self, column: str) -> Iterable[tuple[Any, Self]]:
         return ((value, replace(self, frame=rows)) for value, rows in self.frame.groupby(column, sort=False))
 
+    def at(self, dose: str, condition: str = PLAIN) -> pd.DataFrame:
+        return self.where(dose=dose, condition=condition).frame
+
     def rates(self, dose: str, condition: str = PLAIN, column: str = "score") -> Rates:
-        rows = self.where(dose=dose, condition=condition).frame
-        return rows.groupby(["group", "item"])[column].mean().dropna()
+        return self.at(dose, condition).groupby(["group", "item"])[column].mean().dropna()
 
-    def effect(self, condition: str = PLAIN) -> Rates:
-        """Empty in a run with one dose."""
-        after = self.rates(self.top, condition)
-        return (after - self.rates(self.baseline, condition)).dropna() if self.top != self.baseline else after[:0]
+    def pairs(self, before: tuple[str, str], after: tuple[str, str]) -> Pairs:
+        """From one dose and condition to another. Each family has the measure that it would have by itself."""
+        sides = [(rows.at(*before), rows.at(*after)) for _, rows in self.each("family")]
+        paired = [pair(first, second, measure_for(first, second)) for first, second in sides if len(second)]
+        return pd.concat(paired) if paired else pair(self.frame[:0], self.frame[:0], "written")
+
+    def thinking(self, condition: str = PLAIN) -> Pairs:
+        """From the baseline to the top dose. There are none in a run with one dose."""
+        answers = self if self.top != self.baseline else replace(self, frame=self.frame[:0])
+        return answers.pairs((self.baseline, condition), (self.top, condition))
 
 
-def groups(rates: Rates) -> list[str]:
-    return list(rates.index.get_level_values("group"))
+def effect(pairs: Pairs) -> Effect | None:
+    """None if no item has an answer on both sides."""
+    return pairing.effect_of(pairs) if len(pairs.dropna()) else None
+
+
+def effect_gap(first: Pairs, second: Pairs) -> Effect | None:
+    return pairing.gap_of(first, second) if len(first.dropna()) and len(second.dropna()) else None
 
 
 def level(rates: Rates) -> Estimate | None:
@@ -95,50 +130,37 @@ def gap(first: Rates, second: Rates) -> Estimate | None:
 
 
 def _about(item: Item) -> dict[str, Any]:
-    kind = CLASSES.get(item.family, "")
-    # Another task may well have a family called "category" or "verb".
-    if item.is_rightly_cancelled or (kind == GENERALISED and not item.pragmatic):
-        kind = ""
-    kind = item.extra.get("class", kind)
     return {
         "item": item.id,
-        "group": item.group,
         "family": item.family,
-        "kind": kind.lower().replace("ized", "ised"),
-        "format": item.extra.get("format", ""),
+        "kind": _class_of(item),
+        "format": item.extra.get("format", "").casefold(),
         "wording": item.extra.get("wording", "1"),
+        "public": is_public(item),
+        "pragmatic": item.pragmatic or "",
         "variety": item.extra.get("variety", ""),
         "human_rate": pd.to_numeric(item.extra.get("human_rate"), errors="coerce"),
     }
 
 
-def _top(run: Run, baseline: str) -> str:
-    """An API's `natural` is only its default, so the highest effort counts there, unless fewer traces have it."""
-    counts = Counter(trace.dose for trace in run.traces)
-    doses = [dose for dose in run.doses if not is_readout(dose)] or run.doses
-    levels = [dose for dose in doses if dose in EFFORTS and dose != baseline]
-    by_effort = levels and (run.manifest.is_closed or baseline in EFFORTS)
-    return levels[-1] if by_effort and counts[levels[-1]] >= counts["natural"] else doses[-1]
+def _class_of(item: Item) -> str:
+    # A user's column of this name may be about something else, such as the word class.
+    stated = item.extra.get("class", "").lower().replace("ized", "ised")
+    if stated in (GENERALISED, PARTICULARISED):
+        return stated
+    # Another task may well have a family called "category" or "indirect".
+    is_implicature = (item.pragmatic or is_public(item)) and not item.is_rightly_cancelled
+    return CLASSES.get(item.family, "") if is_implicature and stated != "neither" else ""
 
 
-def _paired(run: Run, doses: set[str], measure: str) -> int:
-    """How many items have such an answer at all these doses."""
-    answered = [t for t in run.traces if t.dose in doses and ANSWERS[measure](t)]
-    return len(set.intersection(*({t.item.id for t in answered if t.dose == dose} for dose in doses)))
+def _literal_error(item: Item, answer: str) -> float:
+    """Of a wrong answer, whether it is the literal option, in percent."""
+    return 100.0 * (answer == item.literal) if answer and answer != item.expected and item.literal else np.nan
 
 
-def _row(trace: Trace, measure: str) -> dict[str, Any]:
-    item = trace.item
-    answer = trace.answer if item.is_open else ANSWERS[measure](trace)
-    wrong = answer and answer != item.expected and item.literal
+def _course(trace: Trace) -> dict[str, Any]:
     first, last = trace.log_odds[[0, -1]] if trace.has_curve else (np.nan, np.nan)
     return {
-        "item": item.id,
-        "condition": trace.condition,
-        "dose": trace.dose,
-        "seed": trace.seed,
-        "score": 100 * item.credit(answer) if answer else np.nan,
-        "literal_error": 100.0 * (answer == item.literal) if wrong else np.nan,
         "tokens": trace.tokens_spent,
         "log_odds": last,
         "within": 100 * (np.heaviside(last, 0) - np.heaviside(first, 0)),

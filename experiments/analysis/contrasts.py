@@ -5,38 +5,55 @@ from typing import Any
 
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import dose_order
-from secondthoughts.experiments.analysis.answers import Answers, Rates, change, gap, groups, level
+from secondthoughts.experiments.analysis.answers import Answers, Rates, effect, effect_gap, gap, level
 from secondthoughts.experiments.intervals import UNDEFINED, Estimate, holm, pearson
 from secondthoughts.experiments.items.formats import UNSAID
+from secondthoughts.experiments.stages.pairing import groups, measure_for, pair, rate_on
 
 Row = dict[str, Any]
 FEWEST_RATED = 5
 
 
 def families(answers: Answers) -> list[Row]:
-    """Each in its usual format, as the paper reports them."""
-    return [
-        {"family": family, "format": own.frame["format"].iloc[0], "items": len(effect), "effect": change(effect)}
-        | {"before": level(own.rates(own.baseline)[effect.index]), "after": level(own.rates(own.top)[effect.index])}
-        for family, own in answers.usual.each("family")
-        if len(effect := own.effect())
-    ]
+    """The effect of each, which is that of its row in `effects.csv` for the plain condition and the top dose."""
+    rows, measures = [], answers.measures
+    for family, members in answers.usual.each("family"):
+        pairs = members.thinking()
+        if moved := effect(pairs):
+            counted = members.where(item=list(pairs.index.get_level_values("item"))).frame.drop_duplicates("item")
+            rows.append(
+                {"family": family, "format": ", ".join(filter(None, counted["format"].unique()))}
+                | {"items": len(pairs.dropna()), "measure": measures[family], "effect": moved}
+                | {"before": rate_on("before", pairs, moved), "after": rate_on("after", pairs, moved)}
+            )
+    return rows
+
+
+def classes(answers: Answers) -> dict[str, dict[str, int]]:
+    """For each class of the hypotheses, how many items each family gives to it."""
+    return {
+        kind: rows.frame.groupby("family", sort=False)["item"].nunique().to_dict()
+        for kind, rows in answers.usual.each("kind")
+        if kind
+    }
 
 
 def arms(answers: Answers) -> list[Row]:
     """Each condition against the plain one, at the same dose and on the same items."""
     rows: list[Row] = []
-    for family, own in answers.usual.each("family"):
-        for condition, under in own.each("condition"):
+    for family, members in answers.each("family"):
+        for condition, under in members.usual.each("condition"):
             for dose in sorted(set(under.frame["dose"]), key=dose_order) if condition != PLAIN else ():
-                rates, plain = own.rates(dose, condition), own.rates(own.baseline if dose == "off" else dose)
-                if len(rates):
-                    rows.append(
-                        {"family": family, "condition": condition, "dose": dose, "items": len(rates)}
-                        | {"rate": level(rates), "plain": level(plain.reindex(rates.index))}
-                        | {"against_plain": change(rates - plain)}
-                        | {"tokens": under.where(dose=dose).frame["tokens"].mean()}
-                    )
+                before, after = members.at(answers.baseline if dose == "off" else dose), under.at(dose, condition)
+                measure = measure_for(before, after)
+                pairs = pair(before, after, measure)
+                row = {"family": family, "condition": condition, "dose": dose, "measure": measure}
+                row |= {"tokens": after["tokens"].mean(), "against_plain": effect(pairs)}
+                if moved := row["against_plain"]:
+                    row |= {"rate": rate_on("after", pairs, moved), "plain": rate_on("before", pairs, moved)}
+                    rows.append(row | {"items": len(pairs.dropna())})
+                elif len(rates := under.rates(dose, condition, measure)):
+                    rows.append(row | {"rate": level(rates), "plain": None, "items": len(rates)})
     corrected = holm([row["against_plain"] and row["against_plain"].p for row in rows])
     return [row | {"p_holm": p} for row, p in zip(rows, corrected, strict=True)]
 
@@ -44,27 +61,26 @@ def arms(answers: Answers) -> list[Row]:
 def drift(answers: Answers) -> list[Row]:
     """A mere drift towards one answer moves flipped questions the other way, and those with no utterance alike."""
     rows = []
-    for family, own in answers.where(format="inference", usual=True).each("family"):
-        flipped = answers.where(family=family, format="flipped", wording=own.frame["wording"].iloc[0]).effect()
-        unsaid, effect = answers.where(family=family + UNSAID).effect(), own.effect()
-        if len(effect) and (len(flipped) or len(unsaid)):
-            rows.append(
-                {"family": family, "effect": change(effect), "flipped": change(flipped)}
-                | {"no_utterance": change(unsaid), "beyond": gap(effect, unsaid)}
-            )
+    for family, straight in answers.where(format="inference", pragmatic="Yes", usual=True).each("family"):
+        # A user's "flipped" may mean something else, such as the order of the options.
+        turned = answers.where(family=family, format="flipped", pragmatic="No")
+        wordings = {*straight.frame["wording"], *turned.where(public=False).frame["wording"]}
+        flipped = turned.where(wording=list(wordings)).thinking()
+        unsaid, pairs = answers.where(family=family + UNSAID).thinking(), straight.thinking()
+        row = {"family": family, "effect": effect(pairs), "flipped": effect(flipped), "no_utterance": effect(unsaid)}
+        if row["effect"] and (row["flipped"] or row["no_utterance"]):
+            rows.append(row | {"beyond": effect_gap(pairs, unsaid)})
     return rows
 
 
 def knowledge(answers: Answers) -> Row | None:
     """Sensitivity is how much more often the inference is drawn from a speaker who knows the whole story."""
-    full, partial = (answers.usual.where(family="knowledge", variety=access) for access in ("full", "partial"))
-    if not (moved := gap(full.effect(), partial.effect())):
+    full, partial = (answers.usual.where(family="knowledge", variety=seen).thinking() for seen in ("full", "partial"))
+    if not (moved := effect_gap(full, partial)):
         return None
-
-    def sensitivity(dose: str) -> Estimate | None:
-        return gap(*(side.rates(dose)[side.effect().index] for side in (full, partial)))
-
-    return {"before": sensitivity(answers.baseline), "after": sensitivity(answers.top), "change": moved}
+    if moved.is_withheld:
+        return {"before": None, "after": None, "change": moved}
+    return {side: gap(full.dropna()[side], partial.dropna()[side]) for side in ("before", "after")} | {"change": moved}
 
 
 def people(answers: Answers) -> list[Row]:

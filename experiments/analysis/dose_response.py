@@ -9,8 +9,9 @@ from scipy.stats import norm
 
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import EFFORTS, WITHOUT_THINKING, dose_order, is_readout
-from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, change, level
+from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, effect, level
 from secondthoughts.experiments.intervals import TAIL, Estimate
+from secondthoughts.experiments.stages.pairing import effect_of, pair
 
 Row = dict[str, Any]
 FLOOR, CEILING = 10, 90
@@ -25,28 +26,30 @@ def dose_response(answers: Answers) -> Row | None:
     if not between:
         return None
     chosen = answers.where(item=list(answers.where(dose=between).frame["item"].unique()), condition=CONDITIONS)
-    own, dosed = chosen.usual, chosen.where(kind=PARTICULARISED)  # only some formats have a literal option
     doses = sorted({answers.baseline, *between, "natural"}, key=dose_order)
+    chosen = chosen.scored_for(doses[1:])
+    usual, dosed = chosen.usual, chosen.where(kind=PARTICULARISED)  # only some formats have a literal option
     levels = [dose for dose in doses if dose in EFFORTS]
-    classed = own.where(condition=PLAIN, kind=(GENERALISED, PARTICULARISED))
+    classed = usual.where(condition=PLAIN, kind=(GENERALISED, PARTICULARISED))
     return {
         "rates": [
             {"family": family, "condition": condition, "dose": dose, "rate": rate}
-            | {"tokens": rows.where(dose=dose).frame["tokens"].mean()}
-            for family, of_family in own.each("family")
+            | {"tokens": rows.where(dose=dose).frame["tokens"].mean(), "measure": rows.measures[family]}
+            | {"left_out": int(rows.at(dose, condition)["score"].isna().sum())}
+            for family, of_family in usual.each("family")
             for condition, rows in of_family.each("condition")
             for dose in doses
             if (rate := level(rows.rates(dose, condition)))
         ],
         "efforts": [
             {"family": family, "lowest": levels[0], "highest": levels[-1], "change": moved}
-            for family, rows in (own.each("family") if len(levels) > 1 else ())
-            if (moved := change(rows.rates(levels[-1]) - rows.rates(levels[0])))
+            for family, rows in (usual.each("family") if len(levels) > 1 else ())
+            if (moved := effect(rows.pairs((levels[0], PLAIN), (levels[-1], PLAIN))))
         ],
         "particularised": [
             {"dose": dose, "accuracy": accuracy, "literal_errors": level(dosed.rates(dose, column="literal_error"))}
             for dose in doses
-            if (accuracy := level(own.where(kind=PARTICULARISED).rates(dose)))
+            if (accuracy := level(usual.where(kind=PARTICULARISED).rates(dose)))
         ],
         "model": _model(classed) if len(classed.frame) else None,
     }
@@ -57,10 +60,15 @@ def _model(answers: Answers) -> Row:
     rows = answers.frame.groupby(["kind", "group", "item", "dose"], as_index=False)["score"].mean()
     budget = pd.to_numeric(rows["dose"].map(lambda dose: budgets.get(dose, dose)), errors="coerce")
     rows = rows.assign(x=np.log2(budget.clip(upper=answers.cap) + 1)).dropna()
-    rows = rows.groupby("kind").filter(lambda own: own["x"].nunique() > 2 and own["group"].nunique() >= FEWEST_GROUPS)
+    rows = rows.groupby("kind").filter(
+        lambda kind: kind["x"].nunique() > 2 and kind["group"].nunique() >= FEWEST_GROUPS
+    )
     start = answers.where(kind=GENERALISED).rates(answers.unthinking)
     if GENERALISED not in set(rows["kind"]) or not len(start):
         return {"skipped": f"It takes {FEWEST_GROUPS} groups of generalised items, at no thinking and two budgets."}
+    if _depends_on_missing_answers(answers):
+        missing = f"{answers.frame['score'].isna().sum()} of {len(answers.frame)}"
+        return {"skipped": f"{missing} traces have no answer, which could change the slope."}
     if not FLOOR <= start.mean() <= CEILING:
         outside = f"{start.mean():.0f}% is outside {FLOOR} to {CEILING}%"
         return {"skipped": f"This model is excluded: its rate without thinking of {outside}.", "excluded": True}
@@ -70,9 +78,19 @@ def _model(answers: Answers) -> Row:
         return {"skipped": "The answers vary too little between items for the model to be fitted."}
 
 
+def _depends_on_missing_answers(answers: Answers) -> bool:
+    """Whether they could change the effect of any dose on either class."""
+    return any(
+        effect_of(pair(rows.at(answers.baseline), rows.at(dose), "score")).widened
+        for _, rows in answers.each("kind")
+        for dose in set(rows.frame["dose"]) - {answers.baseline}
+        if not is_readout(dose)
+    )
+
+
 def fit_slopes(rows: pd.DataFrame) -> Row:
     """Points for a doubling of the budget. Each `group` has an intercept and a slope, and each `kind` its variances."""
-    fits = {str(kind): _fit(own) for kind, own in rows.groupby("kind")}
+    fits = {str(kind): _fit(of_kind) for kind, of_kind in rows.groupby("kind")}
     slopes = {kind: (slope, error) for kind, (slope, error, _) in fits.items()}
     if PARTICULARISED in slopes:
         (first, first_error), (second, second_error) = slopes[GENERALISED], slopes[PARTICULARISED]

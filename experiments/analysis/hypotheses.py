@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from secondthoughts.activations.condition import PLAIN
 from secondthoughts.experiments.analysis import contrasts, lineages
-from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, change
+from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, change, effect
 from secondthoughts.experiments.analysis.lineages import Model
 from secondthoughts.experiments.analysis.verdicts import Claim, Hypothesis
+from secondthoughts.experiments.stages.pairing import Pairs, mean_of
 
 LEAST_RHO, LEAST_SENSITIVITY = 0.3, 10.0
 
@@ -14,29 +16,29 @@ LEAST_RHO, LEAST_SENSITIVITY = 0.3, 10.0
 def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hypothesis]:
     """`marked` is what `markers` found."""
     general, particular = (answers.usual.where(kind=kind) for kind in (GENERALISED, PARTICULARISED))
-    base, top, effect = answers.baseline, answers.top, change(general.effect())
-    falls, known = Claim("Generalised implicatures fall", effect, -1), contrasts.knowledge(answers)
-    loaded = general.rates(answers.unthinking, "load") - general.rates(answers.unthinking)
+    base, top, overall = answers.baseline, answers.top, effect(general.thinking())
+    falls, known = Claim("Generalised implicatures fall", overall, -1), contrasts.knowledge(answers)
+    loaded = general.pairs((answers.unthinking, PLAIN), (answers.unthinking, "load"))
     rho = {row["dose"]: row["rho"] for row in contrasts.people(general.where(family="scale"))}
     return [
         Hypothesis(
             "H1 effort",
             "Thinking raises R on generalised implicatures",
             "No",
-            [Claim("Generalised implicatures rise", effect, 1)],
+            [Claim("Generalised implicatures rise", overall, 1)],
         ),
         Hypothesis("H1 cancel", "Thinking lowers it by 5 points or more", "Not for IMPPRES in all at 14B", [falls]),
         Hypothesis(
             "H1 cancel, some and or",
             "The same, for these two words",
             "Yes",
-            [Claim("Some and or fall", change(general.where(family=("some", "or")).effect()), -1)],
+            [Claim("Some and or fall", effect(general.where(family=("some", "or")).thinking()), -1)],
         ),
         Hypothesis(
             "H2",
             "Context-driven sets improve while generalised ones fall",
             "Yes",
-            [Claim("Context-driven sets rise", change(particular.effect()), 1), falls],
+            [Claim("Context-driven sets rise", effect(particular.thinking()), 1), falls],
         ),
         Hypothesis(
             "H2b",
@@ -49,16 +51,16 @@ def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hyp
             "Truth framing denies both classes; meaning framing lets context-driven ones improve",
             "Not run",
             [
-                Claim("Framed as truth, generalised ones fall", change(general.effect("truth")), -1),
-                Claim("Framed as truth, context-driven ones fall", change(particular.effect("truth")), -1),
-                Claim("Framed as meaning, context-driven ones rise", change(particular.effect("meaning")), 1),
+                Claim("Framed as truth, generalised ones fall", effect(general.thinking("truth")), -1),
+                Claim("Framed as truth, context-driven ones fall", effect(particular.thinking("truth")), -1),
+                Claim("Framed as meaning, context-driven ones rise", effect(particular.thinking("meaning")), 1),
             ],
         ),
         Hypothesis(
             "H4",
             "Load lowers R without thinking",
             "No consistent direction",
-            [Claim("R is lower under load", change(loaded), -1)],
+            [Claim("R is lower under load", effect(loaded), -1)],
         ),
         Hypothesis(
             "H5",
@@ -88,14 +90,20 @@ def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hyp
 
 
 def _seeded(answers: Answers) -> list[Claim]:
-    intent, neutral = (answers.rates(answers.top, f"seeded-{about}") for about in ("intent", "neutral"))
-    shift = answers.effect()
-    halfway = answers.rates(answers.baseline) + shift / 2
+    intent, neutral = (_above_halfway(answers, f"seeded-{about}") for about in ("intent", "neutral"))
+    seeded = answers.where(item=list(answers.at(answers.top, "seeded-intent")["item"]))
     return [
-        Claim("R falls on the seeded items", change(shift.reindex(intent.index)), -1, premise=True),
-        Claim("With an intent seed, R is above halfway back", change(intent - halfway), 1, 0),
-        Claim("With a neutral seed, R is below halfway back", change(neutral - halfway), -1, 0),
+        Claim("R falls on the seeded items", effect(seeded.thinking()), -1, premise=True),
+        Claim("With an intent seed, R is above halfway back", effect(intent), 1, 0),
+        Claim("With a neutral seed, R is below halfway back", effect(neutral), -1, 0),
     ]
+
+
+def _above_halfway(answers: Answers, condition: str) -> Pairs:
+    """The distance from the midpoint of the two plain doses is the mean of the distances from each."""
+    first, second = (answers.pairs((dose, PLAIN), (answers.top, condition)) for dose in (answers.baseline, answers.top))
+    both = first.index.intersection(second.index) if answers.top != answers.baseline else []
+    return mean_of([first.loc[both], second.loc[both]], skipna=False)
 
 
 def across_models(models: Sequence[Model]) -> list[Hypothesis]:
@@ -105,7 +113,7 @@ def across_models(models: Sequence[Model]) -> list[Hypothesis]:
             "H1b",
             "The sign flips in models of 32B and up",
             "No",
-            [Claim("R falls below 32B", change(small), -1), Claim("R rises from 32B on", change(large), 1)],
+            [Claim("R falls below 32B", effect(small), -1), Claim("R rises from 32B on", effect(large), 1)],
         ),
         Hypothesis(
             "H3",

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from secondthoughts.activations.manifest import STAGES, Lineage
-from secondthoughts.experiments.analysis.answers import GENERALISED, Answers, Rates, change, level
+from secondthoughts.experiments.analysis.answers import GENERALISED, Answers, Rates, effect, level
+from secondthoughts.experiments.stages.pairing import Pairs, mean_of
 
 LARGE = 32e9
 SCORED = "few-shot"
@@ -33,10 +34,12 @@ class Model:
         return (self.lineage.stage or "").lower()
 
 
-def effects_by_size(models: Sequence[Model]) -> tuple[Rates, Rates]:
+def effects_by_size(models: Sequence[Model]) -> tuple[Pairs, Pairs]:
     """For each item, the mean effect in the smaller models and in the larger. Intervals are over items, not models."""
     sizes = [(model, model.lineage.parameters >= LARGE) for model in models if model.lineage.parameters]
-    small, large = (_mean([one.generalised.effect() for one, big in sizes if big == side]) for side in (False, True))
+    small, large = (
+        mean_of([model.generalised.thinking() for model, big in sizes if big == side]) for side in (False, True)
+    )
     return small, large
 
 
@@ -69,7 +72,7 @@ def training(models: Sequence[Model]) -> list[dict[str, Any]]:
         trend = spearmanr(steps) if len(steps) > 2 and len({rate for _, rate in steps}) > 1 else None
         stages = [
             {"model": one.name, "stage": one.lineage.stage, "step": one.lineage.step}
-            | {"rate": level(one.scored), "effect": change(one.generalised.effect())}
+            | {"rate": level(one.scored), "effect": effect(one.generalised.thinking())}
             for one in line
         ]
         rows.append({"series": name, "stages": stages, "rl_steps": trend and {"rho": trend[0], "p": trend[1]}})

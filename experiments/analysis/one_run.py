@@ -22,7 +22,8 @@ def analyse(run: Run, answers: Answers | None = None) -> dict[str, Any]:
     return {
         "baseline": answers.baseline,
         "top": answers.top,
-        "measure": answers.measure,
+        "measure": " or ".join(sorted(set(answers.measures.values()), reverse=True)),
+        "classes": contrasts.classes(answers),
         "families": contrasts.families(answers),
         "arms": contrasts.arms(answers),
         "drift": contrasts.drift(answers),

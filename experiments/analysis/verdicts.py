@@ -1,5 +1,6 @@
 """The rule that turns a hypothesis's claims into a verdict. It was fixed before any of them was tested."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -31,10 +32,11 @@ class Claim:
 
     def _p(self, distance: float) -> float | None:
         """Two-sided, by a t test whose error comes from the wider half of the interval."""
-        if not (one := self.estimate) or one.groups < FEWEST_GROUPS:
+        estimate = self.estimate
+        if not estimate or estimate.groups < FEWEST_GROUPS or math.isnan(estimate.value):
             return None
-        error = max(one.high - one.value, one.value - one.low, 1e-9) / stats.norm.isf(TAIL)
-        return float(2 * stats.t.sf(abs(distance) / error, one.groups - 1))
+        error = max(estimate.high - estimate.value, estimate.value - estimate.low, 1e-9) / stats.norm.isf(TAIL)
+        return float(2 * stats.t.sf(abs(distance) / error, estimate.groups - 1))
 
     @property
     def p_zero(self) -> float | None:

@@ -17,7 +17,7 @@ from secondthoughts.experiments.report.comparison_figures import FIGURES
 from secondthoughts.experiments.report.document import write_hypotheses
 from secondthoughts.experiments.report.study_findings import slopes, verdicts
 from secondthoughts.experiments.report.templates import render
-from secondthoughts.experiments.stages.cells import fullest
+from secondthoughts.experiments.stages.cells import checks_among, fullest
 from secondthoughts.experiments.stages.curves import curves
 from secondthoughts.experiments.stages.ratings import coded
 from secondthoughts.experiments.stages.results import plain
@@ -42,7 +42,7 @@ def compare(folders: Sequence[str | Path], out: str | Path) -> Comparison:
         raise UserError("None of these runs holds a finished trace.")
     across = judge(hypotheses.across_models(models))
     numbers = plain(
-        {"models": rows, "paper": paper.paper_rows(), "training": lineages.training(models), "hypotheses": across}
+        {"models": rows, "paper": _paper(rows), "training": lineages.training(models), "hypotheses": across}
     )
     write_text(out / "compare.json", json.dumps(numbers, indent=1, ensure_ascii=False) + "\n")
     _write_tables(numbers, out)
@@ -60,9 +60,20 @@ def _runs_in(folders: Iterable[Path]) -> list[Path]:
     return list(runs.values())
 
 
+def _paper(models: Sequence[phrases.Numbers]) -> list[phrases.Numbers]:
+    """Without the figures for a family that in these runs only has the name of one of the paper's."""
+    ours = {family for model in models for family in model["effects"]}
+    classed = {family for model in models for families in model["classes"].values() for family in families}
+    unrelated = ours - classed
+    return [
+        {**row, "effects": {family: effect for family, effect in row["effects"].items() if family not in unrelated}}
+        for row in paper.paper_rows()
+    ]
+
+
 def _describe(run: Run, model: Model) -> dict[str, Any]:
-    usual, study = set(model.answers.usual.frame["item"]), analyse(run, model.answers)
-    traces = [trace for trace in fullest(run) if trace.condition == PLAIN and trace.item.id in usual]
+    checks, study = checks_among(run.traces), analyse(run, model.answers)
+    traces = [trace for trace in fullest(run) if trace.condition == PLAIN and trace.id not in checks]
     return {
         "name": model.name,
         "run": str(run.path),
@@ -70,26 +81,31 @@ def _describe(run: Run, model: Model) -> dict[str, Any]:
         "prompted": run.manifest.protocol["kind"] == "prompted",
         "max_thinking": run.manifest.sampling.max_thinking,
         **model.lineage.model_dump(),
-        **{name: study[name] for name in ("baseline", "top", "measure", "families", "dose_response", "hypotheses")},
+        **{name: study[name] for name in ("baseline", "top", "measure", "families", "classes")},
+        **{name: study[name] for name in ("dose_response", "hypotheses")},
         "effects": {row["family"]: row["effect"] for row in study["families"]},
-        "curves": {row["family"]: {"positions": row["positions"], "rate": row["rate"]} for row in curves(run, traces)},
+        "curves": {
+            row["family"]: {"positions": row["positions"], "rate": row["rate"]}
+            for row in curves(run, traces, pooled=True)
+        },
     }
 
 
 def _write_tables(numbers: Comparison, out: Path) -> None:
     parts, theirs = ("value", "low", "high"), {row["name"]: row["effects"] for row in numbers["paper"]}
-    about = ("name", "parameters", "series", "stage", "step", "baseline", "top", "measure")
+    about = ("name", "parameters", "series", "stage", "step", "baseline", "top")
     rows = (
         [
-            *(*map(model.get, about), row["family"], row["format"], row["items"]),
+            *(*map(model.get, about), row["measure"], row["family"], row["format"], row["items"]),
             *(row["before"]["value"], row["after"]["value"], *map(row["effect"].get, parts)),
             *map(theirs.get(model["name"], {}).get(row["family"], {}).get, parts),
+            *(row["effect"]["left_out"], row["effect"]["traces"]),
         ]
         for model in numbers["models"]
         for row in model["families"]
     )
-    header = ["model", *about[1:], "family", "format", "items", "before", "after", "effect", "low", "high"]
-    write_table(out / "effects.csv", [*header, "paper_effect", "paper_low", "paper_high"], rows)
+    header = ["model", *about[1:], "measure", "family", "format", "items", "before", "after", "effect", "low", "high"]
+    write_table(out / "effects.csv", [*header, "paper_effect", "paper_low", "paper_high", "left_out", "traces"], rows)
     each = {model["name"]: model["hypotheses"] for model in numbers["models"]}
     write_hypotheses(out / "hypotheses.csv", each | {"all": numbers["hypotheses"]})
 
@@ -114,6 +130,8 @@ def comparison_findings(numbers: Comparison) -> dict[str, list[str]]:
 
 def _tally(models: Sequence[phrases.Numbers]) -> Iterator[str]:
     for family in dict.fromkeys(family for model in models for family in model["effects"]):
-        signs = [phrases.direction(model["effects"][family]) for model in models if family in model["effects"]]
-        runs = phrases.count(len(signs), "run")
-        yield f"{family}: a clear fall in {signs.count(-1)} and a clear rise in {signs.count(1)} of {runs}."
+        effects = [model["effects"][family] for model in models if family in model["effects"]]
+        signs, runs = list(map(phrases.direction, effects)), phrases.count(len(effects), "run")
+        note = phrases.left_out({name: sum(effect[name] for effect in effects) for name in ("left_out", "traces")})
+        tally = f"{family}: a clear fall in {signs.count(-1)} and a clear rise in {signs.count(1)} of {runs}"
+        yield f"{tally} ({note})." if note else f"{tally}."

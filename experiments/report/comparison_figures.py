@@ -45,16 +45,16 @@ def effects(numbers: Numbers) -> Figure | None:
     figure = Figure(figsize=(WIDTH, 1.5 + 0.26 * len(names)))
     for axes, family in zip(figure.subplots(1, len(families), sharey=True, squeeze=False).flat, families, strict=True):
         for row in (row for row in (*models, *theirs) if family in row["effects"]):
-            one, ours = row["effects"][family], "run" in row
+            effect, ours = row["effects"][family], "run" in row
+            value, *ends = style.floats([effect["value"], effect["low"], effect["high"]])
             twice = sum(other["name"] == row["name"] for other in (*models, *theirs)) > 1
-            place, colour = names.index(row["name"]) + twice * (-0.17 if ours else 0.17), INK
+            place = names.index(row["name"]) + twice * (-0.17 if ours else 0.17)
+            colour = style.colour_of(effect) if ours else INK
             if ours:
-                axes.plot(one["value"], place, "o", color=(colour := style.colour_of(one)), markersize=5, clip_on=False)
+                axes.plot(value, place, "o", color=colour, markersize=5, clip_on=False)
             else:
-                axes.plot(one["value"], place, **PAPER, label="the paper")
-            axes.plot(
-                style.floats([one["low"], one["high"]]), [place] * 2, color=colour, linewidth=0.8 + ours, zorder=1
-            )
+                axes.plot(value, place, **PAPER, label="the paper")
+            axes.plot(ends, [place] * 2, color=colour, linewidth=0.8 + ours, zorder=1)
         axes.plot([], [], "o", color=GREY, markersize=5, label="these runs, coloured where the change is clear")
         axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
         axes.set(title=style.short(family, 14), xlim=(-100, 100), xticks=[-60, 0, 60], ylim=(len(names) - 0.5, -0.5))

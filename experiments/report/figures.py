@@ -8,8 +8,9 @@ from matplotlib.ticker import FuncFormatter
 
 from secondthoughts.activations.colours import BLUE, VERMILION
 from secondthoughts.experiments.report import ablation_figures, probe_figures, study_figures, style
-from secondthoughts.experiments.report.phrases import Numbers, cell_name, leading, measure
+from secondthoughts.experiments.report.phrases import Numbers, cell_name, leading
 from secondthoughts.experiments.report.readout_figures import readout
+from secondthoughts.experiments.report.study_figures import effect_label
 from secondthoughts.experiments.report.style import GREY, INK, MOST_PANELS, PALETTE
 from secondthoughts.experiments.report.summary import Summary
 
@@ -17,12 +18,16 @@ MOST_LINES = 3
 
 
 def effects(summary: Summary) -> Figure | None:
-    if not (rows := [row for row in leading(summary["effects"]) if row[measure(row)]["items"]]):
+    rows = [row for row in leading(summary["effects"], summary["study"]["top"]) if row[row["measure"]]["items"]]
+    if not rows:
         return None
-    doses = len({row["dose"] for row in rows}) > 1
-    names = [cell_name(row) + f", {row['dose']}" * doses + " *" * (measure(row) == "forced") for row in rows]
+    several_doses, estimates = len({row["dose"] for row in rows}) > 1, [row[row["measure"]]["effect"] for row in rows]
+    names = [
+        effect_label(f"{cell_name(row)}, {row['dose']}" if several_doses else cell_name(row), effect, row["measure"])
+        for row, effect in zip(rows, estimates, strict=True)
+    ]
     label = f"Change in {summary['run']['reading']} answers against dose {rows[0]['baseline']} (points)"
-    return style.changes(names, [row[measure(row)]["effect"] for row in rows], label)
+    return style.changes(names, estimates, label)
 
 
 def _rates(summary: Summary, positions: str, rate: str, label: str) -> Figure | None:

@@ -11,7 +11,7 @@ from secondthoughts.experiments.report.phrases import (
     direction,
     dose_name,
     leading,
-    measure,
+    left_out,
     number,
     points,
     verdict,
@@ -29,7 +29,7 @@ WORRYING_SHARE = 0.1
 
 def findings(summary: Summary) -> dict[str, list[str]]:
     """By section of the report."""
-    effects, curves = leading(summary["effects"]), leading(summary["curves"])
+    effects, curves = leading(summary["effects"], summary["study"]["top"]), leading(summary["curves"])
     no_curves = CLOSED["skipped"] if summary["run"]["closed"] else "The run has no thinking with forced answers."
     return {
         "cautions": list(_cautions(summary)),
@@ -77,22 +77,44 @@ def _cautions(summary: Summary) -> Iterator[str]:
 
 
 def _effect(row: Numbers) -> str:
-    kind = measure(row)
-    numbers, subject = row[kind], f"{cell_name(row)}:"
+    numbers, before, after = row[row["measure"]], dose_name(row["baseline"]), dose_name(row["dose"])
+    effect, subject = numbers["effect"], f"{cell_name(row)}:"
+    if not effect["traces"]:
+        return f"{subject} no item has been traced with both {before} and {after}."
     if not numbers["items"]:
-        return f"{subject} no item has been traced with both {dose_name(row['baseline'])} and {dose_name(row['dose'])}."
-    rates = (
-        f"{subject} {number(numbers['before']['value'])}% of {kind} answers are {row['reading']} with "
-        f"{dose_name(row['baseline'])} and {number(numbers['after']['value'])}% with {dose_name(row['dose'])}"
-    )
-    sentence = (
-        f"{rates}: {points(numbers['effect'])} over {count(numbers['items'], 'item')}, {verdict(numbers['effect'])}."
-    )
+        return f"{subject} no item has an answer with both {before} and {after} ({left_out(effect)})."
+    if effect["value"] is None:
+        return (
+            f"{subject} {effect['left_out']} of {effect['traces']} traces have no answer, and the rest give no fair "
+            f"figure. Whatever they might have answered, the change in {row['reading']} answers from {before} to "
+            f"{after} is {points(effect, noted=False)}, {verdict(effect)}."
+        )
+    sentences = [
+        f"{subject} {number(numbers['before']['value'])}% of {row['measure']} answers are {row['reading']} with "
+        f"{before} and {number(numbers['after']['value'])}% with {after}: {points(effect, noted=False)} over "
+        f"{count(numbers['items'], 'item')}, {verdict(effect)}."
+    ]
     if numbers["seed_sd"] is not None:
-        sentence += f" Over seeds its standard deviation is {number(numbers['seed_sd'], '.1f')}."
-    if (forced := row["forced"])["items"] > numbers["items"]:  # long traces are the ones left out, and they differ
-        return f"{sentence} Forced answers, which all {forced['items']} items have, give {points(forced['effect'])}."
-    return sentence
+        sentences.append(f"Over seeds its standard deviation is {number(numbers['seed_sd'], '.1f')}.")
+    sentences += _unanswered(row)
+    if row["checks"]:
+        sentences.append(f"The set's {count(row['checks'], 'item')} in other formats or wordings stand apart.")
+    return " ".join(sentences)
+
+
+def _unanswered(row: Numbers) -> Iterator[str]:
+    """Long traces and long answers are the ones that are left out, and they differ from the rest."""
+    effect, written, forced = row[row["measure"]]["effect"], row["written"]["effect"], row["forced"]
+    if row["measure"] == "forced":
+        yield (
+            f"Forced answers count here, since {written['left_out']} of {written['traces']} traces have no written "
+            "one, which could change the result."
+        )
+    if effect["left_out"]:
+        doubt = ", so the interval covers whatever they might have answered" if effect["widened"] else ""
+        yield f"That leaves out {effect['left_out']} of {effect['traces']} traces, for want of an answer{doubt}."
+    if row["measure"] == "written" and forced["items"] > row["written"]["items"]:
+        yield f"Forced answers, which all {forced['items']} items have, give {points(forced['effect'])}."
 
 
 def _curve(row: Numbers) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from secondthoughts.activations.doses import is_readout
-from secondthoughts.experiments.stages.effects import measure_for
 
 Numbers = Mapping[str, Any]
 SIGNIFICANT = 0.05
@@ -51,8 +50,19 @@ def percent(estimate: Numbers | None) -> str:
     return _with_interval(estimate, ".0f", "%")
 
 
-def points(estimate: Numbers | None, unit: str = " points") -> str:
-    return _with_interval(estimate, "+.0f", unit)
+def points(estimate: Numbers | None, unit: str = " points", *, noted: bool = True) -> str:
+    """An effect says how many traces it leaves out, unless the sentence around it does."""
+    text, note = _with_interval(estimate, "+.0f", unit), left_out(estimate)
+    if estimate and estimate["value"] is None and estimate["low"] is not None:
+        text = f"between {number(estimate['low'], '+.0f')} and {number(estimate['high'], '+.0f')}{unit}"
+    return f"{text} ({note})" if note and noted else text
+
+
+def left_out(estimate: Numbers | None) -> str:
+    """It is empty where every trace has an answer."""
+    if not estimate or not estimate.get("left_out"):
+        return ""
+    return f"{estimate['left_out']} of {count(estimate['traces'], 'trace')} left out"
 
 
 def decimal(estimate: Numbers | None, style: str = ".2f") -> str:
@@ -73,6 +83,8 @@ def verdict(estimate: Numbers, up: str = "a rise", down: str = "a fall") -> str:
         return up if sign > 0 else down
     if estimate["low"] is None or estimate["groups"] < FEWEST_GROUPS:
         return "too few groups for a verdict"
+    if estimate.get("widened"):
+        return "too many traces left out for a verdict"
     return "no clear change" if estimate["low"] <= 0 <= estimate["high"] else "too few changes for a verdict"
 
 
@@ -102,15 +114,15 @@ def dose_name(dose: str) -> str:
     )
 
 
-def measure(row: Numbers) -> str:
-    return measure_for(row["written"]["items"], row["forced"]["items"])
+def leading(rows: Sequence[Numbers], top: str | None = None) -> list[Numbers]:
+    """Of many rows, those of the plain condition and the `top` dose, without a public set's further wordings.
 
-
-def leading(rows: Sequence[Numbers]) -> list[Numbers]:
-    """Of many rows, those of the plain condition, the first wording and the fullest dose. Tables hold the rest."""
-    plain = [row for row in rows if row["condition"] == "plain" and "wording" not in row["format"]]
-    fullest = {(row["family"], row["format"]): row for row in plain}
-    return list(fullest.values()) if len(rows) > MOST_SENTENCES and plain else list(rows)
+    A family that lacks that dose has its fullest one. Tables hold the rest.
+    """
+    plain = [row for row in rows if row["condition"] == "plain" and not row.get("reworded")]
+    chosen = {(row["family"], row["format"]): row for row in plain}
+    chosen |= {(row["family"], row["format"]): row for row in plain if top and row["dose"] == top}
+    return list(chosen.values()) if len(rows) > MOST_SENTENCES and plain else list(rows)
 
 
 def p_value(p: float | None) -> str:

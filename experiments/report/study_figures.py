@@ -8,9 +8,22 @@ from matplotlib.figure import Figure
 
 from secondthoughts.activations.doses import dose_order
 from secondthoughts.experiments.report import style
-from secondthoughts.experiments.report.phrases import Numbers, cell_name, decimal, dose_name, measure, number
+from secondthoughts.experiments.report.phrases import Numbers, cell_name, decimal, dose_name, number
 from secondthoughts.experiments.report.style import GREEN, INK, MOST_PANELS
 from secondthoughts.experiments.report.summary import Summary
+
+LABEL_WIDTH = 48
+
+
+def effect_label(name: str, effect: Numbers, measure: str, size: int | None = None) -> str:
+    """A star marks forced answers. Only the name is shortened, so that the counts always show."""
+    notes = [] if size is None else [f", n = {size}"]
+    if effect["left_out"]:
+        notes.append(f", {effect['left_out']} left out")
+    if measure == "forced":
+        notes.append(" *")
+    ending = "".join(notes)
+    return style.short(name, LABEL_WIDTH - len(ending) - 1) + ending
 
 
 def formats(summary: Summary) -> Figure | None:
@@ -19,15 +32,21 @@ def formats(summary: Summary) -> Figure | None:
     rows = [row for row in summary["effects_by_format"] if (row["condition"], row["dose"]) == ("plain", top)]
     families = [row["family"].removesuffix("-unsaid") for row in rows]
     order = sorted(range(len(rows)), key=lambda at: families.index(families[at]))
-    rows = [rows[at] for at in order if families.count(families[at]) > 1 and rows[at][measure(rows[at])]["items"]]
-    names = [f"{cell_name(row)}, n = {row[measure(row)]['items']}" + " *" * (measure(row) == "forced") for row in rows]
+    rows = [rows[at] for at in order if families.count(families[at]) > 1]
+    shown = [(row, numbers) for row in rows if (numbers := row[row["measure"]])["items"]]
+    names = [
+        effect_label(cell_name(row), numbers["effect"], row["measure"], numbers["items"]) for row, numbers in shown
+    ]
     label = f"Change in {summary['run']['reading']} answers with {dose_name(top)} (points)"
-    return style.changes(names, [row[measure(row)]["effect"] for row in rows], label)
+    return style.changes(names, [numbers["effect"] for _, numbers in shown], label)
 
 
 def arms(summary: Summary) -> Figure | None:
     rows = [row for row in summary["study"]["arms"] if row["against_plain"]]
-    names = [f"{cell_name(row)}, {row['dose']}, n = {row['against_plain']['groups']}" for row in rows]
+    names = [
+        effect_label(f"{cell_name(row)}, {row['dose']}", row["against_plain"], row["measure"], row["items"])
+        for row in rows
+    ]
     return style.changes(names, [row["against_plain"] for row in rows], "Against plain at the same dose (points)")
 
 

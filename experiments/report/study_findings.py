@@ -1,5 +1,6 @@
 """The study's statistics in sentences."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from secondthoughts.experiments.report.phrases import Numbers, count, decimal, direction, dose_name, listed, points
@@ -40,6 +41,14 @@ def _drift(row: Numbers) -> str:
 def _dose_response(response: Numbers) -> Iterator[str]:
     if response["model"]:
         yield slopes(response["model"])
+    if forced := dict.fromkeys(row["family"] for row in response["rates"] if row["measure"] == "forced"):
+        yield f"Forced answers count for {listed(forced)}, since the missing written ones could change the result."
+    missing = Counter[str]()
+    for row in response["rates"]:
+        missing[row["dose"]] += row["left_out"]
+    if missing.total():
+        each = listed(f"{count(traces, 'trace')} with {dose_name(dose)}" for dose, traces in missing.items() if traces)
+        yield f"For want of an answer, the rates leave out {each}."
     for row in response["efforts"]:
         yield f"{row['family']}: from {row['lowest']} to {row['highest']} effort, R changes by {points(row['change'])}."
 
@@ -55,7 +64,10 @@ def slopes(model: Numbers) -> str:
 
 
 def _knowledge(study: Numbers) -> Iterator[str]:
-    if row := study["knowledge"]:
+    row = study["knowledge"]
+    if row and not row["before"]:
+        yield f"The change in sensitivity to what the speaker knows is {points(row['change'])}."
+    elif row:
         yield (
             f"Sensitivity to what the speaker knows is {points(row['before'])} with {dose_name(study['baseline'])} and "
             f"{points(row['after'])} with {dose_name(study['top'])}: a change of {points(row['change'])}."

@@ -1,12 +1,16 @@
 """Sorting traces into the cells that results are reported by."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import TypeVar
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.doses import WITHOUT_THINKING
+from secondthoughts.experiments.items.sets import is_public
 
 Key = TypeVar("Key", bound=Hashable)
+FEW_VALUES = 9
+"""A public set has this many formats at most."""
 
 
 def by(key: Callable[[Trace], Key], traces: Iterable[Trace]) -> dict[Key, list[Trace]]:
@@ -20,29 +24,47 @@ def groups_of(traces: Iterable[Trace]) -> list[str]:
     return [trace.item.group for trace in traces]
 
 
-def format_of(trace: Trace) -> str:
+def format_of(trace: Trace, ignored: Collection[str] = ()) -> str:
     """The item's `format` and `wording`, with rightly cancelled items set apart. Controls are not told apart."""
     item = trace.item
-    wording = item.extra.get("wording", "1")
+    asked = {column: cell for column, cell in item.extra.items() if column not in ignored}
+    wording = asked.get("wording", "1")
     details = [
-        item.extra.get("format"),
+        asked.get("format"),
         wording != "1" and f"wording {wording}",
         item.is_rightly_cancelled and "rightly cancelled",
     ]
-    return ", ".join(detail for detail in details if detail) if item.pragmatic or "wording" in item.extra else ""
+    return ", ".join(detail for detail in details if detail) if item.pragmatic or "wording" in asked else ""
 
 
-def usual_ids(items: Iterable[Item]) -> set[str]:
-    """Of each family, those in one format and its first wording: `inference` if it has that, and else its first."""
-    families: dict[str, dict[tuple[str, str], list[str]]] = {}
-    for item in items:
-        asked = item.extra.get("format", ""), item.extra.get("wording", "1")
-        families.setdefault(item.family, {}).setdefault(asked, []).append(item.id)
-    usual: set[str] = set()
-    for ways in families.values():
+def by_format(traces: Collection[Trace]) -> dict[tuple[str, str], list[Trace]]:
+    """By family and format. A column whose cells are mostly unique is a note on each item, and sorts nothing."""
+    notes = {}
+    for family, members in by(lambda trace: trace.item.family, traces).items():
+        items = {trace.item for trace in members}
+        notes[family] = [column for column in ("format", "wording") if _is_note(column, items)]
+    return by(lambda trace: (trace.item.family, format_of(trace, notes[trace.item.family])), traces)
+
+
+def _is_note(column: str, items: Iterable[Item]) -> bool:
+    counts = Counter(item.extra[column] for item in items if column in item.extra)
+    return len(counts) > max(FEW_VALUES, counts.total() / 2)
+
+
+def checks_among(traces: Iterable[Trace]) -> set[str]:
+    """The ids of the traces that check their family's effect and are no part of it. All other traces count.
+
+    They put a public set's scenarios again in other formats and wordings. The usual way, under each condition, is
+    `inference` if the run has that and else its first format, in the first wording.
+    """
+    checks: set[str] = set()
+    public = (trace for trace in traces if is_public(trace.item))
+    for cell in by(lambda trace: (trace.item.family, trace.condition), public).values():
+        ways = by(lambda trace: (trace.item.extra["format"], trace.item.extra["wording"]), cell)
         forms = [form for form, _ in ways]
-        usual.update(ways[min(way for way in ways if way[0] == ("inference" if "inference" in forms else forms[0]))])
-    return usual
+        usual = min(way for way in ways if way[0] == ("inference" if "inference" in forms else forms[0]))
+        checks.update(trace.id for way, members in ways.items() if way != usual for trace in members)
+    return checks
 
 
 def reading_of(traces: Iterable[Trace]) -> str:

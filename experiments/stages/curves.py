@@ -7,24 +7,29 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.intervals import change, share
-from secondthoughts.experiments.stages.cells import by, format_of, fullest, groups_of, reading_of
+from secondthoughts.experiments.items.sets import is_public
+from secondthoughts.experiments.stages.cells import by, by_format, fullest, groups_of, reading_of
 from secondthoughts.probes.readout import early_cut
 
 MOST_POSITIONS = 128
 RELATIVE = np.linspace(0, 1, 21)
 
 
-def curves(run: Run, traces: Sequence[Trace] | None = None) -> list[dict[str, Any]]:
-    """A curve for each family, format and condition. A finished trace keeps its last value, so no tail is biased."""
+def curves(run: Run, traces: Sequence[Trace] | None = None, *, pooled: bool = False) -> list[dict[str, Any]]:
+    """A curve for each family, condition and, unless they are `pooled`, format.
+
+    A finished trace keeps its last value, so no tail is biased.
+    """
     if not (traces := fullest(run) if traces is None else traces):
         return []
     longest, step = max(trace.thinking_tokens for trace in traces), run.manifest.recording.cut_every
     step *= longest // (step * MOST_POSITIONS) + 1
     positions, early = np.append(np.arange(0, longest, step), longest), early_cut(traces)
-    cells = by(lambda trace: (trace.item.family, format_of(trace), trace.condition), traces)
+    cells = by(lambda trace: (trace.item.family, ""), traces) if pooled else by_format(traces)
     return [
-        {"family": family, "format": form, "condition": condition} | _curve(own, positions, early)
-        for (family, form, condition), own in cells.items()
+        {"family": family, "format": form, "condition": condition} | _curve(members, positions, early)
+        for (family, form), cell in cells.items()
+        for condition, members in by(lambda trace: trace.condition, cell).items()
     ]
 
 
@@ -40,6 +45,7 @@ def _curve(traces: Sequence[Trace], positions: np.ndarray, early: int) -> dict[s
         "reading": reading_of(traces),
         "target": targets.pop() if len(targets) == 1 else None,
         "traces": len(traces),
+        "reworded": all(is_public(trace.item) and trace.item.extra["wording"] != "1" for trace in traces),
         "positions": positions,
         "rate": share(held, groups),
         "running": 100 * (lengths[:, None] > positions).mean(axis=0),

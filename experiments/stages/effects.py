@@ -1,25 +1,17 @@
 """The thinking effect: how a dose changes the share of pragmatic or correct answers, paired by item."""
 
-from collections.abc import Callable, Sequence
-from statistics import fmean, stdev
+from collections import Counter
+from statistics import stdev
 from typing import Any
 
-from secondthoughts.activations import Run, Trace
+import pandas as pd
+
+from secondthoughts.activations import Run
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.doses import dose_order, is_readout
-from secondthoughts.experiments.intervals import change, holm, mean, share
-from secondthoughts.experiments.stages.cells import by, format_of, groups_of, reading_of, usual_ids
-
-Answer = Callable[[Trace], str]
-ANSWERS: dict[str, Answer] = {
-    "written": lambda trace: trace.answer,
-    "forced": lambda trace: "" if trace.item.is_open else trace.forced_answer,
-}
-
-
-def measure_for(written: int, forced: int) -> str:
-    """From how many items have each: written answers, unless they leave out half of the items, as a low cap does."""
-    return "written" if 2 * written > forced or not forced else "forced"
+from secondthoughts.activations.doses import EFFORTS, dose_order, is_readout
+from secondthoughts.experiments.intervals import holm, share
+from secondthoughts.experiments.stages import cells
+from secondthoughts.experiments.stages.pairing import ANSWERS, effect_of, measure_for, pair, rate_on, score_table
 
 
 def baseline_of(run: Run) -> str:
@@ -29,61 +21,77 @@ def baseline_of(run: Run) -> str:
     return min(doses, key=lambda dose: (is_readout(dose), dose_order(dose), dose))
 
 
+def top_of(run: Run) -> str:
+    """The dose that stands for thinking where only one is set against the baseline.
+
+    An API's `natural` is only its default, so the highest effort counts there, unless fewer traces have it.
+    """
+    baseline, counts = baseline_of(run), Counter(trace.dose for trace in run.traces)
+    doses = [dose for dose in run.doses if not is_readout(dose)] or run.doses
+    levels = [dose for dose in doses if dose in EFFORTS and dose != baseline]
+    by_effort = levels and (run.manifest.is_closed or baseline in EFFORTS)
+    return levels[-1] if by_effort and counts[levels[-1]] >= counts["natural"] else doses[-1]
+
+
 def effects(run: Run, *, by_format: bool = False) -> list[dict[str, Any]]:
-    """A row for each family, condition and dose but the baseline. `p_holm` is corrected for all the rows."""
+    """A row for each family, condition and dose but the baseline. `p_holm` is corrected for all the rows.
+
+    Each has the numbers for written and for forced answers, and `measure` says which of the two is the effect.
+    """
     if not run.traces:
         return []
-    rows, baseline = [], baseline_of(run)
+    rows: list[dict[str, Any]] = []
+    baseline, checks = baseline_of(run), cells.checks_among(run.traces)
     others = [
         dose
         for dose in sorted(run.doses, key=is_readout)
-        if dose_order(dose) > dose_order(baseline) or is_readout(dose)
+        if dose != baseline and (dose_order(dose) > dose_order(baseline) or is_readout(dose))
     ]
-    cells = by(lambda t: (t.item.family, format_of(t) if by_format else "", t.condition), run.traces)
-    for (family, form, condition), traces in cells.items():
-        # Formats that a study adds to a set are checks on its effect, and no part of it.
-        usual = usual_ids(trace.item for trace in traces if "wording" in trace.item.extra)
-        doses = by(lambda trace: trace.dose, (t for t in traces if t.item.id in usual or "wording" not in t.item.extra))
-        # A condition that changes only the thinking, as an imported trace does, is compared with the plain baseline.
-        before = doses.get(baseline) or [t for t in cells.get((family, form, PLAIN), []) if t.dose == baseline]
-        for dose in (dose for dose in others if dose in doses and dose != baseline):
-            row = {"family": family, "format": form, "condition": condition, "dose": dose, "baseline": baseline}
-            measures = {name: _compare(before, doses[dose], answer) for name, answer in ANSWERS.items()}
-            rows.append(row | {"reading": reading_of(traces)} | measures)
-    for name in ANSWERS:
-        tested: list[Any] = [row[name] for row in rows]
-        for measure, p in zip(tested, holm([one["effect"].p if one["items"] else None for one in tested]), strict=True):
-            measure["p_holm"] = p
-    return rows
+    families = cells.by_format(run.traces) if by_format else cells.by(lambda t: (t.item.family, ""), run.traces)
+    for (family, form), traces in families.items():
+        plain = [trace for trace in traces if (trace.condition, trace.dose) == (PLAIN, baseline)]
+        for condition, cell in cells.by(lambda trace: trace.condition, traces).items():
+            counted = [trace for trace in cell if by_format or trace.id not in checks]
+            doses = cells.by(lambda trace: trace.dose, counted)
+            # A condition that changes only the thinking, as an imported trace does, is set against the plain baseline.
+            before = score_table(doses.get(baseline, plain))
+            for dose in (dose for dose in others if dose in doses):
+                after = score_table(doses[dose])
+                rows.append(
+                    {"family": family, "format": form, "condition": condition, "dose": dose, "baseline": baseline}
+                    | {"reading": cells.reading_of(counted), "measure": measure_for(before, after)}
+                    | {"checks": len({t.item.id for t in cell if t.dose == dose} - set(after["item"]))}
+                    | {measure: _numbers(before, after, measure) for measure in ANSWERS}
+                )
+    for measure in ANSWERS:
+        tested = [row[measure] for row in rows]
+        for numbers, p in zip(tested, _corrected(tested), strict=True):
+            numbers["p_holm"] = p
+    corrected = _corrected([row[row["measure"]] for row in rows])
+    return [row | {"p_holm": p} for row, p in zip(rows, corrected, strict=True)]
 
 
-def _rates(traces: Sequence[Trace], answer: Answer) -> dict[str, float]:
-    """For each item with an answer that commits, how far such answers take its target, in percent over seeds."""
-    items = by(lambda trace: trace.item.id, filter(answer, traces))
-    return {item: 100 * fmean(trace.item.credit(answer(trace)) for trace in own) for item, own in items.items()}
+def _corrected(tested: list[dict[str, Any]]) -> list[float | None]:
+    return holm([numbers["effect"].p if numbers["items"] else None for numbers in tested])
 
 
-def _compare(before: Sequence[Trace], after: Sequence[Trace], answer: Answer) -> dict[str, Any]:
-    first, second = _rates(before, answer), _rates(after, answer)
-    group = {trace.item.id: trace.item.group for trace in after}
-    items = [item for item in second if item in first]
-    groups, paired = [group[item] for item in items], [trace for trace in before if trace.item.id in group]
+def _numbers(before: pd.DataFrame, after: pd.DataFrame, measure: str) -> dict[str, Any]:
+    before = before[before["item"].isin(after["item"])]
+    pairs = pair(before, after, measure)
+    effect = effect_of(pairs)
     return {
-        "items": len(items),
-        "before": mean([first[item] for item in items], groups),
-        "after": mean([second[item] for item in items], groups),
-        "effect": change([second[item] - first[item] for item in items], groups),
-        "seed_sd": _seed_sd(paired, after, answer),
-        "committed_before": share([bool(answer(trace)) for trace in paired], groups_of(paired)),
-        "committed": share([bool(answer(trace)) for trace in after], groups_of(after)),
+        "items": len(pairs.dropna()),
+        "before": rate_on("before", pairs, effect),
+        "after": rate_on("after", pairs, effect),
+        "effect": effect,
+        "seed_sd": None if effect.is_withheld else _seed_sd(before, after, measure),
+        "committed_before": share(before[measure].notna().to_numpy(), list(before["group"])),
+        "committed": share(after[measure].notna().to_numpy(), list(after["group"])),
     }
 
 
-def _seed_sd(before: Sequence[Trace], after: Sequence[Trace], answer: Answer) -> float | None:
+def _seed_sd(before: pd.DataFrame, after: pd.DataFrame, measure: str) -> float | None:
     """The standard deviation of the effects that each seed gives alone."""
-    earlier, each = by(lambda trace: trace.seed, before), []
-    for seed, traces in by(lambda trace: trace.seed, after).items():
-        first, second = _rates(earlier.get(seed, []), answer), _rates(traces, answer)
-        if changes := [rate - first[item] for item, rate in second.items() if item in first]:
-            each.append(fmean(changes))
+    first, second = (scores.set_index(["seed", "item"])[measure] for scores in (before, after))
+    each = (second - first).dropna().groupby("seed").mean()
     return stdev(each) if len(each) > 1 else None

@@ -9,7 +9,8 @@ from typing import Any
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.files import replacing
-from secondthoughts.experiments.stages.effects import ANSWERS, effects
+from secondthoughts.experiments.stages.effects import effects
+from secondthoughts.experiments.stages.pairing import ANSWERS
 from secondthoughts.experiments.stages.ratings import coded, coded_by
 from secondthoughts.experiments.stages.results import is_current
 from secondthoughts.experiments.stages.tracks import load_tracks
@@ -58,16 +59,23 @@ def _write_answers(run: Run) -> None:
 
 
 def _write_effects(path: Path, keys: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
-    def numbers(measure: dict[str, Any]) -> list[Any]:
-        effect, rates = measure["effect"], [measure[name].value for name in ("before", "after", "committed")]
-        return [effect.value, effect.low, effect.high, measure["items"], *rates, measure["seed_sd"], measure["p_holm"]]
+    """The columns without a prefix are of the row's `measure`, but `committed` is always that of written answers."""
+
+    def values(numbers: dict[str, Any]) -> list[Any]:
+        effect, rates = numbers["effect"], [numbers[name].value for name in ("before", "after", "committed")]
+        return [effect.value, effect.low, effect.high, numbers["items"], *rates, numbers["seed_sd"], numbers["p_holm"]]
+
+    def cells(row: dict[str, Any]) -> list[Any]:
+        counted = row[row["measure"]] | {"committed": row["written"]["committed"], "p_holm": row["p_holm"]}
+        return [
+            *(*map(row.get, keys), *values(counted), *values(row["forced"]), row["baseline"], row["measure"]),
+            *(counted["effect"].left_out, counted["effect"].traces),
+            *(*values(row["written"]), row["written"]["effect"].left_out),
+        ]
 
     names = ["effect", "low", "high", "items", "before", "after", "committed", "seed_sd", "p_holm"]
-    write_table(
-        path,
-        [*keys, *names, *(f"forced_{name}" for name in names), "baseline"],
-        ([*(r[key] for key in keys), *numbers(r["written"]), *numbers(r["forced"]), r["baseline"]] for r in rows),
-    )
+    header = [*keys, *names, *(f"forced_{name}" for name in names), "baseline", "measure", "left_out", "traces"]
+    write_table(path, [*header, *(f"written_{name}" for name in (*names, "left_out"))], map(cells, rows))
 
 
 def write_trace_table(run: Run, name: str, columns: Sequence[str], rows: Iterable[tuple[Trace, Sequence[Any]]]) -> None:

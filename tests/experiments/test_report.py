@@ -59,7 +59,7 @@ def test_an_effect_counts_only_answers_that_commit(tmp_path):
     after[3] = replace(after[3], answer="", ending="cap")
     summary = summarise(synthetic.run(tmp_path, before + after))
     (row,) = summary["effects"]
-    assert (row["written"]["items"], row["written"]["effect"]["value"]) == (3, pytest.approx(-100 / 3))
+    assert (row["written"]["items"], row["written"]["effect"]["value"], row["measure"]) == (3, None, "forced")
     assert (row["forced"]["items"], row["forced"]["effect"]["value"]) == (4, -50)
     assert "1 of 4 traces hit the cap" in findings(summary)["cautions"][0]
 

@@ -107,12 +107,12 @@ def test_an_effect_has_its_spread_over_seeds_and_its_commit_rate():
         (-50, np.std([20, 40, 90], ddof=1))
     )
     (row,) = effects(worlds.run([replace(t, answer="") if t.seed and t.dose == "natural" else t for t in traces]))
-    assert (row["written"]["committed"].value, row["written"]["effect"].value) == pytest.approx((100 / 3, -80))
+    assert (row["written"]["committed"].value, row[row["measure"]]["effect"].value) == pytest.approx((100 / 3, -50))
 
 
 def test_other_formats_and_wordings_stand_apart_and_change_no_finding():
     def put(form, rate, family="some", wording="1"):
-        return worlds.traces(family, {"off": 50, "natural": rate}, 20, format=form, wording=wording)
+        return worlds.traces(family, {"off": 50, "natural": rate}, 20, public=True, format=form, wording=wording)
 
     run = worlds.run(
         put("flipped", 90),

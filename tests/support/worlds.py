@@ -7,15 +7,25 @@ import numpy as np
 from secondthoughts.activations import Run
 from secondthoughts.activations.manifest import Lineage
 from secondthoughts.experiments.conditions import CONDITIONS
+from secondthoughts.experiments.items import SETS
 from support import synthetic
 
 
-def traces(family, rates, count=60, **extra):
-    """`rates` are in percent, by dose or by `condition/dose`. An item that holds at one rate holds at any higher."""
+def traces(family, rates, count=60, *, public=False, **extra):
+    """`rates` are in percent, by dose or by `condition/dose`. An item that holds at one rate holds at any higher.
+
+    `public` items are named and credited as those of a public set are.
+    """
     made = []
     for number in range(count):
         name = "-".join([family, *extra.values(), str(number)])
-        item = synthetic.item(number, id=name, group=f"{family}-{number}", family=family, extra=extra)
+        fields = {"id": name, "group": f"{family}-{number}", "family": family, "extra": extra}
+        if public:
+            fields["id"] = f"{family}-{number}-{extra['format']}-{extra['wording']}"
+            fields["extra"] = extra | {"labels": SETS["imppres-some"].credit}
+        if extra.get("format") == "flipped":
+            fields |= {"pragmatic": "No", "literal": "Yes"}
+        item = synthetic.item(number, **fields)
         for key, rate in rates.items():
             condition, _, dose = key.rpartition("/")
             end = 4 if 100 * (number + 0.5) / count < rate else -4
