@@ -23,7 +23,7 @@ class CrossFit:
 
     rows: Rows
     learns: Bool[np.ndarray, " row"]
-    """The rows that have a say."""
+    """The rows that it is for. All but those of the `test` split have a say."""
     fits: dict[Feature, Tuned]
     firsts: dict[int, Tuned]
     """By layer, the anchor's fits at cut 0, if there is one."""
@@ -64,6 +64,13 @@ class CrossFit:
         fits = {feature: fit for feature, fit in self.fits.items() if feature.layer == layer}
         return replace(self, fits=fits, firsts={own: fit for own, fit in self.firsts.items() if own == layer})
 
+    def without_test(self) -> Self:
+        """The same fits, without the rows that are only scored."""
+        kept, starts = self.rows.fitted, self.rows.fitted[self.rows.positions == 0]
+        fits = {feature: replace(fit, estimates=fit.estimates[:, kept]) for feature, fit in self.fits.items()}
+        firsts = {layer: replace(fit, estimates=fit.estimates[:, starts]) for layer, fit in self.firsts.items()}
+        return replace(self, rows=self.rows.only(kept), learns=self.learns[kept], fits=fits, firsts=firsts)
+
     @cached_property
     def _blend(self) -> Blend:
         estimates, rows = [fit.estimates for fit in self.fits.values()], self.rows
@@ -79,12 +86,13 @@ class CrossFit:
 
     @cached_property
     def maps(self) -> list[LinearMap]:
-        """One without each fold, and last the one that was fitted on all."""
+        """One without each fold, and last the one that was fitted on all five."""
         return [self._anchored(view) if self.firsts else self._blended(view) for view in range(VIEWS)]
 
     def _blended(self, view: int) -> LinearMap:
         features, fits, shares = list(self.fits), list(self.fits.values()), self._blend.shares[view]
-        sizes = shares.sum(axis=0) * [fit.estimates[view, self.learns].std() for fit in fits]
+        fitted = self.learns & self.rows.fitted
+        sizes = shares.sum(axis=0) * [fit.estimates[view, fitted].std() for fit in fits]
         used = np.argsort(-sizes, kind="stable")[: max(np.count_nonzero(shares.any(axis=0)), 1)]
         weight = np.stack([fits[index].weight[view].T * shares[:, index] for index in used]).astype(np.float32)
         bias = self._blend.bias[view] + sum(fits[index].bias[view] * shares[:, index] for index in used)

@@ -1,12 +1,13 @@
 """What a probe or a readout was fitted on."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Self
 
-from secondthoughts.activations import ModelInfo, Run, Trace, UserError
+from secondthoughts.activations import Item, ModelInfo, Run, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.frozen import Frozen
+from secondthoughts.probes.splits import without_test
 
 
 class Origin(Frozen):
@@ -15,11 +16,15 @@ class Origin(Frozen):
     """Hashes of the training prompts. They tell a score on new items from a score on old ones."""
 
     @classmethod
-    def of(cls, run: Run, traces: Iterable[Trace]) -> Self:
-        return cls(model=run.manifest.model, prompts=frozenset(digest(trace.item.prompt) for trace in traces))
+    def of(cls, run: Run, traces: Sequence[Trace]) -> Self:
+        prompts = frozenset(digest(trace.item.prompt) for trace in without_test(traces))
+        return cls(model=run.manifest.model, prompts=prompts)
 
     def saw(self, trace: Trace) -> bool:
-        return digest(trace.item.prompt) in self.prompts
+        return self.knows(trace.item)
+
+    def knows(self, item: Item) -> bool:
+        return digest(item.prompt) in self.prompts
 
     def at_commit_of(self, model: ModelInfo) -> Self:
         """For the packaged files: a hub makes a new commit for every edit of a model card, and seldom for weights."""

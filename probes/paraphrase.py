@@ -12,6 +12,7 @@ from secondthoughts.probes.estimators import MeanDifferenceProbe
 from secondthoughts.probes.features import Feature
 from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.splits import FOLDS, assign_folds
+from secondthoughts.probes.tuning import VIEWS, learning
 
 HALF_LIFE = 16.0
 
@@ -22,7 +23,7 @@ class ParaphraseFit:
 
     groups: Mapping[str, int]
     maps: list[LinearMap]
-    """One without each fold, and last the one that was fitted on all."""
+    """One without each fold, and last the one that was fitted on all five."""
     estimates: np.ndarray
     """For each paraphrase, the mean out-of-fold estimate over that sentence."""
 
@@ -33,8 +34,8 @@ class ParaphraseFit:
         folds = [groups[trace.item.group] for trace in traces]
         rows = np.concatenate(tails)
         labels = np.repeat([trace.condition == "pragmatic" for trace in traces], list(map(len, tails)))
-        kept = np.repeat(folds, list(map(len, tails)))[:, None] != np.arange(FOLDS + 1)
-        fits = [MeanDifferenceProbe().fit(rows[own], labels[own]) for own in kept.T]
+        views = [learning(np.repeat(folds, list(map(len, tails))), view) for view in range(VIEWS)]
+        fits = [MeanDifferenceProbe().fit(rows[kept], labels[kept]) for kept in views]
         maps = [
             LinearMap((Feature(layer, HALF_LIFE),), fit.coef_.T[None].astype(np.float32), fit.intercept_)
             for fit in fits

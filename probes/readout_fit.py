@@ -17,7 +17,7 @@ from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.promise import Calibration, Promise, thresholds_of
 from secondthoughts.probes.readout import Method, Readout, as_method, places
 from secondthoughts.probes.signals import Signal, final_answer
-from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out, natural_traces
+from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out, natural_traces, without_test
 from secondthoughts.probes.targets import Rows
 
 DEPTHS = (0.5, 0.66)
@@ -46,20 +46,34 @@ class Split:
     fitting: list[Trace]
     calibrating: list[Trace]
     guaranteed: bool
+    testing: list[Trace]
+    """The `test` split, which is only scored."""
 
     @classmethod
     def of(cls, traces: Sequence[Trace], promise: Promise, literal_only: bool) -> Self:
-        """Those outside `train` calibrate. Where there are no splits, half of the groups do."""
-        whole = cls(promise, literal_only, list(traces), list(traces), False)
-        groups = sorted({trace.item.group for trace in traces}, key=digest)
-        apart = {trace.item.group for trace in traces if held_out(trace)}
-        apart = apart if 0 < len(apart) < len(groups) else set(groups[::2])
-        fitting, calibrating = ([t for t in traces if (t.item.group in apart) == side] for side in (False, True))
-        if min(len(apart), len(groups) - len(apart)) < FOLDS:
-            return whole
-        parted = cls(promise, literal_only, fitting, calibrating, True)
-        fewest = min(len({t.item.group for t in parted.covered(fold)}) for fold in range(FOLDS))
-        return parted if fewest >= promise.groups_needed else whole
+        """The groups outside `train` and `test` calibrate. Where they are too few, others join them, up to half."""
+        usable = without_test(traces)
+        groups = sorted({trace.item.group for trace in usable}, key=digest)
+        tested = {trace.item.group for trace in traces}.difference(groups)
+        testing = [trace for trace in traces if trace.item.group in tested]
+        named = {trace.item.group for trace in usable if held_out(trace)}
+        if len(named) == len(groups):
+            named = set()
+        lacking = max(math.ceil(len(groups) / 2) - len(named), 0)
+        joining = [group for group in groups if group not in named][::2][:lacking]
+        for apart in (named, named.union(joining)):
+            if min(len(apart), len(groups) - len(apart)) < FOLDS:
+                continue
+            fitting, calibrating = ([t for t in usable if (t.item.group in apart) == side] for side in (False, True))
+            parted = cls(promise, literal_only, fitting, calibrating, True, testing)
+            if min(len({t.item.group for t in parted.covered(fold)}) for fold in range(FOLDS)) >= promise.groups_needed:
+                return parted
+        return cls(promise, literal_only, usable, usable, False, testing)
+
+    @property
+    def unfitted(self) -> list[Trace]:
+        """The traces to score on: under a guarantee the map saw none of them, and else it is applied out of fold."""
+        return self.calibrating + self.testing
 
     @property
     def groups_needed(self) -> int:
@@ -135,12 +149,12 @@ class ReadoutFit:
         )
         options, traces = _shared_options(thinking)
         if kind == "entertained" and not any(
-            is_implicature(t.item) and final_answer(t) != t.item.target for t in traces
+            is_implicature(t.item) and final_answer(t) != t.item.target for t in without_test(traces)
         ):
             raise TooFewTraces(
                 "No trace ends against a pragmatic reading that is right, so there is nothing to win back."
             )
-        leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in traces)
+        leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in without_test(traces))
         split = Split.of(traces, promise, literal_only=kind == "entertained" or leaves_out)
         if kind == "settled" and not split.covered():
             raise TooFewTraces("The run has no literal question, which a promise about lost answers needs.")
@@ -178,11 +192,12 @@ class ReadoutFit:
 
 def _shared_options(traces: Sequence[Trace]) -> tuple[tuple[str, ...], list[Trace]]:
     """The commonest options by their text if most traces have them, and else by their place."""
-    texts, count = Counter(tuple(sorted(trace.item.options)) for trace in traces).most_common(1)[0]
-    if 2 * count > len(traces):
+    deciding = without_test(traces)
+    texts, count = Counter(tuple(sorted(trace.item.options)) for trace in deciding).most_common(1)[0]
+    if 2 * count > len(deciding):
         options, kept = texts, [trace for trace in traces if set(trace.item.options) == set(texts)]
     else:
-        options = places(Counter(len(trace.item.options) for trace in traces).most_common(1)[0][0])
+        options = places(Counter(len(trace.item.options) for trace in deciding).most_common(1)[0][0])
         kept = [trace for trace in traces if len(trace.item.options) == len(options)]
     try:
         assign_folds(kept)

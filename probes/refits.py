@@ -10,7 +10,7 @@ from secondthoughts.probes.crossfit import CrossFit
 from secondthoughts.probes.estimators import LinearProbe, LogisticProbe, MeanDifferenceProbe, RidgeProbe
 from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.spool import Spool, feature_rows
-from secondthoughts.probes.tuning import VIEWS, with_places
+from secondthoughts.probes.tuning import VIEWS, learning, with_places
 
 ESTIMATORS: dict[str, Callable[[float], LinearProbe]] = {
     "ridge": RidgeProbe,
@@ -51,7 +51,8 @@ def refit(fit: CrossFit, methods: Sequence[str], views: int = VIEWS) -> dict[str
         for view in (view for view in range(views) if best[view] == feature):
             for name in methods:
                 estimator = ESTIMATORS[name](fit.fits[feature].penalty[view, 0])
-                targets, kept = classes if is_classifier(estimator) else rows.targets, fit.learns & (rows.folds != view)
+                targets = classes if is_classifier(estimator) else rows.targets
+                kept = fit.learns & learning(rows.folds, view)
                 if len(np.unique(targets[kept], axis=0)) < (max(outputs, 2) if is_classifier(estimator) else 2):
                     continue
                 estimator.fit_stream(_Selection(spool, targets, kept))

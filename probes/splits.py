@@ -1,6 +1,6 @@
 """Folds by item group, and the traces that go into them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.condition import PLAIN
@@ -8,21 +8,30 @@ from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import is_readout, sequence_of
 
 FOLDS = 5
+TEST_SPLITS = ("test", "eval", "holdout", "heldout")
+"""A split whose name begins with one of these, in any case and with any punctuation, is the `test` split."""
+TEST_FOLD = FOLDS
+"""The fold of the `test` split. It has a say in no fit, and is scored by the one that leaves out no other fold."""
 
 
 class TooFewTraces(UserError):
     """The traces cannot support a fit. A stage reports this and lets the run go on."""
 
 
-def assign_folds(traces: Iterable[Trace]) -> dict[str, int]:
-    """A fold for each item group. It does not depend on the order of the traces, and spreads each family evenly."""
+def assign_folds(traces: Sequence[Trace], *, spare_test: bool = True) -> dict[str, int]:
+    """A fold for each item group. It does not depend on the order of the traces, and spreads each family evenly.
+
+    Without `spare_test` the `test` split is dealt out like the others, which only suits a fit that is never saved.
+    """
     families: dict[str, str] = {}
-    for trace in traces:
+    for trace in without_test(traces) if spare_test else traces:
         families[trace.item.group] = min(trace.item.family, families.get(trace.item.group, trace.item.family))
+    spared = {trace.item.group: TEST_FOLD for trace in traces if trace.item.group not in families}
     if len(families) < FOLDS:
-        raise TooFewTraces(f"It takes thinking traces of {FOLDS} item groups, and the run has {len(families)}.")
+        where = " outside the `test` split, on which nothing is fitted" if spared else ""
+        raise TooFewTraces(f"It takes thinking traces of {FOLDS} item groups{where}, and the run has {len(families)}.")
     ordered = sorted(families, key=lambda group: (families[group], digest(group)))
-    return {group: place % FOLDS for place, group in enumerate(ordered)}
+    return {group: place % FOLDS for place, group in enumerate(ordered)} | spared
 
 
 def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
@@ -42,7 +51,17 @@ def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
 
 def held_out(trace: Trace) -> bool:
     """`train` is the split on which a user, or this package, may have chosen wordings, features and rules."""
-    return trace.item.split not in (None, "train")
+    return _split(trace) not in ("", "train")
+
+
+def without_test(traces: Sequence[Trace]) -> list[Trace]:
+    """The traces that may fit or calibrate something: those whose item group has no item in the `test` split."""
+    tested = {trace.item.group for trace in traces if _split(trace).startswith(TEST_SPLITS)}
+    return [trace for trace in traces if trace.item.group not in tested]
+
+
+def _split(trace: Trace) -> str:
+    return "".join(filter(str.isalnum, trace.item.split or "")).casefold()
 
 
 def natural_traces(traces: Iterable[Trace]) -> list[Trace]:

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from secondthoughts.activations import Trace
 from secondthoughts.probes.changes import follow
-from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, distinct_thinking
+from secondthoughts.probes.splits import FOLDS, TEST_FOLD, TooFewTraces, assign_folds, distinct_thinking, without_test
 
 MOST_CUTS = 128
 """Of a trace with more, so many are used, evenly spread. Neighbouring cuts add little, and cost memory."""
@@ -27,6 +27,8 @@ class Rows:
     targets: Float[np.ndarray, "row output"]
     options: tuple[str, ...] = ()
     """The option of each output, where outputs are options."""
+    spare_test: bool = True
+    """Whether the rows of the `test` split are only scored."""
 
     @classmethod
     def of(cls, traces: Sequence[Trace], values: Callable[[Trace], np.ndarray]) -> Self:
@@ -46,11 +48,19 @@ class Rows:
 
     @cached_property
     def group_folds(self) -> dict[str, int]:
-        return assign_folds(self.traces)
+        return assign_folds(self.traces, spare_test=self.spare_test)
 
     @cached_property
     def folds(self) -> Int[np.ndarray, " row"]:
         return self.each(lambda trace: self.group_folds[trace.item.group])
+
+    @property
+    def fitted(self) -> Bool[np.ndarray, " row"]:
+        """The rows that a fit may learn from."""
+        return self.folds != TEST_FOLD
+
+    def reach_every_fold(self, kept: Bool[np.ndarray, " row"]) -> bool:
+        return len(np.unique(self.folds[kept & self.fitted])) == FOLDS
 
     @cached_property
     def answers(self) -> np.ndarray:
@@ -64,7 +74,7 @@ class Rows:
         linear map can say both, so each side gets its own.
         """
         sides = {name: kept & (self.answers == name) for name in np.unique(self.answers).tolist()}
-        sides = {name: own for name, own in sides.items() if len(set(self.folds[own].tolist())) == FOLDS}
+        sides = {name: own for name, own in sides.items() if self.reach_every_fold(own)}
         return sides if len(sides) > 1 and not self.options else {}
 
     def less_sides(
@@ -94,7 +104,8 @@ class Rows:
 def followed(traces: Sequence[Trace]) -> list[Trace]:
     """The distinct thinking traces with a pragmatic reading if enough have one, and otherwise the others."""
     thinking = distinct_thinking(traces)
-    groups = Counter(reading for reading, _ in {(trace.item.reading, trace.item.group) for trace in thinking})
+    deciding = without_test(thinking) or thinking
+    groups = Counter(reading for reading, _ in {(trace.item.reading, trace.item.group) for trace in deciding})
     reading = "pragmatic" if groups["pragmatic"] >= min(FOLDS, groups["correct"] + 1) else "correct"
     chosen = [trace for trace in thinking if trace.item.reading == reading]
     assign_folds(chosen)  # the plainest reason for giving up comes first
@@ -112,7 +123,7 @@ def final(traces: Sequence[Trace]) -> Rows:
 
 
 def _two_sided(rows: Rows, name: str) -> Rows:
-    if len(np.unique(rows.targets > 0)) < 2:
+    if len(np.unique(rows.targets[rows.fitted] > 0)) < 2:
         raise TooFewTraces(f"Every {name} answer takes the same reading, so there is a single class to tell apart.")
     return rows
 
@@ -149,18 +160,19 @@ def cancelled(traces: Sequence[Trace]) -> Rows:
 
     rows, random = Rows.of(followed(traces), classes), np.random.default_rng(0)
     labels, kept = rows.targets[:, 0], np.zeros(len(rows.targets), bool)
-    if (labels > 0).any():
-        edges = np.quantile(rows.positions[labels > 0], np.linspace(0, 1, MATCHED_STRETCHES + 1))
+    if (cancelling := rows.fitted & (labels > 0)).any():
+        edges = np.quantile(rows.positions[cancelling], np.linspace(0, 1, MATCHED_STRETCHES + 1))
         stretches = np.digitize(rows.positions, [*edges[:-1], edges[-1] + 1])
         answers = rows.at(lambda trace, cuts: np.array([trace.forced_answer_at(cut) for cut in cuts]))
-        for stretch, answer in sorted(set(zip(stretches.tolist(), answers.tolist(), strict=True))):
-            sides = [
-                np.flatnonzero((stretches == stretch) & (answers == answer) & (labels == side)) for side in (1, -1)
-            ]
+        # The `test` split is matched apart and last, so that it has no say in which of the other rows are drawn.
+        tested = ~rows.fitted
+        for test, stretch, answer in sorted(set(zip(tested, stretches, answers, strict=True))):
+            alike = (tested == test) & (stretches == stretch) & (answers == answer)
+            sides = [np.flatnonzero(alike & (labels == side)) for side in (1, -1)]
             for side in sides:
                 kept[random.permutation(side)[: min(map(len, sides))]] = True
     groups = rows.each(lambda trace: trace.item.group)
-    if (fewest := min(len(set(groups[kept & (labels == side)])) for side in (1, -1))) < FOLDS:
+    if (fewest := min(len(set(groups[kept & rows.fitted & (labels == side)])) for side in (1, -1))) < FOLDS:
         raise TooFewTraces(
             f"It takes {FOLDS} item groups that give it up and {FOLDS} that never held it, at matching positions, "
             f"and one side has {fewest}."
@@ -172,7 +184,7 @@ def options(traces: Sequence[Trace]) -> Rows:
     """The centred log-probability of each option, known by its text, in the traces that share the commonest options."""
     thinking = distinct_thinking(traces)
     assign_folds(thinking)
-    names = Counter(tuple(sorted(trace.item.options)) for trace in thinking).most_common(1)[0][0]
+    names = Counter(tuple(sorted(trace.item.options)) for trace in without_test(thinking)).most_common(1)[0][0]
 
     def centred(trace: Trace) -> np.ndarray:
         logprobs = trace.option_logprobs[:, [trace.item.options.index(name) for name in names]]

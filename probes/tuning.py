@@ -14,7 +14,7 @@ import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
 from secondthoughts.probes.ridge import NO_PART, Sums
-from secondthoughts.probes.splits import FOLDS
+from secondthoughts.probes.splits import FOLDS, TEST_FOLD
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 """Against the mean squared error, for features of unit variance, so that they suit any layer and number of rows."""
@@ -31,6 +31,17 @@ def with_places(chunks: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
     for rows in chunks:
         end += rows.shape[0]
         yield rows, slice(end - rows.shape[0], end)
+
+
+def _parts(folds: Int[np.ndarray, " row"], learns: Bool[np.ndarray, " row"] | None) -> Int[np.ndarray, " row"]:
+    """Each row's fold, or `NO_PART` if it has no say."""
+    has_say = folds != TEST_FOLD if learns is None else learns & (folds != TEST_FOLD)
+    return np.where(has_say, folds, NO_PART)
+
+
+def learning(folds: Int[np.ndarray, " row"], view: int) -> Bool[np.ndarray, " row"]:
+    """The rows that a view may learn from."""
+    return (folds != view) & (folds != TEST_FOLD)
 
 
 def _trace_means(chunks: Iterable[Any], traces: Int[np.ndarray, " row"], kept: Bool[np.ndarray, " row"]) -> Any:
@@ -74,7 +85,7 @@ class Tuned:
         With `learns`, only those rows have a say. The others get estimates all the same. With the number of each row's
         trace, the fit is made on partly centred traces. Estimates are always from the rows as they are.
         """
-        parts = folds if learns is None else np.where(learns, folds, NO_PART)
+        parts = _parts(folds, learns)
         fitted = ((rows, targets[place], place) for rows, place in with_places(chunks))
         if traces is not None:
             x, y = (CENTRING * _trace_means(own, traces, parts != NO_PART) for own in (chunks, [targets]))
@@ -108,7 +119,7 @@ class Tuned:
         """A fit for each subset. The first holds the others, and stands in for one on whose rows it does better."""
         shared, *sides = (cls.of(chunks, targets, folds, standardise, learns, traces) for learns in subsets)
         for side, learns in zip(sides, subsets[1:], strict=True):
-            error = _errors((shared.estimates - targets).swapaxes(0, 1), np.where(learns, folds, NO_PART), traces)
+            error = _errors((shared.estimates - targets).swapaxes(0, 1), _parts(folds, learns), traces)
             views, outputs = np.nonzero(error < side.error)
             for name in ("penalty", "weight", "bias"):
                 getattr(side, name)[views, outputs] = getattr(shared, name)[views, outputs]
@@ -149,7 +160,7 @@ class Blend:
         shares, bias = np.zeros((VIEWS, outputs, len(fits))), np.zeros((VIEWS, outputs))
         out_of_fold = np.full(targets.shape, np.nan)
         for view, output in np.ndindex(VIEWS, outputs):
-            if not (kept := learns & (folds != view)).any():
+            if not (kept := learns & learning(folds, view)).any():
                 continue
             estimates, own = np.column_stack([fit[view, :, output] for fit in fits]), folds == view
             both = np.column_stack([estimates, targets[:, output]]).astype(np.float64)

@@ -53,8 +53,8 @@ def _about(method: str, about: Numbers, everything: Numbers) -> Iterator[str]:
     yield f"{sentence}. {about['promise']}"
     if about.get("needed"):
         yield (
-            f"A guarantee takes {about['needed']} item groups that the promise covers outside `train`, or twice "
-            "as many in all where there are no splits. Without one, every group has a part in the fit."
+            f"A guarantee takes {about['needed']} item groups that the promise covers outside `train` and `test`, or "
+            "twice as many outside `test`. Without one, every group outside `test` has a part in the fit."
         )
     if about["unsuited"]:
         yield f"It does not know the options of {count(about['unsuited'], 'trace')}, and never stops those."

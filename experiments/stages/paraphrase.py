@@ -10,6 +10,7 @@ from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import Probe, TooFewTraces
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.paraphrase import ParaphraseFit
+from secondthoughts.probes.splits import without_test
 
 PARAPHRASES = "paraphrases"
 
@@ -23,7 +24,13 @@ def paraphrase_probe(run: Run, scorer: Scorer) -> Result:
         raise TooFewTraces("Too few traces have a pragmatic reading.")
     pragmatic, groups = np.array([t.condition == "pragmatic" for t in inner.traces]), groups_of(inner.traces)
     fits = {layer: ParaphraseFit.of(inner.traces, layer) for layer in layers}
-    layer = max(fits, key=lambda layer: pearson(fits[layer].estimates, pragmatic * 1.0, groups).value)
+    choosing = np.isin(groups, groups_of(without_test(inner.traces)))
+
+    def separation(layer: int) -> float:
+        estimates, chosen_groups = fits[layer].estimates[choosing], np.array(groups)[choosing].tolist()
+        return pearson(estimates, pragmatic[choosing] * 1.0, chosen_groups).value
+
+    layer = max(fits, key=separation)
     fit = fits[layer]
     Probe(fit.maps[-1], Origin.of(run, inner.traces), "pragmatic", "paraphrase").save(run.path / "probe-paraphrase.h5")
     return {

@@ -67,7 +67,10 @@ def _fit(run: Run, method: str) -> Outcome:
     result["scores"]["shuffled labels"] = targets.shuffled(run)
     result |= _one_map(fit.probe, scorer, partial(fit.track, sides=False))
     result |= {"method": method, "heat_map": _heat_map(fit.rows, by_layer), "sites": cut_sites(scorer)}
-    result |= variations(fit, scorer) | {name: _attempt(run, name, extra) for name, extra in extras.items()}
+    # The learning curve and the transfer tables count the groups that they learn from.
+    fitted = replace(fit, fits={None: fit.fit.without_test()})
+    result |= variations(fitted, Scorer(fitted.rows))
+    result |= {name: _attempt(run, name, extra) for name, extra in extras.items()}
     return tracks | by_layer, result
 
 
@@ -88,7 +91,8 @@ def _apply(run: Run, path: Path) -> Outcome:
         raise UserError(f"{path} follows {follows}, which no thinking trace of {run.path} has.")
     # A probe for options reaches both readings, which one score must not mix.
     traces = [trace for trace in traces if trace.item.reading == saved.reading] or traces
-    scorer = Scorer(Rows.of(traces, lambda trace: trace.log_odds))
+    # The baselines are never saved, so they may learn from other groups of the `test` split, which may be all there is.
+    scorer = Scorer(replace(Rows.of(traces, lambda trace: trace.log_odds), spare_test=False))
     tracks, result = _score(run, saved, scorer, {trace.id: saved.track(trace) for trace in reached})
     result |= _one_map(saved, scorer, replace(saved, sides={}).track)
     return tracks, result | {"used": path.name, "target": saved.target, "seen": sum(map(saved.origin.saw, traces))}

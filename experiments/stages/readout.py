@@ -93,9 +93,12 @@ def _enter_rivals(run: Run, field: Field) -> None:
         field.answers[name] = {t: Answer(final_answer(other), other.thinking_tokens) for t, other in others.items()}
     for name, signal in ({"budget": rivals.budget} | rivals.SETTLING).items():
         field.signals[name] = {trace: signal(trace, stride) for trace in traces}
-    for budget in (budget for budget in rivals.BUDGETS if budget < max(trace.thinking_tokens for trace in traces)):
-        field.enter(f"budget-{budget}", field.signals["budget"], budget)
-    field.enter("early-answer", field.signals["budget"], early_cut(traces))
+    longest = max(trace.thinking_tokens for trace in traces)
+    # Answers were forced only every `stride` tokens, so each budget is rounded down to such a cut and named for it.
+    measured = [tokens - tokens % stride for tokens in rivals.BUDGETS]
+    budgets = {f"budget-{tokens}": tokens for tokens in measured if 0 < tokens < longest}
+    for name, tokens in (budgets | {"early-answer": early_cut(traces)}).items():
+        field.enter(name, {trace: rivals.within(trace, tokens) for trace in traces}, 0)
     field.enter("keyword", {trace: rivals.keyword(trace, stride) for trace in traces}, 0)
 
 
@@ -137,7 +140,7 @@ def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool
             field.enter_calibrated(f"{name}-plain", rule, plain=True)
 
     # Traces that a readout was fitted on are left out where others can be had, since its design was chosen on `train`.
-    apart = [set(groups_of(rule.split.calibrating)) for rule in rules.values() if rule.split.guaranteed]
+    apart = [set(groups_of(rule.split.unfitted)) for rule in rules.values() if rule.split.guaranteed]
     tested = [trace for trace in field.traces if all(trace.item.group in groups for groups in apart)]
     about: dict[str, Result] = {method: {"skipped": reason} for method, reason in reasons.items()}
     for method, fit in fits.items():
@@ -181,8 +184,8 @@ def _unseen_families(run: Run, field: Field, promise: Promise, guarantee: bool, 
         for name, rule in (("prompt-gate", fit.prompt_gate(run.layers)), ("entertained", fit.calibrated)):
             again.enter_calibrated(name, rule, plain=not guarantee)
         # Literal controls have groups of their own, and are scored out of fold.
-        calibrating = set(fit.calibrated.split.calibrating)
-        tested = [t for t in field.traces if t.item.group in groups or (not t.item.pragmatic and t in calibrating)]
+        unfitted = set(fit.calibrated.split.unfitted)
+        tested = [t for t in field.traces if t.item.group in groups or (not t.item.pragmatic and t in unfitted)]
         kinds = {kind: _cell(again, traces) for kind, traces in by(remedy.kind_of, tested).items()}
         rows.append({"family": family, "promise": str(fit.readout.calibration), "cells": kinds})
     return rows

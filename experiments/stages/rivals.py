@@ -24,9 +24,16 @@ def _checks(trace: Trace, stride: int) -> tuple[np.ndarray, np.ndarray, list[str
 
 
 def budget(trace: Trace, stride: int) -> Signal:
-    """Its threshold is a number of tokens."""
-    cuts, _, answers = _checks(trace, stride)
-    return Signal.of(trace, cuts, cuts, answers, suffixes=1)
+    """The signal whose thresholds are budgets, in multiples of the stride. A trace within its budget is not stopped."""
+    cuts = trace.cuts[(trace.cuts % stride == 0) & (trace.cuts < trace.thinking_tokens)]
+    return Signal.of(trace, cuts, cuts, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
+
+
+def within(trace: Trace, tokens: int) -> Signal:
+    """The signal of one budget, which stops a longer trace at its last cut within that many tokens."""
+    if trace.thinking_tokens <= tokens:
+        return Signal.of(trace, [], [], [])
+    return Signal.of(trace, [trace.cuts[trace.cuts <= tokens][-1]], [0], [trace.forced_answer_at(tokens)], suffixes=1)
 
 
 def confidence(trace: Trace, stride: int) -> Signal:

@@ -24,7 +24,7 @@ from secondthoughts.interp.engine import PaddedEngine
 from secondthoughts.interp.engine.check import Choice
 from secondthoughts.probes import Probe, Promise, Readout, ReadoutFit
 from secondthoughts.probes.splits import distinct_thinking
-from support import planted
+from support import planted, synthetic
 
 SETTINGS = {"temperature": 1, "top_p": 1, "cut_every": 4, "max_thinking": 80, "max_answer": 4}
 FLAGS = [part for name, value in SETTINGS.items() for part in (f"--{name.replace('_', '-')}", value)]
@@ -233,3 +233,45 @@ def test_the_simple_rules_stop_where_they_say(run):
     assert list(steady.scores[before // 4 : after // 4 + 2]) == [before // 4, 0, 1]
     assert steady.tokens[2] == 8 + 3 * suffix and steady.tokens[-1] == one.thinking_tokens + len(steady.cuts) * suffix
     np.testing.assert_allclose(rivals.confidence(one, 4).scores, np.abs(one.log_odds[one.cuts % 4 == 0]), atol=1e-5)
+
+
+def with_splits(run, splits):
+    """The same traces, whose items take these splits in turn."""
+    items = {item: replace(item, split=splits[place % len(splits)]) for place, item in enumerate(run.items)}
+    return replace(run, items=list(items.values()), traces=[replace(t, item=items[t.item]) for t in run.traces])
+
+
+@pytest.mark.parametrize(("tolerance", "guaranteed"), [(40, True), (5, False)])
+def test_the_test_split_neither_fits_nor_calibrates_a_readout(run, tolerance, guaranteed):
+    whole = with_splits(run, ["train", "train", "test"])
+    trained = replace(whole, traces=[trace for trace in whole.traces if trace.item.split == "train"])
+    beside, alone = (ReadoutFit.of(part, "settled", Promise(tolerance=tolerance)) for part in (whole, trained))
+    np.testing.assert_array_equal(beside.readout.map.weight, alone.readout.map.weight)
+    assert beside.readout.calibration == alone.readout.calibration and beside.readout.origin == alone.readout.origin
+    assert beside.readout.calibration.guaranteed == guaranteed
+    assert sum(trace.item.split == "test" for trace in beside.calibrated.endings()) == 20
+
+
+def test_the_stages_score_the_test_split_and_fit_nothing_on_it_alone(run, tmp_path):
+    shutil.copytree(run.path, tmp_path / "run")
+    mixed = with_splits(Run.open(tmp_path / "run"), ["train", "train", "test"])
+    assert stages.readout(mixed, most_changed=40)["cells"]["all"]["traces"] == 20 + 20
+    probed = stages.probe(mixed)
+    assert probed["held_out"]["traces"] == 10 and probed["learning_curve"][-1]["groups"] == 20
+    only_test = with_splits(mixed, ["test"])
+    assert all("outside the `test` split" in stage(only_test)["skipped"] for stage in (stages.probe, stages.readout))
+    assert "best_baseline" in stages.probe(only_test, use=mixed.path / "probe.h5")
+
+
+def test_a_budget_answers_after_just_the_tokens_that_it_is_named_for(tmp_path):
+    traces = [synthetic.trace(synthetic.item(n), synthetic.step(130, 96 if n == 0 else 150)) for n in range(12)]
+    sparse = []
+    for dense in traces:
+        kept = (dense.cuts % 48 == 0) | (dense.cuts == dense.thinking_tokens)
+        sparse.append(replace(dense, cuts=dense.cuts[kept], option_logprobs=dense.option_logprobs[kept]))
+    recording = synthetic.MANIFEST.recording.model_copy(update={"cut_every": 48})
+    stored = synthetic.run(tmp_path, sparse, synthetic.MANIFEST.model_copy(update={"recording": recording}))
+    stages.readout(stored)
+    budgets = pd.read_csv(tmp_path / "readout.csv").query("method.str.startswith('budget')").set_index("item")
+    assert set(budgets["method"]) == {"budget-96"} and set(budgets["thinking_tokens"]) == {96}
+    assert set(budgets["answer"]) == {"Yes"} and list(budgets.index[~budgets["stopped"]]) == ["item-0"]

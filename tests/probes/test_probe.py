@@ -281,3 +281,21 @@ def test_the_anchor_reads_a_first_answer_that_only_the_first_state_holds(tmp_pat
     ours, theirs = (np.concatenate([fit.track(t)[t.cuts] for t in run.traces]) for fit in (anchored, plain))
     assert correlation_with_forced(run.traces, ours) > 0.99 > 0.5 > correlation_with_forced(run.traces, theirs)
     np.testing.assert_allclose(ours, anchored.out_of_fold[:, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("target", "method", "name"),
+    [("current", "ridge", "test"), ("current", "logistic", "Test "), ("options", "ridge", "held-out")],
+)
+def test_the_test_split_has_no_say_in_a_probe_and_is_scored_by_it(tmp_path, target, method, name):
+    traces = synthetic.cancelling(36)[0]
+    tested = [
+        replace(trace, item=replace(trace.item, split=name), option_logprobs=9 * trace.option_logprobs[:, ::-1])
+        for trace in traces[24:]
+    ]
+    runs = synthetic.run(tmp_path / "alone", traces[:24]), synthetic.run(tmp_path / "beside", traces[:24] + tested)
+    alone, beside = (ProbeFit.of(run, target, method=method) for run in runs)
+    for trace in tested:
+        np.testing.assert_allclose(beside.probe.track(trace), alone.probe.track(trace), atol=0.01)
+        np.testing.assert_array_equal(beside.track(trace), beside.probe.track(trace))
+        assert trace.id in {scored.id for scored in beside.rows.traces} and not beside.probe.origin.saw(trace)
