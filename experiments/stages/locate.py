@@ -12,9 +12,10 @@ from secondthoughts.activations.sentences import sentences_between
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
 from secondthoughts.experiments.stages.detectors import aligned, compare, detect, lag
+from secondthoughts.experiments.stages.outputs import clear_locate
 from secondthoughts.experiments.stages.results import CLOSED, Result, save_result
 from secondthoughts.experiments.stages.tables import write_trace_table
-from secondthoughts.experiments.stages.tracks import load_tracks, tracked_layers
+from secondthoughts.experiments.stages.tracks import Tracks, load_tracks, tracked_layers
 from secondthoughts.experiments.stages.words import preceding_words
 from secondthoughts.probes import Course, follow
 from secondthoughts.probes.changes import bounds
@@ -32,10 +33,16 @@ def locate(run: Run) -> Result:
     courses = {trace.id: follow(trace.cuts, trace.log_odds) for trace in thinking}
     tracks = load_tracks(run)
     by_probe = detect(run, tracks)
-    rows = ((trace, _row(trace, courses.get(trace.id), by_probe.get(trace.id))) for trace in run.traces)
+    rows = [(trace, _row(trace, courses.get(trace.id), by_probe.get(trace.id))) for trace in run.traces]
+    result = _summarise(run, courses, tracks, by_probe)
+    clear_locate(run)
     write_trace_table(run, "cancellations.csv", COLUMNS, rows)
+    return save_result(run, "locate", result)
+
+
+def _summarise(run: Run, courses: Mapping[str, Course], tracks: Tracks, by_probe: Mapping[str, int | None]) -> Result:
     if not (traces := [trace for trace in fullest(run) if trace.thinking_tokens]):
-        return save_result(run, "locate", {"skipped": "The run has no thinking in which an answer could change."})
+        return {"skipped": "The run has no thinking in which an answer could change."}
     arms = run.manifest.conditions.keys() - {PLAIN}
     traces = [trace for trace in traces if trace.condition not in arms] or traces
     families = by(lambda trace: trace.item.family, traces)
@@ -54,7 +61,7 @@ def locate(run: Run) -> Result:
             "lag": lag(tracked, courses, tracks),
             "aligned": aligned(tracked, courses, layers | {"probe": tracks}),
         }
-    return save_result(run, "locate", result)
+    return result
 
 
 def _row(trace: Trace, course: Course | None, probe_cut: int | None) -> list[Any]:

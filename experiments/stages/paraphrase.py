@@ -15,8 +15,8 @@ from secondthoughts.probes.splits import without_test
 PARAPHRASES = "paraphrases"
 
 
-def paraphrase_probe(run: Run, scorer: Scorer) -> Result:
-    """Writes `probe-paraphrase.h5`. Its layer is the one that tells held-out paraphrases apart best."""
+def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, Result]:
+    """The probe and its scores. Its layer is the one that tells held-out paraphrases apart best."""
     inner = inner_run(run, PARAPHRASES)
     if not inner or not (layers := [layer for layer in inner.layers if layer in run.layers]):
         raise TooFewTraces("`secondthoughts paraphrase` records what it learns from.")
@@ -32,8 +32,8 @@ def paraphrase_probe(run: Run, scorer: Scorer) -> Result:
 
     layer = max(fits, key=separation)
     fit = fits[layer]
-    Probe(fit.maps[-1], Origin.of(run, inner.traces), "pragmatic", "paraphrase").save(run.path / "probe-paraphrase.h5")
-    return {
+    probe = Probe(fit.maps[-1], Origin.of(run, inner.traces), "pragmatic", "paraphrase")
+    return probe, {
         "paraphrases": len(inner.traces),
         "layer": layer,
         "layers_tried": len(layers),

@@ -1,6 +1,7 @@
 """`probe`: fit a probe or apply a saved one, and score it beside the baselines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,9 @@ from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.run import LENS
 from secondthoughts.experiments.stages import targets
 from secondthoughts.experiments.stages.cells import groups_of
+from secondthoughts.experiments.stages.outputs import clear_probe
 from secondthoughts.experiments.stages.paraphrase import paraphrase_probe
-from secondthoughts.experiments.stages.results import CLOSED, Result, drop_result, irreplaceable_result, save_result
+from secondthoughts.experiments.stages.results import CLOSED, Result, irreplaceable_result, save_result
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.experiments.stages.sites import cut_sites, trigger_site
 from secondthoughts.experiments.stages.tables import write_tables
@@ -37,49 +39,59 @@ def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Res
     if not use and (kept := irreplaceable_result(run, "probe")):
         write_tables(run)
         return kept
+    probes: dict[str, Probe] = {}
     try:
-        tracks, result = _apply(run, Path(use)) if use else _fit(run, method)
+        if use:
+            tracks, result = _apply(run, Path(use))
+        else:
+            probes, (tracks, result) = _fit(run, method)
     except TooFewTraces as reason:
         tracks, result = {}, {"skipped": f"No probe was fitted. {reason}"}
-    drop_result(run, "locate")  # it compared forced answers with the last probe
+    clear_probe(run, fitted=bool(probes))
+    for name, fitted in probes.items():
+        fitted.save(run.path / name)
     save_tracks(run, tracks)
     write_tables(run)
     return save_result(run, "probe", result)
 
 
-def _fit(run: Run, method: str) -> Outcome:
+def _fit(run: Run, method: str) -> tuple[dict[str, Probe], Outcome]:
+    """The probes by the names of their files, and their tracks and scores. It writes nothing."""
     fit = ProbeFit.of(run, method=method)
-    fit.probe.save(run.path / "probe.h5")
     scorer, suited = Scorer(fit.rows), [trace for trace in run.traces if fit.probe.suits(trace.item)]
     by_layer = {layer: {trace.id: fit.track(trace, layer) for trace in suited} for layer in run.layers}
     tracks, result = _score(run, fit.probe, scorer, {trace.id: fit.track(trace) for trace in suited})
-    extras: dict[str, Callable[[], Result]] = {
+    extras: dict[str, Callable[[], tuple[Probe, Result]]] = {
         "final": partial(targets.final, run),
         "cancelled": partial(targets.cancelled, run),
         "options": partial(targets.options, run),
         "paraphrase": partial(paraphrase_probe, run, scorer),
-        "trigger": partial(trigger_site, run, fit.rows.traces),
     }
     if not any(item.pragmatic for item in run.items):
         del extras["paraphrase"]
-    if not any(item.trigger for item in run.items):
-        del extras["trigger"]
     result["scores"]["shuffled labels"] = targets.shuffled(run)
     result |= _one_map(fit.probe, scorer, partial(fit.track, sides=False))
     result |= {"method": method, "heat_map": _heat_map(fit.rows, by_layer), "sites": cut_sites(scorer)}
     # The learning curve and the transfer tables count the groups that they learn from.
     fitted = replace(fit, fits={None: fit.fit.without_test()})
     result |= variations(fitted, Scorer(fitted.rows))
-    result |= {name: _attempt(run, name, extra) for name, extra in extras.items()}
-    return tracks | by_layer, result
+    probes = {"probe.h5": fit.probe}
+    for name, extra in extras.items():
+        with _skipping(result, name):
+            probes[f"probe-{name}.h5"], result[name] = extra()
+    if any(item.trigger for item in run.items):
+        with _skipping(result, "trigger"):
+            result["trigger"] = trigger_site(run, fit.rows.traces)
+    return probes, (tracks | by_layer, result)
 
 
-def _attempt(run: Run, name: str, extra: Callable[[], Result]) -> Result:
+@contextmanager
+def _skipping(result: Result, name: str) -> Iterator[None]:
+    """Where the traces are too few for one part of the result, give the reason in its place."""
     try:
-        return extra()
+        yield
     except TooFewTraces as reason:
-        (run.path / f"probe-{name}.h5").unlink(missing_ok=True)  # one from an earlier fit would pass for current
-        return {"skipped": str(reason)}
+        result[name] = {"skipped": str(reason)}
 
 
 def _apply(run: Run, path: Path) -> Outcome:

@@ -11,6 +11,7 @@ from secondthoughts.activations.errors import validated
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages import remedy, rivals
 from secondthoughts.experiments.stages.cells import by, groups_of
+from secondthoughts.experiments.stages.outputs import clear_readout
 from secondthoughts.experiments.stages.remedy import Answer, Answers
 from secondthoughts.experiments.stages.results import CLOSED, Result, irreplaceable_result, save_result
 from secondthoughts.experiments.stages.tables import write_trace_table
@@ -67,13 +68,20 @@ def readout(
         return kept
     field = Field(natural_traces(run.traces))
     field.answers["natural"] = {trace: Answer(final_answer(trace), trace.thinking_tokens) for trace in field.traces}
+    readouts: dict[str, Readout] = {}
     try:
         if not field.traces:
             raise TooFewTraces("The run has no traces of the dose `natural`.")
         _enter_rivals(run, field)
-        result = _apply(run, field, use) if use else _fit(run, field, promise, guarantee, forced)
+        if use:
+            result = _apply(run, field, use)
+        else:
+            readouts, result = _fit(run, field, promise, guarantee, forced)
     except TooFewTraces as reason:
         result = {"skipped": f"No readout was fitted. {reason}"}
+    clear_readout(run, fitted=bool(readouts))
+    for name, fitted in readouts.items():
+        fitted.save(run.path / name)
     rows = ((t, _row(name, t, own[t])) for t in field.traces for name, own in field.answers.items() if t in own)
     write_trace_table(run, "readout.csv", COLUMNS, rows)
     return save_result(run, "readout", result)
@@ -118,7 +126,8 @@ def _apply(run: Run, field: Field, use: Files) -> Result:
     )
 
 
-def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool) -> Result:
+def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool) -> tuple[dict[str, Readout], Result]:
+    """The readouts by the names of their files, and the comparison. It writes nothing."""
     fits, reasons = {}, {}
     for method in METHODS if any(item.pragmatic for item in run.items) else ["settled"]:
         try:
@@ -143,16 +152,16 @@ def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool
     apart = [set(groups_of(rule.split.unfitted)) for rule in rules.values() if rule.split.guaranteed]
     tested = [trace for trace in field.traces if all(trace.item.group in groups for groups in apart)]
     about: dict[str, Result] = {method: {"skipped": reason} for method, reason in reasons.items()}
+    readouts: dict[str, Readout] = {}
     for method, fit in fits.items():
         final = fit.readout if guarantee else fit.readout.unguaranteed()
-        final.save(run.path / f"readout-{method}.h5")
-        if method == next(iter(fits)):
-            final.save(run.path / "readout.h5")
+        readouts[f"readout-{method}.h5"] = final
+        readouts.setdefault("readout.h5", final)
         split = fit.calibrated.split
         about[method] = _describe(final, field, tested) | {"needed": None if split.guaranteed else split.groups_needed}
     if "entertained" in fits:
         about["entertained"]["unseen"] = _unseen_families(run, field, promise, guarantee, forced)
-    return {"held_out": len(apart) == len(rules)} | _compare(field, tested, about)
+    return readouts, {"held_out": len(apart) == len(rules)} | _compare(field, tested, about)
 
 
 def _describe(readout: Readout, field: Field, traces: Sequence[Trace]) -> Result:
