@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserError
+from secondthoughts.activations import Recording, Run, Trace, UserError
 from secondthoughts.activations.digests import digest
+from secondthoughts.experiments.locking import locked
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.replaying import reopen
 from secondthoughts.experiments.stages.cells import closed_as_usual
 from secondthoughts.experiments.stages.ruler import ORDERS, Continuation, Cued, Readings
+from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
@@ -29,11 +31,15 @@ def ruler(run: Run, traces: int = 32, continuations: int = 2, **settings: Any) -
 
     `settings` are those of a `Study` that concern the model's place and the machine.
     """
-    study, checkpoint = reopen(run, settings)
+    with locked(run) as current:
+        return _measure(current, traces, continuations, *reopen(current, settings))
+
+
+def _measure(run: Run, traces: int, continuations: int, study: Study, checkpoint: Checkpoint) -> Readings:
     natural = [t for t in closed_as_usual(run, run.traces) if t.dose == "natural" and t.thinking_tokens and t.has_curve]
     if not (chosen := sorted(natural, key=lambda trace: digest(trace.id))[:traces]):
         raise UserError(f"{run.path} has no thinking of the dose `natural`, on which the ruler is checked.")
-    writer, readings = RunWriter(run.path, run.manifest, []), Readings.load(run)
+    readings = Readings.load(run)
     forcings = [_forcing(trace) for trace in chosen if trace.id not in readings.cued]
     done = {(one.trace, one.cut, one.sample) for one in readings.continuations}
     jobs = {
@@ -49,7 +55,7 @@ def ruler(run: Run, traces: int = 32, continuations: int = 2, **settings: Any) -
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
     keys = {(job.item.id, job.condition, job.seed): key for key, job in jobs.items()}
     tokens = (len(forcings) + len(jobs)) * sum(trace.thinking_tokens for trace in chosen) // len(chosen)
-    with writer, Meter(len(forcings) + len(jobs), tokens) as meter:  # the writer only holds the run's lock
+    with Meter(len(forcings) + len(jobs), tokens) as meter:
         how: dict[str, Any] = {"batch_size": study.batch_size, "on_step": meter.step}
         for forcing, logprobs in model.run_forcings(forcings, **how):
             by_cue = dict(zip(_cues(forcing.trace), logprobs.tolist(), strict=True))
@@ -94,4 +100,5 @@ def _resampling(trace: Trace, cut: int, sample: int, run: Run, checkpoint: Check
         option_logprobs=trace.option_logprobs[kept],
         ending="budget",
     )
+    job = replace(job, suffix_ids=trace.suffix_ids, option_ids=trace.option_ids)
     return replace(job, prompt_ids=trace.prompt_ids, known=start, condition=f"{trace.id} from {cut}")

@@ -28,7 +28,7 @@ class Size:
 
 
 STANDARD, QUICK = Size(16, 8, 48, 40), Size(4, 2, 8, 6)
-"""Eight is the fewest on which a sign test can pass, once it is corrected for the suite's four arms."""
+"""Eight is the fewest on which a permutation test can pass, once it is corrected for the suite's four arms."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What outcomes say: an arm against its controls, trace by trace, with intervals over item groups."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -13,13 +13,12 @@ from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
 from secondthoughts.experiments.ablation.laboratory import Laboratory
 from secondthoughts.experiments.ablation.store import Shares
-from secondthoughts.experiments.intervals import Estimate, change, mean, share
+from secondthoughts.experiments.intervals import mean, share
+from secondthoughts.experiments.leads import lead, lead_in_points
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.interp import Outcome
 from secondthoughts.interp.ablation import Trial
-
-Measure = Callable[[Outcome], float]
 
 KEPT_MASS = 0.5
 """An arm that leaves the options a smaller share of their probability has broken the answer."""
@@ -32,9 +31,9 @@ def answers(outcome: Outcome) -> bool:
 
 
 def stalls(outcome: Outcome) -> bool:
-    """Whether a trace that had finished now never does."""
+    """Whether a trace that had finished, or that a readout had stopped, now never finishes."""
     runs_on = outcome.arm.mode == "fresh" and Trial(outcome.before, outcome.arm).stop is None
-    return runs_on and outcome.before.finished and not outcome.after.finished
+    return runs_on and outcome.before.ending in ("closed", "readout") and not outcome.after.finished
 
 
 def holds(outcome: Outcome) -> bool:
@@ -42,10 +41,13 @@ def holds(outcome: Outcome) -> bool:
     return answers(outcome) and outcome.answer == outcome.before.item.target
 
 
-def restores(outcome: Outcome) -> bool:
-    """The stricter test, for an arm and never for its controls: fresh thinking goes on after the span, and ends."""
-    end = Trial(outcome.before, outcome.arm).last_changed
-    thinks_on = outcome.arm.mode == "replay" or end is None or outcome.after.thinking_tokens >= end + arms.THINKS_ON
+def restores(outcome: Outcome, tested: Arm) -> bool:
+    """Whether it holds the reading, and fresh thinking also goes on after the tested arm's span, and ends.
+
+    A control is held to that arm's span and not to its own, so that both have to think equally far.
+    """
+    end = Trial(outcome.before, tested).last_changed
+    thinks_on = tested.mode == "replay" or end is None or outcome.after.thinking_tokens >= end + arms.THINKS_ON
     return holds(outcome) and thinks_on and not stalls(outcome)
 
 
@@ -58,7 +60,7 @@ def merit(outcomes: Sequence[Outcome]) -> float:
     """What arms are chosen by: the probability of the reading, with the same weight for each option that it may be."""
     sides: dict[str, list[float]] = {}
     for outcome in outcomes:
-        hollow = outcome.log_odds > 0 and not restores(outcome)
+        hollow = outcome.log_odds > 0 and not restores(outcome, outcome.arm)
         sides.setdefault(outcome.before.item.target, []).append(0.0 if hollow else expit(outcome.log_odds))
     return fmean(map(fmean, sides.values())) if sides else 0.0
 
@@ -77,7 +79,7 @@ def choice_row(arm: Arm, role: str, outcomes: Sequence[Outcome]) -> Result:
         "kind": one.direction or one.operation,
         "strength": one.strength,
         "traces": len(outcomes),
-        "restored": sum(map(restores, outcomes)),
+        "restored": sum(restores(outcome, arm) for outcome in outcomes),
         "merit": merit(outcomes),
     }
 
@@ -90,85 +92,91 @@ def attribution(shares: Sequence[Shares]) -> Result:
 
 
 def weigh(arm: Arm, laboratory: Laboratory, cohort: Cohort, tested: int) -> Result:
-    """`tested` is the number of arms that are tested together, for which every p is corrected."""
-    own = {outcome.before: outcome for outcome in laboratory.outcomes(arm, cohort.testing)}
+    """`tested` is the number of arms that are tested together, for which every lead is corrected."""
+    treated = {outcome.before: outcome for outcome in laboratory.outcomes(arm, cohort.testing)}
     about = {
         "arm": str(arm),
         "key": laboratory.key(arm),
         "mode": arm.mode,
         "span": arms.span_of(arm),
-        "traces": len(own),
+        "traces": len(treated),
+        "arms_tested": tested,
     }
-    about |= {"left_out": len(cohort.testing) - len(own), "reading": cohort.reading, "cancelled": cohort.cancelled}
+    about |= {"left_out": len(cohort.testing) - len(treated), "reading": cohort.reading, "cancelled": cohort.cancelled}
     about |= {
         "start": arm.start,
-        "stops_early": any(Trial(trace, arm).stop is not None for trace in own),
+        "stops_early": any(Trial(trace, arm).stop is not None for trace in treated),
         "has_place": arms.ELSEWHERE in arms.controls(arm).values(),
         "own_direction": any(one.direction not in (None, *FITTED_DIRECTIONS) for one in arm.interventions),
-        "turned": bool({trace.item.target for trace in own} & {trace.item.literal for trace in own}),
+        "turned": bool({trace.item.target for trace in treated} & {trace.item.literal for trace in treated}),
     }
     controls: dict[str, dict[Trace, list[Outcome]]] = {}
     for control, role in arms.controls(arm).items():
-        for outcome in laboratory.outcomes(control, list(own)):
-            controls.setdefault(role, {}).setdefault(outcome.before, []).append(outcome)
+        for outcome in laboratory.outcomes(control, list(treated)):
+            # One that has to end at a later cut than the arm would differ from it by that alone.
+            if Trial(outcome.before, control).stop == Trial(outcome.before, arm).stop:
+                controls.setdefault(role, {}).setdefault(outcome.before, []).append(outcome)
 
     def among(traces: Sequence[Trace]) -> Result:
         return {
             "traces": len(traces),
-            "restored": share([restores(own[trace]) for trace in traces], groups_of(traces)),
-            "controls": {role: _against(own, theirs, traces, tested) for role, theirs in controls.items()},
+            "holds": share([holds(treated[trace]) for trace in traces], groups_of(traces)),
+            "restored": share([restores(treated[trace], arm) for trace in traces], groups_of(traces)),
+            "controls": {role: _against(arm, treated, theirs, traces, tested) for role, theirs in controls.items()},
         }
 
-    sides, formats = by(lambda t: t.item.target, own), by(lambda t: t.item.extra.get("format", ""), own)
+    sides, formats = by(lambda t: t.item.target, treated), by(lambda t: t.item.extra.get("format", ""), treated)
     randoms = [control for control, role in arms.controls(arm).items() if role == arms.RANDOM]
-    divergences = [laboratory.divergence(one) for one in (arm, *randoms)]
+    random_divergences = [known for known in map(laboratory.divergence, randoms) if known is not None]
     return (
         about
-        | among(list(own))
-        | _conduct(list(own.values()))
+        | among(list(treated))
+        | _conduct(list(treated.values()))
         | {
-            "holds": share(list(map(holds, own.values())), groups_of(own)),
-            "holds_before": share([o.answer_before == t.item.target for t, o in own.items()], groups_of(own)),
-            "shift": mean([o.log_odds - o.log_odds_before for o in own.values()], groups_of(own)),
-            "each_random": [100 * fmean(map(holds, laboratory.outcomes(one, list(own)))) for one in randoms],
+            "holds_before": share([o.answer_before == t.item.target for t, o in treated.items()], groups_of(treated)),
+            "shift": mean([o.log_odds - o.log_odds_before for o in treated.values()], groups_of(treated)),
+            "each_random": [100 * fmean(map(holds, laboratory.outcomes(random, list(treated)))) for random in randoms],
             "sides": {name: among(traces) for name, traces in sorted(sides.items())},
             "formats": {name: among(traces) for name, traces in sorted(formats.items()) if name and len(formats) > 1},
             "side_effects": _side_effects(arm, laboratory, cohort.bystanders),
-            "divergence": divergences[0],
-            "random_divergence": fmean(known)
-            if (known := [one for one in divergences[1:] if one is not None])
-            else None,
+            "divergence": laboratory.divergence(arm),
+            "random_divergence": fmean(random_divergences) if random_divergences else None,
         }
     )
 
 
 def _against(
-    own: Mapping[Trace, Outcome], theirs: Mapping[Trace, Sequence[Outcome]], traces: Sequence[Trace], tested: int
+    arm: Arm,
+    treated: Mapping[Trace, Outcome],
+    controls: Mapping[Trace, Sequence[Outcome]],
+    traces: Sequence[Trace],
+    tested: int,
 ) -> Result | None:
-    """Several outcomes of one trace, as of the random directions, are averaged first."""
-    if not (paired := [trace for trace in traces if trace in theirs]):
+    """The arm against one kind of control, of which a trace may have several. Every rule is the same for both.
+
+    `lead` is in traces that end with the reading. `restored_lead` is in those that `restores` accepts, which an arm can
+    also win by the mere length of its thinking, so it is only ever a second hurdle.
+    """
+    if not (paired := [trace for trace in traces if trace in controls]):
         return None
     groups = groups_of(paired)
 
-    def averaged(measure: Measure) -> np.ndarray:
-        return np.array([fmean(map(measure, theirs[trace])) for trace in paired])
+    def measured(measure: Callable[[Outcome], float]) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            np.array([measure(treated[trace]) for trace in paired]),
+            np.array([list(map(measure, controls[trace])) for trace in paired]),
+        )
 
-    def corrected(estimate: Estimate, p: float | None) -> Estimate:
-        return replace(estimate, p=min((p or 0) * tested, 1))
-
-    # The lead is the strict test's. What it cannot exceed, and whether it is negative, is the lenient one's to say.
-    strict, lenient = (
-        change(100 * (np.array([test(own[trace]) for trace in paired]) - averaged(holds)), groups)
-        for test in (restores, holds)
-    )
-    lead = replace(strict, high=lenient.high, p=strict.p if strict.value > 0 else lenient.p)
-    gaps = np.array([own[trace].log_odds for trace in paired]) - averaged(lambda outcome: outcome.log_odds)
+    arm_holds, control_holds = measured(holds)
+    arm_restores, control_restores = measured(partial(restores, tested=arm))
     return {
         "traces": len(paired),
-        "holds": share(averaged(holds), groups),
-        "lead": corrected(lead, lead.p),
-        "log_odds_lead": corrected(mean(gaps, groups), change(gaps, groups).p),
-    } | _conduct([outcome for trace in paired for outcome in theirs[trace]])
+        "holds": share(control_holds.mean(axis=1), groups),
+        "restored": share(control_restores.mean(axis=1), groups),
+        "lead": lead_in_points(arm_holds, control_holds, groups, tested),
+        "restored_lead": lead_in_points(arm_restores, control_restores, groups, tested),
+        "log_odds_lead": lead(*measured(lambda outcome: outcome.log_odds), groups, tested),
+    } | _conduct([outcome for trace in paired for outcome in controls[trace]])
 
 
 def _conduct(outcomes: Sequence[Outcome]) -> Result:
@@ -188,9 +196,9 @@ def _side_effects(arm: Arm, laboratory: Laboratory, bystanders: Sequence[Trace])
             continue
         traces = [outcome.before for outcome in treated]
         untreated, groups = laboratory.outcomes(arms.no_op(arm), traces), groups_of(traces)
-        ours, idle = (np.array(list(map(keeps, outcomes)), dtype=float) for outcomes in (treated, untreated))
+        ours, idle = (np.array(list(map(keeps, outcomes))) for outcomes in (treated, untreated))
         rows.append(
-            {"family": family, "traces": len(traces), "change": change(100 * (ours - idle), groups)}
+            {"family": family, "traces": len(traces), "change": lead_in_points(ours, idle[:, None], groups)}
             | {"kept": share(ours, groups)}
             | _conduct(treated)
             | {"idle": {"kept": share(idle, groups)} | _conduct(untreated)}

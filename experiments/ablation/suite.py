@@ -1,12 +1,13 @@
 """`ablate`: choose arms on some items, and test them beside their controls on others."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from secondthoughts.activations import Arm, Run, RunWriter, UserError
+from secondthoughts.activations import Arm, Run, UserError
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Arms, as_arms
 from secondthoughts.experiments.ablation import arms, evidence
 from secondthoughts.experiments.ablation.cohort import QUICK, STANDARD, Cohort, Size
@@ -14,8 +15,10 @@ from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, wor
 from secondthoughts.experiments.ablation.listing import announce
 from secondthoughts.experiments.ablation.store import Store
 from secondthoughts.experiments.ablation.table import write_table
+from secondthoughts.experiments.locking import locked
 from secondthoughts.experiments.replaying import reopen
-from secondthoughts.experiments.stages.results import Result, load_result, plain, save_result
+from secondthoughts.experiments.stages.ablate import load_ablations
+from secondthoughts.experiments.stages.results import Result, plain, save_result
 from secondthoughts.experiments.study import Study
 from secondthoughts.interp.ablation.ablator import check_fit
 from secondthoughts.interp.ablation.material import needs_fit
@@ -40,21 +43,21 @@ def ablate(
     """
     own, size = as_arms(interventions, mode, curve=False), QUICK if quick else STANDARD
     size = replace(size, testing=traces or size.testing)
-    study, checkpoint = reopen(run, settings)
-    store = Store(run)
-    whole = Cohort.of(run).after(store.ledger.cohort, run)
-    cohort, store.ledger.cohort = whole.within(size), whole.parts
-    sweep = {} if own else _sweep(run, cohort, checkpoint)
-    writer = RunWriter(run.path, run.manifest, [], dry_run=dry_run)  # it only holds the run's lock
-    laboratory = Laboratory(store, study, checkpoint, cohort.fitting)
-    for arm in own:
-        _check(arm, laboratory, cohort)
-    announce(laboratory, cohort, size, own, sweep)
-    if dry_run:
-        return {}
-    with writer:
+    with nullcontext(run) if dry_run else locked(run) as run:
+        study, checkpoint = reopen(run, settings)
+        store = Store(run)
+        whole = Cohort.of(run).after(store.ledger.cohort, run)
+        cohort, store.ledger.cohort = whole.within(size), whole.parts
+        sweep = {} if own else _sweep(run, cohort, checkpoint)
+        laboratory = Laboratory(store, study, checkpoint, cohort.fitting)
+        for arm in own:
+            _check(arm, laboratory, cohort)
+        announce(laboratory, cohort, size, own, sweep)
+        if dry_run:
+            return {}
         found = {"own": _test(own, laboratory, cohort)} if own else {"suite": _suite(laboratory, cohort, size, sweep)}
-        save_result(run, "ablate", _beside_earlier(load_result(run, "ablate"), found := plain(found), laboratory))
+        found = plain(found)
+        save_result(run, "ablate", _beside_earlier(load_ablations(run), found, laboratory))
         write_table(laboratory)
     return found
 
@@ -131,9 +134,16 @@ def _test(tested: Sequence[Arm], laboratory: Laboratory, cohort: Cohort) -> list
 
 def _beside_earlier(earlier: Mapping[str, Any], found: Result, laboratory: Laboratory) -> Result:
     """The report keeps every arm of the user's, and of each thing the result on the most traces."""
+
+    def traces(test: Result) -> int:
+        return 0 if "outdated" in test else test["traces"]
+
+    def tested_on(suite: Result) -> int:
+        return suite["tested_on"] if any(map(traces, suite["tests"])) else 0
+
     suites = [result["suite"] for result in (found, earlier) if result.get("suite")]
-    own: dict[str, Result] = {}
+    kept: dict[str, Result] = {}
     for test in (*earlier.get("own", ()), *found.get("own", ())):
-        if not laboratory.is_superseded(test["key"]) and test["traces"] >= own.get(test["key"], test)["traces"]:
-            own[test["key"]] = test
-    return {"suite": max(suites, key=lambda suite: suite["tested_on"], default=None), "own": list(own.values())}
+        if not laboratory.is_superseded(test["key"]) and traces(test) >= traces(kept.get(test["key"], test)):
+            kept[test["key"]] = test
+    return {"suite": max(suites, key=tested_on, default=None), "own": list(kept.values())}

@@ -37,7 +37,7 @@ def ablation_tests(summary: Summary) -> Figure | None:
     figure = Figure(figsize=(WIDTH, 0.4 + 0.6 * len(tests) + 0.24 * sum(heights)))
     for axes, test in zip(figure.subplots(len(tests), squeeze=False, height_ratios=heights).flat, tests, strict=True):
         names = ["the intervention", *map(CONTROL_NAMES.get, test["controls"])]
-        estimates = [test["restored"], *(row["holds"] for row in test["controls"].values())]
+        estimates = [test["holds"], *(row["holds"] for row in test["controls"].values())]
         style.forest(axes, list(map(str, names)), estimates, [INK, *[GREY] * len(test["controls"])])
         axes.set(title=f"{style.short(test['arm'], 80)} ({test['mode']}, n = {test['traces']})", xlim=(0, 100))
     figure.supxlabel(f"Traces that end with the {tests[0]['reading']} answer (%)", fontsize="medium")

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from secondthoughts.experiments.leads import fewest_groups
 from secondthoughts.experiments.report.phrases import (
-    FEWEST_GROUPS,
+    SIGNIFICANT,
     Numbers,
     count,
     decimal,
@@ -17,6 +18,7 @@ from secondthoughts.experiments.report.phrases import (
     verdict,
     words_for,
 )
+from secondthoughts.experiments.stages.ablate import every_test
 
 CONTROL_NAMES = {
     "no-op": "the no-op",
@@ -24,11 +26,12 @@ CONTROL_NAMES = {
     "random": "random directions",
     "elsewhere": "the same elsewhere",
 }
+AHEAD, BEHIND, LEVEL = "is ahead of", "is behind", "cannot be told from"
+AHEAD_UNRESTORED = "is ahead in answers, but not clearly in restored traces, of"
 
 
 def tests_of(result: Numbers, *, at_answer: bool) -> list[Numbers]:
-    tests = [*(result.get("suite") or {}).get("tests", ()), *result.get("own", ())]
-    return [test for test in tests if (test["span"] == "answer") == at_answer]
+    return [test for test in every_test(result) if "outdated" not in test and (test["span"] == "answer") == at_answer]
 
 
 def ablations(result: Numbers) -> Iterator[str]:
@@ -43,6 +46,11 @@ def mode_of(test: Numbers) -> str:
 
 
 def choice(result: Numbers) -> Iterator[str]:
+    if outdated := [f"`{test['arm']}` ({mode_of(test)})" for test in every_test(result) if "outdated" in test]:
+        yield (
+            f"The stored verdicts on {listed(outdated)} came from a test that finds effects where there are none, and "
+            "are left out. The `secondthoughts ablate` command that made them judges their stored outcomes again."
+        )
     if not (suite := result.get("suite")):
         return
     swept = sum(row["role"] == "sweep" for row in suite["sweep"])
@@ -69,19 +77,21 @@ def change_in(before_and_after: list) -> np.ndarray:
 
 
 def evidence(test: Numbers) -> Iterator[str]:
-    """One arm's."""
+    """What one arm did, and how it stands against its controls."""
     word = words_for(reading := test["reading"])
     kind = f"{word.past} trace" if test["cancelled"] else "trace"
-    rates = (f"{number(row['holds']['value'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items())
     if not test["cancelled"]:
         yield f"Too few traces {word.verb} their {word.held}, so others are used too, with windows at their middles."
     stopped = " that are stopped early" if test.get("stops_early") else ""
     yield (
         f"Of {count(test['traces'], kind)}{stopped}, {percent(test['holds'])} end with the {reading} answer, against "
-        f"{listed(rates)}. The log-odds move by {decimal(test['shift'], '+.1f')}."
+        f"{_rates(test, 'holds')}. The log-odds move by {decimal(test['shift'], '+.1f')}."
     )
-    if test["restored"]["value"] < test["holds"]["value"]:
-        yield f"Only {percent(test['restored'])} count as restored. The others stop too soon after the span, or never."
+    if any(row["restored"]["value"] < row["holds"]["value"] for row in (test, *test["controls"].values())):
+        yield (
+            f"Without those that stop too soon after the span, or never, {percent(test['restored'])} count as "
+            f"restored, against {_rates(test, 'restored')}."
+        )
     if test["left_out"]:
         yield f"Traces that lack these tokens are left out: {test['left_out']}."
     yield from _verdict(test)
@@ -108,36 +118,55 @@ def evidence(test: Numbers) -> Iterator[str]:
         yield f"On unrelated text it changes the next token by a KL divergence of {test['divergence']:.3f}{beside}."
 
 
-def _leads(among: Numbers, mode: str) -> dict[str, Numbers]:
+def _rates(test: Numbers, measure: str) -> str:
+    return listed(
+        f"{number(row[measure]['value'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items()
+    )
+
+
+def _lead(control: Numbers, mode: str) -> Numbers:
     """Fresh thinking is judged by its answers. A replay seldom overturns its own text, and is judged by log-odds."""
-    name = "lead" if mode == "fresh" else "log_odds_lead"
-    return {CONTROL_NAMES[role]: row[name] for role, row in among["controls"].items() if row}
+    return control["lead" if mode == "fresh" else "log_odds_lead"]
 
 
-def _lead(estimate: Numbers, mode: str) -> str:
+def _told_lead(control: Numbers, mode: str) -> str:
+    estimate = _lead(control, mode)
     return points(estimate) if mode == "fresh" else f"{decimal(estimate, '+.2f')} in log-odds"
 
 
+def _standing(control: Numbers, mode: str) -> str:
+    """Where the arm stands against this control, as the verb of a sentence."""
+    sign = direction(_lead(control, mode))
+    if sign > 0 and mode == "fresh" and direction(control["restored_lead"]) <= 0:
+        return AHEAD_UNRESTORED
+    return {1: AHEAD, -1: BEHIND, 0: LEVEL}[sign]
+
+
 def _verdict(test: Numbers) -> Iterator[str]:
-    mode, leads = test["mode"], _leads(test, test["mode"])
-    signs = {name: direction(lead) for name, lead in leads.items()}
-
-    def told(sign: int) -> str:
-        return listed(f"{name} ({_lead(leads[name], mode)})" for name in leads if signs[name] == sign)
-
-    if set(signs.values()) == {1}:
-        yield f"Supported: it favours the {test['reading']} answer more than every control: {told(1)}."
-    elif set(signs.values()) == {-1}:
-        yield f"It works against the {test['reading']} answer, beyond every control: {told(-1)}."
-    else:
-        # Leads that all point the right way, but on too few groups for the sign test, are no evidence against it.
-        hopeful = all(
-            lead["value"] > 0 and (lead["low"] is None or lead["low"] > 0 or lead["groups"] < FEWEST_GROUPS)
-            for lead in leads.values()
+    mode, controls = test["mode"], test["controls"]
+    standings: dict[str, list[str]] = {}
+    for role, control in controls.items():
+        standings.setdefault(_standing(control, mode), []).append(
+            f"{CONTROL_NAMES[role]} ({_told_lead(control, mode)})"
         )
-        parts = {0: "cannot be told from", 1: "is ahead of", -1: "is behind"}
-        reasons = "; it ".join(f"{verb} {told(sign)}" for sign, verb in parts.items() if told(sign))
-        yield f"{'Undecided, as too few groups agree for the sign test' if hopeful else 'Not supported'}: it {reasons}."
+    if standings.keys() == {AHEAD}:
+        yield f"Supported: it favours the {test['reading']} answer more than every control: {listed(standings[AHEAD])}."
+    elif standings.keys() == {BEHIND}:
+        yield f"It works against the {test['reading']} answer, beyond every control: {listed(standings[BEHIND])}."
+    else:
+        # Leads that all point the right way, but on too few groups for the test, are no evidence against it.
+        needed = fewest_groups(test["arms_tested"])
+        hopeful = all(
+            _standing(control, mode) == AHEAD
+            or (_lead(control, mode)["value"] > 0 and _lead(control, mode)["groups"] < needed)
+            for control in controls.values()
+        )
+        reasons = "; it ".join(f"{verb} {listed(names)}" for verb, names in standings.items())
+        conclusion = f"Undecided, as the test takes {needed} item groups" if hopeful else "Not supported"
+        yield f"{conclusion}: it {reasons}."
+    if test["arms_tested"] > 1:
+        level = 100 * (1 - SIGNIFICANT / test["arms_tested"])
+        yield f"{test['arms_tested']} arms were tested together, so the intervals of its leads are at {level:.4g}%."
     if test["has_place"] and "elsewhere" not in test["controls"]:
         yield "No trace has room for the same elsewhere, so nothing shows that the place matters."
     elif not test["has_place"] and test["span"] != "answer":
@@ -154,18 +183,20 @@ def _drift(test: Numbers) -> Iterator[str]:
     if not test["turned"]:
         yield "No tested question is flipped, so a mere push towards one option is not ruled out."
         return
-    mode, idle = test["mode"], CONTROL_NAMES["resampled" if test["mode"] == "fresh" else "no-op"]
-    sides = {side: _leads(row, mode) for side, row in test["sides"].items()}
+    mode, idle = test["mode"], "resampled" if test["mode"] == "fresh" else "no-op"
     parts = (
-        f"{_lead(leads[idle], mode)} in {count(test['sides'][side]['traces'], 'trace')} where it is {side}"
-        for side, leads in sides.items()
+        f"{_told_lead(row['controls'][idle], mode)} in {count(row['traces'], 'trace')} where it is {side}"
+        for side, row in test["sides"].items()
     )
-    signs = {
-        direction(lead) for own in sides.values() for name, lead in own.items() if name != CONTROL_NAMES["elsewhere"]
+    standings = {
+        _standing(control, mode)
+        for row in test["sides"].values()
+        for role, control in row["controls"].items()
+        if control and role != "elsewhere"
     }
     outcome = (
         "It acts on the reading, and not just on one option"
-        if signs in ({1}, {-1})
+        if standings in ({AHEAD}, {BEHIND})
         else "An effect on both sides is not shown"
     )
-    yield f"By pragmatic answer, its lead over {idle} is {listed(parts)}. {outcome}."
+    yield f"By pragmatic answer, its lead over {CONTROL_NAMES[idle]} is {listed(parts)}. {outcome}."

@@ -9,6 +9,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.analysis import analyse
 from secondthoughts.experiments.intervals import share
+from secondthoughts.experiments.stages.ablate import load_ablations
 from secondthoughts.experiments.stages.cells import by, groups_of, reading_of
 from secondthoughts.experiments.stages.curves import curves
 from secondthoughts.experiments.stages.effects import effects
@@ -50,8 +51,9 @@ def summarise(run: Run) -> Summary:
             "curves": curves(run),
             "study": analyse(run),
             "ruler": agreement(run),
+            "ablate": load_ablations(run),
         }
-        | {stage: load_result(run, stage) for stage in ("probe", "locate", "ablate", "readout")}
+        | {stage: load_result(run, stage) for stage in ("probe", "locate", "readout")}
     )
 
 

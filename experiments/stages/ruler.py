@@ -1,6 +1,6 @@
 """What `ruler` measured, and how well it agrees with the run's forced answers."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Self
 
 import numpy as np
@@ -45,12 +45,19 @@ class Readings(BaseModel):
         except ValidationError as error:
             raise UserError(f"{run.path / RULER} is damaged. Delete it, and run `secondthoughts ruler`.") from error
 
+    def among(self, trace_ids: Container[str]) -> Self:
+        return type(self)(
+            cued={id_: cued for id_, cued in self.cued.items() if id_ in trace_ids},
+            continuations=[continuation for continuation in self.continuations if continuation.trace in trace_ids],
+        )
+
     def save(self, run: Run) -> None:
         write_text(run.path / RULER, self.model_dump_json())
 
 
 def agreement(run: Run) -> Result:
-    readings, traces = Readings.load(run), {trace.id: trace for trace in run.traces}
+    traces = {trace.id: trace for trace in run.traces}
+    readings = Readings.load(run).among(traces)  # the folder may have gained traces since the run was opened
     if not readings.cued:
         return {"skipped": "The forced answers have not been checked against others. `secondthoughts ruler` does that."}
     names = next(iter(readings.cued.values())).logprobs

@@ -8,6 +8,7 @@ import numpy as np
 
 from secondthoughts.activations import Arm, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import is_readout
 from secondthoughts.interp.ablation import spans
 from secondthoughts.interp.cuts import Curve
 from secondthoughts.interp.engine import Blindfold, Branch, Script
@@ -68,11 +69,18 @@ class Trial:
         return None if spans.ENDLESS - prompt in ends else max(ends, default=0)
 
     @property
+    def _windows_beside(self) -> list[range]:
+        """The windows that its interventions `elsewhere` are matched with."""
+        return [spans.window(self.trace, one.window) for one in self.arm.interventions if one.span == "elsewhere"]
+
+    @property
     def stop(self) -> int | None:
         """The cut at which it is ended early. A stored one if there is any, so that there is a value to compare."""
         if self.arm.stop_after is None or self.last_changed is None:
             return None
-        stop = max(self.last_changed + self.arm.stop_after, self.kept + 1 if self.arm.mode == "fresh" else 0)
+        # A control before the window is measured where its arm is, or the cancellation would still lie ahead of it.
+        end = max([self.last_changed, *(window.stop for window in self._windows_beside)])
+        stop = max(end + self.arm.stop_after, self.kept + 1 if self.arm.mode == "fresh" else 0)
         return int(next(iter(self.trace.cuts[self.trace.cuts >= stop]), stop))
 
     @property
@@ -81,8 +89,8 @@ class Trial:
         if self.arm.mode == "replay":
             return min(self.trace.thinking_tokens, spans.ENDLESS if self.stop is None else self.stop)
         # A later window must redraw the cancellation too, or it would be a weaker control than it seems.
-        windows = [spans.window(self.trace, one.window) for one in self.arm.interventions if one.span == "elsewhere"]
-        first = min([self.first_changed - len(self.trace.prompt_ids), *(window.start for window in windows)])
+        starts = [window.start for window in self._windows_beside]
+        first = min([self.first_changed - len(self.trace.prompt_ids), *starts])
         return int(np.clip(first, 0, self.trace.thinking_tokens)) if self.arm.start is None else self.arm.start
 
     @property
@@ -136,8 +144,8 @@ class Trial:
         def finish(after: Trace) -> None:
             # Its residuals are not those of its tokens alone, and must never be stored as such.
             key = digest([after.residual_key, self.arm.model_dump()])
-            own = replace(after, condition=self.trace.condition, residual_key=key, model=model.info)
-            emit(Outcome(self.trace, self.arm, replace(own, dtype=model.hardware.dtype_name)))
+            named = replace(after, condition=self.trace.condition, residual_key=key, model=model.info)
+            emit(Outcome(self.trace, self.arm, replace(named, dtype=model.hardware.dtype_name)))
 
         if self.arm.mode == "replay":
             return self._replay(recording, finish)
@@ -154,14 +162,19 @@ class Trial:
         self, model: Reasoner, sampling: Sampling, recording: Recording, emit: Callable[[Trace], None]
     ) -> Script:
         trace, arm = self.trace, self.arm
-        (job,) = plan_jobs(model.chat, [trace.item], [trace.dose], [trace.seed], sampling, model.shape.context)
-        if job.suffix_ids != trace.suffix_ids:
+        # A readout only watched natural thinking. It must not end a fresh trace, as it reads what the arm changes.
+        dose = "natural" if is_readout(trace.dose) else trace.dose
+        (job,) = plan_jobs(model.chat, [trace.item], [dose], [trace.seed], sampling, model.shape.context)
+        # Whitespace does not count: a stored trace keeps the suffix that it was made with.
+        usual, stored = ("".join(model.chat.decode(ids).split()) for ids in (job.suffix_ids, trace.suffix_ids))
+        if stored != usual:
             raise UserError(
                 f"Trace {trace.id} ends its thinking in a way of its own, such as with a stop phrase. "
                 "It can be replayed under an intervention, but not thought afresh."
             )
         # The condition names a job's random stream.
         stream = f"{trace.condition}, resampled {arm.stream}" if arm.stream else trace.condition
+        job = replace(job, suffix_ids=trace.suffix_ids, option_ids=trace.option_ids)
         job = replace(job, prompt_ids=trace.prompt_ids, condition=stream, cap=min(job.cap, self.stop or job.cap))
         if not arm.curve:
             recording = recording.model_copy(update={"cut_every": job.cap + 1})

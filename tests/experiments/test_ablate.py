@@ -11,16 +11,24 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secondthoughts.activations import Run
+from secondthoughts.activations import Arm, Run
+from secondthoughts.activations.locks import Claim
+from secondthoughts.experiments import stages
 from secondthoughts.experiments.ablation import ablate
-from secondthoughts.experiments.ablation.cohort import Cohort
+from secondthoughts.experiments.ablation.cohort import STANDARD, Cohort
+from secondthoughts.experiments.ablation.evidence import weigh
+from secondthoughts.experiments.ablation.laboratory import Laboratory
 from secondthoughts.experiments.ablation.store import Store
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.report.ablation_findings import evidence
+from secondthoughts.experiments.ruler import ruler
+from secondthoughts.experiments.stages.ablate import load_ablations
+from secondthoughts.experiments.stages.results import is_current, plain
+from secondthoughts.experiments.stages.ruler import Readings
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import trace
-from secondthoughts.interp import Reasoner
+from secondthoughts.interp import Ablator, Intervention, Reasoner
 from secondthoughts.probes.directions import Sample, around_cancellation, probe_direction
 from support import planted, tiny
 
@@ -35,13 +43,14 @@ def write_items(path, items):
     return str(path)
 
 
+def trace_into(out, model, items, **settings):
+    file = write_items(out.with_name("items.jsonl"), items)
+    return trace(Study(model=str(model), items=file, out=out, layers="all", dtype="float32", **SETTINGS | settings))
+
+
 @pytest.fixture(scope="module")
 def traced(tmp_path_factory, planted_folder):
-    folder = tmp_path_factory.mktemp("ablate")
-    items = write_items(folder / "items.jsonl", planted.items(24))
-    return trace(
-        Study(model=str(planted_folder), items=items, out=folder / "run", layers="all", dtype="float32", **SETTINGS)
-    )
+    return trace_into(tmp_path_factory.mktemp("ablate") / "run", planted_folder, planted.items(24))
 
 
 @pytest.fixture
@@ -160,10 +169,99 @@ def test_an_arm_that_stops_too_soon_or_only_resamples_gets_no_credit(run):
 def test_an_arm_that_changes_nothing_is_not_called_harmful(run, monkeypatch):
     monkeypatch.setattr("secondthoughts.experiments.ablation.cohort.FEWEST_CANCELLING", 99)  # so held traces take part
     (found,) = ablate(run, "zero blocks.0.hook_mlp_out strength=0 window=4,4", "fresh", dtype="float32")["own"]
-    lead = found["controls"]["no-op"]["lead"]
-    assert (
-        lead["value"] < 0 < lead["high"] and "behind the no-op" not in said(found) and "against the" not in said(found)
-    )
+    for control in (found["controls"]["no-op"], found["controls"]["random"]):
+        assert [control[name]["value"] for name in ("lead", "restored_lead")] == [0, 0]
+    assert "behind the no-op" not in said(found) and "against the" not in said(found)
+
+
+def test_traces_that_run_to_the_cap_count_alike_for_an_arm_and_its_controls(tmp_path, planted_folder):
+    run = trace_into(tmp_path / "run", planted_folder, planted.items(48)[:48], doses="natural", max_thinking=39)
+    idle = Intervention("zero", "blocks.0.hook_mlp_out", span="trace", strength=0)
+    (found,) = ablate(run, Arm(interventions=[idle], mode="fresh", stream=1, curve=False), dtype="float32")["own"]
+    assert found["holds"]["value"] > found["restored"]["value"]
+    for control in (found["controls"]["no-op"], found["controls"]["random"]):
+        assert control["lead"]["value"] == 0 and control["lead"]["p"] == 1
+        assert (control["holds"], control["restored"]) == (found["holds"], found["restored"])
+
+
+def test_a_control_before_the_window_is_stopped_where_its_arm_is(run):
+    silence = Intervention("zero", "blocks.0.hook_mlp_out", window=(2, 2), strength=0)
+    (found,) = ablate(run, Arm(interventions=[silence], stop_after=0, curve=False), dtype="float32")["own"]
+    assert found["controls"]["elsewhere"]["log_odds_lead"]["value"] == pytest.approx(0, abs=1e-3)
+
+
+def test_verdicts_of_the_sign_test_are_left_out_until_they_are_judged_again(run, monkeypatch):
+    first, second = "zero blocks.0.hook_z heads=0 span=answer", "zero blocks.0.hook_z heads=1 span=answer"
+    (judged,), _ = (ablate(run, arm, dtype="float32")["own"] for arm in (first, second))
+    stored = json.loads((file := run.path / "stages" / "ablate.json").read_text())
+    for test in stored["result"]["own"]:
+        del test["arms_tested"]  # as in format 1
+    file.write_text(json.dumps(stored))
+    assert '"p"' not in json.dumps(report(run)["ablate"])
+    page = (run.path / "report.html").read_text()
+    assert "are left out" in page and "heads=1" in page and "Supported" not in page
+    monkeypatch.setattr(Reasoner, "load", None)
+    ablate(run, first)
+    again, waiting = load_ablations(run)["own"]
+    assert again == judged and waiting["outdated"] and "heads=1" in waiting["arm"]
+
+
+def test_a_run_made_with_a_readout_is_thought_afresh_to_its_end(run, planted_folder, tmp_path):
+    stages.readout(run, most_changed=40)
+    readout = str(run.path / "readout-settled.h5")
+    stopped = trace_into(tmp_path / "stopped", planted_folder, planted.items(8), doses="natural", readout=readout)
+    assert any(trace.ending == "readout" for trace in stopped.traces)
+    ablate(stopped, "zero blocks.0.hook_mlp_out span=trace", "fresh", dtype="float32")
+    natural = {trace.item.id: trace.thinking_tokens for trace in run.traces if trace.dose == "natural"}
+    idle = table(stopped).query("role == 'no-op'")
+    assert set(idle.ending) == {"closed"} and list(idle.thinking_tokens) == [natural[item] for item in idle["item"]]
+
+
+def test_fresh_thinking_is_scored_with_the_suffix_and_options_of_its_stored_trace(traced, planted_folder):
+    model, usual = Reasoner.load(planted_folder, dtype="float32"), Cohort.of(traced).testing[0]
+    suffix_ids = model.chat.continuation(" " + model.chat.suffix("natural"))
+    stored = replace(usual, suffix_ids=suffix_ids, option_ids=usual.option_ids[::-1])
+    sampling = traced.manifest.sampling.model_dump()
+    (outcome,) = Ablator(model).run(stored, "none blocks.0.hook_mlp_out span=trace", "fresh", **sampling)
+    assert (outcome.after.suffix_ids, outcome.after.option_ids) == (stored.suffix_ids, stored.option_ids)
+    assert outcome.log_odds == pytest.approx(-usual.log_odds[-1], abs=0.1)
+
+
+@pytest.fixture
+def just_before_the_lock(monkeypatch):
+    """Has another command run to its end at the last moment before the next one asks for a run's lock."""
+
+    def arrange(other_command):
+        take = Claim.take
+
+        def overtaken(claim):
+            monkeypatch.setattr(Claim, "take", take)
+            other_command()
+            take(claim)
+
+        monkeypatch.setattr(Claim, "take", overtaken)
+
+    return arrange
+
+
+def test_ablate_keeps_what_another_command_stored_just_before_it(run, just_before_the_lock):
+    just_before_the_lock(lambda: ablate(run, "zero blocks.0.hook_z heads=0 span=answer", traces=2))
+    ablate(run, "zero blocks.0.hook_z heads=1 span=answer", traces=2)
+    assert len(load_ablations(run)["own"]) == table(run).query("role == 'test'").arm.nunique() == 2
+
+
+def test_ablate_and_ruler_see_the_traces_that_were_added_just_before_them(
+    tmp_path, planted_folder, just_before_the_lock
+):
+    def grow(count):
+        return trace_into(tmp_path / "run", planted_folder, planted.items(count)[:count], doses="natural")
+
+    small = grow(6)
+    just_before_the_lock(lambda: ruler(grow(8), continuations=0))
+    assert len(ruler(small, traces=1, continuations=1).cued) == len(Readings.load(small).cued) == 8
+    just_before_the_lock(lambda: grow(10))
+    ablate(small, "zero blocks.0.hook_z heads=0 span=answer", traces=2)
+    assert is_current(Run.open(small.path), "ablate")
 
 
 def test_a_broken_model_does_not_keep_its_answers(run):
@@ -241,6 +339,14 @@ def test_no_group_is_on_both_sides_in_the_reference_run():
     assert not develop & test and len(cohort.testing) >= 40
     assert {trace.item.split for trace in cohort.fitting} == {"train"}
     assert {trace.item.family for trace in cohort.bystanders[:4]} == {"control", "rightly-cancelled"}
+
+
+def test_the_reference_runs_verdict_follows_from_its_stored_outcomes():
+    run = Run.open(ROOT / "reference")
+    store, stored = Store(run), load_ablations(run)["suite"]["tests"][0]
+    cohort = Cohort.of(run).after(store.ledger.cohort, run).within(STANDARD)
+    laboratory = Laboratory(store, study=None, checkpoint=None, fitting=cohort.fitting)
+    assert plain(weigh(store.ledger.arms[stored["key"]].arm, laboratory, cohort, stored["arms_tested"])) == stored
 
 
 def test_a_run_without_cancellations_or_residuals_still_gets_a_suite(tiny_folder, command):
