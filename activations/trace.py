@@ -83,9 +83,13 @@ class Trace:
         return len(self.token_ids)
 
     @property
-    def tokens_spent(self) -> int:
-        """On thinking, whether it can be seen or not."""
-        return self.reported_tokens or self.thinking_tokens
+    def tokens_spent(self) -> float:
+        """On thinking, whether it can be seen or not. NaN if a provider gave no count, refused or broke off."""
+        if self.dtype != "api":
+            return self.thinking_tokens
+        if self.ending == "unclosed" or (self.reported_tokens is None and self.dose != "off"):
+            return np.nan
+        return self.reported_tokens or 0
 
     @property
     def measured(self) -> int:

@@ -8,6 +8,7 @@ from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.files import write_text
 from secondthoughts.experiments import routes
 from secondthoughts.experiments.items import as_row
+from secondthoughts.experiments.locking import locked
 from secondthoughts.experiments.stages.ratings import RATINGS, rating_item, ratings_of
 from secondthoughts.experiments.study import Study
 
@@ -19,19 +20,26 @@ def rate(run: Run, rater: str | None = None, **settings: Any) -> Run:
 
     `settings` are those of a `Study` that concern the machine or the server.
     """
-    if not (study := _study(run, rater, settings)):
-        raise UserError(f"{run.path} has no open answers. They come from the format `open`, or a `rater_question`.")
-    return routes.trace(study)
+    with locked(run) as current:
+        if not (study := _study(current, rater, settings)):
+            raise UserError(f"{run.path} has no open answers. They come from the format `open`, or a `rater_question`.")
+        return routes.trace(study)
 
 
 def rating_of(run: Run, study: Study) -> Study | None:
     """What the study's rater has to do for its run. None if there are no open answers."""
-    if run.manifest.is_closed and study.max_cost:  # one cap holds for the run and its rater
-        from secondthoughts.experiments.remote.spending import Spending
+    settings = study.model_dump(include=MACHINE)
+    # The study's prices and server are its own model's. At those prices another rater could pass the cap unseen.
+    if _rater_for(run, study.rater) == run.manifest.model.name:
+        settings |= {"server": study.subject.server, "protocol": study.subject.protocol, "prices": study.prices}
+    elif not any(subject.is_closed for subject in (study.subject, *study.models)):  # then they can only be the rater's
+        settings["prices"] = study.prices
+    return _study(run, study.rater, settings)
 
-        study = study.model_copy(update={"max_cost": max(study.max_cost - Spending.read(run.path).total, 0)})
-    itself = {"server": study.subject.server, "protocol": study.subject.protocol, "prices": study.prices}
-    return _study(run, study.rater, study.model_dump(include=MACHINE) | ({} if study.rater else itself))
+
+def _rater_for(run: Run, named: str | None) -> str:
+    """The one that is named, or else the one that has rated the run before, or else the run's own model."""
+    return named or (ratings_of(run) or run).manifest.model.name
 
 
 def _study(run: Run, rater: str | None, settings: dict[str, Any]) -> Study | None:
@@ -39,7 +47,7 @@ def _study(run: Run, rater: str | None, settings: dict[str, Any]) -> Study | Non
     if not (items := dict.fromkeys(filter(None, map(rating_item, traces)))):
         return None
     before, folder = ratings_of(run), run.path / RATINGS
-    model = rater or (before or run).manifest.model.name
+    model = _rater_for(run, rater)
     if before and before.manifest.model.name not in (model, str(Path(model).resolve())):
         raise UserError(f"{before.manifest.model.name} has rated this run. For another rater, remove {folder}.")
     write_text(file := run.path / f"{RATINGS}.jsonl", "".join(json.dumps(as_row(item)) + "\n" for item in items))

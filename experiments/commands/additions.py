@@ -96,7 +96,7 @@ def rate(
     from secondthoughts.experiments import rating, stages
 
     made = rating.rate(opened, **given_to(context))
-    stages.write_tables(opened)
+    stages.write_tables(open_run(run))
     show(f"{made.manifest.model.name} has coded {len(made.traces)} different answers. They are model-labelled.")
 
 
@@ -117,7 +117,7 @@ def ruler(
     from secondthoughts.experiments.stages.ruler import agreement
 
     ruler.ruler(opened, **given_to(context))
-    show_stage("ruler", plain(agreement(opened)))
+    show_stage("ruler", plain(agreement(open_run(run))))
 
 
 @command(help="Record thinking that spells each reading out, from which `probe` learns one more probe. It resumes.")

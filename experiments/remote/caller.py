@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Trace, UserError
-from secondthoughts.activations.answers import parse_answer
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.trace import Ending
 from secondthoughts.experiments.remote import crew
@@ -20,10 +19,21 @@ from secondthoughts.experiments.remote.spending import Bill, Ledger, Prices
 REFUSED, EMPTY = "The provider refused.", "The reply was empty."
 CUT_IN_THINKING, CUT_IN_ANSWER = "The reply was cut off in its thinking.", "The reply was cut off in its answer."
 THOUGHT_WHEN_OFF = "The model thought though its thinking was switched off."
+ABORTED = "The provider aborted the reply"
+"""It begins the reason, which goes on to name the provider's finish reason."""
+ASKINGS_IF_ABORTED = 3
+"""Fewer than for other failures, since each is paid for."""
 # Inside a reply's text the quotation marks would be escaped, so these match only the provider's own fields.
 _COUNT = re.compile(r'"(?:reasoning_tokens|thinking_tokens|thoughtsTokenCount)"\s*:\s*(\d+)')
+_FINISH = re.compile(r'"(\w+[Rr]eason)"\s*:\s*(?:"([^"]*)"|null)')
+_GEMINI_CANDIDATE = re.compile(r'"candidates"\s*:\s*\[\s*\{')
+_GEMINI_USAGE = re.compile(r'"candidatesTokenCount"\s*:')
 _GEMINI_DELAY = re.compile(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')
 _OVERLOADED = (503, 529)
+_FINISH_FIELDS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+"""The first that a reply has counts, since vLLM also has a `stop_reason`, which means something else."""
+_OWN_ENDS = {"stop", "end_turn", "stop_sequence", "complete", "eos", "eos_token"}
+"""The providers' words for a reply that the model itself ended."""
 
 
 class Caller:
@@ -37,8 +47,14 @@ class Caller:
                 self._connection["api_key"] = "none"
 
     def ask(self, question: Question) -> tuple[Trace, int]:
-        """The trace, and how many tokens the model wrote for it."""
-        return self.crew.patiently(lambda: self._attempt(question))
+        """The trace, and how many tokens the model wrote for it. An aborted reply is kept only if all askings are."""
+        for asking in range(ASKINGS_IF_ABORTED):
+            if asking:
+                self.crew.pause(2**asking)
+            trace, written = self.crew.patiently(lambda: self._attempt(question))
+            if not trace.reason.startswith(ABORTED):
+                break
+        return trace, written
 
     def _attempt(self, question: Question) -> tuple[Trace, int]:
         events: dict[str, Any] = {}
@@ -56,14 +72,15 @@ class Caller:
                     **self._settings[question.sent_dose],
                 )
             except litellm().ContentPolicyViolationError:
-                return _trace(question, "", REFUSED), 0
+                return _trace(question, "", REFUSED, ending="unclosed"), 0
             except Exception as error:
+                if end := _abnormal_end(_raw_reply(events)):  # for a few providers LiteLLM raises on that
+                    return self._aborted(question, "", end, None), 0
                 # Not `from error`: its text, and so a traceback, may quote the key.
                 raise self._failure(error, bill, was_sent="pre_api_call" in events) from None
             self._charge(response, bill)
         self._check_sent(question.sent_dose, events.get("pre_api_call", {}).get("additional_args") or {})
-        raw = str(events.get("post_api_call", {}).get("original_response"))
-        return self._read(question, response, raw), bill.tokens_written
+        return self._read(question, response, _raw_reply(events)), bill.tokens_written
 
     def _check_sent(self, dose: str, call: dict[str, Any]) -> None:
         """LiteLLM makes some changes only as it sends, where no plan can see them."""
@@ -100,21 +117,50 @@ class Caller:
         # LiteLLM's count will not do: where Claude gives none, it counts the words of the summary.
         count = int(found[1]) if (found := _COUNT.search(raw)) else None
         if not response.choices:
-            return _trace(question, "", EMPTY, count)
+            return _trace(question, "", EMPTY, count or None, "unclosed")
         finish, message = response.choices[0].finish_reason, response.choices[0].message
         text, refusal = (self.secrets.without_keys(getattr(message, n, None) or "") for n in ("content", "refusal"))
         inline, text = _split_thinking(text)
         thought = count or inline or (getattr(message, "reasoning_content", None) or "").strip()
         if refusal or finish == "content_filter":
-            return _trace(question, refusal or text, REFUSED, count)
+            # A count of 0 says only that the request was turned away, and not how long the model would think.
+            return _trace(question, refusal or text, REFUSED, count or None, "unclosed")
+        if finish != "length" and (end := _abnormal_end(raw, response.choices[0])):
+            return self._aborted(question, text, end, count)
         if question.sent_dose == "off" and thought:
             return _trace(question, text, THOUGHT_WHEN_OFF, count)
         if finish == "length":
             if question.condition.prompted or (question.dose != "off" and not text.strip()):
                 return _trace(question, text, CUT_IN_THINKING, count, "cap")
             return _trace(question, text, CUT_IN_ANSWER, count)
+        if not (text.strip() or thought):
+            return _trace(question, "", EMPTY, ending="unclosed")
+        if count is None and not thought and _GEMINI_USAGE.search(raw):  # it leaves out every count that is 0
+            count = 0
         spent = question.dose.isdecimal() and (count or 0) >= int(question.dose)
         return _trace(question, text, "" if text.strip() else EMPTY, count, "budget" if spent else "closed")
+
+    def _aborted(self, question: Question, text: str, end: str, count: int | None) -> Trace:
+        reason = f"{ABORTED}, with the finish reason {self.secrets.without_keys(end)}."
+        return _trace(question, text, reason, count or None, "unclosed")
+
+
+def _raw_reply(events: dict[str, Any]) -> str:
+    return str(events.get("post_api_call", {}).get("original_response"))
+
+
+def _abnormal_end(raw: str, choice: Any = None) -> str:
+    """The provider's own finish reason, unless it says that the model came to its end.
+
+    LiteLLM's will not do: it turns an error, a missing reason and every reason that it does not know into `stop`.
+    """
+    stated = dict(_FINISH.findall(raw))
+    end = next((stated[field] or "null" for field in _FINISH_FIELDS if field in stated), None)
+    if not end and _GEMINI_CANDIDATE.search(raw):
+        end = "null"
+    if not end and choice:  # for some providers LiteLLM does not show the reply as it came
+        end = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
+    return end if end and end.lower() not in _OWN_ENDS else ""
 
 
 def _split_thinking(text: str) -> tuple[str, str]:
@@ -150,7 +196,7 @@ def _trace(question: Question, text: str, reason: str, count: int | None = None,
         ending=ending,
         answer_ids=[],
         answer_text=text.strip(),
-        answer="" if reason or item.is_open else parse_answer(text.strip(), item.options),
+        answer="" if reason or item.is_open else item.parse(text.strip()),
         residual_key=digest(question.id),
         dtype="api",
         reason=reason,

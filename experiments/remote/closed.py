@@ -13,7 +13,7 @@ from secondthoughts.experiments.remote.caller import THOUGHT_WHEN_OFF, Caller
 from secondthoughts.experiments.remote.crew import Crew
 from secondthoughts.experiments.remote.questions import Question, Questionnaire
 from secondthoughts.experiments.remote.secrecy import Secrets, public_address
-from secondthoughts.experiments.remote.spending import Ledger, Prices, Spending, dollars
+from secondthoughts.experiments.remote.spending import Ledger, Prices, Spending, dollars, paying_run
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
 
@@ -37,9 +37,9 @@ def trace(study: Study) -> Run:
     if not study.subject.server and (missing := asked.listing.missing_keys()):
         raise UserError(f"{asked.listing.name} needs a key. Set {' or '.join(missing)} in the environment.")
     secrets = Secrets(study.subject.server)
-    with secrets.kept_from_logs(), writer:
-        # Both are read again under the lock, since another process may have paid for answers meanwhile.
-        estimate, ledger = Estimate(asked, writer.run.traces), Ledger(study.folder, study.max_cost or 0)
+    with secrets.kept_from_logs(), writer, Ledger(study.folder, study.max_cost or 0) as ledger:
+        # Read again under the lock, since another process may have paid for answers meanwhile.
+        estimate = Estimate(asked, writer.run.traces)
         try:
             _ask(Caller(asked, prices, ledger, secrets, Crew()), estimate, writer)
         finally:
@@ -93,7 +93,7 @@ class Estimate:
             f"Expect about {dollars(expected)} for {self.read:,} tokens in and {self.written:,} out, at "
             f"${prices.read:g} and ${prices.written:g} a million, and {dollars(worst)} if every reply runs to its cap."
         ]
-        if (before := Spending.read(study.folder)).total:
+        if (before := Spending.read(paying_run(study.folder))).total:
             sentences.append(_spent(before))
         if study.max_cost is not None and before.total + expected > study.max_cost:
             sentences.append(f"--max-cost {study.max_cost:g} will probably stop the run before its end.")
@@ -121,6 +121,12 @@ def _ask(caller: Caller, estimate: Estimate, writer: RunWriter) -> None:
 
 
 def _spent(spending: Spending) -> str:
-    unsure = f", of which {dollars(spending.unanswered)} is the most for requests that got no bill"
-    several = f" It was answered by {' and '.join(spending.answered_by)}." * (len(spending.answered_by) > 1)
-    return f"The run has cost {dollars(spending.total)} so far{unsure * bool(spending.unanswered)}.{several}"
+    rater = spending.rater or Spending()
+    sentences = [f"The run has cost {dollars(spending.total)} so far."]
+    if rater.total:
+        sentences.append(f"Of that, rating has cost {dollars(rater.total)}.")
+    if unanswered := spending.unanswered + rater.unanswered:
+        sentences.append(f"It includes {dollars(unanswered)}, the most for requests that got no bill.")
+    if len(spending.answered_by) > 1:
+        sentences.append(f"It was answered by {' and '.join(spending.answered_by)}.")
+    return " ".join(sentences)

@@ -1,4 +1,4 @@
-"""What a closed model's run has cost, and the cap on it."""
+"""What a closed model's run has cost, and the cap on it. One cap holds for a run and its rater."""
 
 import math
 import threading
@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import filelock
 from pydantic import BaseModel, Field
 
 from secondthoughts.activations import UserError
+from secondthoughts.activations.errors import RunBusy
 from secondthoughts.activations.files import write_text
+from secondthoughts.activations.manifest import MANIFEST
 from secondthoughts.experiments.remote.gateway import Listing
+from secondthoughts.experiments.stages.ratings import RATINGS
 
-SPENDING = "spending.json"
+SPENDING, LOCK = "spending.json", ".spending-lock"
 FRAMING_TOKENS = 128
 """More than a provider puts around one message."""
 
@@ -53,6 +57,12 @@ class Prices:
         return self.cost(len(text.encode()) + FRAMING_TOKENS, most_tokens)
 
 
+def paying_run(folder: Path) -> Path:
+    """The run whose cap holds for requests made for this folder. For a rater's run, that is the run that it rates."""
+    folder = folder.resolve()
+    return folder.parent if folder.name == RATINGS and (folder.parent / MANIFEST).is_file() else folder
+
+
 class Spending(BaseModel):
     """As it is kept in the run."""
 
@@ -64,19 +74,25 @@ class Spending(BaseModel):
     tokens_written: int = 0
     answered_by: list[str] = []
     """The provider's names for the model. There are several if it was replaced while the run was made."""
+    rater: "Spending | None" = None
+    """What its raters have cost. That is kept here, so that it still counts once a rater's folder is removed."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            return cls.model_validate_json((folder / SPENDING).read_bytes())
+            spending = cls.model_validate_json((folder / SPENDING).read_bytes())
         except FileNotFoundError:
-            return cls()
+            spending = cls()
         except ValueError:
             raise UserError(f"{folder / SPENDING} is damaged. Without it, the run's cost is counted from 0.") from None
+        if not spending.rater and (folder / RATINGS / SPENDING).is_file():  # where runs of format 1 keep it
+            spending.rater = cls.read(folder / RATINGS)
+        return spending
 
     @property
     def total(self) -> float:
-        return self.answered + self.unanswered
+        """With its raters'."""
+        return self.answered + self.unanswered + (self.rater.total if self.rater else 0)
 
 
 @dataclass
@@ -90,12 +106,38 @@ class Bill:
 
 
 class Ledger:
-    """Holds a run to its cap, across threads, commands and kills. It is for the holder of the run's lock."""
+    """Holds a run and its rater to one cap, across threads, commands and kills. It spends inside its `with` block."""
 
     def __init__(self, folder: Path, cap: float) -> None:
-        self.folder, self.cap, self.spending = folder, cap, Spending.read(folder)
+        """`folder` is the run that gets the answers, which may be a rater's."""
+        self.folder, self.cap = paying_run(folder), cap
+        self._is_rater = self.folder != folder.resolve()
+        # A run and its rater are written under a lock each, and so could otherwise spend the same room at once.
+        self._lock = filelock.FileLock(self.folder / LOCK, blocking=False)
         self._open: list[float] = []
         self._changed = threading.Condition()
+
+    def __enter__(self) -> Self:
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise RunBusy(f"Another process is paying for {self.folder}. Let it finish, or stop it.") from None
+        try:
+            self.spending = Spending.read(self.folder)
+        except BaseException:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def _share_of(self, spending: Spending) -> Spending:
+        """The part of a run's spending that these requests are entered in."""
+        if not self._is_rater:
+            return spending
+        spending.rater = spending.rater or Spending()
+        return spending.rater
 
     @contextmanager
     def reserving(self, worst: float) -> Iterator[Bill]:
@@ -124,7 +166,7 @@ class Ledger:
         return not worst or self.spending.total + sum(self._open) + worst <= self.cap
 
     def _enter(self, bill: Bill, worst: float) -> None:
-        spending = self.spending
+        spending = self._share_of(self.spending)
         if bill.dollars is None:
             spending.unanswered += worst
         else:
@@ -135,5 +177,6 @@ class Ledger:
 
     def _save(self, reserved: list[float]) -> None:
         """On disk an open request counts as unanswered, which it is if the process is killed now."""
-        stored = self.spending.model_copy(update={"unanswered": self.spending.unanswered + sum(reserved)})
-        write_text(self.folder / SPENDING, stored.model_dump_json(indent=2) + "\n")
+        stored = self.spending.model_copy(deep=True)
+        self._share_of(stored).unanswered += sum(reserved)
+        write_text(self.folder / SPENDING, stored.model_dump_json(indent=2, exclude_none=True) + "\n")

@@ -64,8 +64,13 @@ def _cautions(summary: Summary) -> Iterator[str]:
         under, traces = f"With {dose_name(row['dose'])}", row["traces"]
         capped, unclosed = (row["endings"].get(ending, 0) for ending in ("cap", "unclosed"))
         if capped:
-            yield f"{under}, {capped} of {traces} traces hit the cap. They have forced answers, but wrote none."
-        if unclosed:
+            answers = (
+                "They have no answer." if summary["run"]["closed"] else "They have forced answers, but wrote none."
+            )
+            yield f"{under}, {capped} of {traces} traces hit the cap. {answers}"
+        if unclosed and summary["run"]["closed"]:
+            yield f"{under}, the provider refused or aborted {unclosed} of {traces} replies. They have no answer."
+        elif unclosed:
             yield f"{under}, {unclosed} of {traces} traces ended without closing their thinking, and wrote no answer."
         if (vague := traces - capped - unclosed - row["committed"]) > WORRYING_SHARE * traces:
             yield f"{under}, {vague} of {traces} written answers commit to no option."

@@ -61,11 +61,12 @@ def _health(traces: Sequence[Trace]) -> dict[str, Any]:
     """What can make a dose's numbers mean less than they seem to."""
     committed = [trace for trace in traces if trace.answer]
     both = [trace for trace in committed if trace.has_curve]
+    lengths = [trace.tokens_spent for trace in traces if not np.isnan(trace.tokens_spent)]
     masses = np.concatenate([[], *(trace.option_mass for trace in traces if trace.has_curve)])
     return {
         "traces": len(traces),
         "endings": dict(Counter(trace.ending for trace in traces)),
-        "thinking_tokens": np.quantile([trace.tokens_spent for trace in traces], [0.1, 0.5, 0.9]),
+        "thinking_tokens": np.quantile(lengths or [np.nan], [0.1, 0.5, 0.9]),
         "committed": len(committed),
         "agreeing": sum(trace.answer == trace.forced_answer for trace in both),
         "agreement": share([trace.answer == trace.forced_answer for trace in both], groups_of(both)),

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,12 +13,15 @@ from email.utils import format_datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from secondthoughts.activations import Run, UserError
-from secondthoughts.experiments import routes
+from secondthoughts.experiments import rating, routes
+from secondthoughts.experiments.analysis.answers import Answers
 from secondthoughts.experiments.remote import caller, crew, dosing, gateway
-from secondthoughts.experiments.remote.spending import Spending
+from secondthoughts.experiments.remote.spending import Ledger, Spending
+from secondthoughts.experiments.report import report
 from secondthoughts.experiments.study import Study
 from secondthoughts.interp.protocol import PROMPTED
 from support import providers
@@ -213,23 +217,31 @@ BLOCKED = {
 @pytest.mark.parametrize(
     ("model", "reply", "expected"),
     [
-        (GPT, openai(None, 5, refusal="I cannot."), (caller.REFUSED, "closed", 5)),
-        (GPT, openai("No", finish="content_filter"), (caller.REFUSED, "closed", None)),
-        (GPT, Failure(400, "Invalid prompt: flagged as violating our usage policy."), (caller.REFUSED, "closed", None)),
+        (GPT, openai(None, 5, refusal="I cannot."), (caller.REFUSED, "unclosed", 5)),
+        (GPT, openai("No", finish="content_filter"), (caller.REFUSED, "unclosed", None)),
+        (
+            GPT,
+            Failure(400, "Invalid prompt: flagged as violating our usage policy."),
+            (caller.REFUSED, "unclosed", None),
+        ),
+        (GPT, openai(None, 0, refusal="I cannot."), (caller.REFUSED, "unclosed", None)),
         (GPT, openai(" ", 5), (caller.EMPTY, "closed", 5)),
+        (GPT, openai(" ", 0), (caller.EMPTY, "unclosed", None)),
+        (GPT, openai('Yes. {"finish_reason": "abort"}'), ("", "closed", None)),
         (GPT, openai("", 90, "length"), (caller.CUT_IN_THINKING, "cap", 90)),
         (GPT, openai("Yes, unless", 80, "length"), (caller.CUT_IN_ANSWER, "closed", 80)),
         (GPT, openai('Yes. {"reasoning_tokens": 7}'), ("", "closed", None)),
         (GPT, openai("The answer is No. Or is it?</think>Yes"), ("", "closed", None)),
         (GPT, openai("<think>The answer is No.", finish="length"), (caller.CUT_IN_THINKING, "cap", None)),
-        (CLAUDE, anthropic("No", finish="refusal"), (caller.REFUSED, "closed", None)),
+        (CLAUDE, anthropic("No", finish="refusal"), (caller.REFUSED, "unclosed", None)),
         (CLAUDE, anthropic(None, 90, "max_tokens", "Hm."), (caller.CUT_IN_THINKING, "cap", 90)),
         (CLAUDE, anthropic(thinking=60, summary="In short, yes."), ("", "closed", 60)),
         (CLAUDE, anthropic(summary="In short, yes."), ("", "closed", None)),
-        (GEMINI, gemini(None, finish="SAFETY"), (caller.REFUSED, "closed", None)),
-        (GEMINI, BLOCKED, (caller.REFUSED, "closed", None)),
+        (GEMINI, gemini(None, finish="SAFETY"), (caller.REFUSED, "unclosed", None)),
+        (GEMINI, BLOCKED, (caller.REFUSED, "unclosed", None)),
         (GEMINI, gemini(None, 90, "MAX_TOKENS"), (caller.CUT_IN_THINKING, "cap", 90)),
         (GEMINI, gemini(thinking=60), ("", "closed", 60)),
+        (GEMINI, gemini(), ("", "closed", 0)),
         (DEEPSEEK, openai(thinking=60, reasoning_content="No?"), ("", "closed", 60)),
     ],
 )
@@ -242,6 +254,101 @@ def test_every_reply_is_stored_and_only_a_whole_one_has_an_answer(api, trace, mo
         assert Spending.read(RUN).answered == pytest.approx(2 + stored.reported_tokens)
     trace(model, **PRICED)
     assert len(api.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "reply", "end"),
+    [
+        (DEEPSEEK, openai("Yes", 40, "insufficient_system_resource"), "insufficient_system_resource"),
+        (DEEPSEEK, openai("Yes", 40, "aborted"), "aborted"),
+        (GPT, openai("Yes", 40, "error"), "error"),
+        (GPT, openai("Yes", 40, None), "null"),
+        ("hosted_vllm/local", openai("Yes", 40, "abort"), "abort"),
+        ("openrouter/openai/gpt-5.2", openai("Yes", 40, "error"), "error"),
+        (CLAUDE, anthropic("Yes", 40, None), "null"),
+        (GEMINI, gemini("Yes", 40, "FINISH_REASON_UNSPECIFIED"), "FINISH_REASON_UNSPECIFIED"),
+        (GEMINI, gemini("Yes", 40, "MALFORMED_RESPONSE"), "MALFORMED_RESPONSE"),
+    ],
+)
+def test_an_aborted_reply_is_asked_for_again_and_never_counts_as_finished(api, trace, model, reply, end):
+    api.first = [reply] * (caller.ASKINGS_IF_ABORTED + 1)
+    api.answer = lambda request: providers.reply_to(request, text="No", thinking=70)
+    aborted, whole = trace(model, limit=2, **PRICED).traces
+    assert (aborted.answer, aborted.finished, whole.answer, whole.finished) == ("", False, "No", True)
+    assert aborted.reason == f"{caller.ABORTED}, with the finish reason {end}."
+    assert np.isnan(aborted.tokens_spent) and Spending.read(RUN).total >= 4 * 42 + 72
+
+
+def test_refusals_and_missing_counts_are_not_taken_for_no_thinking(api, trace):
+    api.first = [openai(None, 0, refusal="I cannot."), openai("No", finish="content_filter"), openai("No")]
+    api.answer = lambda _: openai("No", 80)
+    run = trace(limit=4, **PRICED)
+    summary = report(run)
+    assert summary["doses"][0]["thinking_tokens"] == [80, 80, 80] and Answers.of(run).frame["tokens"].mean() == 80
+    rows = pd.read_csv(RUN / "answers.csv")
+    assert list(rows.finished) == [False, False, True, True] and rows.thinking_tokens.count() == 1
+    assert "the provider refused or aborted 2 of 4" in (RUN / "report.html").read_text()
+
+
+@pytest.fixture
+def open_items(api):
+    """Every answer differs, so each needs a rating. An answer or a rating costs 60 dollars at these prices."""
+    rows = [
+        {"prompt": f"What follows from {n}?", "options": ["Yes", "No"], "correct": "No", "rater_question": "Is it so?"}
+        for n in range(6)
+    ]
+    Path("open.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    api.answer = lambda _: openai(f"Yes. That is reply {len(api.requests)}.", 58)
+    return {"items": "open.jsonl", **PRICED}
+
+
+@pytest.fixture
+def rate(api, monkeypatch):
+    monkeypatch.setattr(dosing.Dosing, "most_tokens", 100)
+    settings = {"server": api.address, "prices": PRICED["prices"], "concurrency": 1}
+    return lambda cap, rater="gpt-5": rating.rate(Run.open(RUN), f"api:openai/{rater}", max_cost=cap, **settings)
+
+
+def test_one_cap_holds_for_a_run_and_all_its_raters(api, trace, rate, open_items):
+    trace(**open_items, limit=4)
+    for cap, command, paid in (
+        (400, lambda: rate(400), 6),
+        (400, lambda: trace(**open_items | {"max_cost": 400}, limit=6), 6),
+        (470, lambda: shutil.rmtree(RUN / "ratings") or rate(470, "o4-mini"), 7),
+    ):
+        with pytest.raises(UserError, match="would pass --max-cost"):
+            command()
+        assert Spending.read(RUN).total == 60 * len(api.requests) == 60 * paid <= cap
+
+
+def test_what_a_rater_spent_in_its_own_folder_still_counts(api, trace, open_items):
+    trace(**open_items, limit=1)
+    (RUN / "ratings").mkdir()
+    (RUN / "ratings" / "spending.json").write_text('{"answered": 300}')
+    with pytest.raises(UserError, match=r"has cost \$360.00"):
+        trace(**open_items | {"max_cost": 400}, limit=2)
+    assert len(api.requests) == 1
+
+
+def test_a_run_and_its_rater_cannot_spend_at_once(api, trace, rate, open_items):
+    trace(**open_items, limit=1)
+    with Ledger(RUN, 1000), pytest.raises(UserError, match="Another process is paying"):
+        rate(1000)
+    assert len(api.requests) == 1
+
+
+def test_rate_takes_the_answers_that_the_run_holds_under_its_lock(api, trace, open_items):
+    opened_early = trace(**open_items, limit=1)
+    trace(**open_items, limit=3)
+    assert len(rating.rate(opened_early, server=api.address, prices=(0, 0)).traces) == 3
+
+
+def test_a_rater_is_not_priced_as_the_model_that_it_rates(study, trace, rate, open_items):
+    free = open_items | {"prices": (0, 0), "limit": 1}
+    run = trace(**free)
+    assert rating.rating_of(run, study(**free)).prices == (0, 0)
+    rate(1000)
+    assert rating.rating_of(run, study(**free)).prices is None
 
 
 def test_a_dose_that_litellm_drops_at_the_last_moment_is_not_stored(api, trace, monkeypatch):
