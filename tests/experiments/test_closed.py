@@ -340,7 +340,7 @@ def test_a_run_and_its_rater_cannot_spend_at_once(api, trace, rate, open_items):
 def test_rate_takes_the_answers_that_the_run_holds_under_its_lock(api, trace, open_items):
     opened_early = trace(**open_items, limit=1)
     trace(**open_items, limit=3)
-    assert len(rating.rate(opened_early, server=api.address, prices=(0, 0)).traces) == 3
+    assert len(rating.rate(opened_early, "api:openai/gpt-5", server=api.address, prices=(0, 0)).traces) == 3
 
 
 def test_a_rater_is_not_priced_as_the_model_that_it_rates(study, trace, rate, open_items):
