@@ -24,7 +24,7 @@ def groups_of(traces: Iterable[Trace]) -> list[str]:
     return [trace.item.group for trace in traces]
 
 
-def format_of(trace: Trace, ignored: Collection[str] = ()) -> str:
+def _format_of(trace: Trace, ignored: Collection[str]) -> str:
     """The item's `format` and `wording`, with rightly cancelled items set apart. Controls are not told apart."""
     item = trace.item
     asked = {column: cell for column, cell in item.extra.items() if column not in ignored}
@@ -43,7 +43,7 @@ def by_format(traces: Collection[Trace]) -> dict[tuple[str, str], list[Trace]]:
     for family, members in by(lambda trace: trace.item.family, traces).items():
         items = {trace.item for trace in members}
         notes[family] = [column for column in ("format", "wording") if _is_note(column, items)]
-    return by(lambda trace: (trace.item.family, format_of(trace, notes[trace.item.family])), traces)
+    return by(lambda trace: (trace.item.family, _format_of(trace, notes[trace.item.family])), traces)
 
 
 def _is_note(column: str, items: Iterable[Item]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.stats
 
 from secondthoughts.activations import Trace
-from secondthoughts.experiments.stages.cells import by, format_of
+from secondthoughts.experiments.stages.cells import by_format
 from secondthoughts.experiments.stages.results import Result
 from secondthoughts.probes import Course
 
@@ -45,7 +45,7 @@ def _strata(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Iterator[
     That of an unchanged trace ends where one of the stratum's cancellations lies, drawn at random.
     """
     random = np.random.default_rng(0)
-    for own in by(lambda trace: (trace.item.family, format_of(trace)), traces).values():
+    for own in by_format(traces).values():
         ends = {t.item.group: (t, cut) for t in own if (cut := courses[t.id].cut) is not None}
         cuts, controls = np.array([cut for _, cut in ends.values()], int), {}
         for trace in own:
