@@ -119,7 +119,7 @@ def _unanswered(row: Numbers) -> Iterator[str]:
         doubt = ", so the interval covers whatever they might have answered" if effect["widened"] else ""
         yield f"That leaves out {effect['left_out']} of {effect['traces']} traces, for want of an answer{doubt}."
     if row["measure"] == "written" and forced["items"] > row["written"]["items"]:
-        yield f"Forced answers, which all {forced['items']} items have, give {points(forced['effect'])}."
+        yield f"Forced answers, which {forced['items']} items have, give {points(forced['effect'])}."
 
 
 def _curve(row: Numbers) -> str:

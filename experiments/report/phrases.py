@@ -54,7 +54,7 @@ def points(estimate: Numbers | None, unit: str = " points", *, noted: bool = Tru
     """An effect says how many traces it leaves out, unless the sentence around it does."""
     text, note = _with_interval(estimate, "+.0f", unit), left_out(estimate)
     if estimate and estimate["value"] is None and estimate["low"] is not None:
-        text = f"between {number(estimate['low'], '+.0f')} and {number(estimate['high'], '+.0f')}{unit}"
+        text = f"{number(estimate['low'], '+.0f')} to {number(estimate['high'], '+.0f')}{unit}"
     return f"{text} ({note})" if note and noted else text
 
 
