@@ -102,7 +102,7 @@ class Forecast:
 def seconds_for(tokens: int, tail: int, checkpoint: Checkpoint, hardware: Hardware, rows: int | None = None) -> float:
     """Arithmetic bounds the steps of a full batch. Reading the weights bounds the `tail` steps of the last traces."""
     form, rows = form_of(checkpoint, hardware), rows or hardware.batch_size
-    full, alone = _flops(hardware, form, rows)  # type: ignore[arg-type]  # mypy takes the class for unhashable
+    full, alone = _flops(hardware, form, rows)
     return 2 * checkpoint.parameters * (tokens / full + tail / alone)
 
 

@@ -1,31 +1,32 @@
-"""All that can be known of a model without its weights."""
+"""All that can be known of a model before it is loaded for a run."""
 
-import hashlib
-import os
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import huggingface_hub
 import torch
-from huggingface_hub.errors import HFValidationError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from secondthoughts.activations import ModelInfo, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import first_line
 from secondthoughts.interp.chat import Chat
-from secondthoughts.interp.detection import find_protocol
+from secondthoughts.interp.detection import Ask, find_protocol, first_marker
+from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.protocol import Protocol
+from secondthoughts.interp.source import REMOTE_CODE, ModelFiles, Source, find_files
 
 Layers = str | int | Iterable[int] | None
 """Block numbers, `all`, `none`, or None for four spread over the middle of the model."""
 
 ATTENTION_TYPES = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
-REMOTE_CODE = "SECONDTHOUGHTS_REMOTE_CODE"
-"""Lists the models whose own code may run. It is no setting, so that nobody else's study file or run can allow it."""
+TOKENIZER_SAMPLE = (
+    "It's 1234567.5, ISN'T it?\r\n\n\t  x_y  Caf\u00e9 cafe\u0301 \ufb01n \u4f60\u597d \U0001f642 ...\x07 "
+)
+"""Text on which the usual normalisers and pre-tokenizers differ. Changing it would change every tokenizer's hash."""
 
 
 @dataclass(frozen=True)
@@ -97,36 +98,40 @@ class Checkpoint:
     """A hub name or folder, with its config and tokenizer read."""
 
     name: str
-    folder: Path
+    files: ModelFiles
     config: Any
     chat: Chat
     shape: Shape
     parameters: int
+    protocol_was_given: bool
 
     @classmethod
     def open(cls, name: str | Path, protocol: Protocol | str | Path | None = None) -> Self:
-        source = source_of(str(name), folder := _folder_of(str(name)))
-        trusted = source["trust_remote_code"]
-        try:
-            config = AutoConfig.from_pretrained(**source)
-            tokenizer = AutoTokenizer.from_pretrained(**source)
-            with torch.device("meta"):
-                skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=trusted)
-        except (OSError, ValueError, ImportError) as error:
-            if not trusted and "trust_remote_code" in str(error):
-                raise UserError(
-                    f"{name} needs code of its own, which would run with your rights. If you have read and trust it, "
-                    f"set the environment variable {REMOTE_CODE} to {name}"
-                ) from error
-            raise UserError(f"{name} cannot be opened as a causal language model: {first_line(error)}") from error
+        """No weights are read, unless the template leaves it open whether the model thinks."""
+        files = find_files(str(name))
+        config = _read(AutoConfig.from_pretrained, files.base)
+        tokenizer = _read(AutoTokenizer.from_pretrained, files.holder_of("tokenizer_config.json"))
         if not tokenizer.encode("text", add_special_tokens=False):
             raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
+        text_config = config.get_text_config()
+        if files.adapter:  # it may have been trained with added tokens
+            text_config.vocab_size = max(text_config.vocab_size, len(tokenizer))
+
+        def build(trust_remote_code: bool, **_: Any) -> Any:
+            with torch.device("meta"):
+                return AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
+
+        skeleton = _read(build, files.base)
+        place = files.holder_of("generation_config.json").arguments
         try:
-            generation = GenerationConfig.from_pretrained(repository_of(str(name)), revision=folder.name)
+            generation = GenerationConfig.from_pretrained(
+                place["pretrained_model_name_or_path"], revision=place["revision"]
+            )
         except OSError:  # the file is optional
             generation = None
-        chat = Chat(tokenizer, find_protocol(tokenizer, protocol), end_ids(generation, config.get_text_config()))
-        return cls(str(name), folder, config, chat, Shape.of(skeleton), skeleton.num_parameters())
+        found = find_protocol(tokenizer, protocol, _asking_on_the_cpu(files, tokenizer))
+        chat = Chat(tokenizer, found, end_ids(generation, text_config))
+        return cls(str(name), files, config, chat, Shape.of(skeleton), skeleton.num_parameters(), protocol is not None)
 
     @property
     def outer_parameters(self) -> int:
@@ -143,54 +148,55 @@ class Checkpoint:
 
     @cached_property
     def info(self) -> ModelInfo:
-        local = Path(self.name).is_dir()
+        named = self.files.named
         return ModelInfo(
-            name=str(self.folder.resolve()) if local else self.name,
-            commit=self._hash_files() if local else self.folder.name,
+            name=str(named.folder.resolve()) if named.is_local else self.name,
+            commit=self.files.commit(),
             architecture=self.config.model_type,
             n_layers=self.shape.n_layers,
             d_model=self.shape.d_model,
+            tokenizer=hash_tokenizer(self.chat.tokenizer),
         )
 
-    def _hash_files(self) -> str:
-        weights = sorted(self.folder.glob("*.safetensors")) or sorted(self.folder.glob("pytorch_model*.bin"))
-        if not weights:
-            raise UserError(f"{self.name} holds no weights (no .safetensors file).")
-        hashes = []
-        for path in (self.folder / "config.json", *weights):
-            with path.open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        return digest(hashes)
+
+def hash_tokenizer(tokenizer: Any) -> str:
+    """A hash of what decides the tokens, which does not depend on how or where a library has saved them.
+
+    It covers the vocabulary, the merges or scores, the added tokens, the end token, and how a sample is split.
+    """
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    model = json.loads(backend.to_str())["model"] if backend else {}
+    scores = model["vocab"] if model.get("type") == "Unigram" else None
+    added = [
+        (id_, token.content, token.special, token.lstrip, token.rstrip, token.single_word)
+        for id_, token in sorted(tokenizer.added_tokens_decoder.items())
+    ]
+    sample = tokenizer.encode(TOKENIZER_SAMPLE, add_special_tokens=False)
+    return digest([tokenizer.get_vocab(), model.get("merges"), scores, added, tokenizer.eos_token_id, sample])
 
 
-def repository_of(name: str) -> str:
-    """A name on the hub may end in `@REVISION`, as the checkpoints along a training run need."""
-    return name if Path(name).is_dir() else name.partition("@")[0]
-
-
-def source_of(name: str, folder: Path) -> dict[str, Any]:
-    """For `from_pretrained`. Every file comes from the commit that the run notes, even if the hub has moved on."""
-    listed = filter(None, map(str.strip, os.environ.get(REMOTE_CODE, "").split(",")))
-    return {
-        "pretrained_model_name_or_path": repository_of(name),
-        "revision": folder.name,
-        "trust_remote_code": Path(name).resolve() in (Path(one).resolve() for one in listed),
-    }
-
-
-def _folder_of(name: str) -> Path:
-    """Where the model's config is. The hub's cache names that folder after the commit."""
-    if Path(name).is_dir():
-        if not (Path(name) / "config.json").is_file():
-            raise UserError(f"The folder {name} holds no model: it has no config.json.")
-        return Path(name)
-    place, _, revision = name.partition("@")
+def _read(reader: Callable[..., Any], source: Source) -> Any:
+    """Call a reader of transformers with the source's arguments, and name the cause if it fails."""
     try:
-        return Path(huggingface_hub.hf_hub_download(place, "config.json", revision=revision or None)).parent
-    except HFValidationError as error:
-        raise UserError(f"There is no model {name}: it is neither a folder nor a name on the hub.") from error
-    except OSError as error:
-        raise UserError(
-            f"There is no model {name}: it is not a folder, and the hub did not give it. Check the name and the "
-            f"connection, and for a gated model run `hf auth login`. ({first_line(error)})"
-        ) from error
+        return reader(**source.arguments)
+    except (OSError, ValueError, ImportError) as error:
+        if not source.arguments["trust_remote_code"] and "trust_remote_code" in str(error):
+            raise UserError(
+                f"{source.name} needs code of its own, which would run with your rights. If you have read and trust "
+                f"it, set the environment variable {REMOTE_CODE} to {source.name}"
+            ) from error
+        raise UserError(f"{source.name} cannot be opened as a causal language model: {first_line(error)}") from error
+
+
+def _asking_on_the_cpu(files: ModelFiles, tokenizer: Any) -> Ask:
+    """The model is loaded at the first question, and only if its weights are on this machine and fit in its memory."""
+
+    @cache
+    def model() -> Any:
+        size = sum(path.stat().st_size for path in files.base.weight_files)
+        return files.load(dtype="auto") if 0 < size < Hardware.free_on(torch.device("cpu")) else None
+
+    def ask(prompt: str, markers: Sequence[str]) -> str | None:
+        return None if model() is None else first_marker(model(), tokenizer, prompt, markers)
+
+    return ask

@@ -12,6 +12,7 @@ from torch import nn
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import first_line
+from secondthoughts.interp.adapters import adapted_model, is_peft_model
 from secondthoughts.interp.engine.check import FLOAT32_TOLERANCE, HALF_TOLERANCE
 from secondthoughts.interp.hardware import Hardware
 
@@ -52,11 +53,17 @@ def refusing(what: str) -> Iterator[None]:
 
 
 def unwrapped(model: Any) -> Any:
-    """The `transformers` model in a `TransformerBridge` or an nnsight model. Any other is given back as it is."""
+    """The `transformers` model in a `PeftModel`, a `TransformerBridge` or an nnsight model, or else itself."""
     if is_envoy(model):
         if not getattr(model, "dispatched", True):
             model.dispatch()
-        return model._module
+        return unwrapped(model._module)
+    if is_peft_model(model):
+        adapted, ids = adapted_model(model.eval()), list(range(16))
+        with refusing("The model cannot be taken out of this PeftModel"), torch.no_grad():
+            logits = model(input_ids=torch.tensor([ids], device=adapted.device)).logits[0, -1]
+        check_logits(adapted, ids, logits, "The PeftModel")
+        return adapted
     if not is_bridge(model):
         return model
     if model._weights_processed:

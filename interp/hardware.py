@@ -43,7 +43,7 @@ class Hardware:
     def of(cls, model: Any) -> Self:
         """Where a loaded model is."""
         gpus = dict.fromkeys(parameter.device for parameter in model.parameters() if parameter.is_cuda)
-        int8 = any(getattr(module, "rounds_to_int8", False) for module in model.modules())
+        int8 = any(hasattr(getattr(weight, "packing", None), "rounds_to_int8") for weight in model.parameters())
         return cls(model.device, model.dtype, int8, tuple(gpu for gpu in gpus if gpu != model.device))
 
     @property

@@ -1,7 +1,8 @@
-"""Forms of a linear layer that a processor multiplies faster, or holds in less memory, than the plain one."""
+"""Forms of a linear layer's weight that a processor multiplies faster, or holds in less memory, than the plain one."""
 
 import math
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import TypeAlias
 
 import scipy.linalg
 import torch
@@ -10,63 +11,68 @@ from torch import nn
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp import panels
+from secondthoughts.interp.checksums import checksum
 from secondthoughts.interp.hardware import Hardware, has_fast_bfloat16
 
-
-class _Product(torch.autograd.Function):
-    """The gradient of a layer's inputs. Its dense weights exist only for the moment in which they are needed."""
-
-    @staticmethod
-    def forward(context: Any, inputs: torch.Tensor, layer: nn.Module) -> torch.Tensor:
-        context.layer = layer
-        return type(layer).forward(layer, inputs.detach())  # hooks on the layer have been called already
-
-    @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return gradient @ context.layer.weight, None
+Inputs: TypeAlias = Float[torch.Tensor, "*token d_in"]
+Outputs: TypeAlias = Float[torch.Tensor, "*token d_out"]
+Matrix: TypeAlias = Float[torch.Tensor, "d_out d_in"]
+Bias: TypeAlias = Float[torch.Tensor, " d_out"] | None
 
 
-class BlockedLinear(nn.Module):
-    """A bfloat16 linear layer in oneDNN's blocked layout, which a plain layer converts to on every call."""
+class Packing(ABC):
+    """A weight matrix in another form. It never changes."""
 
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        weight = linear.weight.detach()
-        self.blocked, self.bias = torch.ops.mkldnn._reorder_linear_weight(weight, 64), linear.bias
+    dtype: torch.dtype
+    """The type of the matrix that it stands for."""
+
+    @abstractmethod
+    def dense(self) -> Matrix:
+        """A fresh copy of the plain matrix."""
+
+    @abstractmethod
+    def multiply(self, inputs: Inputs, bias: Bias) -> Outputs:
+        """What `torch.nn.functional.linear` gives, without a gradient."""
+
+    def checksum(self) -> str:
+        """The checksum of the plain matrix."""
+        return checksum(self.dense())
+
+
+class Blocked(Packing):
+    """bfloat16 weights in oneDNN's blocked layout, which a plain layer converts to on every call."""
+
+    def __init__(self, weight: Matrix) -> None:
+        self.blocked, self.dtype = torch.ops.mkldnn._reorder_linear_weight(weight, 64), weight.dtype
         self.in_panels = panels.can_read(self.blocked, weight)
 
-    @property
-    def weight(self) -> torch.Tensor:
+    def dense(self) -> Matrix:
         return self.blocked.to_dense()
 
-    def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
-        if inputs.requires_grad:
-            return _Product.apply(inputs, self)
-        if self.in_panels and panels.suits(inputs, self.blocked, self.bias):
-            return panels.multiply(inputs, self.blocked, self.bias)
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.blocked, self.bias, "none", [], "")
+    def multiply(self, inputs: Inputs, bias: Bias) -> Outputs:
+        if self.in_panels and panels.suits(inputs, self.blocked, bias):
+            return panels.multiply(inputs, self.blocked, bias)
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.blocked, bias, "none", [], "")
 
 
-class WidenedLinear(nn.Module):
-    """A linear layer that keeps bfloat16 weights and computes in float32: the same numbers in half the memory."""
+class Widened(Packing):
+    """bfloat16 weights that are multiplied in float32: the same numbers in half the memory."""
 
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.packed, self.bias = panels.pack(linear.weight.detach()), linear.bias
+    dtype = torch.float32
 
-    @property
-    def weight(self) -> torch.Tensor:
+    def __init__(self, weight: Matrix) -> None:
+        self.packed = panels.pack(weight)
+
+    def dense(self) -> Matrix:
         return panels.unpack(self.packed).float()
 
-    def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
-        if inputs.requires_grad:
-            return _Product.apply(inputs, self)
-        if panels.suits(inputs, self.packed, self.bias):
-            return panels.multiply(inputs, self.packed, self.bias)
-        return nn.functional.linear(inputs, self.weight, self.bias)
+    def multiply(self, inputs: Inputs, bias: Bias) -> Outputs:
+        if panels.suits(inputs, self.packed, bias):
+            return panels.multiply(inputs, self.packed, bias)
+        return nn.functional.linear(inputs, self.dense(), bias)
 
 
-class Int8Linear(nn.Module):
+class Int8(Packing):
     """Weights and inputs rounded to 8 bits, each row with its own scale. It is not exact.
 
     Both are first turned by one Hadamard matrix in blocks. That leaves their product as it is, and spreads the few huge
@@ -76,37 +82,43 @@ class Int8Linear(nn.Module):
     BLOCK = 64
     rounds_to_int8 = True
 
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        block = math.gcd(linear.in_features, self.BLOCK)
-        self.turn, self.bias = torch.tensor(scipy.linalg.hadamard(block) / block**0.5, dtype=torch.float32), linear.bias
-        rounded, scales = self._round(linear.weight.detach())
+    def __init__(self, weight: Matrix) -> None:
+        block, self.dtype = math.gcd(weight.shape[1], self.BLOCK), weight.dtype
+        self.turn = torch.tensor(scipy.linalg.hadamard(block) / block**0.5, dtype=torch.float32)
+        rounded, scales = self._round(weight)
         self.scales, self.zeros = scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
-        self.blocked = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [64, linear.in_features])
+        self.blocked = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [64, weight.shape[1]])
+
+    def dense(self) -> Matrix:
+        raise UserError(
+            "This weight was rounded to int8, and can be neither read nor edited. "
+            'Load the model with dtype="float32" or dtype="bfloat16".'
+        )
+
+    def checksum(self) -> str:
+        return checksum(self.scales)
 
     def _round(self, rows: Float[torch.Tensor, "row d_in"]) -> tuple[torch.Tensor, torch.Tensor]:
         turned = (rows.float().reshape(-1, len(self.turn)) @ self.turn).view(rows.shape)
         scales = turned.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / 127
         return turned.div_(scales).round_(), scales
 
-    def forward(self, inputs: Float[torch.Tensor, "*token d_in"]) -> Float[torch.Tensor, "*token d_out"]:
-        if inputs.requires_grad and torch.is_grad_enabled():
-            raise UserError("Rounding to int8 has no gradient. Load the model in bfloat16 or float32.")
+    def multiply(self, inputs: Inputs, bias: Bias) -> Outputs:
         rounded, scales = self._round(inputs.flatten(0, -2))
         weights = self.blocked, self.scales, self.zeros, None
         outputs = torch.ops.onednn.qlinear_pointwise(
             rounded.add_(128).to(torch.uint8), 1.0, 128, *weights, 1.0, 0, torch.float32, "none", [], ""
         )
         outputs = outputs.mul_(scales).to(inputs.dtype).view(*inputs.shape[:-1], len(self.scales))
-        return outputs if self.bias is None else outputs + self.bias
+        return outputs if bias is None else outputs + bias
 
 
-Form = type[BlockedLinear | WidenedLinear | Int8Linear]
+Form = type[Blocked | Widened | Int8]
 
 
 def fastest_form(hardware: Hardware) -> Form | None:
-    """None where the plain layer is the fastest."""
+    """None where the plain weight is the fastest."""
     if hardware.int8:
-        return Int8Linear
+        return Int8
     blocks = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16 and has_fast_bfloat16(hardware.device)
-    return BlockedLinear if blocks else None
+    return Blocked if blocks else None

@@ -24,7 +24,7 @@ THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")
 class Mode(Frozen):
     """One way of asking: variables for the template, a system message, and text added to the question."""
 
-    variables: dict[str, bool | str] = {}
+    variables: dict[str, bool | int | float | str] = {}
     system: str | None = None
     after_question: str = ""
 
@@ -59,7 +59,7 @@ class Protocol(Frozen):
     @property
     def doses(self) -> list[str]:
         """The named doses that this model has. Any token budget works as well."""
-        return [*["off"] * (self.off is not None), "empty", *self.efforts, "natural"]
+        return [*(["off"] if self.off else []), "empty", *self.efforts, "natural"]
 
     @property
     def baseline(self) -> str:
@@ -108,7 +108,8 @@ def render(
             tokenize=False,
             **mode.variables,
         )
-    except jinja2.TemplateError as error:
+    # A template is a program, which can fail on a value of the wrong type as well as refuse it.
+    except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
         raise UserError(f"The model's chat template refuses {mode!r}: {error}") from error
 
 

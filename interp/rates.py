@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.linears import Form, WidenedLinear, fastest_form
+from secondthoughts.interp.linears import Form, Widened, fastest_form
 
 MATRICES, OUTPUTS, INPUTS = 3, 8192, 2048
 WEIGHTS = MATRICES * OUTPUTS * INPUTS
@@ -17,12 +17,13 @@ class Gauge:
     def __init__(self, hardware: Hardware, form: Form | None = None) -> None:
         """`form` is that of a checkpoint's weights, and by default the fastest."""
         self.hardware = hardware
-        plain, form = nn.Linear(INPUTS, OUTPUTS, bias=False, device="meta"), form or fastest_form(hardware)
-        stored = torch.bfloat16 if form is WidenedLinear else hardware.dtype
+        form = form or fastest_form(hardware)
+        stored = torch.bfloat16 if form is Widened else hardware.dtype
         self._layers = []
         for _ in range(MATRICES):
-            plain.weight = nn.Parameter(self._ones(OUTPUTS).to(stored), requires_grad=False)
-            self._layers.append(form(plain) if form else partial(nn.functional.linear, weight=plain.weight))
+            weight = self._ones(OUTPUTS).to(stored)
+            multiply = form(weight).multiply if form else partial(nn.functional.linear, weight=weight)
+            self._layers.append(partial(multiply, bias=None))
 
     def flops(self, rows: int) -> float:
         return 2 * rows * WEIGHTS / self._seconds(rows)

@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -12,12 +13,14 @@ import numpy as np
 from jaxtyping import Float
 
 from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Trace, UserError
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import validated
 from secondthoughts.interp.chat import Chat
-from secondthoughts.interp.checkpoint import Checkpoint, Layers, Shape, end_ids
+from secondthoughts.interp.checkpoint import Checkpoint, Layers, Shape, end_ids, hash_tokenizer
 from secondthoughts.interp.copies import unwrapped
-from secondthoughts.interp.detection import find_protocol
+from secondthoughts.interp.detection import find_protocol, first_marker, refuse_hidden_thinking
 from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
+from secondthoughts.interp.fingerprints import Fingerprints
 from secondthoughts.interp.hardware import Hardware
 from secondthoughts.interp.jobs import Job, Observer, Watcher, plan_jobs
 from secondthoughts.interp.memory import Room, gigabytes
@@ -41,20 +44,24 @@ class Reasoner:
     def __init__(self, model: Any, tokenizer: Any = None, protocol: Protocol | str | Path | None = None) -> None:
         """Wrap a `transformers` model that is already loaded. Nothing in it changes but its evaluation mode.
 
-        A `TransformerBridge` or an nnsight model serves too, and brings its own tokenizer if it has one.
+        A `PeftModel`, a `TransformerBridge` or an nnsight model serves too, and brings its own tokenizer if it has one.
         """
         if tokenizer is None and (tokenizer := getattr(model, "tokenizer", None)) is None:
             raise UserError(f"This {type(model).__name__} has no tokenizer of its own. Give one after the model.")
         self.model = model = unwrapped(model).eval()
-        self.info: ModelInfo | None = None
-        """Known for a model that `load` found. Its traces carry it, so that a probe can tell them from another's."""
         ends = end_ids(model.generation_config, model.config.get_text_config())
-        self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol), ends)
+        ask = partial(first_marker, model, tokenizer)
+        self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol, ask), ends)
+        if protocol is None and self.protocol.kind == "prompted":
+            refuse_hidden_thinking(tokenizer, ask)
         self.shape = Shape.of(model)
         self.hardware = Hardware.of(model)
         self.most_memory = sys.maxsize
         """The bytes that traces may take beside the weights, if more than that is free."""
         self.check = choose_engine(model, self.chat.encode(CHECK_TEXT), float32=self.hardware.dtype_name == "float32")
+        self.fingerprints = Fingerprints(model)
+        self._named: tuple[ModelInfo | None, str] | None = None if hasattr(model, "peft_config") else (None, "")
+        """The model's name and hash, and its edits when it got them. An adapted model's are found when asked for."""
 
     @classmethod
     def load(
@@ -70,8 +77,37 @@ class Reasoner:
         checkpoint = name if isinstance(name, Checkpoint) else Checkpoint.open(name, protocol)
         memory_beside_weights(checkpoint, hardware)
         loaded = cls(load_model(checkpoint, hardware), checkpoint.chat.tokenizer, protocol or checkpoint.chat.protocol)
+        if not (protocol or checkpoint.protocol_was_given) and loaded.protocol.kind == "prompted":
+            refuse_hidden_thinking(loaded.tokenizer, partial(first_marker, loaded.model, loaded.tokenizer))
         loaded.info = checkpoint.info
         return loaded
+
+    @property
+    def info(self) -> ModelInfo | None:
+        """The model's name and hash. Its traces carry it, so that a probe can tell them from another model's.
+
+        It is known for a model that `load` found, and for one with an adapter. An edit of the weights changes it.
+        """
+        if self._named is None:
+            self._named = self._info_of_adapted_model(), ""
+        info, edits_then = self._named
+        if info is None or (edits := self.fingerprints.edits()) == edits_then:
+            return info
+        return info.model_copy(update={"name": f"{info.name} (edited)", "commit": digest([info.commit, edits])})
+
+    @info.setter
+    def info(self, info: ModelInfo | None) -> None:
+        self._named = info, self.fingerprints.edits()
+
+    def _info_of_adapted_model(self) -> ModelInfo:
+        return ModelInfo(
+            name=f"{self.model.config.name_or_path or type(self.model).__name__} with an adapter",
+            commit=self.fingerprints.first(),
+            architecture=self.model.config.model_type,
+            n_layers=self.shape.n_layers,
+            d_model=self.shape.d_model,
+            tokenizer=hash_tokenizer(self.tokenizer),
+        )
 
     @property
     def tokenizer(self) -> Any:
@@ -82,10 +118,22 @@ class Reasoner:
         return self.chat.protocol
 
     def check_trace(self, trace: Trace) -> None:
-        """Refuses another model's. Of weights with no known name, only the sizes can be compared."""
-        theirs, sizes = trace.model, (self.shape.n_layers, self.shape.d_model)
-        if theirs and (theirs.commit != self.info.commit if self.info else (theirs.n_layers, theirs.d_model) != sizes):
-            raise UserError(f"Trace {trace.id} is {theirs.name}'s, and this model has other weights.")
+        """Refuses another model's trace. Of weights with no known name, only the sizes can be compared."""
+        self.check_traces([trace])
+
+    def check_traces(self, traces: Iterable[Trace]) -> None:
+        """As `check_trace`, with one look at the weights for all of them."""
+        ours, sizes = self.info, (self.shape.n_layers, self.shape.d_model)
+        for trace in traces:
+            if (theirs := trace.model) is None:
+                continue
+            problem = f"Trace {trace.id} is {theirs.name}'s, and this model has"
+            if (theirs.n_layers, theirs.d_model) != sizes:
+                raise UserError(f"{problem} other weights.")
+            if ours and ours.commit != theirs.commit:
+                raise UserError(f"{problem} other weights. To replay it all the same, set `model.info = None`.")
+            if ours and ours.tokenizer and theirs.tokenizer not in ("", ours.tokenizer):
+                raise UserError(f"{problem} another tokenizer.")
 
     def think(
         self,
@@ -141,9 +189,13 @@ class Reasoner:
         """The traces of planned jobs. `on_step` hears how many tokens the model read in each step."""
         starts, finished = shared_starts([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
         dtype = self.hardware.dtype_name
+
+        def finish(trace: Trace) -> None:
+            finished.append(replace(trace, model=self.info))
+
         tasks = (
             Task(
-                Thinker(job, self.chat, sampling, recording, dtype, watch, observe).script(finished.append),
+                Thinker(job, self.chat, sampling, recording, dtype, watch, observe).script(finish),
                 self._branch(job, recording),
                 start,
                 job.most_tokens,
@@ -151,8 +203,7 @@ class Reasoner:
             for job, start in zip(jobs, starts, strict=True)
         )
         lengths = [job.most_tokens for job in jobs]
-        for trace in self.serve(tasks, finished, lengths, starts, sampling, recording, batch_size, on_step):
-            yield replace(trace, model=self.info)
+        yield from self.serve(tasks, finished, lengths, starts, sampling, recording, batch_size, on_step)
 
     def run_replays(
         self, replays: Sequence[Replay], *, batch_size: int | None = None, on_step: Callable[[int], None] | None = None
@@ -220,11 +271,14 @@ class Reasoner:
             residuals_only,
         )
         try:
-            for count in self.check.engine.run(tasks, settings):
-                if on_step:
-                    on_step(count)
-                while finished:
-                    yield finished.popleft()
+            with self.fingerprints.held():
+                for count in self.check.engine.run(tasks, settings):
+                    if on_step:
+                        on_step(count)
+                    if finished:
+                        with self.fingerprints.released():
+                            while finished:
+                                yield finished.popleft()
         except (KeyboardInterrupt, MemoryError, RuntimeError) as error:
             yield from finished
             # torch has a type of its own for this on CUDA alone.

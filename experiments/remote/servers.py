@@ -11,7 +11,8 @@ from typing import Any
 from secondthoughts.activations import Sampling, UserError
 from secondthoughts.experiments.remote.connection import Connection, Refusal
 from secondthoughts.interp.chat import Chat
-from secondthoughts.interp.checkpoint import Checkpoint, repository_of
+from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.interp.source import repository_of
 
 
 class Server(ABC):

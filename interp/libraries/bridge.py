@@ -21,7 +21,7 @@ from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.libraries.attribution import Attribution, direction, head_outputs
 from secondthoughts.interp.libraries.layout import Fork, log_odds
 from secondthoughts.interp.libraries.library import Library
-from secondthoughts.interp.linears import BlockedLinear, Int8Linear, WidenedLinear
+from secondthoughts.interp.packed_weights import PackedWeight
 
 PARTS = ("attn.hook_z", "attn.hook_out", "hook_attn_out", "hook_mlp_out")
 UNEXPLAINED = 0.05
@@ -29,7 +29,7 @@ UNEXPLAINED = 0.05
 
 
 class _Sealed(nn.Module):
-    """A linear layer whose `weight` is a stand-in. A bridge keeps each that it finds, which would be a second copy."""
+    """A linear layer whose `weight` is a stand-in. A bridge reads each that it finds, which would unpack it."""
 
     def __init__(self, linear: Any, dtype: torch.dtype) -> None:
         super().__init__()
@@ -53,8 +53,13 @@ class TransformerLens(Library):
         from transformer_lens.model_bridge.sources import build_bridge_from_module
 
         # A bridge rewrites the model that it is given, after which the engine would be wrong.
-        network, forms = self.model.model, (BlockedLinear, WidenedLinear, Int8Linear)
-        twin = structural_copy(network, lambda part: _Sealed(part, network.dtype) if isinstance(part, forms) else None)
+        network = self.model.model
+
+        def seal(part: nn.Module) -> nn.Module | None:
+            is_packed = isinstance(part, nn.Linear) and isinstance(part.weight, PackedWeight)
+            return _Sealed(part, network.dtype) if is_packed else None
+
+        twin = structural_copy(network, seal)
         twin.set_attn_implementation("eager")
         return build_bridge_from_module(twin, type(twin).__name__, hf_config=twin.config)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, get_args
 from weakref import WeakKeyDictionary
 
@@ -58,19 +58,16 @@ class Nnsight(Library):
         # It adds a call to every module for good, which each step of the engine would pay for.
         return NNsight(structural_copy(self.model.model))
 
-    @cached_property
-    def _envoys(self) -> dict[torch.nn.Module, Any]:
-        return {envoy._module: envoy for envoy in self.wrapped.modules()}
-
     def _forward(self, inputs: dict[str, Any], marks: Marks) -> Float[torch.Tensor, "1 row vocab"]:
         blocks = find_blocks(self.wrapped._module)
+        envoys = {envoy._module: envoy for envoy in self.wrapped.modules()} if marks.hooks else {}
         # nnsight serves values only in the order in which they are computed.
         hooks = sorted(marks.hooks, key=lambda hook: (hook.layer, get_args(Kind).index(hook.kind)))
         sites = [(hook, *locate(blocks, hook)) for hook in hooks]
 
         def change() -> None:
             for hook, module, at_input in sites:
-                envoy = self._envoys[module]
+                envoy = envoys[module]
                 if at_input:
                     envoy.input = marks.apply(hook, envoy.input)
                 elif isinstance(output := envoy.output, tuple):

@@ -38,21 +38,31 @@ class Library(ABC):
     """A model as a hooking library sees it, on the weights that are already loaded."""
 
     NAME: ClassVar[str]
-    _wrappers: ClassVar[WeakKeyDictionary[Reasoner, Any]]
-    """Wrapping a large model and checking it takes seconds, so it is done once."""
+    _wrappers: ClassVar[WeakKeyDictionary[Reasoner, tuple[str, Any]]]
+    """Wrapping a large model and checking it takes seconds, so it is done once for each state of its weights."""
 
     def __init__(self, model: Any, tokenizer: Any = None, protocol: Protocol | str | Path | None = None) -> None:
         """`model` is a `Reasoner`, or else what one is made from, such as a model that this library has wrapped."""
         self.model = model if isinstance(model, Reasoner) else Reasoner(model, tokenizer, protocol)
-        self.wrapped: Any = model if self._is_own(model) else self._wrappers.get(self.model)
-        """The library's own model."""
-        if self.wrapped is None:
+        self._given = model if self._is_own(model) else None
+        self.wrapped: Any = None
+        """The library's own model. Unless the user gave it, it is made anew once the weights have been edited."""
+        self._follow_edits()
+        if self._given is not None:
+            self._check()
+
+    def _follow_edits(self) -> None:
+        """A wrapper shares the model's tensors, and would miss one that is assigned afterwards."""
+        if self._given is not None:
+            self.wrapped = self._given
+            return
+        edits = self.model.fingerprints.edits()
+        edits_then, self.wrapped = self._wrappers.get(self.model, (None, None))
+        if edits_then != edits:
             with refusing(f"{self.NAME} cannot run {type(self.model.model).__name__}"):
                 self.wrapped = self._wrap()
                 self._check()
-            self._wrappers[self.model] = self.wrapped
-        elif self.wrapped is model:
-            self._check()
+            self._wrappers[self.model] = edits, self.wrapped
 
     @abstractmethod
     def _is_own(self, model: Any) -> bool: ...
@@ -100,8 +110,8 @@ class Library(ABC):
 
     def record(self, run: Run, layers: Layers = None) -> Run:
         """Add these layers to a run, at every site that it records. Calling it again resumes."""
-        for trace in run.traces:
-            self._check_trace(trace)
+        self.model.check_traces(run.traces)
+        self._follow_edits()
         recording = run.manifest.recording.model_copy(update={"layers": self.model.shape.layers(layers)})
         peek = self.model.chat.peek_id if recording.record_branch else None
         with RunWriter(run.path, run.manifest, []) as writer:
@@ -116,6 +126,7 @@ class Library(ABC):
         if not 0 <= cut <= trace.thinking_tokens:
             raise UserError(f"There is no cut {cut}: trace {trace.id} has cuts 0 to {trace.thinking_tokens}.")
         self.model.check_trace(trace)
+        self._follow_edits()
 
     def _serve(self, script: Script, branch: Branch, layers: Sequence[int], edits: Sequence[Edit] = ()) -> None:
         tokens, read = list[int](), next(script)

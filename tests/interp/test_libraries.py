@@ -12,7 +12,7 @@ from secondthoughts.activations import Run, UserError
 from secondthoughts.interp import Ablator, Arm, Intervention, Reasoner, weights
 from secondthoughts.interp.hardware import has_fast_bfloat16
 from secondthoughts.interp.libraries import Nnsight, TransformerLens, layout
-from secondthoughts.interp.linears import BlockedLinear, Int8Linear, WidenedLinear
+from secondthoughts.interp.linears import Blocked, Int8, Widened
 from support import oracle, planted, tiny
 
 SETTINGS = {"max_thinking": 16, "max_answer": 1, "temperature": 1.0, "top_k": 20, "cut_every": 8, "layers": "all"}
@@ -251,13 +251,11 @@ def test_a_bridge_that_no_longer_computes_as_the_model_does_is_refused():
 
 def storages(network):
     tensors = [one for part in network.modules() for one in (*part._parameters.values(), *vars(part).values())]
-    dense = [one for one in tensors if isinstance(one, torch.Tensor) and not (one.is_meta or one.is_mkldnn)]
-    return {one.untyped_storage().data_ptr() for one in dense}
+    tensors = [tensor for tensor in tensors if isinstance(tensor, torch.Tensor) and not tensor.is_meta]
+    return {getattr(tensor, "packing", None) or tensor.untyped_storage().data_ptr() for tensor in tensors}
 
 
-@pytest.mark.parametrize(
-    ("dtype", "form"), [("float32", WidenedLinear), ("bfloat16", BlockedLinear), ("int8", Int8Linear)]
-)
+@pytest.mark.parametrize(("dtype", "form"), [("float32", Widened), ("bfloat16", Blocked), ("int8", Int8)])
 def test_weights_in_another_form_are_shared_and_give_gradients(dtype, form, tmp_path, monkeypatch):
     able = {"bfloat16": has_fast_bfloat16(torch.device("cpu")), "int8": torch.cpu.get_capabilities().get("avx512_vnni")}
     if not able.get(dtype, True):
@@ -265,16 +263,17 @@ def test_weights_in_another_form_are_shared_and_give_gradients(dtype, form, tmp_
     monkeypatch.setattr(weights, "LARGE", 1)
     narrow = tiny.model(hidden_size=64, intermediate_size=64, head_dim=16, initializer_range=0.08).bfloat16()
     model = Reasoner.load(tiny.save(tmp_path, narrow), dtype=dtype, device="cpu")
-    assert isinstance(model.model.model.layers[0].self_attn.o_proj, form)
+    assert isinstance(model.model.model.layers[0].self_attn.o_proj.weight.packing, form)
     plain = Reasoner(AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32), tiny.tokenizer())
     trace, tolerance = plain.think(tiny.ITEMS[0], **SETTINGS), 1e-3 if dtype == "float32" else 0.03
     lens, nnsight, cuts = TransformerLens(model), Nnsight(model), (0, trace.thinking_tokens)
     assert storages(lens.wrapped) | storages(nnsight.wrapped._module) <= storages(model.model)
     close(lens.attribute(trace, 0).heads, TransformerLens(plain).attribute(trace, 0).heads, tolerance)
-    if form is Int8Linear:
+    if form is Int8:
         with pytest.raises(UserError, match="no gradient"):
             nnsight.attribution_patch(trace, *cuts)
     else:
         ours, wanted = (one.attribution_patch(trace, *cuts).effects[POST] for one in (nnsight, Nnsight(plain)))
         close(ours, wanted, tolerance)
         assert np.abs(wanted[0]) > 2 * tolerance
+    assert isinstance(model.model.model.layers[0].self_attn.o_proj.weight.packing, form)

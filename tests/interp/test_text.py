@@ -6,7 +6,7 @@ import pytest
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.checkpoint import REMOTE_CODE
+from secondthoughts.interp.source import REMOTE_CODE
 from support import oracle, tiny
 
 

@@ -8,7 +8,8 @@ from secondthoughts.activations import UserError
 from secondthoughts.interp import Reasoner, weights
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.hardware import Hardware, has_fast_bfloat16
-from secondthoughts.interp.linears import BlockedLinear, Int8Linear, WidenedLinear
+from secondthoughts.interp.linears import Blocked, Int8, Widened
+from secondthoughts.interp.packed_weights import values_of
 from support import oracle, tiny
 
 
@@ -21,7 +22,7 @@ def narrow_folder(tmp_path_factory):
 
 def test_widened_weights_give_float32s_numbers(narrow_folder):
     reasoner = Reasoner.load(narrow_folder, dtype="float32", device="cpu")
-    assert isinstance(reasoner.model.model.layers[0].mlp.up_proj, WidenedLinear)
+    assert isinstance(reasoner.model.model.layers[0].mlp.up_proj.weight.packing, Widened)
     plain = AutoModelForCausalLM.from_pretrained(narrow_folder, dtype=torch.float32)
     oracle.assert_exact(plain, reasoner.think("Why?", max_thinking=20))
 
@@ -30,10 +31,10 @@ def test_widened_weights_give_float32s_numbers(narrow_folder):
 def test_blocked_weights_are_the_checkpoints(narrow_folder):
     reasoner = Reasoner.load(narrow_folder, device="cpu")
     plain = AutoModelForCausalLM.from_pretrained(narrow_folder, dtype=torch.bfloat16)
-    assert isinstance(reasoner.model.model.layers[0].mlp.up_proj, BlockedLinear)
+    assert isinstance(reasoner.model.model.layers[0].mlp.up_proj.weight.packing, Blocked)
     for name, module in plain.named_modules():
         if hasattr(module, "weight"):
-            assert torch.equal(reasoner.model.get_submodule(name).weight, module.weight), name
+            assert torch.equal(values_of(reasoner.model.get_submodule(name).weight), module.weight), name
     trace = reasoner.think("Why?", max_thinking=20)
     np.testing.assert_allclose(trace.option_logprobs[-1], oracle.option_logprobs(plain, trace, 20), atol=0.1)
 
@@ -44,8 +45,8 @@ def test_a_tied_output_matrix_is_blocked_and_its_embedding_stays_whole(tmp_path,
     plain = tiny.model(hidden_size=256, tie_word_embeddings=True).bfloat16()
     checkpoint, hardware = Checkpoint.open(tiny.save(tmp_path, plain)), Hardware.choose("cpu")
     model, embedding = Reasoner.load(checkpoint, device="cpu").model, plain.get_input_embeddings().weight
-    assert isinstance(model.lm_head, BlockedLinear)
-    assert torch.equal(model.lm_head.weight, embedding)
+    assert isinstance(model.lm_head.weight.packing, Blocked)
+    assert torch.equal(model.lm_head.weight.packing.dense(), embedding)
     assert torch.equal(model.get_input_embeddings().weight, embedding)
     assert weights.weight_bytes(checkpoint, hardware) == 2 * (plain.num_parameters() + embedding.numel())
 
@@ -62,7 +63,7 @@ def test_int8_is_close_even_with_an_outlier_and_is_labelled(narrow_folder):
     torch.manual_seed(0)
     linear, inputs = torch.nn.Linear(256, 64).requires_grad_(False), torch.randn(2, 5, 256)
     inputs[..., 3], linear.weight[:, 3] = 40, 0
-    assert (Int8Linear(linear)(inputs) - linear(inputs)).norm() < 0.03 * linear(inputs).norm()
+    assert (Int8(linear.weight).multiply(inputs, linear.bias) - linear(inputs)).norm() < 0.03 * linear(inputs).norm()
     trace = Reasoner.load(narrow_folder, dtype="int8", device="cpu").think("Why?", max_thinking=20)
     plain = AutoModelForCausalLM.from_pretrained(narrow_folder, dtype=torch.float32)
     assert trace.dtype == "int8"
