@@ -114,12 +114,12 @@ class Ablator:
     def edits(self, trials: Sequence[Trial]) -> list[list[Edit]]:
         """Each trial's interventions, but for `block`, as the engine and both libraries apply them."""
         interventions = dict.fromkeys(one for trial in trials for one in trial.arm.interventions)
+        info = self.model.info  # it reads the weights
         for one in interventions:
-            check_fit(one, self.model.shape, self.model.info)
+            check_fit(one, self.model.shape, info)
             if one.operation != "block":
                 locate(find_blocks(self.model.model), one.hook)
-        for trace in {trial.trace for trial in trials}:
-            self.model.check_trace(trace)
+        self.model.check_traces({trial.trace for trial in trials})
         self.material.gather(interventions)
         patches = self._patches(trials)
         return [

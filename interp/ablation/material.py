@@ -83,9 +83,9 @@ class Material:
             if (one.hook, place := fitted_at(one)) not in self._samples:
                 wanted.setdefault((place, traces), set()).add(one.hook)
         for (place, traces), hooks in wanted.items():
+            self.model.check_traces(traces)
             samples = {}
             for trace, states in read_states(self.model, traces, sorted(hooks), place):
-                self.model.check_trace(trace)
                 samples[trace] = {hook: _sample(trace, rows, place) for hook, rows in states.items()}
             self._samples |= {(hook, place): [samples[trace][hook] for trace in traces] for hook in hooks}
 
