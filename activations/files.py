@@ -14,7 +14,7 @@ import h5py
 
 from secondthoughts.activations.errors import DamagedFile, UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @contextmanager

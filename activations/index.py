@@ -19,10 +19,22 @@ class Entry(NamedTuple):
     dose: str
     seed: int
     measured: int
+    revision: int
+    cut_off_at: int | None
+    is_uncoded: bool
 
     @classmethod
     def of(cls, trace: Trace) -> "Entry":
-        return cls(trace.item.id, trace.condition, trace.dose, trace.seed, trace.measured)
+        return cls(trace.item.id, *(getattr(trace, name) for name in cls._fields[1:]))
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Adding cuts or finishing an answer stores a trace again. Of two copies, the one with more of this counts."""
+        return self.measured, self.revision
+
+    def awaits_answer(self, max_answer: int) -> bool:
+        """Whether the trace's model has more to do for its answer under this limit."""
+        return self.is_uncoded or (self.cut_off_at is not None and self.cut_off_at < max_answer)
 
 
 Index = dict[str, list[Entry]]

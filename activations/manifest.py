@@ -53,7 +53,7 @@ class Sampling(Frozen):
     top_p: float = Field(default=0.95, gt=0, le=1)
     top_k: int = Field(default=0, ge=0)
     max_thinking: int = Field(default=8192, ge=1)
-    max_answer: int = Field(default=64, ge=0)
+    max_answer: int = Field(default=1024, ge=0)
 
 
 class Recording(Frozen):
@@ -98,6 +98,8 @@ class Manifest(Frozen):
     lineage: Lineage = Lineage()
     item_hash: str = ""
     versions: dict[str, str] = {}
+    format_1_max_answer: int | None = None
+    """The limit under which the run's shards of format 1 were written. They do not say which answers it cut off."""
 
     @property
     def is_closed(self) -> bool:
@@ -113,7 +115,8 @@ class Manifest(Frozen):
             fields = json.loads(path.read_text(encoding="utf-8"))
             version = int(fields["format_version"])
             if version <= FORMAT_VERSION:
-                manifest = cls.model_validate(fields)
+                then = {"format_1_max_answer": fields["sampling"]["max_answer"]} if version == 1 else {}
+                manifest = cls.model_validate(fields | then)
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{path} is damaged or is not a run's manifest ({error}).") from error
         check_version(version, path)
@@ -123,7 +126,10 @@ class Manifest(Frozen):
         write_text(folder / MANIFEST, self.model_dump_json(indent=2) + "\n")
 
     def differences(self, other: "Manifest") -> list[str]:
-        """What `other` changes of all that a run fixes. The same weights may come under another name."""
+        """What `other` changes of all that a run fixes. The same weights may come under another name.
+
+        The limit on answers may rise, since an answer that was cut off can be written on.
+        """
         if self.model.commit != other.model.commit:
             ours, theirs = (f"{m.model.name} ({m.model.commit[:12]})" for m in (self, other))
             return [f"the model is {ours} in the run and {theirs} now"]
@@ -133,12 +139,20 @@ class Manifest(Frozen):
         stored, given = (manifest.model_dump(mode="json") for manifest in (self, other))
         given["conditions"] = stored["conditions"] | given["conditions"]
         stored["conditions"] = given["conditions"] | stored["conditions"]
+        stored["sampling"]["max_answer"] = max(self.sampling.max_answer, other.sampling.max_answer)
         return [found for part in (*parts, "conditions") for found in _differences(part, stored[part], given[part])]
 
     def including(self, other: "Manifest") -> Self:
-        """With the conditions that `other` adds, and what it says of the model's lineage."""
-        lineage = self.lineage.model_copy(update=other.lineage.model_dump(exclude_none=True))
-        return self.model_copy(update={"conditions": self.conditions | other.conditions, "lineage": lineage})
+        """In today's format, with what `other` adds: conditions, a higher limit, and what it knows of the model."""
+        limit = max(self.sampling.max_answer, other.sampling.max_answer)
+        changes = {
+            "format_version": FORMAT_VERSION,
+            "model": self.model.model_copy(update={"tokenizer": self.model.tokenizer or other.model.tokenizer}),
+            "sampling": self.sampling.model_copy(update={"max_answer": limit}),
+            "conditions": self.conditions | other.conditions,
+            "lineage": self.lineage.model_copy(update=other.lineage.model_dump(exclude_none=True)),
+        }
+        return self.model_copy(update=changes)
 
 
 def _differences(name: str, stored: Any, given: Any) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Reading a run folder."""
 
 import json
+import logging
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -11,11 +12,14 @@ from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import dose_order
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import leaving_out_damage
+from secondthoughts.activations.groups import with_joined_groups
 from secondthoughts.activations.index import Entry, Index, LazyTraces, read_index
+from secondthoughts.activations.inventory import missing_shards
 from secondthoughts.activations.item import Item, hashes_of_starts
 from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.manifest import Manifest
 from secondthoughts.activations.residuals import StoredResiduals
+from secondthoughts.activations.selection import Selection
 from secondthoughts.activations.shards import read_trace_shard
 from secondthoughts.activations.trace import Trace
 
@@ -45,30 +49,45 @@ class Run:
     path: Path
     manifest: Manifest
     items: Sequence[Item]
+    """Those that have been asked for. Groups that share a prompt are joined."""
     traces: Sequence[Trace]
     """Ordered by item, condition, dose and seed, whatever the order in which they finished."""
     index: Index = field(default_factory=dict)
+    withdrawn: Sequence[Item] = ()
+    """Items that their file no longer holds. Their traces stay stored, and are in no result."""
+    joined: Sequence[tuple[str, str]] = ()
+    """The id and the new group of each item whose group has been joined to another."""
 
     @classmethod
     def open(cls, path: str | Path, only: Container[str] | None = None) -> Self:
-        """`only` keeps the traces of the items with these ids. A damaged shard is left out, with a warning."""
+        """`only` keeps the traces of the items with these ids, withdrawn or not.
+
+        A shard that is damaged or has been deleted is left out, with a warning.
+        """
         folder = Path(path)
         manifest = Manifest.read(folder)
         # Shards are listed first: a writer stores an item before any trace of it.
         index, names = read_index(folder / TRACES), sorted(shard.name for shard in (folder / TRACES).glob("*.h5"))
-        items = {item.id: item for item in read_items(folder)}
+        stored = {item.id: item for item in read_items(folder)}
+        withdrawn = {id_ for id_ in Selection.read(folder).withdrawn if only is None or id_ not in only}
+        asked = with_joined_groups([item for item in stored.values() if item.id not in withdrawn])
+        items = stored | {item.id: item for item in asked}
+        for shard in missing_shards(folder, TRACES)[:1]:
+            logging.getLogger(__name__).warning("Left out: %s is missing. `secondthoughts verify` lists all.", shard)
         residuals = StoredResiduals(folder / RESIDUALS)
 
         @cache
         def read(name: str) -> list[Trace]:
-            return read_trace_shard(folder / TRACES / name, items, residuals, manifest.model)
+            return read_trace_shard(folder / TRACES / name, items, residuals, manifest)
 
         lazy = bool(index)
         for name in (name for name in names if name not in index):
             with leaving_out_damage():
                 index[name] = list(map(Entry.of, read(name)))
-        traces = LazyTraces(_places(index, [id_ for id_ in items if only is None or id_ in only]), read)
-        return cls(folder, manifest, list(items.values()), traces if lazy else list(traces), index)
+        traces = LazyTraces(_places(index, [item.id for item in asked if only is None or item.id in only]), read)
+        left_out = [item for item in stored.values() if item.id in withdrawn]
+        joined = [(item.id, item.group) for item in asked if item.group != stored[item.id].group]
+        return cls(folder, manifest, asked, traces if lazy else list(traces), index, left_out, joined)
 
     @property
     def doses(self) -> list[str]:
@@ -86,20 +105,28 @@ class Run:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the run gains a trace or a forced answer, so that a stale result can be told."""
-        return digest([(t.id, t.residual_key, t.measured // len(t.item.options)) for t in self.traces])
+        """Changes with the run's traces, their forced answers and their groups, so that a stale result can be told."""
+        curves = [(t.id, t.residual_key, t.measured // len(t.item.options)) for t in self.traces]
+        return digest([*curves, *self.joined])
+
+    @cached_property
+    def revised_answers(self) -> str:
+        """Likewise for a result that rests on written answers. Empty while all are as they were first stored."""
+        revised = [(trace.id, trace.answer) for trace in self.traces if trace.revision]
+        return digest(revised) if revised else ""
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.manifest.model.name}, {len(self.items)} items, {len(self.traces)} traces>"
 
 
 def _places(index: Index, items: Sequence[str]) -> list[tuple[str, int]]:
-    """Adding cuts stores a trace again, with the old cuts among the new. So the copy that holds most is taken."""
+    """The shard and row of each of these items' traces. Of a trace's copies, the one that got furthest is taken."""
     rank = {id_: position for position, id_ in enumerate(items)}
-    best: dict[tuple, tuple[int, str, int]] = {}
+    best: dict[tuple, tuple[tuple[int, int], str, int]] = {}
     for name, entries in index.items():
-        for row, (item, condition, dose, seed, measured) in enumerate(entries):
-            if item in rank:
-                key, place = (rank[item], condition, *dose_order(dose), seed, dose), (measured, name, row)
+        for row, entry in enumerate(entries):
+            if entry.item in rank:
+                key = rank[entry.item], entry.condition, *dose_order(entry.dose), entry.seed, entry.dose
+                place = entry.progress, name, row
                 best[key] = max(best.get(key, place), place)
     return [best[key][1:] for key in sorted(best)]

@@ -6,6 +6,7 @@ A shard is columns laid end to end, so reading costs the same few HDF5 calls how
 import json
 import sys
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ import numpy as np
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
 from secondthoughts.activations.item import Item
-from secondthoughts.activations.manifest import ModelInfo
+from secondthoughts.activations.manifest import Manifest
+from secondthoughts.activations.migration import from_format_1
 from secondthoughts.activations.residuals import Residuals
 from secondthoughts.activations.trace import Trace
 
@@ -32,6 +34,9 @@ FIELDS = (
     "dtype",
     "reason",
     "reported_tokens",
+    "coded_by",
+    "cut_off_at",
+    "revision",
 )
 
 
@@ -49,26 +54,33 @@ def write_trace_shard(path: Path, traces: Sequence[Trace]) -> None:
             file.create_dataset(name, data=np.concatenate(parts), fletcher32=True, compression="gzip", shuffle=True)
 
 
-def read_trace_shard(path: Path, items: Mapping[str, Item], residuals: Residuals, model: ModelInfo) -> list[Trace]:
+def read_trace_shard(path: Path, items: Mapping[str, Item], residuals: Residuals, manifest: Manifest) -> list[Trace]:
     with reading_h5(path, "traces") as file:
-        records = json.loads(file["records"][:].tobytes())
+        records, version = json.loads(file["records"][:].tobytes()), file.attrs["format_version"]
         columns = {
             name: np.split(file[name][:], np.cumsum([record["lengths"][name] for record in records[:-1]], dtype=int))
             for name in COLUMNS
         }
     if unknown := {record["item"] for record in records} - items.keys():
         raise UserError(f"{path} has traces of the item {min(unknown)!r}, which is missing from the run's items.jsonl.")
-    for record in records:  # a large run repeats each string thousands of times
+    for record in records:  # a large run repeats each of these thousands of times
         record["tokens"] = list(map(sys.intern, record["tokens"]))
-    return [
+        record["option_ids"] = _shared_option_ids(json.dumps(record["option_ids"]))
+    traces = [
         Trace(
             item=items[record["item"]],
             cuts=columns["cuts"][row],
             option_logprobs=columns["option_logprobs"][row].reshape(len(columns["cuts"][row]), -1),
             source=residuals,
-            model=model,
+            model=manifest.model,
             **{name: columns[name][row].tolist() for name in ID_COLUMNS},
             **{name: record[name] for name in FIELDS if name in record},
         )
         for row, record in enumerate(records)
     ]
+    return [from_format_1(trace, manifest) for trace in traces] if version == 1 else traces
+
+
+@lru_cache(maxsize=1024)
+def _shared_option_ids(text: str) -> list[list[list[int]]]:
+    return json.loads(text)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from secondthoughts.activations.answers import Coder
 from secondthoughts.activations.colours import tokens_as_html
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
@@ -21,6 +22,8 @@ Ending = Literal["closed", "budget", "cap", "unclosed", "readout"]
 readout stopped it."""
 
 CUT_SITES: tuple[Site, ...] = ("branch", "answer")
+SERVED = "served by "
+"""Begins the `dtype` of a trace that a server made, in arithmetic that is not known."""
 
 
 def trace_id(item: str, condition: str, dose: str, seed: int) -> str:
@@ -61,6 +64,12 @@ class Trace:
     """Under a readout: where it stopped and why, or that it did not. Behind an API: why it gave no answer."""
     reported_tokens: int | None = None
     """Behind an API, where the thinking is hidden: how many tokens the provider says that it took."""
+    coded_by: Coder = ""
+    """Who chose the `answer`. With `model` and no answer, the model was asked and named no option firmly."""
+    cut_off_at: int | None = None
+    """If the written answer was cut off, the `max_answer` that held then."""
+    revision: int = 0
+    """How often its answer has been written on or decided anew since it was first stored."""
 
     def __post_init__(self) -> None:
         if len(self.tokens) != len(self.token_ids):
@@ -95,6 +104,11 @@ class Trace:
     def measured(self) -> int:
         """How many of its log-probabilities are known. Of two copies of a trace, the one with more counts."""
         return int(np.count_nonzero(~np.isnan(self.option_logprobs)))
+
+    @property
+    def is_uncoded(self) -> bool:
+        """Whether it has a written answer that the text rules could not read, and its model has not been asked."""
+        return bool(self.answer_text and self.answer_ids) and not (self.coded_by or self.item.is_open)
 
     @cached_property
     def has_curve(self) -> bool:
@@ -191,6 +205,8 @@ class Trace:
             "answer_ids": self.answer_ids,
             "answer_text": self.answer_text,
             "answer": self.answer,
+            "coded_by": self.coded_by,
+            "cut_off": self.cut_off_at is not None,
             "reason": self.reason,
             "reported_tokens": self.reported_tokens,
         }

@@ -4,19 +4,23 @@ import os
 import queue
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self, get_args
 
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import nearest_existing, write_text
+from secondthoughts.activations.groups import with_joined_groups
 from secondthoughts.activations.index import Entry, extend_index
+from secondthoughts.activations.inventory import list_shards, listed_shards
 from secondthoughts.activations.item import Item, hashes_of_starts
 from secondthoughts.activations.locks import LOCK, WHOLE, Claim, ItemShard
 from secondthoughts.activations.manifest import MANIFEST, Manifest, Recording
+from secondthoughts.activations.outputs import REPORT, TABLES, move_outdated
 from secondthoughts.activations.residuals import HeldResiduals, Site, write_residual_shard
-from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_unchanged_items
+from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_items, read_unchanged_items
+from secondthoughts.activations.selection import Selection, Source
 from secondthoughts.activations.shards import write_trace_shard
 from secondthoughts.activations.trace import Trace
 
@@ -40,13 +44,16 @@ class RunWriter:
         items: Sequence[Item],
         shard: ItemShard = WHOLE,
         *,
+        sources: Mapping[str, Source] | None = None,
         dry_run: bool = False,
     ) -> None:
         """Checks that the folder can take these settings and items. Nothing is written before the `with` block.
 
-        For a dry run it may be busy or read-only.
+        `sources` say where the items come from, so that those which a file has lost are withdrawn from the results.
+        For a dry run the folder may be busy or read-only.
         """
         self.path, self.manifest, self.items, self.shard = Path(path), manifest, items, shard
+        self._sources = sources or {}
         self._merged_items()
         self._claim = Claim(self.path, shard)
         nearest = nearest_existing(self.path)
@@ -75,8 +82,9 @@ class RunWriter:
         elif foreign:
             raise UserError(f"{self.path} is not a run and not an empty folder. Choose another folder.")
         merged = {item.id: item for item in stored}
+        as_opened = {item.id: item for item in with_joined_groups(stored)}
         for item in self.items:
-            if (known := merged.setdefault(item.id, item)) != item:
+            if item not in (known := merged.setdefault(item.id, item), as_opened.get(item.id)):
                 changed = ", ".join(name for name, value in vars(item).items() if vars(known)[name] != value)
                 raise UserError(
                     f"Item {item.id!r} differs from the one in {self.path} in its {changed}. "
@@ -96,19 +104,13 @@ class RunWriter:
         return self
 
     def _open(self) -> None:
-        with self._claim.turn:
-            items = self._merged_items()
-            stored = Manifest.read(self.path) if (self.path / MANIFEST).exists() else None
-            manifest = (stored or self.manifest).including(self.manifest)
-            if (manifest := manifest.model_copy(update={"item_hash": hashes_of_starts(items)[-1]})) != stored:
-                write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
-                manifest.write(self.path)
+        self.register()
         if self.shard == WHOLE:  # else they may be another shard's work in hand
             for draft in (*(self.path / TRACES).glob(".*.draft"), *(self.path / RESIDUALS).glob(".*.draft")):
                 draft.unlink()
-        self.run = Run.open(self.path, self._own_items)
+        self.run = Run.open(self.path, self._own_items())
         self._index = dict(self.run.index)
-        self._measured = {trace.id: trace.measured for trace in self.run.traces}
+        self._progress = {trace.id: Entry.of(trace).progress for trace in self.run.traces}
         self._stored_residuals = {
             (trace.key_at(site), site, layer)
             for trace in self.run.traces
@@ -116,20 +118,36 @@ class RunWriter:
             for layer in trace.layers_at(site)
         }
 
-    @property
-    def _own_items(self) -> set[str] | None:
-        return None if self.shard == WHOLE else {item.id for item in self.shard.of(self.items)}
+    def _selection(self, stored: Sequence[Item]) -> Selection:
+        return Selection.read(self.path).after(self._sources, (item.id for item in stored))
+
+    def _own_items(self) -> set[str]:
+        if self.shard != WHOLE:
+            return {item.id for item in self.shard.of(self.items)}
+        stored = read_items(self.path)
+        return {item.id for item in stored}.difference(self._selection(stored).withdrawn)
 
     def stored(self) -> Run | None:
         """The run as it is now, with the traces of this writer's shard. None if there is none yet."""
-        return Run.open(self.path, self._own_items) if (self.path / MANIFEST).exists() else None
+        return Run.open(self.path, self._own_items()) if (self.path / MANIFEST).exists() else None
 
-    def note_lineage(self) -> None:
-        """What a study says of its model may change, also when the run needs no more traces."""
+    def register(self) -> None:
+        """Store the items, which of them are asked for, and the manifest. They may change when no trace is lacking."""
         with self._claim.turn:
-            stored = Manifest.read(self.path)
-            if (lineage := stored.including(self.manifest).lineage) != stored.lineage:
-                stored.model_copy(update={"lineage": lineage}).write(self.path)
+            items = self._merged_items()
+            stored = Manifest.read(self.path) if (self.path / MANIFEST).exists() else None
+            before, selection = Selection.read(self.path), self._selection(read_items(self.path) if stored else [])
+            manifest = (stored or self.manifest).including(self.manifest)
+            if (manifest := manifest.model_copy(update={"item_hash": hashes_of_starts(items)[-1]})) != stored:
+                write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
+                manifest.write(self.path)
+            if selection.withdrawn != before.withdrawn:
+                move_outdated(self.path, REPORT + TABLES)
+            if selection != before:
+                selection.write(self.path)
+            listed = {self.path / name for name in listed_shards(self.path)}
+            shards = (shard for folder in (TRACES, RESIDUALS) for shard in sorted((self.path / folder).glob("*.h5")))
+            list_shards(self.path, (shard for shard in shards if shard not in listed))
 
     def add(self, trace: Trace) -> None:
         """Store whatever of this trace the run lacks: the trace itself, further cuts, further layers."""
@@ -192,10 +210,23 @@ class RunWriter:
         if residuals:
             write_residual_shard(self.path / RESIDUALS / name, residuals)
             self._stored_residuals |= residuals.keys()
-        if fresh := [trace for trace in traces if trace.measured > self._measured.get(trace.id, -1)]:
+            with self._claim.turn:
+                list_shards(self.path, [self.path / RESIDUALS / name])
+        entries = {trace: Entry.of(trace) for trace in traces}
+        if fresh := [trace for trace in traces if entries[trace].progress > self._progress.get(trace.id, (-1, 0))]:
+            with self._claim.turn:
+                self._outdate()
             write_trace_shard(self.path / TRACES / name, fresh)
-            self._index[name] = list(map(Entry.of, fresh))
-            self._measured |= {trace.id: trace.measured for trace in fresh}
+            self._index[name] = [entries[trace] for trace in fresh]
+            self._progress |= {trace.id: entries[trace].progress for trace in fresh}
+            with self._claim.turn:
+                list_shards(self.path, [self.path / TRACES / name])
+
+    def _outdate(self) -> None:
+        move_outdated(self.path, REPORT + TABLES)
+        # A rater's or a rival's traces lie in a run of their own, within the one whose report shows them.
+        if (self.path.parent / MANIFEST).exists():
+            move_outdated(self.path.parent, REPORT)
 
 
 def _weight(trace: Trace) -> int:

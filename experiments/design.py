@@ -6,6 +6,7 @@ from typing import Self
 
 from secondthoughts.activations import Condition, Item, UserError
 from secondthoughts.activations.doses import WITHOUT_THINKING
+from secondthoughts.activations.selection import Source
 from secondthoughts.experiments.parts import distinct
 from secondthoughts.experiments.study import Study
 
@@ -13,6 +14,8 @@ BASELINE, EFFORTS = "baseline", "efforts"
 """Doses that each model reads in its own way: no thinking, and all of its effort levels."""
 USUAL_THINKING = 500
 """Tokens assumed of a trace until a run has some of its own."""
+USUAL_TAIL = 160
+"""Tokens assumed of the longer written answers, where their limit allows. The mean is taken to be half."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Design:
     """In the order of the study's parts. No trace is in two of them."""
     left_out: list[str] = field(default_factory=list)
     """Why some arms do not apply."""
+    sources: dict[str, Source] = field(default_factory=dict)
 
     @classmethod
     def of(cls, study: Study, model: Abilities) -> Self:
@@ -61,6 +65,7 @@ class Design:
             raise UserError(" ".join(["The study leaves this model nothing to do.", *design.left_out]))
         if len(design.conditions_of(condition for condition, _ in wanted)) < len({one for one, _ in wanted}):
             raise UserError("Two different conditions have one name.")
+        design.sources = study.sources_of(design.items)
         design.blocks = list(_blocks(wanted, {item.id: item for item in design.items}))
         return design
 

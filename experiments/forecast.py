@@ -12,7 +12,7 @@ import psutil
 
 from secondthoughts.activations import Recording, Trace, UserError
 from secondthoughts.activations.files import nearest_existing
-from secondthoughts.experiments.design import USUAL_THINKING
+from secondthoughts.experiments.design import USUAL_TAIL, USUAL_THINKING
 from secondthoughts.experiments.terminal import duration
 from secondthoughts.interp.allocator import KEPT_BYTES
 from secondthoughts.interp.checkpoint import Checkpoint
@@ -43,12 +43,24 @@ class Costs:
     def traces(self) -> int:
         return sum(len(job.doses) for job in self.jobs)
 
+    @property
+    def work(self) -> str:
+        """The start of a sentence that says what is about to be done."""
+        finishing = sum(len(job.doses) for job in self.jobs if job.unfinished)
+        adding = f"Adding {self.traces - finishing:,} traces" + (f" to the {self.stored:,}" if self.stored else "")
+        if not finishing:
+            return adding
+        answers = f"{finishing:,} answers that were cut off or are undecided"
+        return f"{adding}, and finishing {answers}," if self.traces > finishing else f"Finishing {answers}"
+
     def total(self, thinking: int) -> int:
         tokens = sum(map(len, set(self.starts)))
         for job, start in zip(self.jobs, self.starts, strict=True):
             length = min(thinking, job.most_thinking)
-            branches = (length // self.recording.cut_every + 1) * (len(job.suffix_ids) + self.recording.record_branch)
-            tokens += len(job.prompt_ids) - len(start) + length + branches + len(job.doses) * job.tail // 2
+            cuts = 0 if job.unfinished else length // self.recording.cut_every + 1
+            answers = len(job.doses) * min(job.tail, USUAL_TAIL) // 2
+            tokens += len(job.prompt_ids) - len(start) + length + answers
+            tokens += cuts * (job.forcing_tokens + self.recording.record_branch)
         return tokens
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from secondthoughts.activations import Run, UserError
+from secondthoughts.activations import Condition, Run, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import WITHOUT_THINKING
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.trace import trace_id
+from secondthoughts.experiments.conditions import CONDITIONS
 from secondthoughts.interp.checkpoint import Checkpoint
 from secondthoughts.interp.jobs import Job, plan_jobs
 
@@ -43,10 +44,17 @@ def plan_imports(path: Path, run: Run, checkpoint: Checkpoint) -> list[Job]:
     return jobs
 
 
+def _condition_named(name: str, run: Run) -> Condition:
+    """The run's condition of this name, or else ours. Any other name is only a label, and has the plain prompt."""
+    return run.manifest.conditions.get(name) or CONDITIONS.get(name) or Condition()
+
+
 def _job(line: Line, run: Run, checkpoint: Checkpoint, known: dict[str, list[int]]) -> Job | None:
-    chat = checkpoint.chat
+    chat = checkpoint.chat.under(_condition_named(line.condition, run))
     if (dose := chat.dose(line.dose)) in WITHOUT_THINKING:
         return None
+    if chat.condition.scored:
+        raise UserError(f"The condition {line.condition} has no thinking. Give this trace another `condition`.")
     if not (items := [item for item in run.items if item.id == line.item]):
         raise UserError(f"The run has no item {line.item!r}.")
     if line.token_ids is not None and line.text is None:

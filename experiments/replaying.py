@@ -10,6 +10,7 @@ import numpy as np
 
 from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserError
 from secondthoughts.activations.run import LENS
+from secondthoughts.activations.trace import SERVED
 from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.experiments.forecast import check_disk
 from secondthoughts.experiments.importing import plan_imports
@@ -19,7 +20,7 @@ from secondthoughts.experiments.terminal import say
 from secondthoughts.experiments.tracing import save_lens
 from secondthoughts.interp import Protocol, Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
-from secondthoughts.interp.recording import SERVED, Replay, plan_replays
+from secondthoughts.interp.recording import Replay, plan_replays
 
 COMPARED_TRACES = 8
 MOST_DISAGREEMENT = 1.0
@@ -42,7 +43,8 @@ def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
     given, both = sum(len(job.given or ()) for job in jobs), manifest.recording.including(recording)
     rows = sum(replay.rows_lacking for replay in replays) + given * len(both.layers)
     check_disk(run.path, 2 * rows * checkpoint.shape.d_model)
-    writer = RunWriter(run.path, manifest, [])
+    conditions = {job.under.name: job.under for job in jobs if job.under.name == job.condition}
+    writer = RunWriter(run.path, manifest.model_copy(update={"conditions": conditions}), [])
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
     count, tokens = sum(len(replay.traces) for replay in replays), sum(replay.tokens for replay in replays)
     with writer, Meter(count + len(jobs), tokens + given) as meter:
@@ -50,7 +52,7 @@ def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
         if served := [replay.longest for replay in replays if replay.longest.dtype.startswith(SERVED)]:
             _compare_with_server(model, served, manifest.recording)
         if served or not (run.path / LENS).exists():
-            save_lens(model, run)
+            save_lens(model, run.path)
         for trace in chain(model.run_replays(replays, **how), model.run_jobs(jobs, manifest.sampling, both, **how)):
             writer.add(trace)
             meter.finished += 1

@@ -2,20 +2,24 @@
 
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
-from secondthoughts.activations import Run, RunWriter, Trace, UserError
-from secondthoughts.activations.locks import WHOLE, ItemShard
+from secondthoughts.activations import Manifest, Run, RunWriter, Trace, UserError
+from secondthoughts.activations.lens import Lens
+from secondthoughts.activations.locks import WHOLE, Claim, ItemShard
+from secondthoughts.activations.manifest import MANIFEST
 from secondthoughts.activations.residuals import HeldResiduals
-from secondthoughts.activations.run import LENS
+from secondthoughts.activations.run import LENS, read_items
 from secondthoughts.activations.triggers import write_triggers
+from secondthoughts.experiments.design import USUAL_TAIL
 from secondthoughts.experiments.forecast import Costs, Forecast, check_disk
-from secondthoughts.experiments.plan import Plan
+from secondthoughts.experiments.plan import Plan, latest
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Reasoner
+from secondthoughts.interp.chat import Chat
 from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import repeats_plain
 from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.memory import gigabytes
 from secondthoughts.interp.weights import weight_bytes
@@ -37,7 +41,7 @@ def trace(study: Study, shard: ItemShard = WHOLE) -> Run:
 def dry_run(study: Study) -> str:
     tracer = Tracer(study)
     plan = tracer.plan
-    costs = tracer.costs(RunWriter(study.folder, plan.manifest, plan.design.items, dry_run=True))
+    costs = tracer.costs(plan.writer(dry_run=True))
     lines = [
         f"{plan.checkpoint.name} has {len(plan.design.items):,} items to answer, in {study.folder}.",
         *plan.design.left_out,
@@ -52,15 +56,23 @@ def dry_run(study: Study) -> str:
     return "\n".join(lines)
 
 
-def save_lens(model: Reasoner, run: Run) -> None:
-    """For the first token of every way to spell an option."""
-    chat = model.chat
-    chats = [chat, *map(chat.under, run.manifest.conditions.values())]
-    cues = {one.suffix(dose) for one in chats for dose in ("off", "natural")}
-    options = {tuple(item.options) for item in run.items}
-    spellings = (ids for cue in cues for own in options for one in chat.option_ids_after(own, cue) for ids in one)
-    if lens := read_lens(model.model, (ids[0] for ids in spellings)):
-        lens.save(run.path / LENS)
+def save_lens(model: Reasoner, folder: Path) -> None:
+    """For the first token of every way to spell an option. Any shard may do it, since each sees all of the items."""
+    with Claim(folder, WHOLE).turn:
+        wanted, saved = _lens_tokens(model.chat, folder), _saved_lens_tokens(folder)
+        if wanted - saved and (lens := read_lens(model.model, wanted | saved)):
+            lens.save(folder / LENS)
+
+
+def _saved_lens_tokens(folder: Path) -> set[int]:
+    return set(Lens.load(folder / LENS).token_ids.tolist()) if (folder / LENS).exists() else set()
+
+
+def _lens_tokens(chat: Chat, folder: Path) -> set[int]:
+    chats = [chat, *map(chat.under, Manifest.read(folder).conditions.values())]
+    cues = {under.suffix(dose) for under in chats for dose in ("off", "natural")}
+    items = {tuple(item.options): item for item in read_items(folder)}.values()
+    return {ids[0] for cue in cues for item in items for option in chat.option_ids_after(item, cue) for ids in option}
 
 
 class Tracer:
@@ -70,6 +82,8 @@ class Tracer:
         """`memory` is a worker's share of its node's, in bytes. Without one, all that is free may be used."""
         self.study, self.hardware, self.plan = study, Hardware.choose(study.device, study.dtype), plan or Plan.of(study)
         self._memory = memory
+        self._planned_on: set[str] = set()
+        """The run's shards when its jobs were last planned."""
         self.made = 0
         """Traces so far, which another thread may watch."""
 
@@ -85,32 +99,33 @@ class Tracer:
     def costs(self, writer: RunWriter) -> Costs:
         """Of what is left to do. A run may record more than was asked for, and its traces are kept alike."""
         run = writer.stored()
+        self._planned_on = set(run.index if run else ())
         stored, recording = (run.traces, run.manifest.recording) if run else ([], self.plan.recording)
         return Costs(self.plan.jobs(stored, writer.shard), recording, stored)
 
     def trace(self, shard: ItemShard = WHOLE) -> Run:
         """Returns the run, with the traces of this shard."""
         plan, folder = self.plan, self.study.folder
-        writer = RunWriter(folder, plan.manifest, plan.design.items, shard)
-        if not (costs := self.costs(writer)).jobs and (run := writer.stored()):
-            writer.note_lineage()
+        writer = plan.writer(shard)
+        if not (costs := self.costs(writer)).jobs and (folder / MANIFEST).exists():
+            writer.register()
+            if (saved := _saved_lens_tokens(folder)) and _lens_tokens(plan.checkpoint.chat, folder) - saved:
+                save_lens(self.model, folder)
             say(f"{folder} already holds these traces.")
-            return run
+            return writer.stored() or Run.open(folder)
         if costs.jobs and "model" not in vars(self):
             self._announce(costs)
         model = self.model
         with writer:
             stored, jobs, recording = writer.run.traces, costs.jobs, costs.recording
             # Planned again under the lock, since another process may have added traces meanwhile.
-            if len(stored) != costs.stored:
+            if writer.run.index.keys() != self._planned_on:
                 jobs = plan.jobs(stored, shard)
-            if shard.first == 0:
-                save_lens(model, writer.run)
+            save_lens(model, folder)
             try:
-                # A stop phrase ends the plain condition's own thinking, so that has to be made first.
-                made = self._think(Costs([j for j in jobs if not repeats_plain(j.under)], recording, stored), writer)
-                if any(repeats_plain(job.under) for job in jobs):
-                    self._think(Costs(plan.jobs([*stored, *made], shard), recording, stored), writer)
+                made = self._think(Costs([job for job in jobs if not job.waits], recording, stored), writer)
+                if any(job.waits for job in jobs):
+                    self._think(Costs(plan.jobs(latest([*stored, *made]), shard), recording, stored), writer)
             except KeyboardInterrupt:
                 say(f"Stopped. {folder} keeps every finished trace, and the same command resumes.")
                 raise
@@ -120,8 +135,7 @@ class Tracer:
         study, checkpoint, readout = self.study, self.plan.checkpoint, self.plan.readout
         forecast = Forecast.of(costs, checkpoint, self.hardware, study.batch_size)
         free = check_disk(study.folder, forecast.disk)
-        beside = f" to the {costs.stored}" * bool(costs.stored)
-        say(f"Adding {costs.traces} traces{beside} in {study.folder}. Expect {forecast}.")
+        say(f"{costs.work} in {study.folder}. Expect {forecast}.")
         say(f"{checkpoint.name} runs in {self.hardware.dtype_name} on {self.hardware.device}.")
         if (most := forecast.most_disk) > free:
             say(f"If every trace runs to its cap they need {gigabytes(most)}, and {gigabytes(free)} is free.")
@@ -140,7 +154,7 @@ class Tracer:
             return []
         made, lengths = [], [costs.usual] * TRACES_FOR_A_MEAN
         jobs, batch_size = costs.jobs, self.study.batch_size or self.hardware.batch_size
-        most_steps = max(job.most_thinking + job.tail for job in jobs)
+        most_steps = max(job.most_thinking + min(job.tail, USUAL_TAIL) for job in jobs)
         with Meter(costs.traces, costs.total(costs.usual), batch_size, most_steps) as meter:
             for trace in self.model.run_jobs(
                 jobs, self.study.sampling, costs.recording, batch_size=batch_size, on_step=meter.step

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-from secondthoughts.activations import Condition, UserError
+from secondthoughts.activations import Condition, Item, UserError
 from secondthoughts.activations.doses import WITHOUT_THINKING, budget_of
+from secondthoughts.interp import options as texts
 from secondthoughts.interp.protocol import Mode, Protocol, render
 
-ENDINGS = (".", ",", "\n")
-"""What tells an option from a longer one that begins with it, as does the end of the turn."""
+ASKING = "\n\nSo my answer, in one word, is:"
+"""Follows a written answer that the text rules cannot read, so that the model says which option it chose."""
 PLAINLY = Condition()
 SEAM = "\ufdd0"
 """A noncharacter, which no text has a use for. It is not encoded, and no token spans it."""
@@ -25,7 +26,8 @@ class Chat:
         self.tokenizer, self.protocol, self.condition = tokenizer, protocol, condition
         self._under = {condition: self}
         self._end_ids = {*end_ids, tokenizer.eos_token_id} - {None}
-        self._option_ids: dict[tuple[tuple[str, ...], str], list[list[list[int]]]] = {}
+        self._option_ids: dict[tuple, list[list[list[int]]]] = {}
+        self._single_tokens = cache(self._find_single_tokens)
 
     def under(self, condition: Condition) -> "Chat":
         """The same model under another condition, which may close its thinking in another way."""
@@ -89,8 +91,8 @@ class Chat:
 
     @cached_property
     def _opening_ids(self) -> list[int]:
-        texts = self.condition.opening, *self.condition.as_long_as
-        own, *others = (self.continuation(text, after=self.protocol.opener) for text in texts)
+        openings = self.condition.opening, *self.condition.as_long_as
+        own, *others = (self.continuation(text, after=self.protocol.opener) for text in openings)
         return own + own[-1:] * (max(map(len, others), default=0) - len(own))
 
     def encode(self, text: str) -> list[int]:
@@ -134,39 +136,54 @@ class Chat:
             stops.add(first)
         return frozenset(stops - set(self.closing_ids))
 
-    def option_ids(self, options: Sequence[str], dose: str) -> list[list[list[int]]]:
-        """For each option, the token sequences whose probabilities are added up. No sequence begins another."""
-        return self.option_ids_after(options, self.suffix(dose))
+    @cached_property
+    def asking_ids(self) -> list[int]:
+        return self.continuation(ASKING)
 
-    def option_ids_after(self, options: Sequence[str], suffix: str) -> list[list[list[int]]]:
-        key = tuple(options), suffix
-        if key not in self._option_ids:
-            spelt = [{tuple(self.continuation(self.as_text(s), suffix)) for s in _spellings(one)} for one in options]
-            self._option_ids[key] = [sorted(map(list, self._set_apart(options, spelt, i))) for i in range(len(spelt))]
+    def option_ids(self, item: Item, dose: str) -> list[list[list[int]]]:
+        """For each option, the token sequences whose probabilities are added up. No sequence begins another.
+
+        Each is a spelling of the option together with its end.
+        """
+        return self.option_ids_after(item, self.suffix(dose))
+
+    def asked_option_ids(self, item: Item) -> list[list[list[int]]]:
+        """Those after `ASKING`, where a model that has written in Markdown often goes on in bold."""
+        return self.option_ids_after(item, ASKING, lead_ins=(" **",))
+
+    def option_ids_after(self, item: Item, suffix: str, lead_ins: tuple[str, ...] = ()) -> list[list[list[int]]]:
+        units = texts.units(item.prompt) if any(option[-1].isdigit() for option in item.options) else ()
+        if (key := (tuple(item.options), suffix, units, lead_ins)) not in self._option_ids:
+            spelt = [texts.spellings(option, suffix) | {lead + option for lead in lead_ins} for option in item.options]
+            ended = [{ids for text in group for ids in self._with_ends(text, suffix, units)} for group in spelt]
+            found = texts.set_apart(ended)
+            if not all(found):
+                option = item.options[found.index([])]
+                raise UserError(f"The tokenizer cannot tell {option!r} from the other options in {list(item.options)}.")
+            self._option_ids[key] = found
         return self._option_ids[key]
 
-    def _set_apart(self, options: Sequence[str], spelt: list[set[tuple[int, ...]]], index: int) -> set[tuple[int, ...]]:
-        others = set().union(*spelt[:index], *spelt[index + 1 :])
-        endings = [tuple(self.continuation(text)) for text in ENDINGS] + [(stop,) for stop in self.stop_ids]
-        own: set[tuple[int, ...]] = set()
-        for ids in spelt[index] - others - {()}:
-            if any(_begins(other, ids) for other in others):
-                own |= {ids + end for end in endings if end and not any(_begins(o, ids + end) for o in others)}
-            else:
-                own.add(ids)
-        if not own:
-            raise UserError(f"The tokenizer cannot tell {options[index]!r} from the other options in {list(options)}.")
-        return {ids for ids in own if not any(ids != other and _begins(ids, other) for other in own)}
+    def _with_ends(self, spelling: str, suffix: str, units: tuple[str, ...]) -> list[tuple[int, ...]]:
+        """Nearly every end is one token, so that a single row of logits scores them all."""
+        text = self.as_text(spelling)
+        stops: list[tuple[int, ...]] = [(stop,) for stop in self.stop_ids]
+        if not (ids := tuple(self.continuation(text, suffix))):
+            return []
+        endings: tuple[str, ...] = texts.ENDINGS
+        if spelling[-1].isdigit():
+            endings = (*(ending for ending in endings if ending not in texts.WITHIN_A_NUMBER), *units)
+            followers = [*self._single_tokens(texts.AFTER_A_FULL_STOP), *stops]
+            stops += [(*point, *follower) for point in self._single_tokens((".",)) for follower in followers]
+        elif not spelling[-1].isalpha():  # punctuation may share a token with what follows it
+            joint = (tuple(self.continuation(text + ending, suffix)) for ending in endings)
+            return [both for both in joint if len(both) <= len(ids) + 1 and both != ids] + [ids + end for end in stops]
+        return [ids + end for end in (*self._single_tokens(endings), *stops)]
 
-
-def _spellings(option: str) -> set[str]:
-    # A single letter in another case is another word: the article "a" is not option A.
-    cases = {option} if len(option) == 1 else {option, option.lower(), option.capitalize()}
-    return cases | {f" {case}" for case in cases}
-
-
-def _begins(ids: tuple[int, ...], start: tuple[int, ...]) -> bool:
-    return ids[: len(start)] == start
+    def _find_single_tokens(self, endings: tuple[str, ...]) -> list[tuple[int, ...]]:
+        """Of these texts, the ones that this tokenizer writes as one token."""
+        encoded = ((ending, self.continuation(ending)) for ending in endings)
+        # A tokenizer may drop a text, or write it as its token for the unknown.
+        return [tuple(ids) for text, ids in encoded if len(ids) == 1 and self.decode(ids).strip() == text.strip()]
 
 
 class Transcript:

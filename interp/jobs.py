@@ -1,7 +1,8 @@
 """Units of work, and what they share."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,13 +10,17 @@ from secondthoughts.activations import Condition, Item, Sampling, Trace, UserErr
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import most_thinking, sequence_of
+from secondthoughts.activations.index import Entry
 from secondthoughts.interp.chat import PLAINLY, Chat
+from secondthoughts.interp.options import forcing_tokens
 from secondthoughts.probes import Readout
 
 Watcher = Callable[[str, float | None], None]
 """Called with each thinking token's text, and with the log-odds after it if an answer was forced there."""
 Observer = Callable[[np.ndarray], None]
 """Called just before each call of a `Watcher`, with the residuals [layer, d_model] after that token."""
+SHORT_ANSWER = 64
+"""In a short context, thinking is capped so that an answer of this many tokens still fits."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class Job:
     """The most thinking tokens: the run's cap, or fewer where the model's context would end first."""
     tail: int
     """The most tokens that can follow the thinking."""
+    context: int
+    """The model's positions, at whose end an answer is cut off whatever its limit."""
+    asking_tokens: int
+    """Room that is kept after the answer, to ask the model which option it chose."""
     known: Trace | None = None
     """The longest stored trace of this sequence. It is read, and not generated again."""
     condition: str = PLAIN
@@ -42,17 +51,30 @@ class Job:
     under: Condition = PLAINLY
     begun: list[int] | None = None
     """The plain condition's thinking, which a condition that only ends it in another way reads again."""
+    unfinished: Trace | None = None
+    """A stored trace, the same under each of the doses. The job only goes on with its answer, and decides it."""
+    waits: bool = False
+    """It builds on traces that other jobs are to make or finish, so it is planned again after them."""
 
     def limit(self, dose: str) -> int:
         return most_thinking(dose, self.cap)
 
     @property
     def most_thinking(self) -> int:
-        return max(map(self.limit, self.doses))
+        return self.unfinished.thinking_tokens if self.unfinished else max(map(self.limit, self.doses))
 
     @property
     def most_tokens(self) -> int:
-        return len(self.prompt_ids) + self.most_thinking + self.tail
+        return min(len(self.prompt_ids) + self.most_thinking + self.tail, self.context)
+
+    @cached_property
+    def forcing_tokens(self) -> int:
+        """How many tokens the model reads for a forced answer."""
+        return forcing_tokens(self.suffix_ids, self.option_ids)
+
+    def scored_like(self, trace: Trace) -> "Job":
+        """With the suffix and the options' tokens of a stored trace, so that one curve has one measure."""
+        return replace(self, suffix_ids=trace.suffix_ids, option_ids=trace.option_ids)
 
     def uniforms(self, purpose: str, skip: int = 0) -> Iterator[float]:
         """The job's own random stream. Number t decides token t, whatever the batch and wherever a run resumed."""
@@ -101,34 +123,58 @@ def plan_jobs(
     jobs = []
     for item in items:
         for sequence, wanted in sequences.items():
-            prompt_ids, suffix_ids = chat.prompt_ids(item.prompt, sequence), chat.suffix_ids(sequence)
-            option_ids = chat.option_ids(item.options, sequence)
-            longest_option = max(len(ids) for spellings in option_ids for ids in spellings)
-            tail = len(chat.closing_ids) + max(sampling.max_answer, len(suffix_ids) + longest_option)
-            cap = min(sampling.max_thinking, context - len(prompt_ids) - tail)
-            if cap < 1:
-                raise UserError(
-                    f"The prompt of item {item.id!r} has {len(prompt_ids)} tokens and its answer up to {tail}, "
-                    f"which leaves no room to think in the model's {context} positions."
-                )
+            blank = _blank_job(chat, item, sequence, sampling, context)
             for seed in seeds:
                 traces = done.get((item.id, condition.name, seed, sequence), [])
-                known = max(traces, key=lambda t: (t.thinking_tokens, t.ending != "budget"), default=None)
-                if left := tuple(dose for dose in wanted if all(trace.dose != dose for trace in traces)):
-                    job = Job(
-                        item,
-                        seed,
-                        left,
-                        prompt_ids,
-                        suffix_ids,
-                        option_ids,
-                        cap,
-                        tail,
-                        known,
-                        condition.name,
-                        under=condition,
-                    )
-                    if repeats_plain(condition) and (plain := done.get((item.id, PLAIN, seed, sequence))):
-                        job = replace(job, begun=max((t.token_ids for t in plain), key=len)[: job.most_thinking])
-                    jobs.append(replace(job, readout=readout) if readout and sequence == readout.dose else job)
+                if not (left := tuple(dose for dose in wanted if all(trace.dose != dose for trace in traces))):
+                    continue
+                job = replace(blank, seed=seed, doses=left, waits=repeats_plain(condition))
+                if known := max(traces, key=lambda t: (t.thinking_tokens, t.ending != "budget"), default=None):
+                    job = replace(job.scored_like(known), known=known)
+                    job = replace(job, waits=job.waits or Entry.of(known).awaits_answer(sampling.max_answer))
+                if repeats_plain(condition) and (plain := done.get((item.id, PLAIN, seed, sequence))):
+                    job = replace(job, begun=max((t.token_ids for t in plain), key=len)[: job.most_thinking])
+                jobs.append(replace(job, readout=readout) if readout and sequence == readout.dose else job)
     return jobs
+
+
+def plan_answers(
+    chat: Chat, conditions: Mapping[str, Condition], stored: Iterable[Trace], sampling: Sampling, context: int
+) -> list[Job]:
+    """A job for each of these answers that was cut off below today's limit, or that nobody has decided yet."""
+    alike: dict[str, list[Trace]] = {}
+    for trace in stored:
+        if Entry.of(trace).awaits_answer(sampling.max_answer):
+            # A budget that holds the whole of the natural trace is a copy of it, and gets the same answer.
+            alike.setdefault(digest(trace.export() | {"trace": "", "dose": ""}), []).append(trace)
+    jobs = []
+    for copies in alike.values():
+        trace, doses = copies[0], tuple(copy.dose for copy in copies)
+        under = chat.under(conditions.get(trace.condition, PLAINLY))
+        job = _blank_job(under, trace.item, trace.dose, sampling, context)
+        job = replace(job, seed=trace.seed, doses=doses, prompt_ids=trace.prompt_ids, condition=trace.condition)
+        jobs.append(replace(job, unfinished=trace))
+    return jobs
+
+
+def _blank_job(chat: Chat, item: Item, sequence: str, sampling: Sampling, context: int) -> Job:
+    """What the jobs of one item and token sequence share. It has no doses yet."""
+    prompt_ids, suffix_ids = chat.prompt_ids(item.prompt, sequence), chat.suffix_ids(sequence)
+    option_ids = chat.option_ids(item, sequence)
+    forcing = len(suffix_ids) + _longest(option_ids)
+    asking = len(chat.asking_ids) + _longest(chat.asked_option_ids(item)) if sampling.max_answer else 0
+    least_tail, tail = (
+        len(chat.closing_ids) + max(answer + asking, forcing)
+        for answer in (min(sampling.max_answer, SHORT_ANSWER), sampling.max_answer)
+    )
+    if (cap := min(sampling.max_thinking, context - len(prompt_ids) - least_tail)) < 1:
+        raise UserError(
+            f"The prompt of item {item.id!r} has {len(prompt_ids)} tokens and its answer up to {least_tail}, "
+            f"which leaves no room to think in the model's {context} positions."
+        )
+    job = Job(item, 0, (), prompt_ids, suffix_ids, option_ids, cap, tail, context, asking)
+    return replace(job, condition=chat.condition.name, under=chat.condition)
+
+
+def _longest(option_ids: list[list[list[int]]]) -> int:
+    return max(max(map(len, sequences)) for sequences in option_ids)

@@ -61,7 +61,7 @@ class Room:
         own = sorted(pages_for(length - len(start)) + 1 for length, start in zip(lengths, starts, strict=True))
         pages = sum(own[-batch_size:]) + sum(pages_for(len(start)) for start in set(starts))
         store_tokens = min(fitting, pages * PAGE_TOKENS)
-        if shape.recurrent:  # padded batches cannot give memory back, and a cut copies their cache
-            batch_size = max(min(batch_size, fitting // (2 * longest)), 1)
-            store_tokens = 2 * batch_size * longest
+        if shape.recurrent:  # padded batches cannot give memory back, and a cut copies their cache twice
+            batch_size = max(min(batch_size, fitting // (3 * longest)), 1)
+            store_tokens = 3 * batch_size * longest
         return cls(batch_size, store_tokens, store_tokens * token_bytes + step_bytes)

@@ -9,9 +9,7 @@ from secondthoughts.activations import Recording, Trace
 from secondthoughts.activations.residuals import HeldResiduals, Site
 from secondthoughts.interp.cuts import Curve
 from secondthoughts.interp.engine import Script
-
-SERVED = "served by "
-"""Begins the `dtype` of a trace that a server made, in arithmetic that is not known."""
+from secondthoughts.interp.options import forcing_tokens
 
 
 def first_recorded(recording: Recording, prompt_length: int) -> int:
@@ -73,7 +71,8 @@ class Replay:
         """About how many tokens the model reads for it, leaving out the prompt, most of which is shared."""
         curve, trace = self._curve(), self.longest
         known = set() if self.recording.record_branch else curve.logprobs.keys()
-        return trace.thinking_tokens + len(set(curve.due(trace.tokens)) - known) * len(trace.suffix_ids)
+        cuts = len(set(curve.due(trace.tokens)) - known)
+        return trace.thinking_tokens + cuts * forcing_tokens(trace.suffix_ids, trace.option_ids)
 
     def script(self, emit: Callable[[Trace], None]) -> Script:
         longest, curve = self.longest, self._curve()

@@ -29,7 +29,7 @@ class Forcing:
         outcomes = [
             [suffix[len(shared) :] + ids for ids in spellings]
             for text, suffix in zip(texts, suffixes, strict=True)
-            for spellings in (cue_alone, *chat.option_ids_after(self.trace.item.options, text))
+            for spellings in (cue_alone, *chat.option_ids_after(self.trace.item, text))
         ]
         return Branch(shared, outcomes)
 

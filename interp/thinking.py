@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from secondthoughts.activations import Recording, Sampling, Trace
-from secondthoughts.activations.answers import parse_answer
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import WITHOUT_THINKING, budget_of
 from secondthoughts.activations.residuals import Residuals, to_float
 from secondthoughts.activations.trace import Ending
+from secondthoughts.interp.answering import Answerer
 from secondthoughts.interp.chat import Chat, Transcript
 from secondthoughts.interp.cuts import Curve, is_cut
 from secondthoughts.interp.engine import Read, Reply, Script
@@ -38,6 +38,7 @@ class Thinker:
         self.start = len(job.prompt_ids)
         self.thought = Transcript(chat, job.prompt_ids)
         self.curve = Curve(job.item, self.start, recording)
+        self.answerer = Answerer(job, self.chat, sampling)
         self.closing: list[int] = []
         self.live = LiveReadout(job.readout, job.item, recording.layers) if job.readout else None
         self.begin_with(max(job.known.token_ids if job.known else [], job.begun or [], key=len))
@@ -50,6 +51,11 @@ class Thinker:
 
     def script(self, emit: Callable[[Trace], None]) -> Script:
         job, known = self.job, self.job.known
+        if job.unfinished:
+            finished = yield from self.answerer.finish(job.unfinished)
+            for dose in job.doses:
+                emit(replace(finished, dose=dose))
+            return
         if job.doses[0] in WITHOUT_THINKING:
             emit((yield from self._answer_at_once()))
             return
@@ -133,48 +139,32 @@ class Thinker:
         reply = yield from self.curve.read([0], job.prompt_ids, record_from, next(job.uniforms("answer 0")))
         self._show("", 0, reply)
         source = hold(reply.residuals, self.recording, self.start, 0)
-        written = [] if job.under.scored else (yield from self._write(0, [], reply.token))
-        trace = self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [], written)
-        return replace(trace, answer=trace.forced_answer) if job.under.scored else trace
+        trace = self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [])
+        if job.under.scored:
+            return replace(trace, answer=trace.forced_answer, coded_by="forced")
+        return (yield from self.answerer.write(trace, reply.token))
 
     def _conclude(
         self, dose: str, length: int, ending: Ending, key: str, source: Residuals
     ) -> Generator[Read, Reply, Trace]:
         cuts = yield from self.curve.complete(self.curve.due(self.thought.strings[:length]))
         closing = self.chat.closing_ids if ending == "budget" else self.closing
+        trace = self._trace(dose, cuts, ending, key, source, closing)
         # A model that never closed its thinking wrote no answer, and its thoughts are not graded as one.
-        written = (yield from self._write(length, closing)) if ending in ("closed", "budget") else []
-        trace = self._trace(dose, cuts, ending, key, source, closing, written)
+        if ending in ("closed", "budget"):
+            trace = yield from self.answerer.write(trace)
         if not self.live:
             return trace
-        stop = self._stopped_by(length)
-        answer = trace.answer if not stop else trace.forced_answer if self.live.readout.forced else stop.answer
-        return replace(trace, answer=answer, reason=self.live.reason(stop))
-
-    def _write(self, length: int, closing: list[int], first: int | None = None) -> Generator[Read, Reply, list[int]]:
-        """The model's answer after `length` thinking tokens and a closing. Its first token may be drawn already."""
-        written = [] if first is None else [first][: self.sampling.max_answer]
-        draws = self.job.uniforms(f"answer {length}", skip=len(written))
-        while len(written) < self.sampling.max_answer and not self.chat.stop_ids.intersection(written[-1:]):
-            after = None if written else self.start + length
-            reply = yield Read(written[-1:] or closing, after, draw=next(draws), unedited=True)
-            written.append(reply.token)
-        return written
+        if stop := self._stopped_by(length):
+            answer = trace.forced_answer if self.live.readout.forced else stop.answer
+            trace = replace(trace, answer=answer, coded_by="readout")
+        return replace(trace, reason=self.live.reason(stop))
 
     def _trace(
-        self,
-        dose: str,
-        cuts: list[int],
-        ending: Ending,
-        key: str,
-        source: Residuals,
-        closing: list[int],
-        written: list[int],
+        self, dose: str, cuts: list[int], ending: Ending, key: str, source: Residuals, closing: list[int]
     ) -> Trace:
+        """The trace up to its closing, with no answer yet."""
         job, length = self.job, cuts[-1]
-        words = [token for token in written if token not in self.chat.stop_ids]
-        text = self.chat.decode(closing + words)
-        text = (text.partition(self.chat.protocol.closer)[2] if closing else text).strip()
         return Trace(
             item=job.item,
             condition=job.condition,
@@ -188,9 +178,9 @@ class Thinker:
             cuts=np.array(cuts),
             option_logprobs=self.curve.at(cuts),
             ending=ending,
-            answer_ids=closing + written,
-            answer_text=text,
-            answer="" if job.item.is_open else parse_answer(text, job.item.options, complete=len(words) < len(written)),
+            answer_ids=closing,
+            answer_text="",
+            answer="",
             residual_key=key,
             dtype=self.dtype,
             source=self.curve.with_branches(source, cuts),

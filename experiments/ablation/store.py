@@ -49,11 +49,11 @@ class Store:
     def __init__(self, run: Run) -> None:
         self.run, self.folder = run, run.path / FOLDER
         self.ledger = self._read_ledger()
-        self._shards, items = sorted(self.folder.glob("*.h5")), {item.id: item for item in run.items}
+        self._shards, items = sorted(self.folder.glob("*.h5")), {item.id: item for item in (*run.items, *run.withdrawn)}
         self._stored = {
             trace.condition: trace
             for shard in self._shards
-            for trace in read_trace_shard(shard, items, HeldResiduals(), run.manifest.model)
+            for trace in read_trace_shard(shard, items, HeldResiduals(), run.manifest)
         }
         self._waiting: list[Trace] = []
         self._written = time.monotonic()

@@ -56,7 +56,7 @@ def inspect(
         show(line)
 
 
-@command(help="Check every file of a run against its checksums, and name those that are damaged.")
+@command(help="Check every file of a run against its checksums, and name those that are damaged or missing.")
 def verify(
     run: o.RunFolder,
     repair: Annotated[bool, typer.Option("--repair", help="Move them to RUN/damaged. Nothing is deleted.")] = False,
@@ -72,6 +72,6 @@ def verify(
     if left := verification.set_aside(run, list(faults)):
         raise UserError(f"The run cannot do without {left[0]}. Restore it from a copy.")
     show(
-        f"They are now in {run / verification.DAMAGED}, and {len(Run.open(run).traces)} traces are left. `trace` makes "
-        "lost traces again, `record` lost residuals, and each stage its own files."
+        f"Damaged files are now in {run / verification.DAMAGED}, and {len(Run.open(run).traces)} traces are left. "
+        "`trace` makes lost traces again, `record` lost residuals, and each stage its own files."
     )

@@ -41,7 +41,9 @@ Doses = Annotated[str | None, _option(WHAT, "Of off, empty, natural, token budge
 Seeds = Annotated[int | None, _option(WHAT, "Traces for each item and dose.", "1")]
 
 MaxThinking = Annotated[int | None, _option(THINKING, "The cap on thinking tokens.", "8192")]
-MaxAnswer = Annotated[int | None, _option(THINKING, "The cap on the written answer's tokens.", "64")]
+MaxAnswer = Annotated[
+    int | None, _option(THINKING, "The cap on the written answer's tokens. A run's may be raised.", "1024")
+]
 Temperature = Annotated[float | None, _option(THINKING, "0 is greedy.", "0.6")]
 TopP = Annotated[float | None, _option(THINKING, "Sample from this share of the probability.", "0.95")]
 TopK = Annotated[int | None, _option(THINKING, "Sample from this many tokens; 0 is no limit.", "0")]

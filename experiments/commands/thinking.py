@@ -9,6 +9,7 @@ import typer
 from secondthoughts.experiments.commands import options as o
 from secondthoughts.experiments.commands.analysis import report
 from secondthoughts.experiments.commands.arguments import study_of
+from secondthoughts.experiments.commands.findings import what_is_left_out
 from secondthoughts.experiments.terminal import clock, say, show
 
 app = typer.Typer()
@@ -82,6 +83,8 @@ def trace(
         return
     if coding := rating.rating_of(run, settings):
         routes.trace(coding)
+    for sentence in what_is_left_out(run):
+        say(sentence)
     if context.info_name == "trace":
         stages.write_tables(run)
         show(f"{run.path} holds {len(run.traces)} traces.")

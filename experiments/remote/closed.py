@@ -28,8 +28,9 @@ def trace(study: Study) -> Run:
         say(note)
     estimate = Estimate(asked, run.traces if run else [])
     if run and not estimate.questions:
+        writer.register()
         say(f"{study.folder} already holds these traces.")
-        return run
+        return Run.open(study.folder)
     prices = Prices.of(asked.listing, study.prices)
     say(f"Adding {len(estimate.questions):,} traces in {study.folder}. {' '.join(estimate.sentences(prices))}")
     if study.max_cost is None and prices != Prices(0, 0):
@@ -67,7 +68,7 @@ def _plan(study: Study) -> tuple[Questionnaire, RunWriter, Run | None]:
     if server := study.subject.server:
         public_address(server)
     asked = Questionnaire(study)
-    writer = RunWriter(study.folder, asked.manifest, asked.design.items)
+    writer = RunWriter(study.folder, asked.manifest, asked.design.items, sources=asked.design.sources)
     return asked, writer, writer.stored()
 
 

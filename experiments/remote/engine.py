@@ -11,8 +11,9 @@ from jaxtyping import Float
 from secondthoughts.activations import Sampling, UserError
 from secondthoughts.activations.doses import WITHOUT_THINKING
 from secondthoughts.experiments.remote.servers import Server
-from secondthoughts.interp.engine import Read, Reply, Script
+from secondthoughts.interp.engine import Branch, Read, Reply, Script
 from secondthoughts.interp.jobs import Job
+from secondthoughts.interp.options import forcing_tokens
 
 MOST_AHEAD = 512
 """Tokens in one request, so that a slow server still answers within minutes."""
@@ -45,9 +46,10 @@ class ServedStream:
         if request.after is not None:
             del self._tokens[request.after :]
             self._ahead.clear()
-            self._answer_start = request.after + len(request.tokens)
         self._tokens += request.tokens
-        reply = Reply(option_logprobs=[self._force(position) for position in request.branches])
+        if request.after is not None or (request.unedited and self._answer_start is None):
+            self._answer_start = len(self._tokens)
+        reply = Reply(option_logprobs=[self._force(position, request.branch) for position in request.branches])
         if request.draw is not None:
             if not self._ahead:
                 self._ahead.extend(self._generate(seed=int(request.draw * 2**31)))
@@ -60,53 +62,57 @@ class ServedStream:
             # One more than the limit tells a trace that was cut from one that ends just there.
             end, stop = len(job.prompt_ids) + job.most_thinking + 1, self.server.chat.under(job.under).protocol.closer
         else:
-            end = self._answer_start + self.sampling.max_answer
+            end = min(self._answer_start + self.sampling.max_answer, job.most_tokens)
         most = min(max(end - len(self._tokens), 1), MOST_AHEAD)
         if not (tokens := self.server.generate(self._tokens, most, self.sampling, seed, stop)):
             raise UserError(f"{self.server.connection.name} gave no token for item {job.item.id!r}.")
         self.on_step(len(tokens))
         return tokens
 
-    def _force(self, position: int) -> Float[np.ndarray, " option"]:
-        self.on_step(len(self.job.suffix_ids))
-        return forced_answer(self.server, self._tokens[:position] + self.job.suffix_ids, self.job.option_ids)
+    def _force(self, position: int, branch: Branch | None) -> Float[np.ndarray, " option"]:
+        asked = branch or self.job
+        self.on_step(forcing_tokens(asked.suffix_ids, asked.option_ids))
+        return forced_answer(self.server, [*self._tokens[:position], *asked.suffix_ids], asked.option_ids)
 
 
 def forced_answer(
-    server: Server, context: list[int], option_ids: list[list[list[int]]]
+    server: Server, context: list[int], option_ids: Sequence[Sequence[Sequence[int]]]
 ) -> Float[np.ndarray, " option"]:
     """Each option's spellings added up, with a request for each token that is not the last of its spelling.
 
-    A token that is not listed is no likelier than the last that is, nor than all that the list leaves over. An option
-    is NaN unless that shows its unlisted spellings to be negligible.
+    A token that is not listed is no likelier than the last that is, and all such together have what the list leaves
+    over at most. An option is NaN unless that shows its unlisted spellings to be negligible.
     """
     every = [tuple(ids) for spellings in option_ids for ids in spellings]
 
     @cache
-    def after(start: tuple[int, ...]) -> tuple[dict[int, float], float]:
+    def after(start: tuple[int, ...]) -> tuple[dict[int, float], float, float]:
         wanted = {ids[len(start)] for ids in every if len(ids) > len(start) and ids[: len(start)] == start}
         top = server.logprobs([*context, *start], wanted)
         listed = np.logaddexp.reduce(list(top.values()))
         if not -np.inf < listed < 0.01:
             raise UserError(f"{server.connection.name} gives no log-probabilities. For vLLM, see --logprobs-mode.")
         # The sum is rounded, so a smaller remainder than this cannot be trusted.
-        bound = min(*top.values(), np.log(max(-np.expm1(listed), 1e-4)))
-        return {token: logprob for token, logprob in top.items() if logprob > IMPOSSIBLE}, bound
+        left_over = np.log(max(-np.expm1(listed), 1e-4))
+        return {token: logprob for token, logprob in top.items() if logprob > IMPOSSIBLE}, min(top.values()), left_over
 
-    def option(spellings: list[list[int]]) -> float:
-        seen = unseen = -np.inf
+    def option(spellings: Sequence[Sequence[int]]) -> float:
+        seen, unlisted = -np.inf, dict[tuple[tuple[int, ...], float], set[int]]()
         for ids in sorted(spellings, key=len):
             logprob = 0.0
             for depth, token in enumerate(ids):
                 if logprob < seen + np.log(ROUNDING):
                     break
-                top, bound = after(tuple(ids[:depth]))
-                if token not in top:
-                    unseen = np.logaddexp(unseen, logprob + bound)
+                if token not in (top := after(start := tuple(ids[:depth]))[0]):
+                    unlisted.setdefault((start, logprob), set()).add(token)
                     break
                 logprob += top[token]
             else:
                 seen = np.logaddexp(seen, logprob)
+        unseen = -np.inf
+        for (start, logprob), tokens in unlisted.items():
+            _, least, left_over = after(start)
+            unseen = np.logaddexp(unseen, logprob + min(least + np.log(len(tokens)), left_over))
         return seen if seen > -np.inf and unseen - seen <= np.log(MOST_UNSEEN) else np.nan
 
     return np.array([option(spellings) for spellings in option_ids], np.float32)

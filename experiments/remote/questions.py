@@ -78,7 +78,7 @@ class Questionnaire:
         if not blocks:
             raise self._nothing_to_do()
         asked = {item.id for block in blocks for item in block.items}
-        return Design([item for item in design.items if item.id in asked], blocks, design.left_out)
+        return Design([item for item in design.items if item.id in asked], blocks, design.left_out, design.sources)
 
     def _suits(self, condition: Condition) -> bool:
         if (only := self.study.subject.conditions) is not None and condition.name not in only:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import sequence_of
+from secondthoughts.activations.trace import SERVED
 from secondthoughts.experiments.forecast import Costs
-from secondthoughts.experiments.plan import Plan
+from secondthoughts.experiments.plan import Plan, latest
 from secondthoughts.experiments.progress import Meter
 from secondthoughts.experiments.remote.connection import Connection
 from secondthoughts.experiments.remote.engine import ServedStream
@@ -18,7 +19,6 @@ from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.terminal import say
 from secondthoughts.interp.chat import Chat
 from secondthoughts.interp.jobs import Job, repeats_plain
-from secondthoughts.interp.recording import SERVED
 from secondthoughts.interp.thinking import Thinker
 
 
@@ -27,20 +27,21 @@ def trace(study: Study) -> Run:
     plan, writer, costs = _plan(study)
     for reason in plan.design.left_out:
         say(reason)
-    if not costs.jobs and (run := writer.stored()):
+    if not costs.jobs and writer.stored():
+        writer.register()
         say(f"{study.folder} already holds these traces.")
-        return run
+        return Run.open(study.folder)
     with Connection(study.subject.server or "") as connection, connection.secrets.kept_from_logs():
         server = find_server(connection, plan.checkpoint)
         check_server(server, plan.checkpoint, costs.jobs)
-        say(f"Adding {costs.traces:,} traces in {study.folder}. {connection.name} is {server.kind}.")
+        say(f"{costs.work} in {study.folder}. {connection.name} is {server.kind}.")
         with writer:
-            # Planned again under the lock. A stop phrase ends the plain condition's thinking, so that comes first.
+            # Planned again under the lock, since another process may have added traces meanwhile.
             stored, recording = list(writer.run.traces), costs.recording
             jobs = plan.jobs(stored)
-            made = _think(server, study, Costs([j for j in jobs if not repeats_plain(j.under)], recording), writer, [])
-            if any(repeats_plain(job.under) for job in jobs):
-                stored += made
+            made = _think(server, study, Costs([job for job in jobs if not job.waits], recording), writer, [])
+            if any(job.waits for job in jobs):
+                stored = latest([*stored, *made])
                 made += _think(server, study, Costs(plan.jobs(stored), recording), writer, stored)
     if missing := sum(trace.option_logprobs.size - trace.measured for trace in made):
         total = sum(trace.option_logprobs.size for trace in made)
@@ -70,7 +71,7 @@ def _plan(study: Study) -> tuple[Plan, RunWriter, Costs]:
     if study.readout:
         raise UserError("A readout watches activations, and a server gives none. Leave out --readout or --server.")
     plan = Plan.of(study)
-    writer = RunWriter(study.folder, plan.manifest, plan.design.items)
+    writer = plan.writer()
     run = writer.stored()
     stored, recording = (run.traces, run.manifest.recording) if run else ([], plan.recording)
     # The manifest keeps the layers and sites, for `record` to add.
@@ -94,7 +95,7 @@ def _think(server: Server, study: Study, costs: Costs, writer: RunWriter, stored
 
     def think(job: Job) -> None:
         thinker = Thinker(job, server.chat, study.sampling, costs.recording, SERVED + server.kind, None)
-        known = foreseen.get((job.item.id, job.seed), []) if repeats_plain(job.under) else []
+        known = foreseen.get((job.item.id, job.seed), []) if repeats_plain(job.under) and not job.unfinished else []
         ServedStream(server, job, study.sampling, step).serve(thinker.script(emit), known)
 
     with Meter(costs.traces, costs.total(costs.usual)) as meter:

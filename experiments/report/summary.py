@@ -40,6 +40,7 @@ def summarise(run: Run) -> Summary:
         "groups": len(set(groups_of(run.traces))),
         "families": len({trace.item.family for trace in run.traces}),
         "traces": len(run.traces),
+        "withdrawn": len(run.withdrawn),
         "labels": sorted({item.extra["labels"] for item in run.items if "labels" in item.extra}),
     }
     return plain(
@@ -68,6 +69,8 @@ def _health(traces: Sequence[Trace]) -> dict[str, Any]:
         "endings": dict(Counter(trace.ending for trace in traces)),
         "thinking_tokens": np.quantile(lengths or [np.nan], [0.1, 0.5, 0.9]),
         "committed": len(committed),
+        "cut_off": sum(trace.cut_off_at is not None for trace in traces),
+        "coded_by_model": sum(trace.coded_by == "model" for trace in committed),
         "agreeing": sum(trace.answer == trace.forced_answer for trace in both),
         "agreement": share([trace.answer == trace.forced_answer for trace in both], groups_of(both)),
         "median_option_mass": np.median(masses) if len(masses) else None,

@@ -1,4 +1,4 @@
-"""What a stage leaves for later ones, stamped so that a result from before the run grew is not taken for current."""
+"""What a stage leaves for later ones, stamped so that a result from before the run changed is not taken for current."""
 
 import json
 from dataclasses import asdict, is_dataclass
@@ -10,10 +10,12 @@ import numpy as np
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.activations.outputs import REPORT, move_outdated
 
 Result = dict[str, Any]
 """A stage's numbers as JSON types, or under `skipped` the reason why it has none."""
 
+READ_WRITTEN_ANSWERS = ("readout", "ablate")
 CLOSED: Result = {"skipped": "A model behind an API has no activations and no cuts, and this stage needs them."}
 
 
@@ -43,8 +45,16 @@ def inner_run(run: Run, name: str) -> Run | None:
 
 def save_result(run: Run, stage: str, result: Result) -> Result:
     result = plain(result)
-    write_text(stage_file(run, f"{stage}.json"), json.dumps({"fingerprint": run.fingerprint, "result": result}))
+    if (stamped := _stamp(run, stage) | {"result": result}) != _stored(run, stage):
+        move_outdated(run.path, REPORT)
+        write_text(stage_file(run, f"{stage}.json"), json.dumps(stamped))
     return result
+
+
+def _stamp(run: Run, stage: str) -> dict[str, str]:
+    """The state of all that a stage's result rests on."""
+    revised = run.revised_answers if stage in READ_WRITTEN_ANSWERS else ""
+    return {"fingerprint": run.fingerprint} | ({"revised_answers": revised} if revised else {})
 
 
 def _stored(run: Run, stage: str) -> dict[str, Any]:
@@ -56,17 +66,18 @@ def _stored(run: Run, stage: str) -> dict[str, Any]:
 
 
 def is_current(run: Run, stage: str) -> bool:
-    return _stored(run, stage).get("fingerprint") == run.fingerprint
+    stored = _stored(run, stage)
+    return {name: stored[name] for name in ("fingerprint", "revised_answers") if name in stored} == _stamp(run, stage)
 
 
 def load_result(run: Run, stage: str) -> Result:
     if run.manifest.is_closed:
         return CLOSED
     stored = _stored(run, stage)
-    if stored.get("fingerprint") == run.fingerprint:
+    if is_current(run, stage):
         return stored["result"]
     if stored:
-        return {"skipped": f"The run has grown since this stage was run. `secondthoughts {stage}` updates it."}
+        return {"skipped": f"The run has changed since this stage was run. `secondthoughts {stage}` updates it."}
     return {"skipped": f"`secondthoughts {stage}` has not been run here yet."}
 
 

@@ -41,6 +41,7 @@ def write_tables(run: Run) -> None:
 
 
 def _write_answers(run: Run) -> None:
+    rater = coded_by(run)
     columns: dict[str, Callable[[Trace], Any]] = {
         "answer": ANSWERS["written"],
         "forced_answer": ANSWERS["forced"],
@@ -50,11 +51,11 @@ def _write_answers(run: Run) -> None:
         "ending": lambda trace: trace.ending,
         "option_mass": lambda trace: trace.option_mass[-1],
         "reason": lambda trace: trace.reason,
+        "cut_off": lambda trace: trace.cut_off_at is not None,
+        "coded_by": lambda trace: (rater if trace.item.is_open else trace.coded_by) if trace.answer else None,
     }
     if any(item.is_open for item in run.items):
-        rater = coded_by(run)
         columns["open_answer"] = lambda trace: trace.answer_text if trace.item.is_open else None
-        columns["coded_by"] = lambda trace: rater if trace.item.is_open and trace.answer else None
     write_trace_table(run, "answers.csv", list(columns), ((t, [of(t) for of in columns.values()]) for t in run.traces))
 
 

@@ -6,10 +6,10 @@ from typing import Self
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.doses import most_thinking, sequence_of
-from secondthoughts.experiments.design import USUAL_THINKING, Abilities, Block, Design
+from secondthoughts.experiments.design import USUAL_TAIL, USUAL_THINKING, Abilities, Block, Design
 from secondthoughts.experiments.study import Study
 
-CHARACTERS_PER_TOKEN, SUFFIX_TOKENS = 4, 5
+CHARACTERS_PER_TOKEN, SUFFIX_TOKENS = 4, 11
 BYTES_PER_TRACE, BYTES_PER_TOKEN = 1000, 4
 GPU_BYTES, GPU_FLOPS, GPU_TOKENS = 80e9, 1e14, 12_000
 """One H100: its memory, and the arithmetic and tokens a second that the engine is assumed to get. Not measured."""
@@ -37,7 +37,7 @@ def _count(study: Study, block: Block) -> tuple[int, int]:
         lengths[sequence_of(dose)] = max(lengths.get(sequence_of(dose), 0), most)
     prompts = sum(len(item.prompt + block.condition.after) for item in block.items) // CHARACTERS_PER_TOKEN
     along = sum(length + (length // study.cut_every + 1) * SUFFIX_TOKENS for length in lengths.values())
-    answers = 0 if block.condition.scored else len(block.doses) * study.max_answer // 2
+    answers = 0 if block.condition.scored else len(block.doses) * min(study.max_answer, USUAL_TAIL) // 2
     each = len(lengths) * prompts + len(block.items) * (along + answers)
     return len(block.seeds) * each, len(block.seeds) * len(block.items) * (sum(lengths.values()) + len(lengths))
 
@@ -94,7 +94,7 @@ def _assumptions(study: Study) -> list[str]:
     return [
         "This is for the whole study, whatever is stored already. It assumes that:",
         f"- a trace thinks for {min(USUAL_THINKING, study.max_thinking)} tokens, and an answer takes "
-        f"{study.max_answer // 2}. Tokens, disk and hours grow about in proportion to the first;",
+        f"{min(study.max_answer, USUAL_TAIL) // 2}. Tokens, disk and hours grow about in proportion to the first;",
         f"- a token has {CHARACTERS_PER_TOKEN} characters, a forced answer costs {SUFFIX_TOKENS}, and what prompts "
         "share, such as a system message, costs nothing;",
         "- every model can switch its thinking off, and has no effort levels but those that the study names;",

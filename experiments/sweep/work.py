@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from secondthoughts.activations import RunWriter, UserError
+from secondthoughts.activations import UserError
 from secondthoughts.activations.locks import ItemShard
 from secondthoughts.experiments.plan import Plan
 from secondthoughts.experiments.study import Study
@@ -79,8 +79,8 @@ class Work:
     def of(cls, study: Study) -> "Work":
         """Everything is checked that can be without the weights."""
         plan = Plan.of(study)
-        if run := (writer := RunWriter(study.folder, plan.manifest, plan.design.items)).stored():
-            writer.note_lineage()
+        if run := (writer := plan.writer()).stored():
+            writer.register()
         return cls(plan, plan.lacking(run))
 
     @property

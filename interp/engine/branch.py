@@ -1,6 +1,7 @@
 """The tokens that force an answer, as a tree."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,13 +14,14 @@ from secondthoughts.interp.engine.sampling import NOT_NUMBERS
 class Branch:
     """A suffix, followed by all but the last token of every spelling of every option.
 
-    Spellings that begin alike share nodes, and options of one token add none. `peek` is a token that stands alone
+    Spellings that begin alike share nodes, so the many ends of one word add none. `peek` is a token that stands alone
     right after the cut. If there is one, its residuals are recorded, and so are those of the suffix's last token.
     """
 
     def __init__(
         self, suffix_ids: Sequence[int], option_ids: Sequence[Sequence[Sequence[int]]], peek: int | None = None
     ) -> None:
+        self.suffix_ids, self.option_ids = suffix_ids, option_ids
         nodes: dict[tuple[int, ...], int] = {}
         picks: list[tuple[int, int, int]] = []
         spellings = [(option, ids) for option, group in enumerate(option_ids) for ids in group]
@@ -44,6 +46,15 @@ class Branch:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    @cached_property
+    def children(self) -> dict[int | None, list[int]]:
+        """For each node, and for the cut as None, the nodes that follow it."""
+        nodes = {path: node for node, path in enumerate(self.paths)}
+        children: dict[int | None, list[int]] = {node: [] for node in (None, *nodes.values())}
+        for path, node in nodes.items():
+            children[nodes.get(path[:-1])].append(node)
+        return children
 
     def option_logprobs(self, picks: Float[np.ndarray, " pick"]) -> Float[np.ndarray, " option"]:
         """Multiply the probabilities along each spelling, and add up the spellings of each option."""

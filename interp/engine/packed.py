@@ -63,7 +63,7 @@ def _deliver(
     step: Step, residuals: np.ndarray, drawn: torch.Tensor, scored: torch.Tensor, settings: EngineSettings
 ) -> None:
     serve_draws(step.drawers, drawn, settings.sampling)
-    answers = score([stream.task.branch for stream in step.branchers], scored)
+    answers = score([stream.branch for stream in step.branchers], scored)
     for stream, logprobs in zip(step.branchers, answers, strict=True):
         stream.reply.option_logprobs.append(logprobs)
     start = 0

@@ -88,30 +88,42 @@ class PaddedEngine:
                 count += self._branch(rows.copy(), due, layers)
 
     def _branch(self, rows: "_Rows", streams: dict[int, Stream], layers: Sequence[int]) -> int:
-        """Force an answer in each stream, given by its row. Uses up `rows`, with a row for each node that is needed."""
-        branches = {row: stream.task.branch for row, stream in streams.items()}
-        paths = {(row, node): b.paths[node] for row, b in branches.items() for node in (*b.scored, *b.recorded)}
-        rows.keep([row for row, _ in paths])
+        """Force an answer in each stream, given by its row. Uses up `rows`.
+
+        All trees are walked together, depth first, so that a node is read once and few copies of the cache are alive.
+        """
+        branches = {row: stream.branch for row, stream in streams.items()}
         recorded = layers if any(branch.recorded for branch in branches.values()) else ()
-        logits_at, residuals_at = {}, {}
-        for depth in range(1, max(map(len, paths.values())) + 1):
+        logits_at: dict[tuple[int, int], torch.Tensor] = {}
+        residuals_at: dict[tuple[int, int], np.ndarray] = {}
+        rows.keep(list(streams))
+        # Each entry has a cache, and for each of its rows a stream's row and the nodes that are still to follow it.
+        stack = [(rows, [(row, branch.children[None]) for row, branch in branches.items()])]
+        while stack:
+            rows, following = stack.pop()
+            if any(len(nodes) > 1 for _, nodes in following):
+                stack.append((rows, [(row, nodes[1:]) for row, nodes in following]))
+                rows = rows.copy()
+            if not (now := [(row, nodes[0]) for row, nodes in following if nodes]):
+                continue
+            if len(now) < len(following):
+                rows.keep([place for place, (_, nodes) in enumerate(following) if nodes])
             marks = Marks()
-            for place, ((row, _), path) in enumerate(paths.items()):
-                if depth == len(branches[row].paths[branches[row].answer]) <= len(path):
-                    marks.answer(streams[row].task.edits, place, streams[row].branches[0])
-            with editing(self.blocks, marks), listening(self.blocks, recorded, torch.arange(len(paths))) as heard:
-                logits = rows.read([path[:depth][-1:] for path in paths.values()])
-            residuals = to_host(heard, len(paths))
-            for place, (at, path) in enumerate(paths.items()):
-                if len(path) == depth:
-                    logits_at[at], residuals_at[at] = logits[place], residuals[place]
+            for place, (row, node) in enumerate(now):
+                if node == branches[row].answer:
+                    marks.answer(streams[row].branch_edits, place, streams[row].branches[0])
+            with editing(self.blocks, marks), listening(self.blocks, recorded, torch.arange(len(now))) as heard:
+                logits = rows.read([[branches[row].tokens[node]] for row, node in now])
+            logits_at.update(zip(now, logits, strict=True))
+            residuals_at.update(zip(now, to_host(heard, len(now)), strict=True))
+            stack.append((rows, [(row, branches[row].children[node]) for row, node in now]))
         scored = torch.stack([logits_at[row, node] for row, branch in branches.items() for node in branch.scored])
         for (row, stream), logprobs in zip(streams.items(), score(list(branches.values()), scored), strict=True):
             stream.branches.popleft()
             stream.reply.option_logprobs.append(logprobs)
             if nodes := branches[row].recorded:
                 stream.reply.keep(np.stack([residuals_at[row, node] for node in nodes]))
-        return sum(map(len, paths.values()))
+        return len(logits_at)
 
 
 def _marks(streams: Sequence[Stream], ends: Sequence[int], pieces: Sequence[Sequence[int]]) -> Marks:

@@ -168,7 +168,7 @@ class Scheduler:
                 tokens = prefix.tokens[prefix.read : prefix.read + count]
                 step.recorders.append((prefix, step.batch.extend(prefix.leases, prefix.read, tokens)))
                 prefix.read += count
-        wanted = sum(s.stream.unread + len(s.stream.branches) * len(s.stream.task.branch) for s in ready)
+        wanted = sum(s.stream.unread + len(s.stream.branches) * len(s.stream.branch) for s in ready)
         spare = self.settings.free_rows - len(step.batch) - wanted
         for place, seat in enumerate(ready):
             limit += 1
@@ -206,12 +206,12 @@ class Scheduler:
                 step.draw_rows.append(rows[-1])
         while stream.branches and stream.branches[0] <= stream.read and len(batch) <= limit:
             end = stream.branches.popleft()
-            rows = batch.branch(chain, end, task.branch, task.blindfolds)
-            step.marks.answer(task.edits, rows[task.branch.answer], end)
+            rows = batch.branch(chain, end, stream.branch, task.blindfolds)
+            step.marks.answer(stream.branch_edits, rows[stream.branch.answer], end)
             step.branchers.append(stream)
-            if nodes := task.branch.recorded:
+            if nodes := stream.branch.recorded:
                 step.recorders.append((stream.reply, [rows[node] for node in nodes]))
-            step.scored_rows += (rows.start + task.branch.scored).tolist()
+            step.scored_rows += (rows.start + stream.branch.scored).tolist()
 
 
 def _starts(stream: Stream) -> list[tuple[int, ...]]:

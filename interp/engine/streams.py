@@ -28,6 +28,8 @@ class Read:
     """Return the residuals from this position on, which must be among `tokens`."""
     branches: Sequence[int] = ()
     """Force an answer after each of these numbers of tokens, in rising order. A branch leaves no mark."""
+    branch: Branch | None = None
+    """What is forced there, in the place of the task's branch. No edit touches it."""
     draw: float | None = None
     """Sample the token that follows `tokens`, with this uniform number."""
     unedited: bool = False
@@ -106,6 +108,8 @@ class Stream:
         self.tokens += request.tokens
         self.record_from = len(self.tokens) if request.record_from is None else request.record_from
         self.branches = deque(request.branches)
+        self.branch = request.branch or self.task.branch
+        self.branch_edits = () if request.branch else self.task.edits
         self.draw = request.draw
         self.reply = Reply()
 

@@ -55,7 +55,7 @@ def test_other_cues_match_plain_forward_passes(tiny_folder):
     def expected(cue, cut, option):
         text = model.protocol.closing + cue
         read, total = thought.prompt_ids + thought.token_ids[:cut] + model.chat.continuation(text), []
-        for ids in model.chat.option_ids_after(thought.item.options, text)[option]:
+        for ids in model.chat.option_ids_after(thought.item, text)[option]:
             steps = plain(torch.tensor([read + ids])).logits[0, len(read) - 1 : -1].log_softmax(-1)
             total.append(steps[range(len(ids)), ids].sum())
         return float(torch.stack(total).logsumexp(0))

@@ -118,14 +118,6 @@ def test_a_missing_switch_is_named(chat_of):
         chat_of("qwq-32b").dose("off")
 
 
-def test_an_option_that_begins_another_is_told_from_it():
-    chat = chat_with()
-    short, long = ({chat.decode(ids) for ids in option} for option in chat.option_ids(["1", "10"], "natural"))
-    assert long == {"10", " 10"}
-    assert {"1.", " 1\n", "1<|end|>"} <= short
-    assert "1" not in short
-
-
 def test_a_closer_of_several_tokens_is_found_and_a_split_character_kept_whole():
     chat = chat_with(words=())
     transcript, found = Transcript(chat, []), []

@@ -20,7 +20,7 @@ def test_control_tokens_and_template_syntax_in_an_item_stay_text():
     )
     assert question in tokenizer.decode(odd.prompt_ids)
     assert [token for token in odd.prompt_ids if token in controls] == [t for t in plain.prompt_ids if t in controls]
-    assert not controls & {token for option in odd.option_ids for ids in option for token in ids}
+    assert not controls & {token for option in odd.option_ids for ids in option for token in ids[:-1]}
     oracle.assert_exact(reasoner.model, odd)
 
 

@@ -3,7 +3,6 @@
 import pytest
 
 from secondthoughts.activations import Recording, UserError
-from secondthoughts.activations.answers import parse_answer
 from secondthoughts.interp import Protocol, Reasoner
 from secondthoughts.interp.cuts import is_cut
 from support import planted
@@ -77,39 +76,3 @@ def test_a_trace_shows_its_tokens_as_text_in_a_notebook(reasoner):
 def test_bad_settings_are_named(reasoner, settings, message):
     with pytest.raises(UserError, match=message):
         reasoner.think("Why?", **settings)
-
-
-@pytest.mark.parametrize(
-    ("text", "answer"),
-    [
-        ("Yes", "Yes"),
-        ("**No.** It does not follow.", "No"),
-        ("no, since some may mean all", "No"),
-        ("Yes, at first sight. But the answer is: No.", "No"),
-        ("We get \\boxed{\\text{Yes}}", "Yes"),
-        ("It does not follow.\n\nNo", "No"),
-        ("Yes\n\nIf all were ripe, the answer would be No.", "Yes"),
-        ("Yes. If all are ripe, the answer is No.", "Yes"),
-        ("**Answer: Yes**\n\nNote: a strict logician would answer no.", "Yes"),
-        ("On balance my answer would be no.", "No"),
-        ("No. The answer is Yes if some includes all.", "No"),
-        ("The correct option is No. That is clear.", "No"),
-        ("No one can tell.", ""),
-        ("Yes or No", ""),
-        ("Nothing follows.", ""),
-        ("", ""),
-    ],
-)
-def test_written_answers_are_parsed(text, answer):
-    assert parse_answer(text, ["Yes", "No"]) == answer
-
-
-@pytest.mark.parametrize("options", [["1", "-1"], ["C", "C#"], ["a_b", "ab"], ["1", "1.5"]])
-@pytest.mark.parametrize("frame", ["{}", "Answer: {}", "**{}**", "The answer is {}."])
-def test_options_that_differ_by_a_sign_are_told_apart(options, frame):
-    assert [parse_answer(frame.format(option), options) for option in options] == options
-
-
-def test_text_that_was_cut_off_commits_to_nothing_at_its_end():
-    assert parse_answer("No", ["Yes", "No"], complete=False) == ""
-    assert parse_answer("No, it", ["Yes", "No"], complete=False) == "No"

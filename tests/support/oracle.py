@@ -1,5 +1,7 @@
 """What plain Hugging Face forward passes say of a trace. None of the engine's code is used."""
 
+from functools import cache
+
 import numpy as np
 import torch
 
@@ -10,9 +12,13 @@ from secondthoughts.activations import Run
 def option_logprobs(model, trace, cut):
     context = trace.prompt_ids + trace.token_ids[:cut] + trace.suffix_ids
 
+    @cache
+    def after(start):
+        logits = model(torch.tensor([[*context, *start]], device=model.device), use_cache=False).logits[0, -1]
+        return logits.float().log_softmax(-1).cpu().numpy()
+
     def logprob(ids):
-        logits = model(torch.tensor([context + ids[:-1]], device=model.device), use_cache=False).logits[0, -len(ids) :]
-        return logits.float().log_softmax(-1)[range(len(ids)), ids].sum().item()
+        return sum(float(after(tuple(ids[:at]))[token]) for at, token in enumerate(ids))
 
     return np.array([np.logaddexp.reduce([logprob(ids) for ids in spellings]) for spellings in trace.option_ids])
 
