@@ -44,7 +44,7 @@ class Answerer:
     def _go_on(self, trace: Trace, closing: list[int], written: list[int], already_read: int) -> Answering:
         job, chat = self.job, self.chat
         before = trace.prompt_ids + trace.token_ids + closing
-        limit = min(self.sampling.max_answer, job.context - len(before) - job.asking_tokens)
+        limit = min(self.sampling.max_answer, job.context - len(before))
         draws = job.uniforms(f"answer {trace.thinking_tokens}", skip=len(written))
         unread = (before + written)[already_read:]
         # What a longer dose has read beyond this thinking is forgotten first.
@@ -61,9 +61,11 @@ class Answerer:
             return trace
         if answer := parse_answer(text, trace.item.options, complete=is_whole):
             return replace(trace, answer=answer, coded_by="rules")
-        asking = Branch(chat.asking_ids, chat.asked_option_ids(trace.item))
+        asking, end = Branch(chat.asking_ids, chat.asked_option_ids(trace.item)), len(before) + len(words)
+        if end + max(map(len, asking.paths)) >= job.context:  # no room to ask, so the rules have the last word
+            return replace(trace, answer="", coded_by="rules")
         unread = unread[:-1] if is_whole else unread
-        reply = yield Read(unread, after, branches=[len(before) + len(words)], branch=asking, unedited=True)
+        reply = yield Read(unread, after, branches=[end], branch=asking, unedited=True)
         return replace(trace, answer=_chosen(trace.item.options, reply.option_logprobs[0]), coded_by="model")
 
 

@@ -39,8 +39,6 @@ class Job:
     """The most tokens that can follow the thinking."""
     context: int
     """The model's positions, at whose end an answer is cut off whatever its limit."""
-    asking_tokens: int
-    """Room that is kept after the answer, to ask the model which option it chose."""
     known: Trace | None = None
     """The longest stored trace of this sequence. It is read, and not generated again."""
     condition: str = PLAIN
@@ -163,16 +161,14 @@ def _blank_job(chat: Chat, item: Item, sequence: str, sampling: Sampling, contex
     option_ids = chat.option_ids(item, sequence)
     forcing = len(suffix_ids) + _longest(option_ids)
     asking = len(chat.asking_ids) + _longest(chat.asked_option_ids(item)) if sampling.max_answer else 0
-    least_tail, tail = (
-        len(chat.closing_ids) + max(answer + asking, forcing)
-        for answer in (min(sampling.max_answer, SHORT_ANSWER), sampling.max_answer)
-    )
+    least_tail = len(chat.closing_ids) + max(min(sampling.max_answer, SHORT_ANSWER), forcing)
+    tail = len(chat.closing_ids) + max(sampling.max_answer + asking, forcing)
     if (cap := min(sampling.max_thinking, context - len(prompt_ids) - least_tail)) < 1:
         raise UserError(
             f"The prompt of item {item.id!r} has {len(prompt_ids)} tokens and its answer up to {least_tail}, "
             f"which leaves no room to think in the model's {context} positions."
         )
-    job = Job(item, 0, (), prompt_ids, suffix_ids, option_ids, cap, tail, context, asking)
+    job = Job(item, 0, (), prompt_ids, suffix_ids, option_ids, cap, tail, context)
     return replace(job, condition=chat.condition.name, under=chat.condition)
 
 

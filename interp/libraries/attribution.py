@@ -20,7 +20,7 @@ class Attribution:
     mlps: Float[np.ndarray, " layer"]
     embedding: float
     rest: float
-    """Biases, soft caps, rounding, and what rarer spellings and their later tokens add."""
+    """Biases, soft caps, rounding, and what is read after the answer position: later tokens, and the options' ends."""
     log_odds: float
 
     @property

@@ -188,6 +188,7 @@ def test_patching_a_trace_with_itself_changes_nothing_and_with_another_takes_its
 
 def test_a_patch_of_the_last_layer_at_the_answer_gives_the_sources_answer():
     model, (_, first, second) = traced()
+    first, second = (oracle.without_ends(model.model, trace) for trace in (first, second))
     last = Intervention("patch", "blocks.2.hook_resid_post", span="answer")
     other, earlier = Ablator(model, sources=[second]).run(first, [last.but(source=second.id), last.but(offset=-8)])
     # Rare spellings of several tokens go on from positions that are not patched.

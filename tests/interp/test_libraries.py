@@ -89,6 +89,7 @@ def test_all_three_agree_on_long_options_erasing_and_patches_from_another_trace(
 def test_a_recurrent_model_is_replayed_and_patched_but_not_split_into_heads():
     model, trace, _ = traced("qwen3_5_text")
     assert_as_the_engine([TransformerLens(model), Nnsight(model)], model, trace, ARMS[0])
+    trace = oracle.without_ends(model.model, trace)
     gap = trace.log_odds[0] - trace.log_odds[-1]
     close(Nnsight(model).patch(trace, 0, 16, kinds=[POST]).effects[POST][-1], gap, 0.02)
     assert abs(gap) > 0.1
@@ -119,7 +120,7 @@ def test_attributions_leave_little_over_and_the_last_lens_is_the_models_output(a
     library = TransformerLens(model)
     found = library.attribute(trace, 8)
     close(found.log_odds, trace.log_odds[1])
-    close(found.layers.sum() + found.embedding, found.log_odds, 0.03)
+    close(found.layers.sum() + found.embedding, oracle.without_ends(model.model, trace).log_odds[1], 0.03)
     assert found.heads.shape == (3, 4) and np.abs(found.heads).sum() > 0.3
     with torch.no_grad():
         logits = model.model(torch.tensor([trace.prompt_ids + trace.token_ids])).logits[0, -17:]

@@ -1,5 +1,6 @@
 """What plain Hugging Face forward passes say of a trace. None of the engine's code is used."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -21,6 +22,12 @@ def option_logprobs(model, trace, cut):
         return sum(float(after(tuple(ids[:at]))[token]) for at, token in enumerate(ids))
 
     return np.array([np.logaddexp.reduce([logprob(ids) for ids in spellings]) for spellings in trace.option_ids])
+
+
+def without_ends(model, trace):
+    """Scored by its options' own tokens. In a random model their ends weigh much, and lie past the answer position."""
+    bare = replace(trace, option_ids=[sorted(map(list, {tuple(ids[:-1]) for ids in own})) for own in trace.option_ids])
+    return replace(bare, option_logprobs=np.stack([option_logprobs(model, bare, cut) for cut in trace.cuts]))
 
 
 @torch.inference_mode()
