@@ -14,7 +14,9 @@ def from_format_1(trace: Trace, manifest: Manifest) -> Trace:
         return replace(trace, coded_by="readout")
     if trace.answer and not trace.answer_text:
         return replace(trace, coded_by="forced")
-    if trace.ending not in ("closed", "budget") or (manifest.is_closed and trace.reason):
+    if manifest.is_closed and trace.reason:
+        return _unanswered_reply(trace, manifest)
+    if trace.ending not in ("closed", "budget"):
         return trace
     # Format 1 did not note where the closer ends, so an answer that ended just short of the limit may be counted too.
     limit, closer = manifest.format_1_max_answer or 0, int(trace.dose not in WITHOUT_THINKING)
@@ -31,3 +33,14 @@ def from_format_1(trace: Trace, manifest: Manifest) -> Trace:
         cut_off_at=limit if is_cut_off else None,
         revision=int(counted_now != counted_before),
     )
+
+
+def _unanswered_reply(trace: Trace, manifest: Manifest) -> Trace:
+    """Format 1 stored a refusal as finished thinking, and told a cut-off answer only by its `reason`."""
+    if trace.reason == "The reply was cut off in its answer.":
+        return replace(trace, cut_off_at=manifest.format_1_max_answer)
+    if trace.reason == "The provider refused." or (
+        trace.reason == "The reply was empty." and not trace.reported_tokens
+    ):
+        return replace(trace, ending="unclosed", reported_tokens=trace.reported_tokens or None)
+    return trace

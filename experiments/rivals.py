@@ -16,7 +16,7 @@ from secondthoughts.experiments.stages.rivals import INSTRUCTED, RIVALS
 from secondthoughts.experiments.terminal import say
 from secondthoughts.experiments.turns import in_turn
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.jobs import plan_jobs
+from secondthoughts.interp.jobs import plan_answers, plan_jobs
 from secondthoughts.probes.splits import held_out
 
 
@@ -39,7 +39,9 @@ def rivals(run: Run, limit: int = 96, **settings: Any) -> Run:
         done = {trace.id for trace in (*run.traces, *writer.run.traces)}
         planned = plan_jobs(chat.under(CONDITIONS[INSTRUCTED]), chosen, ["natural"], [0], sampling, context)
         planned += plan_jobs(chat, items, [chat.protocol.baseline], [0], sampling, context)
-        if not (jobs := [job for job in planned if trace_id(job.item.id, job.condition, job.doses[0], 0) not in done]):
+        jobs = [job for job in planned if trace_id(job.item.id, job.condition, job.doses[0], 0) not in done]
+        jobs += plan_answers(chat, CONDITIONS, writer.run.traces, sampling, context)
+        if not jobs:
             say(f"{writer.path} already holds these traces.")
             return writer.run
         model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)

@@ -100,5 +100,4 @@ def _resampling(trace: Trace, cut: int, sample: int, run: Run, checkpoint: Check
         option_logprobs=trace.option_logprobs[kept],
         ending="budget",
     )
-    job = replace(job, suffix_ids=trace.suffix_ids, option_ids=trace.option_ids)
-    return replace(job, prompt_ids=trace.prompt_ids, known=start, condition=f"{trace.id} from {cut}")
+    return replace(job.scored_like(trace), prompt_ids=trace.prompt_ids, known=start, condition=f"{trace.id} from {cut}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,13 @@ from secondthoughts.activations.trace import Ending
 from secondthoughts.experiments.remote import crew
 from secondthoughts.experiments.remote.crew import Crew, PassingFailure, is_passing, retry_after
 from secondthoughts.experiments.remote.gateway import litellm
-from secondthoughts.experiments.remote.questions import Question, Questionnaire
+from secondthoughts.experiments.remote.questions import ABORTED, Question, Questionnaire
 from secondthoughts.experiments.remote.secrecy import Secrets
 from secondthoughts.experiments.remote.spending import Bill, Ledger, Prices
 
 REFUSED, EMPTY = "The provider refused.", "The reply was empty."
 CUT_IN_THINKING, CUT_IN_ANSWER = "The reply was cut off in its thinking.", "The reply was cut off in its answer."
 THOUGHT_WHEN_OFF = "The model thought though its thinking was switched off."
-ABORTED = "The provider aborted the reply"
-"""It begins the reason, which goes on to name the provider's finish reason."""
 ASKINGS_IF_ABORTED = 3
 """Fewer than for other failures, since each is paid for."""
 # Inside a reply's text the quotation marks would be escaped, so these match only the provider's own fields.
@@ -132,7 +131,7 @@ class Caller:
         if finish == "length":
             if question.condition.prompted or (question.dose != "off" and not text.strip()):
                 return _trace(question, text, CUT_IN_THINKING, count, "cap")
-            return _trace(question, text, CUT_IN_ANSWER, count)
+            return replace(_trace(question, text, CUT_IN_ANSWER, count), cut_off_at=self.asked.study.max_answer)
         if not (text.strip() or thought):
             return _trace(question, "", EMPTY, ending="unclosed")
         if count is None and not thought and _GEMINI_USAGE.search(raw):  # it leaves out every count that is 0
@@ -181,6 +180,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _trace(question: Question, text: str, reason: str, count: int | None = None, ending: Ending = "closed") -> Trace:
     item = question.item
+    answer = "" if reason or item.is_open else item.parse(text.strip())
     return Trace(
         item=item,
         condition=question.condition.name,
@@ -196,9 +196,11 @@ def _trace(question: Question, text: str, reason: str, count: int | None = None,
         ending=ending,
         answer_ids=[],
         answer_text=text.strip(),
-        answer="" if reason or item.is_open else item.parse(text.strip()),
+        answer=answer,
         residual_key=digest(question.id),
         dtype="api",
         reason=reason,
         reported_tokens=count,
+        coded_by="rules" if answer else "",
+        revision=question.revision,
     )

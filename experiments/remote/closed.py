@@ -76,7 +76,7 @@ class Estimate:
     """The questions that are left, and their tokens if they are answered like those that are stored."""
 
     def __init__(self, asked: Questionnaire, stored: Sequence[Trace]) -> None:
-        self.asked, self.questions = asked, asked.questions({trace.id for trace in stored})
+        self.asked, self.questions = asked, asked.questions(stored)
         thinking = {dose: self._usual_thinking(dose, stored) for dose in {one.dose for one in self.questions}}
         most = asked.dosing.most_tokens
         self.read = sum(len(question.text.encode()) for question in self.questions) // BYTES_PER_TOKEN

@@ -40,7 +40,10 @@ class Dosing:
     @property
     def most_tokens(self) -> int:
         """A provider has one limit for thinking and answer. It is the same at every dose, so as to favour none."""
-        wanted = self.sampling.max_thinking + self.sampling.max_answer
+        return self.most_tokens_with(self.sampling.max_answer)
+
+    def most_tokens_with(self, max_answer: int) -> int:
+        wanted = self.sampling.max_thinking + max_answer
         return min(wanted, self.listing.facts.get("max_output_tokens") or wanted)
 
     @cached_property

@@ -1,11 +1,11 @@
 """A study for a closed model, checked and spelt out in questions before anything is paid for."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
-from secondthoughts.activations import Condition, Item, Manifest, ModelInfo, Recording, UserError
+from secondthoughts.activations import Condition, Item, Manifest, ModelInfo, Recording, Trace, UserError
 from secondthoughts.activations.condition import STEP_BY_STEP
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.manifest import Lineage
@@ -15,7 +15,8 @@ from secondthoughts.experiments.remote.dosing import Dosing
 from secondthoughts.experiments.remote.gateway import Listing
 from secondthoughts.experiments.study import Study
 
-"""As `interp.protocol` has it, which cannot be imported without torch."""
+ABORTED = "The provider aborted the reply"
+"""Begins the `reason` of such a trace, which goes on to name the provider's finish reason."""
 LIBRARIES = ("secondthoughts", "litellm", "numpy", "h5py")
 
 
@@ -27,6 +28,8 @@ class Question:
     condition: Condition
     dose: str
     seed: int
+    revision: int = 0
+    """Above that of a stored reply, whose place the new one takes."""
 
     @property
     def id(self) -> str:
@@ -137,13 +140,26 @@ class Questionnaire:
             versions={library: version(library) for library in LIBRARIES},
         )
 
-    def questions(self, stored: Container[str] = ()) -> list[Question]:
-        """Those whose ids are not stored. An item's doses go together, so that a run stopped by its cap has pairs."""
-        every = (
+    def questions(self, stored: Iterable[Trace] = ()) -> list[Question]:
+        """Those with no stored reply, and then those whose reply may come out whole now.
+
+        An item's doses go together, so that a run stopped by its cap has pairs.
+        """
+        every = [
             Question(item, block.condition, dose, seed)
             for block in self.design.blocks
             for seed in block.seeds
             for item in block.items
             for dose in block.doses
-        )
-        return [question for question in every if question.id not in stored]
+        ]
+        replies = {trace.id: trace for trace in stored}
+        return [question for question in every if question.id not in replies] + [
+            replace(question, revision=replies[question.id].revision + 1)
+            for question in every
+            if question.id in replies and self._is_worth_asking_again(replies[question.id])
+        ]
+
+    def _is_worth_asking_again(self, reply: Trace) -> bool:
+        if reply.cut_off_at is not None:
+            return self.dosing.most_tokens_with(reply.cut_off_at) < self.dosing.most_tokens
+        return reply.reason.startswith(ABORTED)

@@ -13,7 +13,7 @@ from secondthoughts.experiments.stages.ablate import load_ablations
 from secondthoughts.experiments.stages.cells import by, groups_of, reading_of
 from secondthoughts.experiments.stages.curves import curves
 from secondthoughts.experiments.stages.effects import effects
-from secondthoughts.experiments.stages.ratings import coded, coded_by
+from secondthoughts.experiments.stages.ratings import coded, coded_by, rating_item
 from secondthoughts.experiments.stages.results import load_result, plain
 from secondthoughts.experiments.stages.ruler import agreement
 
@@ -24,7 +24,7 @@ LOW_MASS = 0.5
 def summarise(run: Run) -> Summary:
     run = coded(run)
     manifest, doses = run.manifest, by(lambda trace: trace.dose, run.traces)
-    open_answers = [trace for trace in run.traces if trace.item.is_open and trace.answer_text]
+    open_answers = [trace for trace in run.traces if rating_item(trace)]
     about = {
         "model": manifest.model.model_dump(),
         "prompted": manifest.protocol["kind"] == "prompted",

@@ -13,7 +13,8 @@ RATINGS = "ratings"
 def rating_item(trace: Trace) -> Item | None:
     """What the rater is asked. It is not told the dose, and sees none of the thinking."""
     item = trace.item
-    if not (item.is_open and trace.answer_text):
+    # Behind an API, a trace whose thinking never ended may hold a refusal, or the start of a reply.
+    if not (item.is_open and trace.answer_text) or trace.ending in ("cap", "unclosed"):
         return None
     prompt = (
         f"Someone was asked this:\n{item.prompt}\n\nTheir answer was:\n{trace.answer_text}\n\n"

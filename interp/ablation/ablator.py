@@ -83,17 +83,7 @@ class Ablator:
             raise UserError(f"`block` needs the packed engine, and for this model {self.model.check.why_not_packed}.")
         edits, finished = dict(zip(trials, self.edits(trials), strict=True)), deque[Outcome]()
         starts = shared_plan(trials)
-        longest = [
-            len(trial.trace.prompt_ids)
-            + (
-                trial.kept
-                if trial.arm.mode == "replay"
-                else (trial.stop or sampling.max_thinking) + sampling.max_answer
-            )
-            + len(self.model.chat.closing_ids)
-            for trial in starts
-        ]
-        lengths = [min(length, self.model.shape.context) for length in longest]
+        lengths = [trial.most_tokens(self.model, sampling) for trial in starts]
         tasks = (
             Task(
                 trial.script(self.model, sampling, recording, finished.append),

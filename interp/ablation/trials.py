@@ -12,7 +12,7 @@ from secondthoughts.activations.doses import is_readout
 from secondthoughts.interp.ablation import spans
 from secondthoughts.interp.cuts import Curve
 from secondthoughts.interp.engine import Blindfold, Branch, Script
-from secondthoughts.interp.jobs import plan_jobs
+from secondthoughts.interp.jobs import Job, plan_jobs
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.interp.recording import first_recorded, hold
 from secondthoughts.interp.thinking import Thinker
@@ -158,9 +158,14 @@ class Trial:
         source = hold(reply.residuals, recording, len(prompt), self.kept)
         emit(replace(self.replayed(cuts, curve.at(cuts)), source=source))
 
-    def _think(
-        self, model: Reasoner, sampling: Sampling, recording: Recording, emit: Callable[[Trace], None]
-    ) -> Script:
+    def most_tokens(self, model: Reasoner, sampling: Sampling) -> int:
+        """The length that its sequence can reach."""
+        if self.arm.mode == "fresh":
+            return self._job(model, sampling).most_tokens
+        return min(len(self.trace.prompt_ids) + self.kept + len(model.chat.closing_ids), model.shape.context)
+
+    def _job(self, model: Reasoner, sampling: Sampling) -> Job:
+        """The job that thinks afresh."""
         trace, arm = self.trace, self.arm
         # A readout only watched natural thinking. It must not end a fresh trace, as it reads what the arm changes.
         dose = "natural" if is_readout(trace.dose) else trace.dose
@@ -174,8 +179,13 @@ class Trial:
             )
         # The condition names a job's random stream.
         stream = f"{trace.condition}, resampled {arm.stream}" if arm.stream else trace.condition
-        job = replace(job, suffix_ids=trace.suffix_ids, option_ids=trace.option_ids)
-        job = replace(job, prompt_ids=trace.prompt_ids, condition=stream, cap=min(job.cap, self.stop or job.cap))
+        cap = min(job.cap, self.stop or job.cap)
+        return replace(job.scored_like(trace), prompt_ids=trace.prompt_ids, condition=stream, cap=cap)
+
+    def _think(
+        self, model: Reasoner, sampling: Sampling, recording: Recording, emit: Callable[[Trace], None]
+    ) -> Script:
+        trace, arm, job = self.trace, self.arm, self._job(model, sampling)
         if not arm.curve:
             recording = recording.model_copy(update={"cut_every": job.cap + 1})
         thinker = Thinker(job, model.chat, sampling, recording, model.hardware.dtype_name, None)

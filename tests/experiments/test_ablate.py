@@ -22,6 +22,7 @@ from secondthoughts.experiments.ablation.store import Store
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.report.ablation_findings import evidence
+from secondthoughts.experiments.rivals import rivals
 from secondthoughts.experiments.ruler import ruler
 from secondthoughts.experiments.stages.ablate import load_ablations
 from secondthoughts.experiments.stages.results import is_current, plain
@@ -227,6 +228,12 @@ def test_fresh_thinking_is_scored_with_the_suffix_and_options_of_its_stored_trac
     assert outcome.log_odds == pytest.approx(-usual.log_odds[-1], abs=0.1)
 
 
+def test_the_rivals_answers_are_written_on_once_the_runs_limit_is_raised(tmp_path, planted_folder):
+    for max_answer, cut_off in ((1, True), (4, False)):
+        run = trace_into(tmp_path / "run", planted_folder, planted.items(2), doses="natural", max_answer=max_answer)
+        assert {trace.cut_off_at is not None for trace in rivals(run, dtype="float32").traces} == {cut_off}
+
+
 @pytest.fixture
 def just_before_the_lock(monkeypatch):
     """Has another command run to its end at the last moment before the next one asks for a run's lock."""
@@ -350,7 +357,9 @@ def test_the_reference_runs_verdict_follows_from_its_stored_outcomes():
 
 
 def test_a_run_without_cancellations_or_residuals_still_gets_a_suite(tiny_folder, command):
-    items = write_items(Path("items.jsonl"), [replace(tiny.ITEMS[2], id=f"q{n}", group=f"q{n}") for n in range(4)])
+    item = tiny.ITEMS[2]
+    variants = [replace(item, prompt=f"{n}. {item.prompt}", id=f"q{n}", group=f"q{n}") for n in range(4)]
+    items = write_items(Path("items.jsonl"), variants)
     flags = [
         "--doses",
         "natural",

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import traceback
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from pathlib import Path
@@ -17,11 +18,13 @@ import pandas as pd
 import pytest
 
 from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.migration import from_format_1
 from secondthoughts.experiments import rating, routes
 from secondthoughts.experiments.analysis.answers import Answers
 from secondthoughts.experiments.remote import caller, crew, dosing, gateway
 from secondthoughts.experiments.remote.spending import Ledger, Spending
 from secondthoughts.experiments.report import report
+from secondthoughts.experiments.report.summary import summarise
 from secondthoughts.experiments.study import Study
 from secondthoughts.interp.protocol import PROMPTED
 from support import providers
@@ -107,31 +110,31 @@ def budgets(doses):
 
 DISABLED = {"off": {"thinking": {"type": "disabled"}}}
 AS_BUDGETS = {"low": 1024, "medium": 2048, "high": 4096}
-GEMINI_2 = {"max_output_tokens": 8256, "temperature": 0.6, "top_p": 0.95}
+GEMINI_2 = {"max_output_tokens": 9216, "temperature": 0.6, "top_p": 0.95}
 BODIES = {
-    "openai/gpt-5": ({"max_completion_tokens": 8256}, levels("minimal", "low", "medium", "high")),
+    "openai/gpt-5": ({"max_completion_tokens": 9216}, levels("minimal", "low", "medium", "high")),
     GPT: (
-        {"max_completion_tokens": 8256},
+        {"max_completion_tokens": 9216},
         {"off": {"reasoning_effort": "none"}} | levels("low", "medium", "high", "xhigh"),
     ),
-    "openai/o4-mini": ({"max_completion_tokens": 8256}, levels("low", "medium", "high")),
-    "openai/gpt-4o": ({"max_tokens": 8256, "temperature": 0.6, "top_p": 0.95}, {"off": {}}),
-    CLAUDE: ({"max_tokens": 8256}, DISABLED | {d: manual(n) for d, n in ({"1500": 1500} | AS_BUDGETS).items()}),
+    "openai/o4-mini": ({"max_completion_tokens": 9216}, levels("low", "medium", "high")),
+    "openai/gpt-4o": ({"max_tokens": 9216, "temperature": 0.6, "top_p": 0.95}, {"off": {}}),
+    CLAUDE: ({"max_tokens": 9216}, DISABLED | {d: manual(n) for d, n in ({"1500": 1500} | AS_BUDGETS).items()}),
     "anthropic/claude-opus-4-6": (
-        {"max_tokens": 8256},
+        {"max_tokens": 9216},
         DISABLED | {"1500": manual(1500)} | {level: adaptive(level) for level in ("low", "medium", "high", "max")},
     ),
     "anthropic/claude-opus-5-5": (
-        {"max_tokens": 8256},
+        {"max_tokens": 9216},
         {level: adaptive(level) for level in ("low", "medium", "high", "xhigh", "max")},
     ),
     GEMINI: (GEMINI_2, budgets({"off": 0, "100": 100, "1500": 1500} | AS_BUDGETS)),
     "gemini/gemini-2.5-pro": (GEMINI_2, budgets({"minimal": 128, "1500": 1500} | AS_BUDGETS)),
     "gemini/gemini-3.1-pro-preview": (
-        {"max_output_tokens": 8256},
+        {"max_output_tokens": 9216},
         {level: {"thinkingConfig": {"thinkingLevel": level, "includeThoughts": True}} for level in AS_BUDGETS},
     ),
-    DEEPSEEK: ({"max_tokens": 8256}, DISABLED | levels("low", "high", "max", thinking={"type": "enabled"})),
+    DEEPSEEK: ({"max_tokens": 9216}, DISABLED | levels("low", "high", "max", thinking={"type": "enabled"})),
 }
 
 
@@ -277,6 +280,41 @@ def test_an_aborted_reply_is_asked_for_again_and_never_counts_as_finished(api, t
     assert (aborted.answer, aborted.finished, whole.answer, whole.finished) == ("", False, "No", True)
     assert aborted.reason == f"{caller.ABORTED}, with the finish reason {end}."
     assert np.isnan(aborted.tokens_spent) and Spending.read(RUN).total >= 4 * 42 + 72
+    asked = len(api.requests)
+    assert [again.answer for again in trace(model, limit=2, **PRICED).traces] == ["No", "No"]
+    assert len(api.requests) == asked + 1
+
+
+def test_an_answer_that_is_cut_off_is_counted_and_asked_for_again_under_a_higher_limit(api, trace):
+    api.first = [openai("Yes, unless", 80, "length"), openai("", 100, "length"), openai("Yes")]
+    api.answer = lambda _: openai("Yes, unless it rains, as it does. Answer: No", 80)
+    first = trace(limit=3, **PRICED)
+    assert [(t.answer, t.cut_off_at, t.coded_by) for t in first.traces] == [
+        ("", 10, ""),
+        ("", None, ""),
+        ("Yes", None, "rules"),
+    ]
+    assert report(first)["doses"][0]["cut_off"] == 1
+    for _ in range(2):
+        raised = trace(limit=3, **PRICED | {"max_answer": 50})
+        assert [(t.answer, t.cut_off_at) for t in raised.traces] == [("No", None), ("", None), ("Yes", None)]
+    assert [request.body["max_completion_tokens"] for request in api.requests] == [100, 100, 100, 140]
+
+
+def test_a_reply_at_the_models_own_limit_is_not_paid_for_again(api, trace):
+    api.answer = lambda _: openai("Yes, unless", finish="length")
+    for max_answer in (20_000, 30_000):
+        trace("openai/gpt-4o", max_answer=max_answer)
+    assert len(api.requests) == 1
+
+
+def test_refusals_and_cut_off_answers_of_format_1_are_read_as_such(api, trace):
+    api.first = [openai(None, 0, refusal="I cannot."), openai("Yes, unless", 80, "length")]
+    run = trace(limit=2, **PRICED)
+    manifest = run.manifest.model_copy(update={"format_1_max_answer": 10})
+    refused, cut_off = run.traces
+    stored = replace(refused, ending="closed", reported_tokens=0), replace(cut_off, cut_off_at=None)
+    assert [from_format_1(old, manifest).export() for old in stored] == [refused.export(), cut_off.export()]
 
 
 def test_refusals_and_missing_counts_are_not_taken_for_no_thinking(api, trace):
@@ -307,6 +345,13 @@ def rate(api, monkeypatch):
     monkeypatch.setattr(dosing.Dosing, "most_tokens", 100)
     settings = {"server": api.address, "prices": PRICED["prices"], "concurrency": 1}
     return lambda cap, rater="gpt-5": rating.rate(Run.open(RUN), f"api:openai/{rater}", max_cost=cap, **settings)
+
+
+def test_a_refusal_is_not_rated_as_an_answer(api, trace, rate, open_items):
+    api.first = [openai(None, refusal="I cannot.")]
+    trace(**open_items, limit=2)
+    assert len(rate(1000).traces) == 1
+    assert [summarise(Run.open(RUN))["run"]["open"][name] for name in ("answers", "coded")] == [1, 1]
 
 
 def test_one_cap_holds_for_a_run_and_all_its_raters(api, trace, rate, open_items):
