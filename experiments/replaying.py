@@ -20,6 +20,7 @@ from secondthoughts.experiments.terminal import say
 from secondthoughts.experiments.tracing import save_lens
 from secondthoughts.interp import Protocol, Reasoner
 from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.interp.jobs import Job
 from secondthoughts.interp.recording import Replay, plan_replays
 
 COMPARED_TRACES = 8
@@ -35,7 +36,11 @@ def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
     manifest = run.manifest
     study, checkpoint = reopen(run, settings)
     recording = study.recording(checkpoint.shape.layers(study.layers))
-    replays, jobs = plan_replays(run.traces, recording), plan_imports(Path(traces), run, checkpoint) if traces else []
+
+    def lacking(run: Run) -> tuple[list[Replay], list[Job]]:
+        return plan_replays(run.traces, recording), plan_imports(Path(traces), run, checkpoint) if traces else []
+
+    replays, jobs = lacking(run)
     if not (replays or jobs):
         say(f"{run.path} already has these {'traces, ' * bool(traces)}layers and cuts.")
         write_triggers(run, checkpoint.chat.spell)
@@ -48,6 +53,8 @@ def record(run: Run, traces: str | Path | None = None, **settings: Any) -> Run:
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
     count, tokens = sum(len(replay.traces) for replay in replays), sum(replay.tokens for replay in replays)
     with writer, Meter(count + len(jobs), tokens + given) as meter:
+        if writer.run.index.keys() != run.index.keys():  # another process has added traces meanwhile
+            replays, jobs = lacking(writer.run)
         how: dict[str, Any] = {"batch_size": study.batch_size, "on_step": meter.step}
         if served := [replay.longest for replay in replays if replay.longest.dtype.startswith(SERVED)]:
             _compare_with_server(model, served, manifest.recording)

@@ -113,6 +113,7 @@ def _ask(caller: Caller, estimate: Estimate, writer: RunWriter) -> None:
             meter.step(written)
         if trace.reason == THOUGHT_WHEN_OFF:
             raise UserError(f"{THOUGHT_WHEN_OFF} Take its lowest effort level for the baseline, in place of `off`.")
+        caller.asked.check_thought(trace)
 
     with Meter(len(estimate.questions), estimate.written) as meter:
         caller.crew.run(ask, estimate.questions, caller.asked.study.concurrency)

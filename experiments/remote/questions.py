@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from secondthoughts.activations import Condition, Item, Manifest, ModelInfo, Recording, Trace, UserError
-from secondthoughts.activations.condition import STEP_BY_STEP
+from secondthoughts.activations.condition import PLAIN, STEP_BY_STEP
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.manifest import Lineage
 from secondthoughts.activations.trace import trace_id
@@ -103,6 +103,18 @@ class Questionnaire:
             raise UserError(f"{what} does not apply to {self.study.subject.name}: {why}.")
         self.notes.append(f"{what} is left out: {why}.")
         return False
+
+    def check_thought(self, trace: Trace) -> None:
+        """Refuses to go on once a reply shows that the default doses would compare no thinking with no thinking."""
+        by_default = any(part.doses is None for part in self.study.every_part)
+        is_natural = (trace.dose, trace.condition) == ("natural", PLAIN)
+        if by_default and is_natural and trace.reported_tokens == 0 and not self.dosing.thinks_by_default:
+            usable = [dose for dose in ("medium", *self.dosing.efforts, "2048") if not self.dosing.why_not(dose)]
+            example = f"--doses baseline,{usable[0]}" if usable else "--doses natural --conditions plain,prompted"
+            raise UserError(
+                f"{self.study.subject.name} does not think unless it is told to, so the default doses would compare "
+                f"no thinking with no thinking. Say how it is to think, as with {example}."
+            )
 
     def _nothing_to_do(self) -> UserError:
         return UserError(" ".join(["The study leaves this model nothing to do.", *dict.fromkeys(self.notes)]))

@@ -11,6 +11,7 @@ from secondthoughts.activations import Item, Run
 from secondthoughts.activations.groups import with_joined_groups
 from secondthoughts.activations.residuals import write_residual_shard
 from secondthoughts.experiments.conditions import CONDITIONS
+from secondthoughts.experiments.replaying import record
 from secondthoughts.experiments.stages.results import is_current, save_result
 from secondthoughts.probes.splits import assign_folds
 from support import planted
@@ -191,3 +192,11 @@ def test_any_shard_keeps_the_lens_current(trace):
     run = Run.open("run")
     firsts = {ids[0] for stored in run.traces for option in stored.option_ids for ids in option}
     assert len(run.traces) == 2 and firsts <= set(run.lens.token_ids)
+
+
+def test_record_adds_its_layers_to_traces_that_came_after_the_run_was_opened(trace):
+    write_items("mine.csv", "Is it ripe?")
+    trace("mine.csv", "--out", "run", "--doses", "off", "--layers", "0")
+    opened = Run.open("run")
+    trace("mine.csv", "--out", "run", "--doses", "4", "--layers", "0")
+    assert record(opened, layers="1").layers == (0, 1)

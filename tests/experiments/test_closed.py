@@ -524,3 +524,10 @@ def test_the_route_loads_no_torch_and_looks_up_no_other_host(api):
         [sys.executable, "-c", WATCHED, "trace", *flags.split()], env=environment, capture_output=True
     )
     assert done.returncode == 0 and len(api.requests) == 1, done.stderr.decode()
+
+
+def test_the_default_doses_do_not_compare_no_thinking_with_no_thinking(api, trace):
+    api.answer = lambda _: openai("Yes", 0)
+    with pytest.raises(UserError, match="--doses baseline,medium"):
+        trace(doses=None, limit=12)
+    assert len(api.requests) == 2
