@@ -1,5 +1,6 @@
 """`ask`: one trace, printed as it is thought."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,6 @@ from secondthoughts.probes import Probe, follow, follow_track
 from secondthoughts.probes.live import LiveTrack
 
 ENDINGS = {"cap": "none, since the thinking hit its cap", "unclosed": "none, since the thinking was never closed"}
-RIVALS = {"pragmatic": "literal", "correct": "wrong"}
 FOLLOWING = ("current", "options", "paraphrase")
 
 
@@ -27,15 +27,14 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     checkpoint = Checkpoint.open(study.subject.name, study.subject.protocol)
     readout = study.load_readout(checkpoint.info)
     jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context, readout=readout)
-    live = LiveTrack(chosen, item) if (chosen := _choose(probe, checkpoint)) else None
+    chosen = _choose(probe, checkpoint)
+    painter = Painter(item, LiveTrack(chosen, item) if chosen else None)
     say(f"Loading {checkpoint.name}" + ", for prompted reasoning" * (checkpoint.chat.protocol.kind == "prompted") + ".")
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
-    painter = Painter(item, live)
-    layers = sorted({*(live.probe.layers if live else ()), *(readout.layers if readout else ())})
+    layers = sorted({*(chosen.layers if chosen else ()), *(readout.layers if readout else ())})
 
     def observe(state: np.ndarray) -> None:
-        if live:
-            live.see(state[[layers.index(layer) for layer in live.probe.layers]])
+        painter.see(dict(zip(layers, state, strict=True)))
 
     (trace,) = model.run_jobs(
         jobs, study.sampling, study.recording(tuple(layers)), watch=painter.paint, observe=observe
@@ -45,8 +44,8 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
         f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens.",
         *[f"{item.target} was held, then {words_for(item.reading).past} by token {cut}."] * (cut is not None),
     ]
-    if live:
-        track = live.probe.track(trace)
+    if painter.live:
+        track = painter.live.probe.track(trace)
         kind = follow_track(track, study.cut_every).kind.replace("-", " ")
         lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
     lines += [
@@ -75,33 +74,44 @@ def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
 
 
 class Painter:
-    """Prints each token on the colour of its reading: the probe's if there is one, and else the last forced answer."""
+    """Prints each token on the colour of its reading: the probe's if it suits the question, else the forced one."""
 
     def __init__(self, item: Item, live: LiveTrack | None) -> None:
-        self.console, self._live, self._reading = Console(soft_wrap=True), live, 0.0
-        sides = item.target, " or ".join(item.rivals)
-        forced = f"In brackets: the forced log-odds of {sides[0]} against {sides[1]}."
-        if live and not live.probe.options and live.probe.side_of(item) is None:
-            sides = live.probe.reading, RIVALS[live.probe.reading]
-        self.console.print(
-            "The probe's log-odds of" if live else "Log-odds of",
-            self._tinted(sides[0], 9),
-            "against",
-            self._tinted(sides[1], -9),
-            Text(printable(f"at every token. {forced}\n" if live else "along the thinking:\n")),
-        )
+        self.console, self.live = Console(soft_wrap=True), live
+        self._item, self._reading, self._begun = item, 0.0, False
+
+    def see(self, states: Mapping[int, np.ndarray]) -> None:
+        """Take each layer's state after a token. The first, from before any thinking, decides on the probe."""
+        if not self._begun:
+            self._begin(states)
+        if self.live:
+            self.live.see(np.stack([states[layer] for layer in self.live.probe.layers]))
+
+    def _begin(self, states: Mapping[int, np.ndarray]) -> None:
+        item, self._begun = self._item, True
+        if self.live and (why := self.live.probe.why_unsuited(item, states.__getitem__)):
+            lacks_label = self.live.probe.reading == "pragmatic" and not self.live.probe.suits(item)
+            advice = " --pragmatic names it." if lacks_label else ""
+            self.console.print(
+                Text(printable(f"The probe is left out: {why}.{advice} Forced answers give the colours."))
+            )
+            self.live = None
+        target, rivals = item.target, " or ".join(item.rivals)
+        ending = "at every token. In brackets: the forced log-odds.\n" if self.live else "along the thinking:\n"
+        lead_in = "The probe's log-odds of" if self.live else "Log-odds of"
+        self.console.print(lead_in, self._tinted(target, 9), "against", self._tinted(rivals, -9), ending)
 
     @staticmethod
     def _tinted(text: str, log_odds: float) -> Text:
         return Text(printable(text), f"black on {tint(log_odds)}")
 
     def paint(self, text: str, forced: float | None) -> None:
-        if self._live:
-            self._reading = self._live.after(text)
+        if self.live:
+            self._reading = self.live.after(text)
         elif forced is not None:
             self._reading = forced
         self.console.print(self._tinted(text, self._reading), end="")
         plain = not self.console.color_system
-        if forced is not None and (self._live or plain):
-            probe = f", probe {self._reading:+.1f}" if self._live and plain else ""
+        if forced is not None and (self.live or plain):
+            probe = f", probe {self._reading:+.1f}" if self.live and plain else ""
             self.console.print(Text(f"[{forced:+.1f}{probe}]", "dim"), end="")

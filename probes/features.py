@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from jaxtyping import Float, Int
 
+from secondthoughts.activations.residuals import to_bits, to_float
 from secondthoughts.activations.sentences import ends_sentence
 
 HALF_LIVES = (0.0, 8.0, 32.0, 128.0)
@@ -43,6 +44,11 @@ class Feature:
         details = [f"half-life {self.half_life:g}"] * bool(self.half_life)
         details += ["sentence ends"] * self.sentence_ends + ["from the start"] * self.from_start
         return ", ".join([f"layer {self.layer}" + " at cut 0" * self.start_only, *details])
+
+
+def as_stored(residuals: np.ndarray) -> np.ndarray:
+    """Rounded as a run rounds them, so that a live trace and its stored copy are judged alike."""
+    return to_float(to_bits(residuals))
 
 
 def features_of(layers: Iterable[int], half_lives: Sequence[float]) -> list[Feature]:

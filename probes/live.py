@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from secondthoughts.activations import Item
-from secondthoughts.probes.features import fading
+from secondthoughts.probes.features import as_stored, fading
 from secondthoughts.probes.probe import Probe
-from secondthoughts.probes.readout import Readout, as_stored
+from secondthoughts.probes.readout import Readout
 from secondthoughts.probes.signals import Stop
 
 
@@ -40,7 +40,9 @@ class LiveReadout:
 
     def __init__(self, readout: Readout, item: Item, layers: Sequence[int]) -> None:
         """`layers` are those of the states that it will see."""
-        self.readout, self._options, self._layers = readout, readout.options_of(item), list(layers)
+        self.readout, self._item, self._layers = readout, item, list(layers)
+        self._options = readout.options_of(item) or ()
+        self._why_left_alone = ""
         self.stop: Stop | None = None
         self._rows: list[np.ndarray] = []
         self._cut = -1
@@ -51,7 +53,9 @@ class LiveReadout:
         self._weights: np.ndarray | float = 0.0
 
     def see(self, state: Shaped[np.ndarray, "layer d_model"]) -> None:
-        if self.stop or self._options is None:
+        if self._cut < 0 and not self._why_left_alone:
+            self._why_left_alone = self.readout.why_left_alone(self._item, lambda at: state[self._layers.index(at)])
+        if self.stop or self._why_left_alone:
             return
         self._rows.append(state)
         self._cut += 1
@@ -69,4 +73,6 @@ class LiveReadout:
 
     def reason(self, stop: Stop | None) -> str:
         """Why the trace was stopped, or was left to think on."""
+        if self._why_left_alone:
+            return f"The {self.readout.method} readout left it alone: {self._why_left_alone}."
         return self.readout.reason(stop)

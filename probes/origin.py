@@ -24,6 +24,7 @@ class Origin(Frozen):
         return self.knows(trace.item)
 
     def knows(self, item: Item) -> bool:
+        """Whether this very prompt was among those of the fit."""
         return digest(item.prompt) in self.prompts
 
     def at_commit_of(self, model: ModelInfo) -> Self:

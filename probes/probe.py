@@ -1,5 +1,6 @@
 """A probe on trace tokens: by default for the current reading, the log-odds that a forced answer would give."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,13 +14,17 @@ from jaxtyping import Float
 from secondthoughts.activations import Item, ModelInfo, Run, Trace, UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
 from secondthoughts.probes.crossfit import CrossFit
+from secondthoughts.probes.domain import Domain, DomainFit, FirstState, domain_layer, why_outside
 from secondthoughts.probes.features import Feature, usual_features
 from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.refits import ESTIMATORS, refit
-from secondthoughts.probes.splits import FOLDS, TooFewTraces
+from secondthoughts.probes.splits import FOLDS, TooFewTraces, without_test
 from secondthoughts.probes.targets import TARGETS, Rows
 from secondthoughts.probes.tuning import VIEWS
+
+OTHER_OPTIONS = ""
+"""The key of the domain for all items whose option has none of its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +38,8 @@ class Probe:
     """With the target `options`, the option of each of the map's outputs. It then follows either reading."""
     sides: Mapping[str, LinearMap] = field(default_factory=dict)
     """By option, a map for the items whose reading stands for it. `map` is for all others."""
+    domains: Mapping[str, Domain] = field(default_factory=dict)
+    """By option, the questions like those in which its reading stood for it. A file of format 1 has none."""
 
     @property
     def layer(self) -> int:
@@ -42,7 +49,8 @@ class Probe:
     @property
     def layers(self) -> tuple[int, ...]:
         """All that a trace must have recorded."""
-        return tuple(sorted({layer for one in (self.map, *self.sides.values()) for layer in one.layers}))
+        read = {layer for map_ in (self.map, *self.sides.values()) for layer in map_.layers}
+        return tuple(sorted(read | {domain.layer for domain in self.domains.values()}))
 
     def side_of(self, item: Item) -> str | None:
         return item.target if item.reading == self.reading and item.target in self.sides else None
@@ -52,6 +60,36 @@ class Probe:
 
     def suits(self, item: Item) -> bool:
         return set(item.options) == set(self.options) if self.options else item.reading == self.reading
+
+    def why_unsuited(self, item: Item, first_state: FirstState) -> str:
+        """Why its track cannot be taken for this item's log-odds, or "" if it can."""
+        if not self.suits(item):
+            return f"it follows {self._subject}, which this question does not name"
+        domain = self.domains.get(item.target) or self.domains.get(OTHER_OPTIONS)
+        if self.domains and not domain:
+            return f"it was not fitted on questions whose {self.reading} answer is {item.target}"
+        # Without a label the target is just the first option, and a map for several options could mean its opposite.
+        for_one_option = self.side_of(item) or list(self.domains) == [item.target]
+        if not (self.options or item.pragmatic or item.correct or for_one_option):
+            return "it follows the correct answer, whichever that is, and not a given option"
+        if why := why_outside(domain, self.origin, item, first_state):
+            return why
+        # A question and its flipped twin differ in few words, so the domain of the one often holds the other too.
+        named = {option: side for option, side in self.domains.items() if option != OTHER_OPTIONS}
+        distances = {option: float(side.distance(first_state(side.layer))) for option, side in named.items()}
+        if item.pragmatic in distances and (nearest := min(distances, key=distances.__getitem__)) != item.pragmatic:
+            return f"the question is more like those whose pragmatic answer is {nearest}"
+        return ""
+
+    def covers(self, trace: Trace) -> bool:
+        """Whether a trace's question is like those that it was fitted on, with the reading on the same side."""
+        if trace.model:
+            self.origin.check(trace.model)
+        return not self.why_unsuited(trace.item, lambda layer: trace.residuals(layer)[0])
+
+    @property
+    def _subject(self) -> str:
+        return f"the options {list(self.options)}" if self.options else f"the {self.reading} reading"
 
     def track(self, trace: Trace) -> Float[np.ndarray, " token"]:
         """The estimated log-odds after 0, 1, 2, ... thinking tokens. Each sees only the tokens up to it."""
@@ -72,8 +110,7 @@ class Probe:
 
     def _columns(self, item: Item) -> list[int]:
         if set(item.options) != set(self.options):
-            known = f"the options {list(self.options)}" if self.options else f"the {self.reading} reading"
-            raise UserError(f"This probe follows {known}, and not the options {list(item.options)}.")
+            raise UserError(f"This probe follows {self._subject}, and not the options {list(item.options)}.")
         return [self.options.index(option) for option in item.options]
 
     def save(self, path: str | Path) -> None:
@@ -84,15 +121,18 @@ class Probe:
             self.map.write(file.create_group("map"))
             for index, side in enumerate(self.sides.values()):
                 side.write(file.create_group(f"sides/{index}"))
+            file.attrs["domains"] = list(self.domains)
+            for index, domain in enumerate(self.domains.values()):
+                domain.write(file.create_group(f"domains/{index}"))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         with reading_h5(Path(path), "probe") as file:
             origin, about = Origin.model_validate_json(file.attrs["origin"]), file.attrs
             sides = {name: LinearMap.read(file[f"sides/{index}"]) for index, name in enumerate(about["sides"])}
-            return cls(
-                LinearMap.read(file["map"]), origin, about["reading"], about["target"], tuple(about["options"]), sides
-            )
+            domains = {name: Domain.read(file[f"domains/{at}"]) for at, name in enumerate(about.get("domains", ()))}
+            follows = about["reading"], about["target"], tuple(about["options"])
+            return cls(LinearMap.read(file["map"]), origin, *follows, sides, domains)
 
     @classmethod
     def packaged(cls) -> Self:
@@ -102,6 +142,21 @@ class Probe:
     def for_model(self, model: ModelInfo) -> Self:
         """The same probe, on your word that this model has the weights that it was fitted on."""
         return replace(self, origin=self.origin.model_copy(update={"model": model}))
+
+
+def fit_domains(traces: Sequence[Trace], layer: int, *, by_option: bool = True) -> dict[str, Domain]:
+    """A domain for each option that the reading stands for in enough item groups, and one for the rest together.
+
+    They tell a flipped question from a plain one, whose map would read it with the wrong sign.
+    """
+    traces = without_test(traces)
+    groups = Counter(option for option, _ in {(trace.item.target, trace.item.group) for trace in traces})
+    parts: dict[str, list[Trace]] = {}
+    for trace in traces:
+        has_its_own = by_option and groups[trace.item.target] >= FOLDS
+        parts.setdefault(trace.item.target if has_its_own else OTHER_OPTIONS, []).append(trace)
+    enough = {option: part for option, part in parts.items() if len({trace.item.group for trace in part}) >= FOLDS}
+    return {option: DomainFit.of(part, layer).domain for option, part in sorted(enough.items())}
 
 
 def check_names(target: str, method: str) -> None:
@@ -137,8 +192,10 @@ class ProbeFit:
         if None not in maps:
             raise TooFewTraces(f"The {method} method needs every class in every training set, and one lacks a class.")
         about = Origin.of(run, rows.traces), rows.traces[0].item.reading, target, rows.options
-        probe = Probe(maps[None][FOLDS], *about, {side: own[FOLDS] for side, own in maps.items() if side is not None})
-        return cls(probe, fits, maps)
+        by_side = {side: views[FOLDS] for side, views in maps.items() if side is not None}
+        layer = domain_layer([feature.layer for feature in chosen], run.manifest.model.n_layers)
+        domains = fit_domains(rows.traces, layer, by_option=not rows.options)
+        return cls(Probe(maps[None][FOLDS], *about, by_side, domains), fits, maps)
 
     @property
     def fit(self) -> CrossFit:

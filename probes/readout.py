@@ -12,8 +12,9 @@ from jaxtyping import Float
 from secondthoughts.activations import Item, ModelInfo, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.files import reading_h5, writing_h5
-from secondthoughts.activations.residuals import to_bits, to_float
 from secondthoughts.probes.changes import MARGIN
+from secondthoughts.probes.domain import Domain, FirstState, why_outside
+from secondthoughts.probes.features import as_stored
 from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.promise import Calibration
@@ -53,10 +54,12 @@ class Readout:
     calibration: Calibration
     forced: bool = False
     """Once it has stopped, one forced suffix answers, and not the activations."""
+    domain: Domain | None = None
+    """The questions that it may stop. A file of format 1 has none, and stops only prompts that it was fitted on."""
 
     @property
     def layers(self) -> tuple[int, ...]:
-        return self.map.layers
+        return tuple(sorted({*self.map.layers, *([self.domain.layer] if self.domain else [])}))
 
     @property
     def threshold(self) -> float:
@@ -66,7 +69,7 @@ class Readout:
     def dose(self) -> str:
         """What the traces that it watches are stored as."""
         settings = [self.map.weight.astype(np.float32).tobytes().hex(), self.threshold, self.stride, self.forced]
-        return f"{self.method}-{digest(settings)[:6]}"
+        return f"{self.method}-{digest([*settings, self.domain and self.domain.limit])[:6]}"
 
     def unguaranteed(self) -> Self:
         """With the plain cross-validated threshold, which stops sooner and keeps the promise only on average."""
@@ -91,6 +94,18 @@ class Readout:
             return item.options
         return self.options if set(item.options) == set(self.options) else None
 
+    def why_left_alone(self, item: Item, first_state: FirstState) -> str:
+        """Why it never stops this item, or "" if it may."""
+        if self.options_of(item) is None:
+            return "it does not know these options"
+        return why_outside(self.domain, self.origin, item, first_state)
+
+    def covers(self, trace: Trace) -> bool:
+        """Whether a stored trace is like those that it was calibrated on, so that it may stop it."""
+        if trace.model:
+            self.origin.check(trace.model)
+        return not self.why_left_alone(trace.item, lambda layer: trace.residuals(layer)[0])
+
     def judge(self, outputs: Float[np.ndarray, "check output"]) -> tuple[np.ndarray, np.ndarray]:
         """The score at each check, and the number of the option that it would answer with."""
         count, checks = len(self.options), np.arange(len(outputs))
@@ -104,10 +119,8 @@ class Readout:
         return np.where(lead >= MARGIN, wanted[checks, chosen] * lost.clip(0, 1), -np.inf), chosen
 
     def signal(self, trace: Trace) -> Signal:
-        """Along a stored trace. A check uses no label and no later token."""
-        if trace.model:
-            self.origin.check(trace.model)
-        if (options := self.options_of(trace.item)) is None:
+        """Along a stored trace. A check uses no label and no later token, and a trace that it leaves alone has none."""
+        if (options := self.options_of(trace.item)) is None or not self.covers(trace):
             return Signal.of(trace, [], [], [])
         cuts = np.arange(0, trace.thinking_tokens + 1, self.stride)
         outputs = self.map.gather(self.map.project(lambda layer: as_stored(trace.residuals(layer))), trace.tokens)
@@ -136,6 +149,8 @@ class Readout:
             file.attrs.update(method=self.method, options=list(self.options), stride=self.stride, forced=self.forced)
             file.attrs.update(origin=self.origin.model_dump_json(), calibration=self.calibration.model_dump_json())
             self.map.write(file.create_group("map"))
+            if self.domain:
+                self.domain.write(file.create_group("domain"))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -152,11 +167,12 @@ class Readout:
                 Origin.model_validate_json(about["origin"]),
                 Calibration.model_validate_json(about["calibration"]),
                 bool(about["forced"]),
+                Domain.read(file["domain"]) if "domain" in file else None,
             )
 
     @classmethod
     def packaged(cls, method: str) -> Self:
-        """The reference run's, for Yes or No questions to SmolLM3-3B."""
+        """The reference run's, for questions to SmolLM3-3B that are like the built-in ones."""
         return cls.load(Path(__file__).with_name(f"SmolLM3-3B-{as_method(method)}.h5"))
 
 
@@ -168,8 +184,3 @@ def as_method(name: str) -> Method:
 
 def places(count: int) -> tuple[str, ...]:
     return tuple(f"#{place + 1}" for place in range(count))
-
-
-def as_stored(residuals: np.ndarray) -> np.ndarray:
-    """Rounded as a run rounds them, so that a live trace and its stored copy are judged alike."""
-    return to_float(to_bits(residuals))

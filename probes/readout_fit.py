@@ -12,6 +12,7 @@ import numpy as np
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.digests import digest
 from secondthoughts.probes.crossfit import CrossFit
+from secondthoughts.probes.domain import DomainFit, domain_layer
 from secondthoughts.probes.features import Feature, features_of, nearest_layers
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.promise import Calibration, Promise, thresholds_of
@@ -97,6 +98,13 @@ class Calibrated:
     split: Split
     signals: Mapping[Trace, Signal]
     least: float = -np.inf
+    left_alone: frozenset[Trace] = frozenset()
+    """Those outside the rule's domain. The thresholds keep the promise even so, as leaving alone changes no answer."""
+
+    @cached_property
+    def applied(self) -> dict[Trace, Signal]:
+        """The signals as the rule acts on them, with no check in a trace that it leaves alone."""
+        return {t: Signal.of(t, [], [], []) if t in self.left_alone else signal for t, signal in self.signals.items()}
 
     @cached_property
     def thresholds(self) -> np.ndarray:
@@ -107,10 +115,10 @@ class Calibrated:
         return self.split.promise.threshold(signals, self.thresholds, guaranteed=self.split.guaranteed and not plain)
 
     def endings(self, *, plain: bool = False) -> dict[Trace, int]:
-        """Each trace's, as a place in its signal."""
+        """Each trace's, as a place in its `applied` signal."""
         thresholds = {fold: self.threshold(fold, plain=plain) for fold in (*range(FOLDS), None)}
         fold_of = self.split.folds.get
-        return {trace: int(own.ending(thresholds[fold_of(trace.item.group)])) for trace, own in self.signals.items()}
+        return {t: int(signal.ending(thresholds[fold_of(t.item.group)])) for t, signal in self.applied.items()}
 
     @property
     def calibration(self) -> Calibration:
@@ -167,9 +175,13 @@ class ReadoutFit:
         targets = np.concatenate([_targets(t, own, options, kind) for t, own in zip(split.fitting, cuts, strict=True)])
         features = features_of(layers, HALF_LIVES) + [Feature(layer, LASTING, start_only=True) for layer in layers]
         fit = CrossFit.of(Rows(split.fitting, cuts, targets), features)
-        readout = Readout(kind, options, fit.maps[FOLDS], stride, Origin.of(run, traces), Calibration(), forced)
-        signals = {trace: replace(readout, map=fit.without(trace.item.group)).signal(trace) for trace in natural}
-        calibrated = Calibrated(split, signals, LEAST_GAIN if kind == "entertained" else 0)
+        domains = DomainFit.of(split.calibrating, domain_layer(layers, run.manifest.model.n_layers))
+        origin = Origin.of(run, traces)
+        readout = Readout(kind, options, fit.maps[FOLDS], stride, origin, Calibration(), forced, domains.domain)
+        anywhere = replace(readout, domain=replace(domains.domain, limit=math.inf))
+        signals = {trace: replace(anywhere, map=fit.without(trace.item.group)).signal(trace) for trace in natural}
+        left_alone = frozenset(trace for trace in natural if not domains.holds(trace))
+        calibrated = Calibrated(split, signals, LEAST_GAIN if kind == "entertained" else 0, left_alone)
         return cls(replace(readout, calibration=calibrated.calibration), calibrated)
 
     def prompt_gate(self, layers: Sequence[int]) -> Calibrated:
@@ -187,7 +199,8 @@ class ReadoutFit:
             )[0]
             return Signal.of(trace, [0], [chances[options.index(answer)]], [answer], suffixes=np.array([1]))
 
-        return Calibrated(split, {trace: signal(trace) for trace in self.calibrated.signals}, LEAST_GAIN)
+        # It leaves the same traces alone, so that the two differ only in whether they read the thinking.
+        return replace(self.calibrated, signals={t: signal(t) for t in self.calibrated.signals}, least=LEAST_GAIN)
 
 
 def _shared_options(traces: Sequence[Trace]) -> tuple[tuple[str, ...], list[Trace]]:

@@ -43,7 +43,8 @@ def bench_readout(run: Run, readout: Readout, traces: int, **settings: Any) -> s
         return sorted(made, key=lambda trace: trace.item.id), time.perf_counter() - start
 
     # Seeds of one item share their prompt, so nearly all of this time is thinking.
-    never = replace(readout, calibration=Calibration())
+    everywhere = readout.domain and replace(readout.domain, limit=np.inf)
+    never = replace(readout, calibration=Calibration(), domain=everywhere)
     short = partial(think, chosen=items[:1], seeds=traces, max_thinking=WATCHED_TOKENS, max_answer=0)
     watched, alone = np.min([[short(watcher)[1] for watcher in (never, None)] for _ in range(ROUNDS)], axis=0)
     (stopped, fast), (whole, slow) = think(readout, items[:traces]), think(None, items[:traces])

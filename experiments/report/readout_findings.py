@@ -58,6 +58,18 @@ def _about(method: str, about: Numbers, everything: Numbers) -> Iterator[str]:
         )
     if about["unsuited"]:
         yield f"It does not know the options of {count(about['unsuited'], 'trace')}, and never stops those."
+    if "unfamiliar" not in about:
+        yield (
+            "These figures are of format 1, from before a readout left unlike items alone. It now stops fewer traces. "
+            "`secondthoughts readout` updates them, given residuals."
+        )
+    elif about["unfamiliar"]:
+        why = (
+            "whose activations before thinking are unlike those that it was calibrated on"
+            if about["has_domain"]
+            else "with new prompts, which a file of format 1 cannot judge. Fit it again with `secondthoughts readout`"
+        )
+        yield f"It leaves alone {count(about['unfamiliar'], 'trace')} {why}."
 
 
 def _lead_in(name: str) -> str:

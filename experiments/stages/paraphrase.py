@@ -8,8 +8,10 @@ from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.results import Result, inner_run
 from secondthoughts.experiments.stages.scores import Scorer
 from secondthoughts.probes import Probe, TooFewTraces
+from secondthoughts.probes.domain import domain_layer
 from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.paraphrase import ParaphraseFit
+from secondthoughts.probes.probe import fit_domains
 from secondthoughts.probes.splits import without_test
 
 PARAPHRASES = "paraphrases"
@@ -32,7 +34,9 @@ def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, Result]:
 
     layer = max(fits, key=separation)
     fit = fits[layer]
-    probe = Probe(fit.maps[-1], Origin.of(run, inner.traces), "pragmatic", "paraphrase")
+    # It is applied to natural thinking, so its domains are those of the run's own traces.
+    domains = fit_domains(scorer.rows.traces, domain_layer(layers, run.manifest.model.n_layers))
+    probe = Probe(fit.maps[-1], Origin.of(run, inner.traces), "pragmatic", "paraphrase", domains=domains)
     return probe, {
         "paraphrases": len(inner.traces),
         "layer": layer,

@@ -1,6 +1,6 @@
 """`readout`: fit both readouts or apply saved ones, and compare them with other ways to answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Field:
 
     def enter_calibrated(self, name: str, rule: Calibrated, *, plain: bool = False) -> None:
         self.answers[name] = {
-            trace: Answer.of(rule.signals[trace], at) for trace, at in rule.endings(plain=plain).items()
+            trace: Answer.of(rule.applied[trace], at) for trace, at in rule.endings(plain=plain).items()
         }
 
 
@@ -121,9 +121,11 @@ def _apply(run: Run, field: Field, use: Files) -> Result:
         field.enter(name, field.signals[name], saved.threshold)
     seen = sum(any(saved.origin.saw(trace) for saved in readouts.values()) for trace in field.traces)
     about = {"used": " and ".join(Path(path).name for path in paths), "seen": seen}
-    return about | _compare(
-        field, field.traces, {name: _describe(one, field, field.traces) for name, one in readouts.items()}
-    )
+    described: dict[str, Result] = {}
+    for name, saved in readouts.items():
+        left_alone = {trace for trace in field.traces if not len(field.signals[name][trace].cuts)}
+        described[name] = _describe(saved, field, field.traces, left_alone)
+    return about | _compare(field, field.traces, described)
 
 
 def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool) -> tuple[dict[str, Readout], Result]:
@@ -143,7 +145,7 @@ def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool
     if "settled" in fits:
         rules |= {name: Calibrated(rules["settled"].split, field.signals[name]) for name in rivals.SETTLING}
     for name, rule in sorted(rules.items(), key=lambda pair: pair[0] in METHODS):
-        field.signals[name] = rule.signals
+        field.signals[name] = rule.applied
         field.enter_calibrated(name, rule, plain=not guarantee)
         if guarantee and rule.split.guaranteed:
             field.enter_calibrated(f"{name}-plain", rule, plain=True)
@@ -158,13 +160,14 @@ def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool
         readouts[f"readout-{method}.h5"] = final
         readouts.setdefault("readout.h5", final)
         split = fit.calibrated.split
-        about[method] = _describe(final, field, tested) | {"needed": None if split.guaranteed else split.groups_needed}
+        about[method] = _describe(final, field, tested, fit.calibrated.left_alone)
+        about[method]["needed"] = None if split.guaranteed else split.groups_needed
     if "entertained" in fits:
         about["entertained"]["unseen"] = _unseen_families(run, field, promise, guarantee, forced)
     return readouts, {"held_out": len(apart) == len(rules)} | _compare(field, tested, about)
 
 
-def _describe(readout: Readout, field: Field, traces: Sequence[Trace]) -> Result:
+def _describe(readout: Readout, field: Field, traces: Sequence[Trace], left_alone: Collection[Trace]) -> Result:
     answers = field.answers[readout.method]
     stopped = {trace: cut for trace in traces if (cut := answers[trace].cut) is not None}
     faithful = [answers[trace].scored == trace.forced_answer_at(cut) for trace, cut in stopped.items()]
@@ -174,6 +177,8 @@ def _describe(readout: Readout, field: Field, traces: Sequence[Trace]) -> Result
         "layers": readout.layers,
         "forced": readout.forced,
         "unsuited": sum(readout.options_of(trace.item) is None for trace in traces),
+        "unfamiliar": sum(trace in left_alone for trace in traces if readout.options_of(trace.item)),
+        "has_domain": readout.domain is not None,
         "faithful": share(faithful, groups_of(stopped)) if stopped else None,
         "after_cut_0": sum(map(bool, stopped.values())),
         "median_cut": np.median(list(stopped.values())) if stopped else None,

@@ -20,12 +20,11 @@ FILES = {
 
 @pytest.fixture(scope="module")
 def grown(tmp_path_factory):
-    """A run that has gained traces since all three stages ran."""
-    folder, traces = tmp_path_factory.mktemp("grown"), synthetic.cancelling(16)[0]
-    first = synthetic.run(folder, traces[:12])
+    """A run in which all three stages ran on only some of the traces, so that each would now write other files."""
+    run = synthetic.run(tmp_path_factory.mktemp("grown"), synthetic.cancelling(16)[0])
     for stage in (stages.probe, stages.locate, stages.readout):
-        stage(first)
-    return synthetic.run(folder, traces)
+        stage(replace(run, traces=run.traces[:12]))
+    return run
 
 
 @pytest.mark.parametrize("stage", FILES)

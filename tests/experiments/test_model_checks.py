@@ -115,7 +115,7 @@ def test_ask_colours_each_token_by_the_probe(run, command, planted_folder, tiny_
     settings = {"temperature": 1, "top_p": 1, "cut_every": 64}
     model = Reasoner.load(planted_folder, dtype="float32")
     seed = next(seed for seed in range(20) if planted.change_of(model.think("Why?", seed=seed, **settings)))
-    flags = ["--probe", run.path / "probe.h5", "--seed", seed, "--dtype", "float32"]
+    flags = ["--probe", run.path / "probe.h5", "--pragmatic", "Yes", "--seed", seed, "--dtype", "float32"]
     flags += [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm"}.items():
         monkeypatch.setenv(name, value)

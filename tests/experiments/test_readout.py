@@ -124,17 +124,23 @@ def test_neither_labels_nor_later_tokens_change_a_decision(run, result, method):
 def test_a_live_trace_stops_where_the_offline_sweep_does(noisy, tiny_folder, forced):
     run, readout = noisy
     assert readout.options == ("#1", "#2", "#3", "#4")
-    highest = [readout.signal(one).scores.max() for one in run.traces]
-    readout = replace(with_threshold(readout, float(np.mean(np.sort(highest)[3:5]))), forced=forced)
+    signals = [readout.signal(stored) for stored in run.traces]
+    highest = np.sort([signal.scores.max(initial=0) for signal in signals])
+    # Of the thresholds that leave some traces alone, the one that stops the others at the most different cuts.
+    threshold = max(
+        (highest[1:] + highest[:-1]) / 2,
+        key=lambda level: len({stop.cut for signal in signals if (stop := signal.stop(level))}),
+    )
+    readout = replace(with_threshold(readout, float(threshold)), forced=forced)
     model, settings = Reasoner.load(tiny_folder, dtype="float32"), SETTINGS | {"max_thinking": 30}
     live = {one.item: one for one in model.trace(run.items, readout=readout, layers="none", batch_size=3, **settings)}
     stops = [readout.stop(one) for one in run.traces]
-    assert stops.count(None) == 4 and len({stop.cut for stop in stops if stop}) > 2
+    assert None in stops and len({stop.cut for stop in stops if stop}) > 2
     for stored, stop in zip(run.traces, stops, strict=True):
         one = live[stored.item]
         assert one.dose == readout.dose and one.token_ids == stored.token_ids[: stop.cut if stop else None]
         assert (one.ending, one.answer) == (("readout", stop.answer) if stop else (stored.ending, stored.answer))
-        assert (f"after {stop.cut} tokens" if stop else "think on") in one.reason
+        assert (f"after {stop.cut} tokens" if stop else "think on" if readout.covers(stored) else "alone") in one.reason
 
 
 def test_entertained_stops_live_as_offline_on_the_padded_engine_too(run, result, planted_folder):

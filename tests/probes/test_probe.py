@@ -97,9 +97,10 @@ def test_a_fit_reads_each_residual_once_and_is_the_same_from_disk(run, monkeypat
     expected, reads, read = ProbeFit.of(run).probe.track(run.traces[1]), [], StoredResiduals.read
     monkeypatch.setattr(spool, "IN_MEMORY", 1)
     monkeypatch.setattr(spool, "CHUNK_ROWS", 50)
-    monkeypatch.setattr(StoredResiduals, "read", lambda self, *where: reads.append(where[:3]) or read(self, *where))
+    monkeypatch.setattr(StoredResiduals, "read", lambda self, *where: reads.append(where) or read(self, *where))
     probe = ProbeFit.of(run).probe
-    assert len(reads) == len(set(reads)) == len(run.traces) * len(run.layers)
+    whole = [where[:3] for where in reads if where[3] != slice(1)]  # the domain takes each trace's first row
+    assert len(whole) == len(set(whole)) == len(run.traces) * len(run.layers)
     np.testing.assert_allclose(probe.track(run.traces[1]), expected, atol=0.01)
 
 
