@@ -77,7 +77,7 @@ def load_result(run: Run, stage: str) -> Result:
     if is_current(run, stage):
         return stored["result"]
     if stored:
-        return {"skipped": f"The run has changed since this stage was run. `secondthoughts {stage}` updates it."}
+        return {"skipped": f"The run has grown since, or changed. `secondthoughts {stage}` updates it."}
     return {"skipped": f"`secondthoughts {stage}` has not been run here yet."}
 
 

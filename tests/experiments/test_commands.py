@@ -128,7 +128,7 @@ def test_stages_with_too_little_say_so_and_the_run_goes_on(trace, flags):
         (["--seeds", 0], "seeds"),
         (["--out", f"{__file__}/run"], "not a folder that you may write to"),
         (["--where", "family=sum"], "That column holds some, control"),
-        (["--max-answer", 2000], "no room to think"),
+        (["--conditions", "load"], "no room to think"),
         (["no-study.toml"], "no study file"),
     ],
 )

@@ -39,10 +39,11 @@ def test_no_stage_figure_or_page_speaks_of_implicature(command, tmp_path):
     traces = [four_way(number, lead[:end], dose) for number, lead in enumerate(leads) for dose, end in doses.items()]
     run = synthetic.run(tmp_path / "run", traces)
     said = "".join(command(stage, "run").out for stage in ("probe", "locate", "readout", "report"))
+    page = (run.path / "report.html").read_text()
     said += command("readout", "run", "--most-lost", 20).out
     assert "hold the correct answer and then abandon it" in said and "The settled readout answers" in said
     unread = r"<(script|style).*?</\1>|<[^>]*>|figures/\w+\.pdf"
-    page = re.sub(unread, " ", (run.path / "report.html").read_text(), flags=re.DOTALL)
+    page = re.sub(unread, " ", page, flags=re.DOTALL)
     summary = summarise(run)
     figures = filter(None, (draw(summary) for draw in FIGURES.values()))
     labels = [text.get_text() for figure in figures for text in figure.findobj(lambda one: hasattr(one, "get_text"))]
