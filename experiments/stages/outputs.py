@@ -5,6 +5,7 @@ them, writes the new ones, and saves its result last. At no moment does the fold
 """
 
 from secondthoughts.activations import Run
+from secondthoughts.activations.outputs import REPORT, move_outdated
 from secondthoughts.experiments.stages.results import drop_result, stage_file
 from secondthoughts.probes.readout import METHODS
 
@@ -14,13 +15,13 @@ READOUT_FILES = ("readout.h5", *(f"readout-{method}.h5" for method in METHODS))
 
 def clear_locate(run: Run) -> None:
     """Remove what `locate` wrote."""
-    drop_result(run, "locate")
+    _retire(run, "locate")
     _remove(run, "cancellations.csv")
 
 
 def clear_probe(run: Run, *, fitted: bool) -> None:
     """Remove what `probe` wrote and what was made from it. Saved probes go only if new ones have been `fitted`."""
-    drop_result(run, "probe")
+    _retire(run, "probe")
     clear_locate(run)
     stage_file(run, "tracks.h5").unlink(missing_ok=True)
     _remove(run, "curves.csv", *(PROBE_FILES if fitted else ()))
@@ -28,8 +29,14 @@ def clear_probe(run: Run, *, fitted: bool) -> None:
 
 def clear_readout(run: Run, *, fitted: bool) -> None:
     """Remove what `readout` wrote. Saved readouts go only if new ones have been `fitted`."""
-    drop_result(run, "readout")
+    _retire(run, "readout")
     _remove(run, "readout.csv", *(READOUT_FILES if fitted else ()))
+
+
+def _retire(run: Run, stage: str) -> None:
+    """Take away a stage's result, and before it the report that shows it."""
+    move_outdated(run.path, REPORT)
+    drop_result(run, stage)
 
 
 def _remove(run: Run, *names: str) -> None:

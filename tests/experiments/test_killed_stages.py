@@ -24,6 +24,7 @@ def grown(tmp_path_factory):
     run = synthetic.run(tmp_path_factory.mktemp("grown"), synthetic.cancelling(16)[0])
     for stage in (stages.probe, stages.locate, stages.readout):
         stage(replace(run, traces=run.traces[:12]))
+    (run.path / "report.html").write_text("Of the earlier fits")
     return run
 
 
@@ -33,7 +34,7 @@ def test_a_kill_at_any_moment_leaves_files_of_one_fit(grown, stage, tmp_path, mo
     folder = shutil.copytree(grown.path, tmp_path / "run")
 
     def contents():
-        paths = [path for pattern in FILES[stage] for path in folder.glob(pattern)]
+        paths = [path for pattern in ["report.html", *FILES[stage]] for path in folder.glob(pattern)]
         return {(path.name, hashlib.sha256(path.read_bytes()).hexdigest()) for path in paths}
 
     def observed(change):
@@ -51,7 +52,8 @@ def test_a_kill_at_any_moment_leaves_files_of_one_fit(grown, stage, tmp_path, mo
     assert len(old - new) > 1 and len(new - old) > 1
     for state in states:
         assert state <= old or state <= new
-        assert state in (old, new) or f"{stage}.json" not in dict(state)
+        if f"{stage}.json" in dict(state):
+            assert dict(state).keys() >= dict(old if state <= old else new).keys() - {"report.html"}
 
 
 def test_a_kill_during_the_fit_leaves_the_old_probe(grown, tmp_path, monkeypatch):
