@@ -14,7 +14,7 @@ from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import leaving_out_damage
 from secondthoughts.activations.groups import with_joined_groups
 from secondthoughts.activations.index import Entry, Index, LazyTraces, read_index
-from secondthoughts.activations.inventory import missing_shards
+from secondthoughts.activations.inventory import RESIDUALS, TRACES, missing_files
 from secondthoughts.activations.item import Item, hashes_of_starts
 from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.manifest import Manifest
@@ -23,7 +23,7 @@ from secondthoughts.activations.selection import Selection
 from secondthoughts.activations.shards import read_trace_shard
 from secondthoughts.activations.trace import Trace
 
-ITEMS, TRACES, RESIDUALS, LENS = "items.jsonl", "traces", "residuals", "lens.h5"
+ITEMS, LENS = "items.jsonl", "lens.h5"
 
 
 def read_items(folder: Path) -> list[Item]:
@@ -72,8 +72,8 @@ class Run:
         withdrawn = {id_ for id_ in Selection.read(folder).withdrawn if only is None or id_ not in only}
         asked = with_joined_groups([item for item in stored.values() if item.id not in withdrawn])
         items = stored | {item.id: item for item in asked}
-        for shard in missing_shards(folder, TRACES)[:1]:
-            logging.getLogger(__name__).warning("Left out: %s is missing. `secondthoughts verify` lists all.", shard)
+        if lost := [path for path in missing_files(folder) if path.parent.name != RESIDUALS]:
+            logging.getLogger(__name__).warning("%s is missing. `secondthoughts verify` lists all that is.", lost[0])
         residuals = StoredResiduals(folder / RESIDUALS)
 
         @cache

@@ -1,7 +1,7 @@
 """Which of a run's items its results cover. A run keeps every item and trace, also those no longer asked for."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -13,21 +13,23 @@ SELECTION = "selection.json"
 
 
 @dataclass(frozen=True)
-class Source:
-    """What one command takes from an item file, a set or a study file, as item ids."""
+class Sources:
+    """What one command takes from item files and sets, as item ids by the source's name."""
 
-    asked: frozenset[str]
-    held: frozenset[str] | None
-    """All that it holds now, whether asked for or not. None for a set, which never loses an item."""
-    owns_folder: bool = False
-    """The run's folder is named after it."""
+    asked: Mapping[str, set[str]] = field(default_factory=dict)
+    held: Mapping[str, set[str]] = field(default_factory=dict)
+    """All that each file holds now, asked for or not. A set never loses an item."""
+    study: str | None = None
+    """The name of the study file that lists these sources."""
+    name_the_folder: bool = False
 
 
 class Selection(Frozen):
     sources: dict[str, list[str]] = {}
     """By a source's name, the ids that have been asked for and that it still holds."""
+    studies: dict[str, list[str]] = {}
+    """By a study file's name, the sources that it listed last."""
     withdrawn: list[str] = []
-    """The ids that their sources no longer hold."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -41,15 +43,24 @@ class Selection(Frozen):
     def write(self, folder: Path) -> None:
         write_text(folder / SELECTION, self.model_dump_json() + "\n")
 
-    def after(self, sources: Mapping[str, Source], stored: Iterable[str]) -> Self:
+    def after(self, given: Sources, stored: Iterable[str]) -> Self:
         """Once a command has asked for these sources, in a run that has the `stored` item ids."""
-        known = {name: set(ids) for name, ids in self.sources.items()}
+        sources = {name: set(ids) for name, ids in self.sources.items()}
         # Format 1 did not note sources. Its items are taken for those of a file that overlaps them or names the folder.
-        unknown, withdrawn = set(stored).difference(self.withdrawn, *known.values()), set(self.withdrawn)
-        for name, source in sources.items():
-            before = known.get(name, unknown if source.owns_folder or unknown & source.asked else set())
-            lost = set() if source.held is None else before - source.held
-            known[name] = (before - lost) | source.asked
-            withdrawn |= lost
-        covered = {name: sorted(ids) for name, ids in known.items()}
-        return type(self)(sources=covered, withdrawn=sorted(withdrawn.difference(*known.values())))
+        unknown = set(stored).difference(self.withdrawn, *sources.values())
+        for name in given.held.keys() - sources.keys():
+            sources[name] = set(unknown) if given.name_the_folder or unknown & given.held[name] else set()
+
+        lost = set[str]()
+        for name, held in given.held.items():
+            lost |= sources[name] - held
+            sources[name] &= held
+        for name in set(self.studies.get(given.study or "", ())) - given.asked.keys():
+            lost |= sources.pop(name, set())
+        for name, asked in given.asked.items():
+            sources[name] = sources.get(name, set()) | asked
+        return type(self)(
+            sources={name: sorted(ids) for name, ids in sources.items()},
+            studies=self.studies | ({given.study: sorted(given.asked)} if given.study else {}),
+            withdrawn=sorted(lost.union(self.withdrawn).difference(*sources.values())),
+        )

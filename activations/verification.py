@@ -7,12 +7,11 @@ from pathlib import Path
 import h5py
 
 from secondthoughts.activations.errors import UserError
-from secondthoughts.activations.index import Entry
-from secondthoughts.activations.inventory import INVENTORY, missing_shards, strike_missing
+from secondthoughts.activations.inventory import INVENTORY, RESIDUALS, TRACES, forget_missing, missing_files
 from secondthoughts.activations.locks import WHOLE, Claim
 from secondthoughts.activations.manifest import MANIFEST, Manifest
 from secondthoughts.activations.outputs import OUTDATED, REPORT, TABLES, move_outdated
-from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_items, read_unchanged_items
+from secondthoughts.activations.run import ITEMS, Run, read_items, read_unchanged_items
 from secondthoughts.activations.trace import SERVED
 
 DAMAGED = "damaged"
@@ -25,9 +24,9 @@ def damaged_files(folder: Path) -> dict[Path, str]:
         raise UserError(f"{folder} is not a run: it has no {MANIFEST}.")
     faults = {path: fault for path in _stored_files(folder) if (fault := _fault(path))}
     for run in _runs(folder):
-        is_sound = not any(run in path.parents for path in faults)
-        unlisted = _lost_from_format_1(run) if is_sound and not (run / INVENTORY).exists() else []
-        faults |= dict.fromkeys([*missing_shards(run), *unlisted], "it is missing")
+        faults |= dict.fromkeys(missing_files(run), "it is missing")
+        if not ((run / INVENTORY).exists() or any(run in path.parents for path in faults)):
+            faults |= _lost_from_format_1(run)
     return faults
 
 
@@ -35,19 +34,20 @@ def _runs(folder: Path) -> list[Path]:
     return [path.parent for path in _stored_files(folder) if path.name == MANIFEST]
 
 
-def _lost_from_format_1(folder: Path) -> list[Path]:
-    """Format 1 kept no list, but it wrote a trace shard and a residual shard of one name, and each shows the other."""
-    run, lost = Run.open(folder), []
-    keys = {trace.residual_key for trace in run.traces}
-    shards = sorted((folder / RESIDUALS).glob("*.h5"))
-    for shard in shards:
+def _lost_from_format_1(folder: Path) -> dict[Path, str]:
+    """Format 1 kept no list of its shards, but traces and residuals each show when the other is gone."""
+    run, recorded = Run.open(folder), set[str]()
+    for shard in (folder / RESIDUALS).glob("*.h5"):
         with h5py.File(shard, "r", locking=False) as file:
-            if any("trace" in file[key] for key in set(file) - keys):
-                lost.append(folder / TRACES / shard.name)
-    if shards:
-        bare = {Entry.of(trace) for trace in run.traces if not (trace.layers or trace.dtype.startswith(SERVED))}
-        lost += [folder / RESIDUALS / name for name, entries in run.index.items() if bare.intersection(entries)]
-    return [path for path in lost if not path.exists()]
+            recorded.update(key for key in list(file) if "trace" in file[key])
+    faults, layers = {}, set(run.manifest.recording.layers)
+    if orphans := recorded - {trace.residual_key for trace in run.traces}:
+        faults[folder / TRACES / "*.h5"] = f"it is missing the traces of {len(orphans)} stored residuals"
+    # A run may have been copied without any of its residuals, and a server gives none.
+    bare = [trace for trace in run.traces if layers - set(trace.layers) and not trace.dtype.startswith(SERVED)]
+    if recorded and bare:
+        faults[folder / RESIDUALS / "*.h5"] = f"it is missing layers of {len(bare)} traces"
+    return faults
 
 
 def set_aside(folder: Path, paths: list[Path]) -> list[Path]:
@@ -59,7 +59,7 @@ def set_aside(folder: Path, paths: list[Path]) -> list[Path]:
             (place := folder / DAMAGED / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
             path.replace(place)
         for run in _runs(folder):
-            strike_missing(run)
+            forget_missing(run)
         move_outdated(folder, REPORT + TABLES if any(path.parent.name == TRACES for path in paths) else ())
     finally:
         claim.release()

@@ -4,8 +4,9 @@ import os
 import queue
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, get_args
 
@@ -13,14 +14,14 @@ from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import nearest_existing, write_text
 from secondthoughts.activations.groups import with_joined_groups
 from secondthoughts.activations.index import Entry, extend_index
-from secondthoughts.activations.inventory import list_shards, listed_shards
+from secondthoughts.activations.inventory import RESIDUALS, TRACES, list_files, list_stored
 from secondthoughts.activations.item import Item, hashes_of_starts
 from secondthoughts.activations.locks import LOCK, WHOLE, Claim, ItemShard
 from secondthoughts.activations.manifest import MANIFEST, Manifest, Recording
 from secondthoughts.activations.outputs import REPORT, TABLES, move_outdated
 from secondthoughts.activations.residuals import HeldResiduals, Site, write_residual_shard
-from secondthoughts.activations.run import ITEMS, RESIDUALS, TRACES, Run, read_items, read_unchanged_items
-from secondthoughts.activations.selection import Selection, Source
+from secondthoughts.activations.run import ITEMS, Run, read_items, read_unchanged_items
+from secondthoughts.activations.selection import Selection, Sources
 from secondthoughts.activations.shards import write_trace_shard
 from secondthoughts.activations.trace import Trace
 
@@ -44,7 +45,7 @@ class RunWriter:
         items: Sequence[Item],
         shard: ItemShard = WHOLE,
         *,
-        sources: Mapping[str, Source] | None = None,
+        sources: Sources | None = None,
         dry_run: bool = False,
     ) -> None:
         """Checks that the folder can take these settings and items. Nothing is written before the `with` block.
@@ -53,7 +54,7 @@ class RunWriter:
         For a dry run the folder may be busy or read-only.
         """
         self.path, self.manifest, self.items, self.shard = Path(path), manifest, items, shard
-        self._sources = sources or {}
+        self._sources = sources or Sources()
         self._merged_items()
         self._claim = Claim(self.path, shard)
         nearest = nearest_existing(self.path)
@@ -67,6 +68,11 @@ class RunWriter:
         self._room, self._held = threading.Condition(), 0
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._keep_writing, name="run writer")
+
+    @property
+    def _is_inner(self) -> bool:
+        """A rater's or a rival's traces lie in a run of their own, within the one whose report shows them."""
+        return (self.path.parent / MANIFEST).exists()
 
     def _merged_items(self) -> list[Item]:
         stored: list[Item] = []
@@ -84,7 +90,10 @@ class RunWriter:
         merged = {item.id: item for item in stored}
         as_opened = {item.id: item for item in with_joined_groups(stored)}
         for item in self.items:
-            if item not in (known := merged.setdefault(item.id, item), as_opened.get(item.id)):
+            known = merged.setdefault(item.id, item)
+            # An inner run goes by the groups of the outer one, which may have been joined since.
+            compared = replace(item, group=known.group) if self._is_inner else item
+            if compared not in (known, as_opened.get(item.id)):
                 changed = ", ".join(name for name, value in vars(item).items() if vars(known)[name] != value)
                 raise UserError(
                     f"Item {item.id!r} differs from the one in {self.path} in its {changed}. "
@@ -145,9 +154,7 @@ class RunWriter:
                 move_outdated(self.path, REPORT + TABLES)
             if selection != before:
                 selection.write(self.path)
-            listed = {self.path / name for name in listed_shards(self.path)}
-            shards = (shard for folder in (TRACES, RESIDUALS) for shard in sorted((self.path / folder).glob("*.h5")))
-            list_shards(self.path, (shard for shard in shards if shard not in listed))
+            list_stored(self.path)
 
     def add(self, trace: Trace) -> None:
         """Store whatever of this trace the run lacks: the trace itself, further cuts, further layers."""
@@ -211,7 +218,7 @@ class RunWriter:
             write_residual_shard(self.path / RESIDUALS / name, residuals)
             self._stored_residuals |= residuals.keys()
             with self._claim.turn:
-                list_shards(self.path, [self.path / RESIDUALS / name])
+                list_files(self.path, [self.path / RESIDUALS / name])
         entries = {trace: Entry.of(trace) for trace in traces}
         if fresh := [trace for trace in traces if entries[trace].progress > self._progress.get(trace.id, (-1, 0))]:
             with self._claim.turn:
@@ -220,12 +227,11 @@ class RunWriter:
             self._index[name] = [entries[trace] for trace in fresh]
             self._progress |= {trace.id: entries[trace].progress for trace in fresh}
             with self._claim.turn:
-                list_shards(self.path, [self.path / TRACES / name])
+                list_files(self.path, [self.path / TRACES / name])
 
     def _outdate(self) -> None:
         move_outdated(self.path, REPORT + TABLES)
-        # A rater's or a rival's traces lie in a run of their own, within the one whose report shows them.
-        if (self.path.parent / MANIFEST).exists():
+        if self._is_inner:
             move_outdated(self.path.parent, REPORT)
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
 from typing import Self
 
 from secondthoughts.activations import Condition, Item, UserError
 from secondthoughts.activations.doses import WITHOUT_THINKING
-from secondthoughts.activations.selection import Source
-from secondthoughts.experiments.parts import distinct
+from secondthoughts.activations.selection import Sources
+from secondthoughts.experiments.items import SETS, load_items
+from secondthoughts.experiments.parts import Part, distinct
 from secondthoughts.experiments.study import Study
 
 BASELINE, EFFORTS = "baseline", "efforts"
@@ -45,14 +48,15 @@ class Design:
     """In the order of the study's parts. No trace is in two of them."""
     left_out: list[str] = field(default_factory=list)
     """Why some arms do not apply."""
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: Sources = field(default_factory=Sources)
 
     @classmethod
     def of(cls, study: Study, model: Abilities) -> Self:
         design, only = cls(), study.subject.conditions
         wanted: dict[tuple[Condition, str], dict[int, dict[str, None]]] = {}
-        for part in study.every_part:
-            items = part.load_items()
+        loaded = [(part, part.items_by_source()) for part in study.every_part]
+        for part, by_source in loaded:
+            items = distinct(chain(*by_source.values()))
             asked = part.doses or [*[BASELINE] * (not study.readout), "natural"]
             conditions = [one for one in part.conditions if only is None or one.name in only]
             for condition, doses in design._arms(conditions, _spelt_out(asked, model), model):
@@ -65,7 +69,7 @@ class Design:
             raise UserError(" ".join(["The study leaves this model nothing to do.", *design.left_out]))
         if len(design.conditions_of(condition for condition, _ in wanted)) < len({one for one, _ in wanted}):
             raise UserError("Two different conditions have one name.")
-        design.sources = study.sources_of(design.items)
+        design.sources = _sources(study, loaded)
         design.blocks = list(_blocks(wanted, {item.id: item for item in design.items}))
         return design
 
@@ -95,6 +99,20 @@ class Design:
                 if condition.changes_only_thinking:
                     yield Condition(), doses
                 yield condition, own
+
+
+def _sources(study: Study, loaded: Sequence[tuple[Part, dict[str, list[Item]]]]) -> Sources:
+    """Files of one name are taken for versions of one file, as they are for the default folder."""
+    asked: dict[str, set[str]] = {}
+    held: dict[str, set[str]] = {}
+    for part, by_source in loaded:
+        for source, items in by_source.items():
+            name = source if source in SETS else f"file {Path(source).stem}"
+            asked.setdefault(name, set()).update(item.id for item in items)
+            if source not in SETS:
+                whole = load_items(source, columns=part.columns) if part.limit or part.where else items
+                held.setdefault(name, set()).update(item.id for item in whole)
+    return Sources(asked, held, study.title if "title" in study.model_fields_set else None, study.out is None)
 
 
 def _spelt_out(doses: Iterable[str | int], model: Abilities) -> list[str]:

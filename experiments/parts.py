@@ -77,8 +77,11 @@ class Part(Frozen):
             check_source(source, self.formats, self.wordings, self.columns)
 
     def load_items(self) -> list[Item]:
+        return distinct(item for items in self.items_by_source().values() for item in items)
+
+    def items_by_source(self) -> dict[str, list[Item]]:
         how = self.model_dump(include={"limit", "where", "formats", "wordings", "columns"})
-        return distinct(item for source in self.sources for item in load_items(source, **how))
+        return {source: load_items(source, **how) for source in self.sources}
 
 
 def distinct(items: Iterable[Item]) -> list[Item]:

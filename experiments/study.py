@@ -1,7 +1,6 @@
 """The settings of `trace` and `run`, from a study file, the command line, or both."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,9 +12,8 @@ from secondthoughts.activations.errors import did_you_mean, validated
 from secondthoughts.activations.files import read_toml
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
 from secondthoughts.activations.manifest import Lineage
-from secondthoughts.activations.selection import Source
 from secondthoughts.experiments.conditions import CONDITIONS
-from secondthoughts.experiments.items import SETS, load_items
+from secondthoughts.experiments.items import SETS
 from secondthoughts.experiments.parts import Part, as_list, distinct
 from secondthoughts.probes import Readout
 
@@ -184,22 +182,6 @@ class Study(Sampling, Part):
 
     def load_readout(self, model: ModelInfo) -> Readout | None:
         return Readout.for_model(self.readout, model, model.d_model) if self.readout else None
-
-    def sources_of(self, asked: Sequence[Item]) -> dict[str, Source]:
-        """Where the items that are asked for come from, by name. Files of one name are taken for versions of one file.
-
-        A study file says all that it wants, so it is one source, which holds just what it asks for.
-        """
-        ids, owns_folder = frozenset(item.id for item in asked), self.out is None
-        if "title" in self.model_fields_set:
-            return {f"study {self.title}": Source(ids, ids, owns_folder)}
-        files: dict[str, set[str]] = {}
-        for path in (source for source in self.sources if source not in SETS):
-            held = load_items(path, columns=self.columns)
-            files.setdefault(f"file {Path(path).stem}", set()).update(item.id for item in held)
-        sources = {name: Source(ids & held, frozenset(held), owns_folder) for name, held in files.items()}
-        from_sets = ids.difference(*files.values())
-        return sources | ({"sets": Source(from_sets, None)} if from_sets else {})
 
     def load_items(self) -> list[Item]:
         return distinct(item for part in self.every_part for item in part.load_items())

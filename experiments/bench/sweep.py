@@ -17,7 +17,8 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from secondthoughts.activations import Run, RunWriter, UserError
-from secondthoughts.activations.run import LENS, RESIDUALS
+from secondthoughts.activations.inventory import RESIDUALS
+from secondthoughts.activations.run import LENS
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.probes import ProbeFit

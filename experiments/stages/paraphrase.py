@@ -1,5 +1,7 @@
 """Does a direction that tells unambiguous paraphrases apart follow the forced answers along real traces?"""
 
+from dataclasses import replace
+
 import numpy as np
 
 from secondthoughts.activations import Run
@@ -20,6 +22,9 @@ PARAPHRASES = "paraphrases"
 def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, Result]:
     """The probe and its scores. Its layer is the one that tells held-out paraphrases apart best."""
     inner = inner_run(run, PARAPHRASES)
+    if inner:  # the run says which items count, and in which groups
+        items = {item.id: item for item in run.items}
+        inner = replace(inner, traces=[replace(t, item=items[t.item.id]) for t in inner.traces if t.item.id in items])
     if not inner or not (layers := [layer for layer in inner.layers if layer in run.layers]):
         raise TooFewTraces("`secondthoughts paraphrase` records what it learns from.")
     if not scorer.rows.traces[0].item.pragmatic:

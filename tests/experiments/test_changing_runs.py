@@ -1,6 +1,7 @@
 """A run whose items, limits or files change never gives a number that only looks current."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -76,6 +77,25 @@ def test_results_follow_a_study_file_to_other_items(command, planted_folder):
         Path("study.toml").write_text(f'model = "{planted_folder}"\nitems = "{name}.csv"\nout = "run"\ndoses = ["off"]')
         command("trace", "study.toml")
     assert prompts_in("run") == ["B?"]
+
+
+def test_a_file_is_the_same_source_from_a_flag_and_from_a_study_file(trace, command, planted_folder):
+    write_items("mine.csv", "Is it ripe?", "Is it hto?")
+    trace("mine.csv", "--out", "run", "--doses", "off")
+    write_items("mine.csv", "Is it ripe?", "Is it hot?")
+    Path("study.toml").write_text(f'model = "{planted_folder}"\nitems = "mine.csv"\nout = "run"\ndoses = ["off"]')
+    command("trace", "study.toml", "--where", "prompt=Is it hot?")
+    assert prompts_in("run") == ["Is it hot?", "Is it ripe?"]
+
+
+def test_an_inner_run_goes_on_when_the_outer_ones_groups_change(trace, command):
+    rows = pd.DataFrame({"id": ["a", "b"], "prompt": "Is it ripe?", "options": "Yes|No", "correct": "No"})
+    rows.to_csv("two.csv", index=False)
+    trace("two.csv", "--out", "run", "--doses", "natural")
+    command("rivals", "run")
+    rows[1:].to_csv("two.csv", index=False)
+    trace("two.csv", "--out", "run", "--doses", "natural")
+    assert "already holds" in command("rivals", "run").err
 
 
 def test_one_prompt_under_two_ids_stays_in_one_fold(trace):
@@ -155,15 +175,18 @@ def test_verify_misses_a_deleted_shard(trace, command, kind, version):
     if version == 1:
         shutil.copytree(FORMAT_1, "run")
         # A second shard, since a run of that format may have been copied without any of its residuals.
-        write_residual_shard(Path("run/residuals/other.h5"), {})
+        kept = Run.open("run").traces[0]
+        write_residual_shard(Path("run/residuals/other.h5"), {(kept.residual_key, "trace", 0): kept.residuals(1)})
     else:
         write_items("mine.csv", "Is it ripe?")
         trace("mine.csv", "--out", "run")
     assert "is whole" in command("verify", "run").out
-    (shard := min(Path("run", kind).glob("*.h5"))).unlink()
-    assert f"{shard} is damaged: it is missing" in command("verify", "run", status=2).out
+    min(Path("run", kind).glob("*.h5")).unlink()
+    assert re.search(rf"{kind}/\S+ is damaged: it is missing", command("verify", "run", status=2).out)
     command("verify", "run", "--repair")
     assert "is whole" in command("verify", "run").out
+    min(Path("run").glob("[rt]*/*.h5")).unlink()
+    command("verify", "run", status=2)
 
 
 def test_a_report_does_not_outlive_the_state_that_it_shows(trace, command):
