@@ -1,4 +1,4 @@
-"""A program written against a release keeps working. `interface.txt` may gain lines, and never loses one."""
+"""A program written against a release keeps working. What the manual shows stays in `interface.txt`."""
 
 import importlib
 import inspect
