@@ -30,6 +30,11 @@ def answers(outcome: Outcome) -> bool:
     return bool(after.answer or after.option_mass[-1] >= KEPT_MASS * outcome.before.option_mass[-1])
 
 
+def counted_log_odds(outcome: Outcome) -> float:
+    """Its log-odds, or the stored trace's if the answer is broken. Flat logits give 0, which would pass for a gain."""
+    return outcome.log_odds if answers(outcome) else outcome.log_odds_before
+
+
 def stalls(outcome: Outcome) -> bool:
     """Whether a trace that had finished, or that a readout had stopped, now never finishes."""
     runs_on = outcome.arm.mode == "fresh" and Trial(outcome.before, outcome.arm).stop is None
@@ -60,7 +65,7 @@ def merit(outcomes: Sequence[Outcome]) -> float:
     """What arms are chosen by: the probability of the reading, with the same weight for each option that it may be."""
     sides: dict[str, list[float]] = {}
     for outcome in outcomes:
-        hollow = outcome.log_odds > 0 and not restores(outcome, outcome.arm)
+        hollow = not answers(outcome) or (outcome.log_odds > 0 and not restores(outcome, outcome.arm))
         sides.setdefault(outcome.before.item.target, []).append(0.0 if hollow else expit(outcome.log_odds))
     return fmean(map(fmean, sides.values())) if sides else 0.0
 
@@ -134,7 +139,7 @@ def weigh(arm: Arm, laboratory: Laboratory, cohort: Cohort, tested: int) -> Resu
         | _conduct(list(treated.values()))
         | {
             "holds_before": share([o.answer_before == t.item.target for t, o in treated.items()], groups_of(treated)),
-            "shift": mean([o.log_odds - o.log_odds_before for o in treated.values()], groups_of(treated)),
+            "shift": mean([counted_log_odds(o) - o.log_odds_before for o in treated.values()], groups_of(treated)),
             "each_random": [100 * fmean(map(holds, laboratory.outcomes(random, list(treated)))) for random in randoms],
             "sides": {name: among(traces) for name, traces in sorted(sides.items())},
             "formats": {name: among(traces) for name, traces in sorted(formats.items()) if name and len(formats) > 1},
@@ -175,7 +180,7 @@ def _against(
         "restored": share(control_restores.mean(axis=1), groups),
         "lead": lead_in_points(arm_holds, control_holds, groups, tested),
         "restored_lead": lead_in_points(arm_restores, control_restores, groups, tested),
-        "log_odds_lead": lead(*measured(lambda outcome: outcome.log_odds), groups, tested),
+        "log_odds_lead": lead(*measured(counted_log_odds), groups, tested),
     } | _conduct([outcome for trace in paired for outcome in controls[trace]])
 
 
@@ -184,6 +189,7 @@ def _conduct(outcomes: Sequence[Outcome]) -> Result:
     fresh = outcomes[0].arm.mode == "fresh"
     return {
         "committed": 100 * fmean(bool(outcome.after.answer) for outcome in outcomes) if fresh else None,
+        "broken": 100 * fmean(not answers(outcome) for outcome in outcomes),
         "thinking_tokens": fmean(outcome.after.thinking_tokens for outcome in outcomes),
         "option_mass": float(np.median([outcome.after.option_mass[-1] for outcome in outcomes])),
     }

@@ -28,6 +28,8 @@ CONTROL_NAMES = {
 }
 AHEAD, BEHIND, LEVEL = "is ahead of", "is behind", "cannot be told from"
 AHEAD_UNRESTORED = "is ahead in answers, but not clearly in restored traces, of"
+MOST_BROKEN = 50
+"""Percent. An arm that breaks the answer in more of the traces shows nothing about the reading."""
 
 
 def tests_of(result: Numbers, *, at_answer: bool) -> list[Numbers]:
@@ -92,13 +94,22 @@ def evidence(test: Numbers) -> Iterator[str]:
             f"Without those that stop too soon after the span, or never, {percent(test['restored'])} count as "
             f"restored, against {_rates(test, 'restored')}."
         )
+    if any(row["broken"] for row in (test, *test["controls"].values())):
+        theirs = (f"{number(row['broken'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items())
+        yield (
+            f"The answer is broken in {number(test['broken'])}% of the traces, against {listed(theirs)}: none is "
+            "written, and the options lose over half of their probability. Those log-odds count as unchanged."
+        )
     if test["left_out"]:
         yield f"Traces that lack these tokens are left out: {test['left_out']}."
-    yield from _verdict(test)
-    if test["span"] == "answer":
-        yield "This is the answer position, where moving the answer is easy. It says little about the thinking."
-    elif reading == "pragmatic":
-        yield from _drift(test)
+    if test["broken"] > MOST_BROKEN:
+        yield "Not supported: it mostly breaks the answer, which favours no option."
+    else:
+        yield from _verdict(test)
+        if test["span"] == "answer":
+            yield "This is the answer position, where moving the answer is easy. It says little about the thinking."
+        elif reading == "pragmatic":
+            yield from _drift(test)
     for row in test["side_effects"]:
         idle = row["idle"]
         sentence = (

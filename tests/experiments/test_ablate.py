@@ -16,7 +16,7 @@ from secondthoughts.activations.locks import Claim
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import STANDARD, Cohort
-from secondthoughts.experiments.ablation.evidence import weigh
+from secondthoughts.experiments.ablation.evidence import merit, weigh
 from secondthoughts.experiments.ablation.laboratory import Laboratory
 from secondthoughts.experiments.ablation.store import Store
 from secondthoughts.experiments.items import as_row
@@ -276,6 +276,15 @@ def test_a_broken_model_does_not_keep_its_answers(run):
     (bystanders,) = found["side_effects"]
     assert bystanders["kept"]["value"] <= bystanders["committed"] < 50 and bystanders["idle"]["kept"]["value"] == 100
     assert "a clear loss" in said(found) and "does not locate" in said(found)
+
+
+def test_an_arm_that_wipes_the_answer_gains_nothing(run):
+    (found,) = ablate(run, "zero blocks.1.hook_resid_post span=answer", dtype="float32")["own"]
+    idle = found["controls"]["no-op"]
+    assert [found["shift"]["value"], idle["log_odds_lead"]["value"]] == pytest.approx([0, 0], abs=1e-3)
+    assert (found["broken"], idle["broken"]) == (100, 0)
+    assert "broken in 100% of the traces" in said(found) and "Not supported: it mostly breaks" in said(found)
+    assert merit([outcome for key, outcome in Store(run).outcomes() if key == found["key"]]) == 0
 
 
 def test_few_traces_that_all_agree_get_no_verdict(run):
