@@ -3,11 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import huggingface_hub
@@ -69,8 +66,7 @@ class Source:
         # Its bar for loading weights would fill a log. Downloads keep theirs.
         hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
         try:
-            with self._without_adapter() as arguments:
-                model, report = AutoModelForCausalLM.from_pretrained(output_loading_info=True, **arguments | settings)
+            model, report = AutoModelForCausalLM.from_pretrained(output_loading_info=True, **self.arguments | settings)
         # A config may not match its weights, and a quantised checkpoint may need a library of its own.
         except (OSError, SafetensorError, RuntimeError, ImportError) as error:
             problem = f"The weights of {self.name} cannot be read ({first_line(error)})."
@@ -85,18 +81,6 @@ class Source:
         if missing := sorted(report["missing_keys"]):
             raise UserError(f"{self.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
         return model
-
-    @contextmanager
-    def _without_adapter(self) -> Iterator[dict[str, Any]]:
-        """transformers applies an adapter that lies beside a model, and then hides which weights the model lacks."""
-        if not (self.folder / ADAPTER_CONFIG).exists():
-            yield self.arguments
-            return
-        with TemporaryDirectory() as links:
-            for path in self.folder.resolve().iterdir():
-                if not path.name.startswith("adapter_"):
-                    Path(links, path.name).symlink_to(path)
-            yield self.arguments | {"pretrained_model_name_or_path": links}
 
 
 @dataclass(frozen=True)
@@ -149,9 +133,14 @@ def repository_of(name: str) -> str:
 
 
 def _base_of(adapter: Source, config: dict[str, Any]) -> Source:
-    """As in transformers, a whole model in the adapter's own folder goes before the one that its config names."""
+    """The model that the adapter's config names. One in the adapter's own folder may hold the adapter already."""
     if adapter.is_local and (adapter.folder / "config.json").exists() and adapter.weight_files:
-        return adapter
+        raise UserError(
+            f"{adapter.name} holds both a whole model and an adapter, and nothing says whether they are merged. If "
+            f"they are, or if you want the model alone, move {ADAPTER_CONFIG} out of the folder. If they are not, "
+            "move the adapter_* files to a folder of their own, name the model's folder under "
+            "base_model_name_or_path there, and give the adapter's folder."
+        )
     advice = f"Name the model that it adapts under base_model_name_or_path in its {ADAPTER_CONFIG}."
     if not (name := config.get("base_model_name_or_path")):
         raise UserError(f"{adapter.name} is an adapter without a base model. {advice}")

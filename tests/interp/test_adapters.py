@@ -90,12 +90,13 @@ def test_the_base_of_a_plain_lora_stays_packed_and_both_libraries_run_it(base, t
     assert isinstance(model.model.model.layers[0].mlp.down_proj.base_layer.weight, PackedWeight)
 
 
-def test_an_adapter_beside_its_base_is_applied_once(base, tmp_path):
-    wrapped = adapted(base)
-    folder = save(wrapped, shutil.copytree(base, tmp_path / "both"))
-    rewrite(folder, base_model_name_or_path="/no/such/place")
-    oracle.assert_exact(wrapped.get_base_model(), load(folder).think("Why?", **SHORT))
-    assert Checkpoint.open(folder).info.commit == Checkpoint.open(save(wrapped, tmp_path / "alone")).info.commit
+def test_an_adapter_beside_a_whole_model_is_refused_since_they_may_be_merged(base, tmp_path):
+    save(wrapped := adapted(base), tmp_path)
+    merged = wrapped.merge_and_unload()
+    with pytest.raises(UserError, match=r"move adapter_config\.json out.*a folder of their own"):
+        load(tiny.save(tmp_path, merged))
+    (tmp_path / "adapter_config.json").unlink()
+    oracle.assert_exact(merged, load(tmp_path).think("Why?", **SHORT))
 
 
 def test_an_adapter_brings_its_own_tokens(base, tmp_path):
