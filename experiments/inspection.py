@@ -1,4 +1,4 @@
-"""`inspect`: what a run would do with a model, from its config and tokenizer alone."""
+"""`inspect`: what a run would do with a model. Its weights are read only if its template leaves the thinking open."""
 
 import textwrap
 from collections.abc import Iterator

@@ -34,7 +34,7 @@ def items(
     show("\n".join(json.dumps(as_row(item)) for item in loaded) if as_json else listing.describe(loaded))
 
 
-@command(help="A model's thinking protocol, prompts, engine path, memory and disk. Loads no weights.")
+@command(help="A model's thinking protocol, prompts, engine path, memory and disk. Traces nothing.")
 def inspect(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help="A name on the Hugging Face hub, or a folder.")],
