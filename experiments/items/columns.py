@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from secondthoughts.activations import Item, UserError
@@ -57,7 +58,7 @@ def as_item(row: Mapping[str, Any]) -> Item:
         check_cell(name, row.get(name))
         if name not in cells or cells[name] in GAPS:
             raise UserError(f"`{name}` is missing or empty.")
-    _check_sizes(cells["prompt"], options := _options(cells["options"]))
+    _check_sizes(cells["prompt"], options := options_in(cells["options"]))
     _check_characters({**cells, "options": "".join(options)})
     for name in (*LABELS, *OPTIONAL, *FURTHER):
         if not _is_meant(name, cells, options):
@@ -151,9 +152,9 @@ def _share(text: str) -> str:
     return f"{share:.10g}" if text.endswith("%") else number
 
 
-def _options(text: str) -> list[str]:
+def options_in(text: str) -> list[str]:
     if text.startswith("[") and text.endswith("]"):
-        for parse in (json.loads, ast.literal_eval):  # pandas writes a list as Python does
+        for parse in (partial(json.loads, strict=False), ast.literal_eval):  # pandas writes a list as Python does
             try:
                 return [text_of(option) for option in parse(text)]
             except (ValueError, SyntaxError, TypeError, RecursionError):

@@ -11,7 +11,9 @@ from typing import Any
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.experiments.items.columns import (
+    FURTHER,
     GAPS,
+    KNOWN,
     MOST_BYTES,
     UNCALCULATED,
     as_item,
@@ -20,15 +22,16 @@ from secondthoughts.experiments.items.columns import (
     text_of,
 )
 from secondthoughts.experiments.items.mapping import mapped, needed_columns
-from secondthoughts.experiments.items.workbooks import read_sheets
+from secondthoughts.experiments.items.workbooks import Sheet, read_sheets
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 """Each row's place in the file, such as `row 3`, and its cells by column."""
 
 HEADER_WITHIN = 20
 """Titles and notes may come before the header, in this many rows."""
-STRAY_RETURN = re.compile(r'_x000[Dd]_(?=["\n])')
-"""A workbook's carriage return, which pandas and R pass on into a CSV file as it is written there."""
+STRAY_RETURN = re.compile(r"_x000[Dd]_\n?")
+"""A workbook's carriage return, which pandas and R pass on into a text file as it is written there."""
+STRAY_RETURN_IN_JSON = re.compile(r"_x000[Dd]_(?:\\r)?(?:\\n)?")
 
 
 def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
@@ -69,7 +72,7 @@ def _json_lines(path: Path, needed: Sequence[str]) -> Rows:
             if not line.strip():
                 continue
             try:
-                row = json.loads(line)
+                row = json.loads(STRAY_RETURN_IN_JSON.sub(r"\\n", line))
             except json.JSONDecodeError as error:
                 raise UserError(f"line {number} is not JSON ({error.msg}). Put one whole item on each line.") from error
             except (ValueError, RecursionError) as error:
@@ -80,14 +83,15 @@ def _json_lines(path: Path, needed: Sequence[str]) -> Rows:
 
 
 def _delimited(path: Path, needed: Sequence[str]) -> Rows:
-    text = STRAY_RETURN.sub("", path.read_text(encoding="utf-8-sig"))
+    text = path.read_text(encoding="utf-8-sig")
     csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))  # its default is below our limit for a prompt
     # Prompts are full of commas, so only the header can tell what separates the cells.
     for delimiter in ",\t;":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            if _header_row(csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True), needed):
-                numbered = enumerate(reader, start=1)
+            lenient = csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True)
+            if _header_row(map(_with_line_breaks, lenient), needed):
+                numbered = enumerate(map(_with_line_breaks, reader), start=1)
                 header = next((cells for _, cells in numbered if _is_header(cells, needed)), [])
                 yield from _named(header, numbered)
                 return
@@ -99,6 +103,10 @@ def _delimited(path: Path, needed: Sequence[str]) -> Rows:
     raise _no_header(needed)
 
 
+def _with_line_breaks(cells: Sequence[str]) -> list[str]:
+    return [STRAY_RETURN.sub("\n", cell) for cell in cells]
+
+
 def _workbook(path: Path, needed: Sequence[str]) -> Rows:
     found = [(sheet, at) for sheet in read_sheets(path) if (at := _header_row(sheet.top(HEADER_WITHIN), needed))]
     if len(found) > 1:
@@ -107,9 +115,26 @@ def _workbook(path: Path, needed: Sequence[str]) -> Rows:
     if not found:
         raise _no_header(needed)
     ((sheet, header_row),) = found
-    *_, header = sheet.top(header_row)
+    header, last_row = _sheet_header(sheet, header_row, needed)
     # A note beside the table has no header and is ignored, since a workbook has no separator to go astray.
-    yield from _named(header, ((number, cells[: len(header)]) for number, cells in sheet.below(header_row)))
+    yield from _named(header, ((number, cells[: len(header)]) for number, cells in sheet.below(last_row, len(header))))
+
+
+def _sheet_header(sheet: Sheet, first_row: int, needed: Sequence[str]) -> tuple[list[Any], int]:
+    """The columns' names and the header's last row, which is a later one where its cells are merged downwards.
+
+    Of several names above one column, one with a meaning counts, and else the lowest.
+    """
+    wanted = {column_name(name).casefold() for name in needed}
+    *_, first = sheet.top(first_row)
+    places = (column for column, cell in enumerate(first, start=1) if column_name(cell).casefold() in wanted)
+    last_row = min(max(sheet.bottom_of(first_row, column) for column in places), first_row + HEADER_WITHIN)
+
+    def rank(cell: Any) -> tuple[bool, bool]:
+        return column_name(cell).casefold() in (*wanted, *KNOWN, *FURTHER), bool(text_of(cell))
+
+    rows = islice(sheet.top(last_row), first_row - 1, None)
+    return [max(reversed(names), key=rank) for names in zip_longest(*rows)], last_row
 
 
 def _is_header(cells: Sequence[Any], needed: Sequence[str]) -> bool:

@@ -7,10 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from secondthoughts.activations import UserError
-from secondthoughts.experiments.items.columns import UNCALCULATED, check_cell, column_name, text_of
+from secondthoughts.experiments.items.columns import GAPS, UNCALCULATED, check_cell, column_name, options_in, text_of
 
-FIELD = re.compile(r"\{([^{}:]+)(?::([^{}]*=[^{}]*))?\}")
+FIELD = re.compile(r"\{([^{}:]+)(?::list|:([^{}]*=[^{}]*))?\}")
 """`{label}` is that column's cell, and `{label:0=No,1=Yes}` translates it."""
+LIST_FIELD = re.compile(r"\{[^{}:]+:list\}")
+"""Among options, `{choices:list}` stands for all those that the cell lists."""
 OTHERS = "*"
 """In a translation, it leaves the cells that are not listed as they are."""
 BAR_OUTSIDE_FIELDS = re.compile(r"\|(?![^{}]*\})")
@@ -31,8 +33,7 @@ def mapped(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]
         ours = column_name(name)
         if ours == "options" and len(templates := _option_templates(template)) > 1:
             # The template is split before it is filled, so that no cell can add an option. Rows may differ in length.
-            options = [_filled(option, cells, is_part=True).strip() for option in templates]
-            made[ours] = list(filter(None, options))
+            made[ours] = [option for part in templates for option in _filled_options(part, cells) if option]
         else:
             made[ours] = _filled(template, cells, is_part=not FIELD.fullmatch(template.strip()))
     return made
@@ -43,6 +44,12 @@ def _option_templates(template: str) -> list[str]:
         if isinstance(listed := json.loads(template), list):
             return list(map(text_of, listed))
     return BAR_OUTSIDE_FIELDS.split(template)
+
+
+def _filled_options(template: str, cells: Mapping[str, Any]) -> list[str]:
+    text = _filled(template, cells, is_part=True).strip()
+    is_list = "|" in text or (text.startswith("[") and text.endswith("]"))
+    return options_in(text) if is_list and LIST_FIELD.search(template) else [text]
 
 
 def _filled(template: str, cells: Mapping[str, Any], *, is_part: bool) -> str:
@@ -64,10 +71,10 @@ def _filled(template: str, cells: Mapping[str, Any], *, is_part: bool) -> str:
                 raise UserError(f"`{name}` is {text!r}, for which {field[0]} has no word.")
         if is_part:
             check_cell(name, cell, f" If it is meant as text, write {{{name}:{text}={text},*}}.")
-        if is_part and text == "NA":
+        if is_part and text in GAPS:
             raise UserError(
-                f"`{name}` is NA, which is how R writes a gap. Write {{{name}:NA=,*}} if it is one, and "
-                f"{{{name}:NA=NA,*}} if it is text."
+                f"`{name}` is {text}, which often stands for a gap. Write {{{name}:{text}=,*}} if it is one, and "
+                f"{{{name}:{text}={text},*}} if it is text."
             )
         return text
 

@@ -33,17 +33,27 @@ class Sheet:
     merged: list[CellRange]
 
     def top(self, count: int) -> Iterator[list[Any]]:
-        """The first rows, empty ones included."""
-        return (_as_list(self.rows.get(number, {})) for number in range(1, count + 1))
+        """The first rows, empty ones included. A merged cell counts in each row that it covers, in its first column."""
+        for number in range(1, count + 1):
+            cells = dict(self.rows.get(number, {}))
+            for area in self.merged:
+                if area.min_row < number <= area.max_row:
+                    cells[area.min_col] = self.rows.get(area.min_row, {}).get(area.min_col)
+            yield _as_list(cells)
 
-    def below(self, header: int) -> Iterator[tuple[int, list[Any]]]:
+    def bottom_of(self, row: int, column: int) -> int:
+        """The last row of the cell at this place, which may be a merged one."""
+        covering = (area for area in self.merged if area.min_col == column and area.min_row <= row <= area.max_row)
+        return max((area.max_row for area in covering), default=row)
+
+    def below(self, header: int, width: int) -> Iterator[tuple[int, list[Any]]]:
         """The numbered rows under the header. A merged cell counts in each of those rows and columns that it covers."""
         rows = {number: dict(cells) for number, cells in self.rows.items() if number > header}
         last = max(rows, default=header)
         for area in self.merged:
             if (value := rows.get(area.min_row, {}).get(area.min_col)) is None:
                 continue
-            covered = {column: value for column in self.rows[header] if area.min_col <= column <= area.max_col}
+            covered = dict.fromkeys(range(area.min_col, min(area.max_col, width) + 1), value)
             # A row with nothing of its own only makes the item above it taller.
             for number in filter(rows.__contains__, range(area.min_row, min(area.max_row, last) + 1)):
                 rows[number] |= covered

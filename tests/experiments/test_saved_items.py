@@ -24,6 +24,8 @@ def read(tmp_path):
         path = tmp_path / f"items.{kind}"
         if kind == "csv":
             path.write_text("\n".join(",".join(row) for row in rows), encoding="utf-8")
+        elif kind == "jsonl":
+            path.write_text("\n".join(json.dumps(dict(zip(rows[0], row, strict=True))) for row in rows[1:]))
         else:
             book = openpyxl.Workbook()
             for row in rows:
@@ -74,10 +76,25 @@ def test_a_merged_cell_counts_for_each_item_that_it_covers(read):
     ]
 
 
-@pytest.mark.parametrize(("kind", "quote"), [("xlsx", ""), ("csv", '"')])
+@pytest.mark.parametrize(
+    ("header", "merged"),
+    [
+        ([["group", "Question"], [None, *HEADER]], ["A1:A2", "B1:D1"]),
+        ([["group", *HEADER], []], ["A1:A2", "B1:B2", "C1:C2", "D1:D2"]),
+        ([["About", *HEADER], ["group", None, "(with bars)"]], ["B1:B2", "D1:D2"]),
+        ([["group", *HEADER, None, "A note beside the table"]], ["F1:F9"]),
+    ],
+)
+def test_a_header_may_be_merged_over_two_rows(read, header, merged):
+    (item,) = read(*header, ["first", *ROW], kind="xlsx", merged=merged)
+    assert (item.prompt, item.group, item.extra) == (ROW[0], "first", {})
+
+
+@pytest.mark.parametrize(("kind", "quote"), [("xlsx", ""), ("csv", '"'), ("jsonl", "")])
 def test_excels_carriage_return_is_a_line_break(read, kind, quote):
-    (item,) = read(HEADER, [f"{quote}One_x000D_\ntwo_x0041__x000D_{quote}", *ROW[1:]], kind=kind)
-    assert item.prompt == "One\ntwo_x0041_"
+    prompt = f"{quote}One_x000D_\ntwo_x000D_three_x0041__x000D_{quote}"
+    (item,) = read(["group_x000D_", *HEADER], ["first_x000D_", prompt, *ROW[1:]], kind=kind)
+    assert (item.prompt, item.group) == ("One\ntwo\nthree_x0041_", "first")
 
 
 @pytest.mark.parametrize(
@@ -114,11 +131,19 @@ def test_a_cell_that_is_all_the_options_is_still_a_list(read):
         assert read(*rows, columns={"options": template})[0].options == ("a", "b")
 
 
-def test_na_does_not_slip_into_a_mapped_text(read):
-    rows = [*HEADER, "context"], [*ROW, "NA"], ["Why?", *ROW[1:], "So."]
-    with pytest.raises(UserError, match=r"row 2: `context` is NA.*\{context:NA=,\*\}"):
-        read(*rows, columns={"prompt": "{context} {prompt}"})
-    for translation, first in (("NA=,*", ROW[0]), ("NA=NA,*", f"NA {ROW[0]}")):
+@pytest.mark.parametrize(("cell", "listed"), [("x|y", ("x", "y")), ("['x', 'y|z']", ("x", "y|z")), ("x", ("x",))])
+def test_a_list_in_a_cell_can_be_joined_by_more_options(read, cell, listed):
+    rows = ["prompt", "choices", "correct"], ["Which?", cell, "x"]
+    assert read(*rows, kind="xlsx", columns={"options": "{choices:list}|None"})[0].options == (*listed, "None")
+
+
+@pytest.mark.parametrize("gap", ["NA", "<NA>", "NaN", "N/A"])
+def test_a_gap_does_not_slip_into_a_mapped_text(read, gap):
+    rows = [*HEADER, "context"], [*ROW, gap], ["Why?", *ROW[1:], "So."]
+    for columns in ({"prompt": "{context} {prompt}"}, {"options": "Yes|No|{context}"}):
+        with pytest.raises(UserError, match=rf"row 2: `context` is {gap}.*\{{context:{gap}=,\*\}}"):
+            read(*rows, columns=columns)
+    for translation, first in ((f"{gap}=,*", ROW[0]), (f"{gap}={gap},*", f"{gap} {ROW[0]}")):
         items = read(*rows, columns={"prompt": f"{{context:{translation}}} {{prompt}}"})
         assert [item.prompt for item in items] == [first, "So. Why?"]
 
