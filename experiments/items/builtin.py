@@ -18,6 +18,7 @@ QUESTIONS = {
 INSTRUCTION = "\nAnswer with one word, Yes or No."
 YES_IS_PRAGMATIC = {"pragmatic": "Yes", "literal": "No"}
 NO_IS_PRAGMATIC = {"pragmatic": "No", "literal": "Yes"}
+LABELS = "model-labelled"
 READY_MADE = ("control", "modal", "scale", "indirect", "knowledge", "presupposition")
 DEMO_GROUPS, DEMO_CONTROLS = 13, 6
 REFERENCE_GROUPS, REFERENCE_CONTROLS = {"some": 60, "or": 40}, 200
@@ -42,6 +43,11 @@ def reference_items() -> list[Item]:
     places = {group: (_number(group) - 1) / count for group, count in quota.items()}
     scalars = sorted((item for item in items if places.get(item.group, 1) < 1), key=lambda item: places[item.group])
     return scalars + [item for item in items if item.family == "control"][:REFERENCE_CONTROLS]
+
+
+def is_builtin_control(item: Item) -> bool:
+    """A user's file may have a family called `control` too."""
+    return (item.family, item.extra.get("labels")) == ("control", LABELS) and item.id.startswith("control-")
 
 
 def _material(name: str) -> list[dict[str, str]]:
@@ -88,6 +94,6 @@ def _item(family: str, **scenario: str) -> Item:
         family=family,
         group=group,
         split=SPLITS[_number(group) % 10],
-        extra=extra | {"labels": "model-labelled"},
+        extra=extra | {"labels": LABELS},
         **labels,
     )

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.doses import WITHOUT_THINKING
+from secondthoughts.experiments.items.builtin import is_builtin_control
 from secondthoughts.experiments.items.sets import is_public
 
 Key = TypeVar("Key", bound=Hashable)
@@ -25,7 +26,7 @@ def groups_of(traces: Iterable[Trace]) -> list[str]:
 
 
 def _format_of(trace: Trace, ignored: Collection[str]) -> str:
-    """The item's `format` and `wording`, with rightly cancelled items set apart. Controls are not told apart."""
+    """The item's `format` and `wording`, with rightly cancelled items set apart. Built-in controls are pooled."""
     item = trace.item
     asked = {column: cell for column, cell in item.extra.items() if column not in ignored}
     wording = asked.get("wording", "1")
@@ -34,7 +35,7 @@ def _format_of(trace: Trace, ignored: Collection[str]) -> str:
         wording != "1" and f"wording {wording}",
         item.is_rightly_cancelled and "rightly cancelled",
     ]
-    return ", ".join(detail for detail in details if detail) if item.pragmatic or "wording" in asked else ""
+    return "" if is_builtin_control(item) else ", ".join(detail for detail in details if detail)
 
 
 def by_format(traces: Collection[Trace]) -> dict[tuple[str, str], list[Trace]]:
