@@ -12,6 +12,7 @@ from secondthoughts.experiments import intervals
 from secondthoughts.experiments.analysis import analyse
 from secondthoughts.experiments.analysis.contrasts import spearman
 from secondthoughts.experiments.analysis.dose_response import fit_slopes
+from secondthoughts.experiments.analysis.verdicts import FEWEST_GROUPS, Claim
 from secondthoughts.experiments.stages.effects import effects
 from support import synthetic, worlds
 
@@ -46,6 +47,31 @@ def test_intervals_cover_a_gap_and_would_not_if_groups_were_ignored(record_prope
         return intervals.mean(clustered(random, 10, 10)[0], list(map(str, range(100))))
 
     assert coverage(ignoring, clustered(np.random.default_rng(1), 400_000, 1)[0].mean(), 100) < 85
+
+
+@pytest.mark.parametrize("each", [1, 4])
+def test_verdicts_on_the_fewest_groups_are_seldom_wrong(each, record_property):
+    def share_of(outcome, estimate, size):
+        random = np.random.default_rng(0)
+        claims = [Claim("It falls", estimate(random), -1, size) for _ in range(1000)]
+        return sum(claim.outcome(claim.p_zero, claim.p_size) == outcome for claim in claims) / 10
+
+    def groups(random):
+        return clustered(random, FEWEST_GROUPS, each)
+
+    def unchanged(random):
+        points, names = groups(random)
+        return intervals.change(points * np.repeat(random.choice([-1, 1], FEWEST_GROUPS), each), names)
+
+    truth = clustered(np.random.default_rng(1), 400_000, 1)[0].mean()
+    wrong = {
+        "change holds": share_of("holds", unchanged, 5),
+        "gap holds": share_of("holds", lambda random: intervals.gap(*groups(random), *groups(random)), 10),
+        "refuted": share_of("refuted", lambda random: intervals.change(*groups(random)), -truth),
+    }
+    record_property("wrong", wrong)
+    record_property("coverage", coverage(lambda random: intervals.change(*groups(random)), truth))
+    assert max(wrong.values()) <= 5
 
 
 def test_the_mixed_model_recovers_planted_slopes():
