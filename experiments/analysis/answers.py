@@ -1,6 +1,6 @@
 """A run's answers as one table, and the rates by item that all statistics are made of."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -9,13 +9,13 @@ import pandas as pd
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.doses import WITHOUT_THINKING
+from secondthoughts.activations.doses import WITHOUT_THINKING, is_readout
 from secondthoughts.experiments import intervals
 from secondthoughts.experiments.intervals import Estimate
 from secondthoughts.experiments.items.sets import is_public
 from secondthoughts.experiments.stages import pairing
 from secondthoughts.experiments.stages.cells import checks_among
-from secondthoughts.experiments.stages.effects import baseline_of, top_of
+from secondthoughts.experiments.stages.effects import baseline_of, top_of, tops_of
 from secondthoughts.experiments.stages.pairing import Effect, Pairs, groups, measure_for, pair, score_table
 
 GENERALISED, PARTICULARISED = "generalised", "particularised"
@@ -36,6 +36,8 @@ class Answers:
     baseline: str
     top: str
     """The dose that is set against the baseline."""
+    tops: Mapping[tuple[str, str], str]
+    """By family and condition, the same, or the dose that stands in where that one was not traced."""
     cap: int
 
     @classmethod
@@ -45,16 +47,22 @@ class Answers:
         frame["usual"] = [trace.id not in checks for trace in run.traces]
         for measure, answer in pairing.ANSWERS.items():
             frame[f"{measure}_literal_error"] = [_literal_error(trace.item, answer(trace)) for trace in run.traces]
-        answers = cls(frame, baseline_of(run), top_of(run), run.manifest.sampling.max_thinking)
-        return answers.scored_for([answers.top])
+        answers = cls(frame, baseline_of(run), top_of(run), tops_of(run), run.manifest.sampling.max_thinking)
+        return answers.scored_for()
 
-    def scored_for(self, doses: Sequence[str]) -> Self:
-        """Returns these rows with one measure for each family: forced answers if its effect at any dose takes them."""
+    def scored_for(self, doses: Sequence[str] = ()) -> Self:
+        """Returns these rows with one measure for each family: forced answers if its effect at any dose takes them.
+
+        Without `doses`, that is its top dose.
+        """
         frame = self.frame
         forced = frame["family"].isin(
             family
             for family, rows in self.usual.each("family")
-            if any(measure_for(rows.at(self.baseline), rows.at(dose)) == "forced" for dose in doses)
+            if any(
+                measure_for(rows.at(self.baseline), rows.at(dose)) == "forced"
+                for dose in doses or [self.top_for(family)]
+            )
         )
         scored = frame.assign(
             measure=np.where(forced, "forced", "written"),
@@ -62,6 +70,14 @@ class Answers:
             literal_error=frame["forced_literal_error"].where(forced, frame["written_literal_error"]),
         )
         return replace(self, frame=scored)
+
+    def top_for(self, family: str, condition: str = PLAIN) -> str:
+        return self.tops.get((family, condition), self.top)
+
+    @property
+    def unwatched(self) -> Self:
+        """Without the traces that a readout may have stopped, which say nothing of the paper's hypotheses."""
+        return self.where(dose=[dose for dose in self.frame["dose"].unique() if not is_readout(dose)])
 
     @property
     def measures(self) -> dict[str, str]:
@@ -96,14 +112,19 @@ class Answers:
 
     def pairs(self, before: tuple[str, str], after: tuple[str, str]) -> Pairs:
         """From one dose and condition to another. Each family has the measure that it would have by itself."""
-        sides = [(rows.at(*before), rows.at(*after)) for _, rows in self.each("family")]
-        paired = [pair(first, second, measure_for(first, second)) for first, second in sides if len(second)]
-        return pd.concat(paired) if paired else pair(self.frame[:0], self.frame[:0], "written")
+        return self._paired((rows.at(*before), rows.at(*after)) for _, rows in self.each("family") if before != after)
 
     def thinking(self, condition: str = PLAIN) -> Pairs:
-        """From the baseline to the top dose. There are none in a run with one dose."""
-        answers = self if self.top != self.baseline else replace(self, frame=self.frame[:0])
-        return answers.pairs((self.baseline, condition), (self.top, condition))
+        """From the baseline to each family's top dose. There are none in a run with one dose."""
+        return self._paired(
+            (rows.at(self.baseline, condition), rows.at(top, condition))
+            for family, rows in self.each("family")
+            if (top := self.top_for(family, condition)) != self.baseline
+        )
+
+    def _paired(self, sides: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> Pairs:
+        paired = [pair(first, second, measure_for(first, second)) for first, second in sides if len(second)]
+        return pd.concat(paired) if paired else pair(self.frame[:0], self.frame[:0], "written")
 
 
 def effect(pairs: Pairs) -> Effect | None:
@@ -138,6 +159,7 @@ def _about(item: Item) -> dict[str, Any]:
         "wording": item.extra.get("wording", "1"),
         "public": is_public(item),
         "pragmatic": item.pragmatic or "",
+        "has_literal": bool(item.literal),
         "variety": item.extra.get("variety", ""),
         "human_rate": pd.to_numeric(item.extra.get("human_rate"), errors="coerce"),
     }

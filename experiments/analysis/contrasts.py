@@ -3,19 +3,32 @@
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import dose_order
-from secondthoughts.experiments.analysis.answers import Answers, Rates, effect, effect_gap, gap, level
+from secondthoughts.experiments.analysis.answers import Answers, Rates, effect, effect_gap, gap
 from secondthoughts.experiments.intervals import UNDEFINED, Estimate, holm, pearson
 from secondthoughts.experiments.items.formats import UNSAID
-from secondthoughts.experiments.stages.pairing import groups, measure_for, pair, rate_on
+from secondthoughts.experiments.stages.pairing import (
+    Effect,
+    bounded_rate,
+    checked,
+    groups,
+    measure_for,
+    pair,
+    rate_on,
+    rates_of,
+)
 
 Row = dict[str, Any]
 FEWEST_RATED = 5
+MOST_RHO_SHIFT = 0.1
+"""A rho that the missing answers could move further has an interval and no value."""
 
 
 def families(answers: Answers) -> list[Row]:
-    """The effect of each, which is that of its row in `effects.csv` for the plain condition and the top dose."""
+    """The effect of each, which is that of its row in `effects.csv` for the plain condition and its top dose."""
     rows, measures = [], answers.measures
     for family, members in answers.usual.each("family"):
         pairs = members.thinking()
@@ -23,7 +36,8 @@ def families(answers: Answers) -> list[Row]:
             counted = members.where(item=list(pairs.index.get_level_values("item"))).frame.drop_duplicates("item")
             rows.append(
                 {"family": family, "format": ", ".join(filter(None, counted["format"].unique()))}
-                | {"items": len(pairs.dropna()), "measure": measures[family], "effect": moved}
+                | {"dose": answers.top_for(family), "items": len(pairs.dropna())}
+                | {"measure": measures[family], "effect": moved}
                 | {"before": rate_on("before", pairs, moved), "after": rate_on("after", pairs, moved)}
             )
     return rows
@@ -52,8 +66,8 @@ def arms(answers: Answers) -> list[Row]:
                 if moved := row["against_plain"]:
                     row |= {"rate": rate_on("after", pairs, moved), "plain": rate_on("before", pairs, moved)}
                     rows.append(row | {"items": len(pairs.dropna())})
-                elif len(rates := under.rates(dose, condition, measure)):
-                    rows.append(row | {"rate": level(rates), "plain": None, "items": len(rates)})
+                elif items := len(under.rates(dose, condition, measure)):
+                    rows.append(row | {"rate": bounded_rate(after, measure), "plain": None, "items": items})
     corrected = holm([row["against_plain"] and row["against_plain"].p for row in rows])
     return [row | {"p_holm": p} for row, p in zip(rows, corrected, strict=True)]
 
@@ -66,7 +80,9 @@ def drift(answers: Answers) -> list[Row]:
         turned = answers.where(family=family, format="flipped", pragmatic="No")
         wordings = {*straight.frame["wording"], *turned.where(public=False).frame["wording"]}
         flipped = turned.where(wording=list(wordings)).thinking()
-        unsaid, pairs = answers.where(family=family + UNSAID).thinking(), straight.thinking()
+        doses = (answers.baseline, PLAIN), (answers.top_for(family), PLAIN)
+        pairs = straight.thinking()
+        unsaid = answers.where(family=family + UNSAID).pairs(*doses)
         row = {"family": family, "effect": effect(pairs), "flipped": effect(flipped), "no_utterance": effect(unsaid)}
         if row["effect"] and (row["flipped"] or row["no_utterance"]):
             rows.append(row | {"beyond": effect_gap(pairs, unsaid)})
@@ -80,7 +96,8 @@ def knowledge(answers: Answers) -> Row | None:
         return None
     if moved.is_withheld:
         return {"before": None, "after": None, "change": moved}
-    return {side: gap(full.dropna()[side], partial.dropna()[side]) for side in ("before", "after")} | {"change": moved}
+    sides = {side: gap(full.dropna()[side], partial.dropna()[side]) for side in ("before", "after")}
+    return sides | {"dose": answers.top_for("knowledge"), "change": moved}
 
 
 def people(answers: Answers) -> list[Row]:
@@ -88,9 +105,9 @@ def people(answers: Answers) -> list[Row]:
     # NOPE is split by what people did, which would leave each half little to correlate with.
     rows, whole = [], answers.usual.frame.replace({"family": {"nope-cancelled": "nope"}})
     for family, own in replace(answers, frame=whole).each("family"):
-        for dose in dict.fromkeys((answers.baseline, answers.top)):
+        for dose in dict.fromkeys((answers.baseline, answers.top_for(family))):
             human, rates = own.rates(dose, column="human_rate"), own.rates(dose)
-            if rho := spearman(rates, human):
+            if rho := _bounded_rho(own.at(dose), human):
                 log_odds = own.rates(dose, column="log_odds")
                 rows.append(
                     {"family": family, "dose": dose, "items": len(rates.index.intersection(human.index)), "rho": rho}
@@ -99,6 +116,22 @@ def people(answers: Answers) -> list[Row]:
                     | {"log_odds": log_odds.reindex(human.index).to_numpy()}
                 )
     return rows
+
+
+def _bounded_rho(scores: pd.DataFrame, human: Rates) -> Effect | None:
+    """Its extremes are those in which the missing answers all go against people's, or all go with them."""
+    if len(human) < FEWEST_RATED or human.nunique() < 2:
+        return None
+    rates, ranks = rates_of(scores, "score").loc[human.index], human.rank()
+    if rates["rate"].isna().all():
+        return None
+    is_high = ranks > ranks.mean()
+
+    def rho(by_item: Rates) -> Estimate:
+        return spearman(by_item.dropna(), human) or UNDEFINED
+
+    against, along = rates["least"].where(is_high, rates["most"]), rates["most"].where(is_high, rates["least"])
+    return checked(rho(rates["rate"]), rates, lambda: (rho(against), rho(along)), MOST_RHO_SHIFT)
 
 
 def spearman(rates: Rates, human: Rates) -> Estimate | None:

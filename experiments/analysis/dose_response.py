@@ -9,9 +9,9 @@ from scipy.stats import norm
 
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import EFFORTS, WITHOUT_THINKING, dose_order, is_readout
-from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, effect, level
+from secondthoughts.experiments.analysis.answers import GENERALISED, PARTICULARISED, Answers, effect
 from secondthoughts.experiments.intervals import TAIL, Estimate
-from secondthoughts.experiments.stages.pairing import effect_of, pair
+from secondthoughts.experiments.stages.pairing import bounded_rate, effect_of, pair
 
 Row = dict[str, Any]
 FLOOR, CEILING = 10, 90
@@ -39,7 +39,7 @@ def dose_response(answers: Answers) -> Row | None:
             for family, of_family in usual.each("family")
             for condition, rows in of_family.each("condition")
             for dose in doses
-            if (rate := level(rows.rates(dose, condition)))
+            if (rate := bounded_rate(rows.at(dose, condition), "score"))
         ],
         "efforts": [
             {"family": family, "lowest": levels[0], "highest": levels[-1], "change": moved}
@@ -47,12 +47,18 @@ def dose_response(answers: Answers) -> Row | None:
             if (moved := effect(rows.pairs((levels[0], PLAIN), (levels[-1], PLAIN))))
         ],
         "particularised": [
-            {"dose": dose, "accuracy": accuracy, "literal_errors": level(dosed.rates(dose, column="literal_error"))}
+            {"dose": dose, "accuracy": accuracy, "literal_errors": _literal_errors(dosed.at(dose))}
             for dose in doses
-            if (accuracy := level(usual.where(kind=PARTICULARISED).rates(dose)))
+            if (accuracy := bounded_rate(usual.where(kind=PARTICULARISED).at(dose), "score"))
         ],
         "model": _model(classed) if len(classed.frame) else None,
     }
+
+
+def _literal_errors(rows: pd.DataFrame) -> Estimate | None:
+    """Of the wrong answers, the share that are literal. A missing answer may have been a wrong one of either kind."""
+    could_count = rows["literal_error"].notna() | (rows["score"].isna() & rows["has_literal"])
+    return bounded_rate(rows[could_count], "literal_error")
 
 
 def _model(answers: Answers) -> Row:

@@ -15,6 +15,7 @@ LEAST_RHO, LEAST_SENSITIVITY = 0.3, 10.0
 
 def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hypothesis]:
     """`marked` is what `markers` found."""
+    answers = answers.unwatched
     general, particular = (answers.usual.where(kind=kind) for kind in (GENERALISED, PARTICULARISED))
     base, top, overall = answers.baseline, answers.top, effect(general.thinking())
     falls, known = Claim("Generalised implicatures fall", overall, -1), contrasts.knowledge(answers)
@@ -68,7 +69,7 @@ def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hyp
             "Not run",
             [
                 Claim(f"Rho is 0.3 or more at the dose {d}", rho.get(d), 1, LEAST_RHO)
-                for d in dict.fromkeys((base, top))
+                for d in dict.fromkeys((base, answers.top_for("scale")))
             ],
         ),
         Hypothesis(

@@ -23,7 +23,7 @@ class Model:
 
     @property
     def generalised(self) -> Answers:
-        return self.answers.usual.where(kind=GENERALISED)
+        return self.answers.unwatched.usual.where(kind=GENERALISED)
 
     @property
     def scored(self) -> Rates:

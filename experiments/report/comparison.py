@@ -7,6 +7,7 @@ from typing import Any
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.doses import is_readout
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.manifest import MANIFEST
 from secondthoughts.experiments.analysis import Answers, analyse, hypotheses, lineages
@@ -74,6 +75,7 @@ def _paper(models: Sequence[phrases.Numbers]) -> list[phrases.Numbers]:
 def _describe(run: Run, model: Model) -> dict[str, Any]:
     checks, study = checks_among(run.traces), analyse(run, model.answers)
     traces = [trace for trace in fullest(run) if trace.condition == PLAIN and trace.id not in checks]
+    paired = {row["family"] for row in study["families"]}
     return {
         "name": model.name,
         "run": str(run.path),
@@ -84,6 +86,7 @@ def _describe(run: Run, model: Model) -> dict[str, Any]:
         **{name: study[name] for name in ("baseline", "top", "measure", "families", "classes")},
         **{name: study[name] for name in ("dose_response", "hypotheses")},
         "effects": {row["family"]: row["effect"] for row in study["families"]},
+        "unpaired": [family for family in model.answers.measures if family not in paired],
         "curves": {
             row["family"]: {"positions": row["positions"], "rate": row["rate"]}
             for row in curves(run, traces, pooled=True)
@@ -93,10 +96,10 @@ def _describe(run: Run, model: Model) -> dict[str, Any]:
 
 def _write_tables(numbers: Comparison, out: Path) -> None:
     parts, theirs = ("value", "low", "high"), {row["name"]: row["effects"] for row in numbers["paper"]}
-    about = ("name", "parameters", "series", "stage", "step", "baseline", "top")
+    about = ("name", "parameters", "series", "stage", "step", "baseline")
     rows = (
         [
-            *(*map(model.get, about), row["measure"], row["family"], row["format"], row["items"]),
+            *(*map(model.get, about), row["dose"], row["measure"], row["family"], row["format"], row["items"]),
             *(row["before"]["value"], row["after"]["value"], *map(row["effect"].get, parts)),
             *map(theirs.get(model["name"], {}).get(row["family"], {}).get, parts),
             *(row["effect"]["left_out"], row["effect"]["traces"]),
@@ -104,7 +107,20 @@ def _write_tables(numbers: Comparison, out: Path) -> None:
         for model in numbers["models"]
         for row in model["families"]
     )
-    header = ["model", *about[1:], "measure", "family", "format", "items", "before", "after", "effect", "low", "high"]
+    header = [
+        "model",
+        *about[1:],
+        "top",
+        "measure",
+        "family",
+        "format",
+        "items",
+        "before",
+        "after",
+        "effect",
+        "low",
+        "high",
+    ]
     write_table(out / "effects.csv", [*header, "paper_effect", "paper_low", "paper_high", "left_out", "traces"], rows)
     each = {model["name"]: model["hypotheses"] for model in numbers["models"]}
     write_hypotheses(out / "hypotheses.csv", each | {"all": numbers["hypotheses"]})
@@ -113,7 +129,7 @@ def _write_tables(numbers: Comparison, out: Path) -> None:
 def comparison_findings(numbers: Comparison) -> dict[str, list[str]]:
     models = numbers["models"]
     return {
-        "effects": list(_tally(models)) or ["No run has two doses, and an effect takes two."],
+        "effects": [*_tally(models), *_exceptions(models)],
         "paper": [paper.NOTES[model["name"]] for model in models if model["name"] in paper.NOTES],
         "hypotheses": [f"Across models. {sentence}" for sentence in verdicts(numbers["hypotheses"])],
         "budgets": [
@@ -128,7 +144,22 @@ def comparison_findings(numbers: Comparison) -> dict[str, list[str]]:
     }
 
 
+def _exceptions(models: Sequence[phrases.Numbers]) -> Iterator[str]:
+    """The families whose effect is not that of their run's usual thinking, or that have none."""
+    for model in models:
+        for row in model["families"]:
+            if row["dose"] != model["top"] or is_readout(row["dose"]):
+                yield f"In {model['name']}, the effect on {row['family']} is that of {phrases.dose_name(row['dose'])}."
+        if model["unpaired"] and model["top"] != model["baseline"]:
+            yield (
+                f"{model['name']} gives no estimate for {phrases.listed(model['unpaired'])}: no item has a plain "
+                f"answer both with {phrases.dose_name(model['baseline'])} and with more thinking."
+            )
+
+
 def _tally(models: Sequence[phrases.Numbers]) -> Iterator[str]:
+    if all(model["top"] == model["baseline"] for model in models):
+        yield "No run has two doses, and an effect takes two."
     for family in dict.fromkeys(family for model in models for family in model["effects"]):
         effects = [model["effects"][family] for model in models if family in model["effects"]]
         signs, runs = list(map(phrases.direction, effects)), phrases.count(len(effects), "run")

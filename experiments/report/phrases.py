@@ -39,9 +39,11 @@ def number(value: float | None, style: str = ".0f") -> str:
 
 
 def _with_interval(estimate: Numbers | None, style: str, unit: str) -> str:
-    if not estimate or estimate["value"] is None:
+    if not estimate or (estimate["value"] is None and estimate["low"] is None):
         return "n/a"
     value, low, high = (number(estimate[name], style) for name in ("value", "low", "high"))
+    if estimate["value"] is None:  # too many answers are missing
+        return f"{low} to {high}{unit}"
     # An interval of no width says that every group agreed, and not that there is no doubt.
     return f"{value}{unit}" + (f" [{low}, {high}]" if estimate["low"] != estimate["high"] else "")
 
@@ -53,8 +55,6 @@ def percent(estimate: Numbers | None) -> str:
 def points(estimate: Numbers | None, unit: str = " points", *, noted: bool = True) -> str:
     """An effect says how many traces it leaves out, unless the sentence around it does."""
     text, note = _with_interval(estimate, "+.0f", unit), left_out(estimate)
-    if estimate and estimate["value"] is None and estimate["low"] is not None:
-        text = f"{number(estimate['low'], '+.0f')} to {number(estimate['high'], '+.0f')}{unit}"
     return f"{text} ({note})" if note and noted else text
 
 
@@ -121,7 +121,9 @@ def leading(rows: Sequence[Numbers], top: str | None = None) -> list[Numbers]:
     """
     plain = [row for row in rows if row["condition"] == "plain" and not row.get("reworded")]
     chosen = {(row["family"], row["format"]): row for row in plain}
-    chosen |= {(row["family"], row["format"]): row for row in plain if top and row["dose"] == top}
+    if top:
+        chosen |= {(row["family"], row["format"]): row for row in plain if not is_readout(row["dose"])}
+        chosen |= {(row["family"], row["format"]): row for row in plain if row["dose"] == top}
     return list(chosen.values()) if len(rows) > MOST_SENTENCES and plain else list(rows)
 
 

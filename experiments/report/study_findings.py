@@ -3,7 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from secondthoughts.experiments.report.phrases import Numbers, count, decimal, direction, dose_name, listed, points
+from secondthoughts.experiments.report.phrases import (
+    Numbers,
+    count,
+    decimal,
+    direction,
+    dose_name,
+    left_out,
+    listed,
+    points,
+)
+from secondthoughts.experiments.stages.pairing import MOST_SHIFT
 
 VERDICTS = ("supported", "contradicted", "inconclusive", "not run")
 
@@ -49,6 +59,8 @@ def _dose_response(response: Numbers) -> Iterator[str]:
     if missing.total():
         each = listed(f"{count(traces, 'trace')} with {dose_name(dose)}" for dose, traces in missing.items() if traces)
         yield f"For want of an answer, the rates leave out {each}."
+    if any(row["rate"]["value"] is None for row in response["rates"]):
+        yield f"A rate that those could move by over {MOST_SHIFT} points has only a bar, which covers both extremes."
     for row in response["efforts"]:
         yield f"{row['family']}: from {row['lowest']} to {row['highest']} effort, R changes by {points(row['change'])}."
 
@@ -70,12 +82,20 @@ def _knowledge(study: Numbers) -> Iterator[str]:
     elif row:
         yield (
             f"Sensitivity to what the speaker knows is {points(row['before'])} with {dose_name(study['baseline'])} and "
-            f"{points(row['after'])} with {dose_name(study['top'])}: a change of {points(row['change'])}."
+            f"{points(row['after'])} with {dose_name(row['dose'])}: a change of {points(row['change'])}."
         )
 
 
 def _people(row: Numbers) -> str:
     odds = f" Its log-odds follow people at {decimal(row['log_odds_rho'])}." if row["log_odds_rho"] else ""
-    rates = "do not vary" if row["rho"]["value"] is None else f"follow people's at rho = {decimal(row['rho'])}"
+    rho = row["rho"]
+    if rho["value"] is not None:
+        rates = f"follow people's at rho = {decimal(rho)}"
+    elif rho["widened"]:
+        rates = "give no rho" + ("" if rho["low"] is None else f": it may be anything from {decimal(rho)}")
+    else:
+        rates = "do not vary"
+    if note := left_out(rho):
+        rates += f" ({note})"
     items = count(row["items"], "item")
     return f"{row['family']}: with {dose_name(row['dose'])}, the model's rates on {items} {rates}.{odds}"

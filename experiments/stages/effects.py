@@ -1,6 +1,7 @@
 """The thinking effect: how a dose changes the share of pragmatic or correct answers, paired by item."""
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import stdev
 from typing import Any
 
@@ -27,10 +28,35 @@ def top_of(run: Run) -> str:
     An API's `natural` is only its default, so the highest effort counts there, unless fewer traces have it.
     """
     baseline, counts = baseline_of(run), Counter(trace.dose for trace in run.traces)
-    doses = [dose for dose in run.doses if not is_readout(dose)] or run.doses
-    levels = [dose for dose in doses if dose in EFFORTS and dose != baseline]
+    doses = _beyond(baseline, run.doses)
+    levels = [dose for dose in doses if dose in EFFORTS]
     by_effort = levels and (run.manifest.is_closed or baseline in EFFORTS)
-    return levels[-1] if by_effort and counts[levels[-1]] >= counts["natural"] else doses[-1]
+    return levels[-1] if by_effort and counts[levels[-1]] >= counts["natural"] else _fullest(doses, baseline)
+
+
+def tops_of(run: Run) -> dict[tuple[str, str], str]:
+    """By family and condition, the run's top dose, or the fullest that it has if it was not traced at that one."""
+    baseline, top, checks = baseline_of(run), top_of(run), cells.checks_among(run.traces)
+    counted = (trace for trace in run.traces if trace.id not in checks)
+    tops, run_doses = {}, run.doses
+    for cell, traces in cells.by(lambda trace: (trace.item.family, trace.condition), counted).items():
+        doses = _beyond(baseline, sorted({trace.dose for trace in traces}, key=run_doses.index))
+        tops[cell] = top if top in doses else _fullest(doses, top)
+    return tops
+
+
+def _beyond(baseline: str, doses: Sequence[str]) -> list[str]:
+    """Those that are set against the baseline, with the readouts last."""
+    return [
+        dose
+        for dose in sorted(doses, key=is_readout)
+        if dose != baseline and (dose_order(dose) > dose_order(baseline) or is_readout(dose))
+    ]
+
+
+def _fullest(doses: Sequence[str], default: str) -> str:
+    """The last of these, and a readout's only if there is no other."""
+    return max(reversed(doses), key=lambda dose: not is_readout(dose), default=default)
 
 
 def effects(run: Run, *, by_format: bool = False) -> list[dict[str, Any]]:
@@ -42,11 +68,7 @@ def effects(run: Run, *, by_format: bool = False) -> list[dict[str, Any]]:
         return []
     rows: list[dict[str, Any]] = []
     baseline, checks = baseline_of(run), cells.checks_among(run.traces)
-    others = [
-        dose
-        for dose in sorted(run.doses, key=is_readout)
-        if dose != baseline and (dose_order(dose) > dose_order(baseline) or is_readout(dose))
-    ]
+    others = _beyond(baseline, run.doses)
     families = cells.by_format(run.traces) if by_format else cells.by(lambda t: (t.item.family, ""), run.traces)
     for (family, form), traces in families.items():
         plain = [trace for trace in traces if (trace.condition, trace.dose) == (PLAIN, baseline)]

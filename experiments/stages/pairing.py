@@ -34,7 +34,7 @@ COUNTS = ["traces", "left_out"]
 
 @dataclass(frozen=True)
 class Effect(Estimate):
-    """A change in points, over the items with an answer on both sides."""
+    """A change in points, over the items with an answer on both sides. A rate or a correlation is checked alike."""
 
     traces: int = 0
     left_out: int = 0
@@ -74,7 +74,7 @@ def measure_for(before: pd.DataFrame, after: pd.DataFrame) -> str:
 
 def pair(before: pd.DataFrame, after: pd.DataFrame, measure: str) -> Pairs:
     """From the rows of a `score_table` for each side. An item's rate is the mean over its seeds."""
-    first, second = _rates(before, measure).align(_rates(after, measure), join="inner", axis=0)
+    first, second = rates_of(before, measure).align(rates_of(after, measure), join="inner", axis=0)
     return pd.DataFrame(
         {
             "before": first["rate"],
@@ -87,7 +87,8 @@ def pair(before: pd.DataFrame, after: pd.DataFrame, measure: str) -> Pairs:
     )
 
 
-def _rates(scores: pd.DataFrame, measure: str) -> pd.DataFrame:
+def rates_of(scores: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """By group and item: the `rate` over its answers, the `least` and `most` over all its traces, and their counts."""
     by_item = scores.groupby(["group", "item"])[measure]
     total, answered, traces = by_item.sum(), by_item.count(), by_item.size()
     missing = traces - answered
@@ -112,7 +113,7 @@ def effect_of(pairs: Pairs) -> Effect:
         points = pairs[column].dropna()
         return change(points.to_numpy(), groups(points))
 
-    return _checked(estimate("points"), pairs, lambda: (estimate("least"), estimate("most")))
+    return checked(estimate("points"), pairs, lambda: (estimate("least"), estimate("most")))
 
 
 def rate_on(side: Literal["before", "after"], pairs: Pairs, effect: Effect) -> Estimate:
@@ -123,6 +124,19 @@ def rate_on(side: Literal["before", "after"], pairs: Pairs, effect: Effect) -> E
     return share(answered[side].to_numpy() / 100, groups(answered))
 
 
+def bounded_rate(scores: pd.DataFrame, measure: str) -> Effect | None:
+    """Returns the rate in these rows, in percent, as far as the missing answers allow. None if there are no rows."""
+    if scores.empty:
+        return None
+    rates = rates_of(scores, measure)
+
+    def estimate(column: str) -> Estimate:
+        known = rates[column].dropna()
+        return share(known.to_numpy() / 100, groups(known)) if len(known) else UNDEFINED
+
+    return checked(estimate("rate"), rates, lambda: (estimate("least"), estimate("most")))
+
+
 def gap_of(first: Pairs, second: Pairs) -> Effect:
     """The effect on one set of items less that on another."""
 
@@ -131,20 +145,25 @@ def gap_of(first: Pairs, second: Pairs) -> Effect:
         return gap(left, groups(left), right, groups(right))
 
     both = pd.concat([first, second])
-    return _checked(estimate("points", "points"), both, lambda: (estimate("least", "most"), estimate("most", "least")))
+    return checked(estimate("points", "points"), both, lambda: (estimate("least", "most"), estimate("most", "least")))
 
 
-def _checked(answered: Estimate, pairs: Pairs, extremes: Callable[[], tuple[Estimate, Estimate]]) -> Effect:
+def checked(
+    answered: Estimate,
+    counts: pd.DataFrame,
+    extremes: Callable[[], tuple[Estimate, Estimate]],
+    most_shift: float = MOST_SHIFT,
+) -> Effect:
     """Returns the estimate over the answered items, as far as the two extremes bear it out.
 
     It stands if both lie near it and within its interval, and a clear change is clear in both. Otherwise the interval
     and the p-value allow for both. If one lies far from it, it has no value either.
     """
-    effect = Effect(**vars(answered), traces=int(pairs["traces"].sum()), left_out=int(pairs["left_out"].sum()))
+    effect = Effect(**vars(answered), traces=int(counts["traces"].sum()), left_out=int(counts["left_out"].sum()))
     if not effect.left_out:
         return effect
     least, most = extremes()
-    is_near = max(effect.value - least.value, most.value - effect.value) <= MOST_SHIFT
+    is_near = max(effect.value - least.value, most.value - effect.value) <= most_shift
     is_within = effect.low <= least.value and most.value <= effect.high
     if is_near and is_within and (not _side(effect) or _side(least) == _side(most) == _side(effect)):
         return effect

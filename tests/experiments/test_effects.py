@@ -7,10 +7,13 @@ import pandas as pd
 import pytest
 
 from secondthoughts.experiments.analysis import analyse
+from secondthoughts.experiments.items import load_items
 from secondthoughts.experiments.report import findings
 from secondthoughts.experiments.report.figures import FIGURES
 from secondthoughts.experiments.report.phrases import direction, leading
+from secondthoughts.experiments.report.study_figures import budgets
 from secondthoughts.experiments.report.summary import summarise
+from secondthoughts.experiments.stages.cells import by_format
 from secondthoughts.experiments.stages.curves import curves
 from secondthoughts.experiments.stages.effects import effects
 from secondthoughts.experiments.stages.pairing import effect_of, pair
@@ -174,3 +177,58 @@ def test_a_few_missing_answers_leave_a_clear_effect_as_it_is():
 def test_of_many_rows_the_report_tells_the_dose_that_compare_takes():
     run = worlds.run(*(worlds.traces(family, {"low": 80, "high": 20, "natural": 50}, 10) for family in "abcdefg"))
     assert all("20% with high effort" in sentence for sentence in findings(summarise(run))["effects"])
+
+
+def test_a_family_is_compared_at_the_fullest_dose_that_it_has(command, tmp_path):
+    stopped = "settled-0123abcd"
+    own_doses = {"some": ("natural", stopped), "or": ("128", stopped), "modal": (stopped,), "verb": ()}
+    traces = [
+        trace
+        for family, doses in own_doses.items()
+        for trace in worlds.traces(family, {"off": 100} | dict(zip(doses, (0, 50), strict=False)), 12)
+    ]
+    synthetic.run(tmp_path / "run", traces)
+    said = " ".join(command("compare", "run", "--out", "both").out.split())
+    rows = pd.read_csv("both/effects.csv")[["family", "top", "effect"]].to_numpy().tolist()
+    assert sorted(rows) == [["modal", stopped, -100], ["or", "128", -100], ["some", "natural", -100]]
+    assert "on or is that of a budget of 128" in said and "no estimate for verb" in said
+
+
+def test_a_run_with_only_a_readout_has_its_effect_and_judges_no_hypothesis():
+    run = worlds.run(worlds.traces("some", {"off": 100, "entertained-0123abcd": 50}, 12))
+    assert both_effects(run) == (-50, -50) and analyse(run)["hypotheses"] == []
+
+
+def test_a_users_format_splits_items_that_have_only_a_correct_answer():
+    parts = worlds.traces("control", FALL, 2, format="choice"), worlds.traces("control", RISE, 2, format="cloze")
+    run = worlds.run(*(with_items(part, pragmatic=None, literal=None, correct="Yes") for part in parts))
+    assert [row["format"] for row in effects(run, by_format=True)] == ["choice", "cloze"]
+    controls = [replace(parts[0][0], item=item) for item in load_items("builtin") if item.family == "control"]
+    assert list(by_format(controls)) == [("control", "")]
+
+
+@pytest.mark.parametrize("family", ["some", "ludwig"])
+def test_survivors_give_a_dose_no_rate(family):
+    level = worlds.traces(family, {"off": 50, "128": 50, "natural": 50}, 24)
+    lost = [replace(t, answer="") if t.dose == "natural" and t.answer == "No" else t for t in level]
+    summary = summarise(worlds.run(unforced(lost)))
+    response = summary["study"]["dose_response"]
+    assert [row["rate"]["value"] for row in response["rates"]] == [50, 50, None]
+    assert response["rates"][-1]["rate"]["low"] < 50
+    np.testing.assert_array_equal(budgets(summary).axes[0].lines[0].get_ydata(), [50, 50, np.nan])
+    assert "has only a bar" in " ".join(findings(summary)["dose_response"])
+    if family == "ludwig":
+        assert [response["particularised"][-1][name]["value"] for name in ("accuracy", "literal_errors")] == [None] * 2
+
+
+def test_survivors_give_no_rho():
+    """The model's answers are unrelated to people's, and only those that agree with them are written."""
+    traces = []
+    for number, trace in enumerate(worlds.traces("scale", {"natural": 50}, 40)):
+        is_high = number % 2
+        item = replace(trace.item, extra={"human_rate": str(0.2 + 0.6 * is_high)})
+        traces.append(replace(trace, item=item, answer=trace.answer if (trace.answer == "Yes") == is_high else ""))
+    summary = summarise(worlds.run(unforced(traces)))
+    rho = summary["study"]["people"][0]["rho"]
+    assert rho["value"] is None and rho["low"] < 0
+    assert "give no rho: it may be anything from" in findings(summary)["people"][0]
