@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,14 @@ ASKINGS_IF_ABORTED = 3
 # Inside a reply's text the quotation marks would be escaped, so these match only the provider's own fields.
 _COUNT = re.compile(r'"(?:reasoning_tokens|thinking_tokens|thoughtsTokenCount)"\s*:\s*(\d+)')
 _FINISH = re.compile(r'"(\w+[Rr]eason)"\s*:\s*(?:"([^"]*)"|null)')
-_GEMINI_CANDIDATE = re.compile(r'"candidates"\s*:\s*\[\s*\{')
+_CHOICE = re.compile(r'"(?:choices|candidates)"\s*:\s*\[\s*\{')
+"""In OpenAI's format and in Gemini's, each has to have a finish reason."""
 _GEMINI_USAGE = re.compile(r'"candidatesTokenCount"\s*:')
 _GEMINI_DELAY = re.compile(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')
+_FILTERED = re.compile(
+    r"Content Exists Risk|blocked by content filtering policy|data_?inspection_?failed", re.IGNORECASE
+)
+"""How DeepSeek, Anthropic and Alibaba refuse one question with a status 400, which LiteLLM takes for a bad request."""
 _OVERLOADED = (503, 529)
 _FINISH_FIELDS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 """The first that a reply has counts, since vLLM also has a `stop_reason`, which means something else."""
@@ -66,13 +72,13 @@ class Caller:
                     self.asked.listing.name,
                     [{"role": "user", "content": question.text}],
                     timeout=crew.TIMEOUT_SECONDS,
-                    logger_fn=lambda call: events.update({call["log_event_type"]: dict(call)}),
+                    logger_fn=partial(_note, events),
                     **self._connection,
                     **self._settings[question.sent_dose],
                 )
-            except litellm().ContentPolicyViolationError:
-                return _trace(question, "", REFUSED, ending="unclosed"), 0
             except Exception as error:
+                if _is_refusal(error):
+                    return _trace(question, "", REFUSED, ending="unclosed"), 0
                 if end := _abnormal_end(_raw_reply(events)):  # for a few providers LiteLLM raises on that
                     return self._aborted(question, "", end, None), 0
                 # Not `from error`: its text, and so a traceback, may quote the key.
@@ -144,6 +150,18 @@ class Caller:
         return _trace(question, text, reason, count or None, "unclosed")
 
 
+def _is_refusal(error: Exception) -> bool:
+    if isinstance(error, litellm().ContentPolicyViolationError):
+        return True
+    return isinstance(error, litellm().BadRequestError) and bool(_FILTERED.search(str(error)))
+
+
+def _note(events: dict[str, Any], call: dict[str, Any]) -> None:
+    """Keeps the last request and the first reply. For some providers LiteLLM logs its own reading as a second one."""
+    if (kind := call["log_event_type"]) != "post_api_call" or kind not in events:
+        events[kind] = dict(call)
+
+
 def _raw_reply(events: dict[str, Any]) -> str:
     return str(events.get("post_api_call", {}).get("original_response"))
 
@@ -155,7 +173,7 @@ def _abnormal_end(raw: str, choice: Any = None) -> str:
     """
     stated = dict(_FINISH.findall(raw))
     end = next((stated[field] or "null" for field in _FINISH_FIELDS if field in stated), None)
-    if not end and _GEMINI_CANDIDATE.search(raw):
+    if not end and _CHOICE.search(raw):
         end = "null"
     if not end and choice:  # for some providers LiteLLM does not show the reply as it came
         end = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")

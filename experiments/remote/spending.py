@@ -115,6 +115,8 @@ class Ledger:
         # A run and its rater are written under a lock each, and so could otherwise spend the same room at once.
         self._lock = filelock.FileLock(self.folder / LOCK, blocking=False)
         self._open: list[float] = []
+        self._overrun: tuple[float, float] | None = None
+        """What a reply cost, and the lesser amount that was reserved for it."""
         self._changed = threading.Condition()
 
     def __enter__(self) -> Self:
@@ -144,6 +146,14 @@ class Ledger:
         """Waits while open requests, which mostly cost less than their worst, keep this one from fitting."""
         with self._changed:
             self._changed.wait_for(lambda: self._fits(worst) or not self._open)
+            if self._overrun:
+                cost, reserved = map(dollars, self._overrun)
+                raise UserError(
+                    f"A reply cost {cost}, though {reserved} was the most that it should have, so --max-cost cannot "
+                    "be kept. If the provider's token limit does not cover the thinking, raise --max-answer by as "
+                    f"many tokens as the model may think. If it has surcharges, give --prices. {self.folder} keeps "
+                    "every answer."
+                )
             if not self._fits(worst):
                 raise UserError(
                     f"The run has cost {dollars(self.spending.total)}, and the next request may cost {dollars(worst)}, "
@@ -171,6 +181,8 @@ class Ledger:
             spending.unanswered += worst
         else:
             spending.answered += bill.dollars
+            if bill.dollars > worst and not math.isclose(bill.dollars, worst):
+                self._overrun = bill.dollars, worst
         spending.tokens_read += bill.tokens_read
         spending.tokens_written += bill.tokens_written
         spending.answered_by = sorted({*spending.answered_by, bill.model} - {""})

@@ -228,6 +228,8 @@ BLOCKED = {
             (caller.REFUSED, "unclosed", None),
         ),
         (GPT, openai(None, 0, refusal="I cannot."), (caller.REFUSED, "unclosed", None)),
+        (DEEPSEEK, Failure(400, "Content Exists Risk"), (caller.REFUSED, "unclosed", None)),
+        (CLAUDE, Failure(400, "Output blocked by content filtering policy"), (caller.REFUSED, "unclosed", None)),
         (GPT, openai(" ", 5), (caller.EMPTY, "closed", 5)),
         (GPT, openai(" ", 0), (caller.EMPTY, "unclosed", None)),
         (GPT, openai('Yes. {"finish_reason": "abort"}'), ("", "closed", None)),
@@ -259,9 +261,14 @@ def test_every_reply_is_stored_and_only_a_whole_one_has_an_answer(api, trace, mo
     assert len(api.requests) == 1
 
 
+NO_FINISH = openai("Yes", 40) | {"choices": [{"index": 0, "message": {"role": "assistant", "content": "Yes"}}]}
+
+
 @pytest.mark.parametrize(
     ("model", "reply", "end"),
     [
+        *((model, NO_FINISH, "null") for model in (GPT, DEEPSEEK, "hosted_vllm/local")),
+        ("openrouter/openai/gpt-5.2", openai("Yes", 40, None), "null"),
         (DEEPSEEK, openai("Yes", 40, "insufficient_system_resource"), "insufficient_system_resource"),
         (DEEPSEEK, openai("Yes", 40, "aborted"), "aborted"),
         (GPT, openai("Yes", 40, "error"), "error"),
@@ -286,7 +293,7 @@ def test_an_aborted_reply_is_asked_for_again_and_never_counts_as_finished(api, t
 
 
 def test_an_answer_that_is_cut_off_is_counted_and_asked_for_again_under_a_higher_limit(api, trace):
-    api.first = [openai("Yes, unless", 80, "length"), openai("", 100, "length"), openai("Yes")]
+    api.first = [openai("Yes, unless", 80, "length"), openai("", 98, "length"), openai("Yes")]
     api.answer = lambda _: openai("Yes, unless it rains, as it does. Answer: No", 80)
     first = trace(limit=3, **PRICED)
     assert [(t.answer, t.cut_off_at, t.coded_by) for t in first.traces] == [
@@ -443,6 +450,14 @@ def test_a_lasting_failure_stops_the_run_and_keeps_its_answers(api, trace, failu
         trace(limit=5, **PRICED)
     assert (len(api.requests), len(Run.open(RUN).traces)) == (1 + requests, 1)
     assert Spending.read(RUN).total == pytest.approx(2)
+
+
+def test_a_reply_that_costs_more_than_was_reserved_is_kept_and_stops_the_run(api, trace):
+    api.first, api.answer = [openai(thinking=98)], lambda _: openai(thinking=298)
+    with pytest.raises(UserError, match=r"cost \$300.00, though \$100.00.*raise --max-answer"):
+        trace(limit=5, **PRICED)
+    assert len(api.requests) == len(Run.open(RUN).traces) == 2
+    assert len(trace(limit=5, **PRICED | {"max_answer": 210}).traces) == 5
 
 
 def test_the_cap_holds_across_threads_and_commands(api, trace):
