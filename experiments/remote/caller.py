@@ -30,10 +30,8 @@ _CHOICE = re.compile(r'"(?:choices|candidates)"\s*:\s*\[\s*\{')
 """In OpenAI's format and in Gemini's, each has to have a finish reason."""
 _GEMINI_USAGE = re.compile(r'"candidatesTokenCount"\s*:')
 _GEMINI_DELAY = re.compile(r'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')
-_FILTERED = re.compile(
-    r"Content Exists Risk|blocked by content filtering policy|data_?inspection_?failed", re.IGNORECASE
-)
-"""How DeepSeek, Anthropic and Alibaba refuse one question with a status 400, which LiteLLM takes for a bad request."""
+_FILTERED = re.compile(r"Content Exists Risk|data_?inspection_?failed", re.IGNORECASE)
+"""How DeepSeek and Alibaba refuse one question with a status 400, which LiteLLM takes for a bad request."""
 _OVERLOADED = (503, 529)
 _FINISH_FIELDS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 """The first that a reply has counts, since vLLM also has a `stop_reason`, which means something else."""
