@@ -1,10 +1,12 @@
 """The text rules decide the plain answers, and never give a wrong option."""
 
+import csv
 import json
+from pathlib import Path
 
 import pytest
 
-from secondthoughts.activations import Item
+from secondthoughts.activations import Item, Run
 from secondthoughts.activations.answers import parse_answer
 
 YES_NO, LETTERS = ["Yes", "No"], list("ABCDEFGHIJ")
@@ -114,3 +116,14 @@ def test_none_of_the_shared_cases_is_misread(shared):
     read = [Item("Which?", case["options"]).parse(case["text"]) for case in cases]
     assert all(found in (case["answer"], "") for found, case in zip(read, cases, strict=True))
     assert sum(found == case["answer"] for found, case in zip(read, cases, strict=True)) >= 14
+
+
+def test_real_answers_are_coded_as_they_were_labelled():
+    run = Run.open(Path(__file__).parents[2] / "reference" / "answers")
+    with (run.path / "labels.csv").open() as file:
+        labels = {row["item"]: row["answer"] for row in csv.DictReader(file)}
+    by_rules = {trace.item.id: found for trace in run.traces if (found := trace.item.parse(trace.answer_text))}
+    assert len(labels) == 300 and len(by_rules) > 200 and by_rules.items() <= labels.items()
+    assert by_rules == {trace.item.id: trace.answer for trace in run.traces if trace.coded_by == "rules"}
+    assert sum(trace.answer not in ("", labels[trace.item.id]) for trace in run.traces) <= 1
+    assert sum(not trace.answer for trace in run.traces) <= 9
