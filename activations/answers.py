@@ -21,7 +21,7 @@ _SENTENCE_END = re.compile(r"[.!?](?=\s)|[\n\u3002]")
 _REASON = re.compile(r"\b(?:because|since)\b")
 _DOUBT = re.compile(r"\b(?:but|however|though|although|yet|except|if|or|tempting)\b|[?=]")
 _REJECTION = re.compile(
-    r"^ (?:is|was|would|has|does|says)\s|^ [a-z]\Z|\b(?:not|never|incorrect|wrong|false|too)\b|n.t\b"
+    r"^ (?:is|was|would|has|does|says)\s|^ [a-z]\Z|\b(?:not|never|incorrect|wrong|false|too)\b|n['\u2019]t\b"
 )
 _RETRACTION = re.compile(
     r"\b(?:wait|sorry|oops|correction|i meant|my mistake|on second thoughts?|after all|reconsider\w*|scratch that)\b"
