@@ -55,12 +55,13 @@ class Selection(Frozen):
         for name, held in given.held.items():
             lost |= sources[name] - held
             sources[name] &= held
-        for name in set(self.studies.get(given.study or "", ())) - given.asked.keys():
+        studies = self.studies | ({given.study: sorted(given.asked)} if given.study else {})
+        for name in set(self.studies.get(given.study or "", ())).difference(*studies.values()):
             lost |= sources.pop(name, set())
         for name, asked in given.asked.items():
             sources[name] = sources.get(name, set()) | asked
         return type(self)(
             sources={name: sorted(ids) for name, ids in sources.items()},
-            studies=self.studies | ({given.study: sorted(given.asked)} if given.study else {}),
+            studies=studies,
             withdrawn=sorted(lost.union(self.withdrawn).difference(*sources.values())),
         )

@@ -12,6 +12,7 @@ from secondthoughts.activations.locks import WHOLE, Claim
 from secondthoughts.activations.manifest import MANIFEST, Manifest
 from secondthoughts.activations.outputs import OUTDATED, REPORT, TABLES, move_outdated
 from secondthoughts.activations.run import ITEMS, Run, read_items, read_unchanged_items
+from secondthoughts.activations.selection import SELECTION, Selection
 from secondthoughts.activations.trace import SERVED
 
 DAMAGED = "damaged"
@@ -59,8 +60,12 @@ def set_aside(folder: Path, paths: list[Path]) -> list[Path]:
             (place := folder / DAMAGED / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
             path.replace(place)
         for run in _runs(folder):
+            # Nothing else says which items were withdrawn, so all are until they are asked for again.
+            if run / SELECTION in paths and run / ITEMS not in paths:
+                Selection(withdrawn=[item.id for item in read_items(run)]).write(run)
             forget_missing(run)
-        move_outdated(folder, REPORT + TABLES if any(path.parent.name == TRACES for path in paths) else ())
+        if any(path.parent.name == TRACES or path.name == SELECTION for path in paths):
+            move_outdated(folder, REPORT + TABLES)
     finally:
         claim.release()
     return [path for path in paths if path.name in IRREPLACEABLE]

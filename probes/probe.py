@@ -65,9 +65,11 @@ class Probe:
         """Why its track cannot be taken for this item's log-odds, or "" if it can."""
         if not self.suits(item):
             return f"it follows {self._subject}, which this question does not name"
-        domain = self.domains.get(item.target) or self.domains.get(OTHER_OPTIONS)
+        # A domain of several pragmatic options could not tell a question from its flipped twin.
+        may_pool = self.options or self.reading != "pragmatic"
+        domain = self.domains.get(item.target) or (self.domains.get(OTHER_OPTIONS) if may_pool else None)
         if self.domains and not domain:
-            return f"it was not fitted on questions whose {self.reading} answer is {item.target}"
+            return f"it was not fitted on enough questions whose {self.reading} answer is {item.target}"
         # Without a label the target is just the first option, and a map for several options could mean its opposite.
         for_one_option = self.side_of(item) or list(self.domains) == [item.target]
         if not (self.options or item.pragmatic or item.correct or for_one_option):

@@ -65,6 +65,8 @@ def verify(
 
     if not (faults := verification.damaged_files(run)):
         show(f"{run} is whole, with {len(Run.open(run).traces)} traces.")
+        if not (run / verification.INVENTORY).exists():
+            show("It has no list of its shards, so a deleted one shows only where residuals give it away.")
         return
     show("\n".join(f"{path} is damaged: {fault}" for path, fault in faults.items()))
     if not repair:
@@ -73,5 +75,5 @@ def verify(
         raise UserError(f"The run cannot do without {left[0]}. Restore it from a copy.")
     show(
         f"Damaged files are now in {run / verification.DAMAGED}, and {len(Run.open(run).traces)} traces are left. "
-        "`trace` makes lost traces again, `record` lost residuals, and each stage its own files."
+        "`trace` brings back lost items and traces, `record` lost residuals, and each stage its own files."
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from secondthoughts.activations import Run, Trace, UserError
+from secondthoughts.activations.outputs import move_outdated
 from secondthoughts.activations.run import LENS
 from secondthoughts.experiments.stages import targets
 from secondthoughts.experiments.stages.cells import groups_of
@@ -47,6 +48,8 @@ def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Res
             probes, (tracks, result) = _fit(run, method)
     except TooFewTraces as reason:
         tracks, result = {}, {"skipped": f"No probe was fitted. {reason}"}
+        if run.layers and not use:
+            move_outdated(run.path, ["probe.h5", "probe-*.h5"])
     clear_probe(run, fitted=bool(probes))
     for name, fitted in probes.items():
         fitted.save(run.path / name)

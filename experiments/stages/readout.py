@@ -8,6 +8,7 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.errors import validated
+from secondthoughts.activations.outputs import move_outdated
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages import remedy, rivals
 from secondthoughts.experiments.stages.cells import by, groups_of
@@ -79,6 +80,8 @@ def readout(
             readouts, result = _fit(run, field, promise, guarantee, forced)
     except TooFewTraces as reason:
         result = {"skipped": f"No readout was fitted. {reason}"}
+        if run.layers and not use:
+            move_outdated(run.path, ["readout.h5", "readout-*.h5"])
     clear_readout(run, fitted=bool(readouts))
     for name, fitted in readouts.items():
         fitted.save(run.path / name)

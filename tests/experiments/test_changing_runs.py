@@ -11,6 +11,7 @@ import pytest
 from secondthoughts.activations import Item, Run
 from secondthoughts.activations.groups import with_joined_groups
 from secondthoughts.activations.residuals import write_residual_shard
+from secondthoughts.activations.selection import Selection, Sources
 from secondthoughts.experiments.conditions import CONDITIONS
 from secondthoughts.experiments.replaying import record
 from secondthoughts.experiments.stages.results import is_current, save_result
@@ -223,3 +224,30 @@ def test_record_adds_its_layers_to_traces_that_came_after_the_run_was_opened(tra
     opened = Run.open("run")
     trace("mine.csv", "--out", "run", "--doses", "4", "--layers", "0")
     assert record(opened, layers="1").layers == (0, 1)
+
+
+def test_a_repair_brings_no_withdrawn_item_back(trace, command):
+    for prompt in ("Is it hto?", "Is it hot?"):
+        write_items("mine.csv", prompt)
+        trace("mine.csv", "--out", "run", "--doses", "off")
+    Path("run/selection.json").unlink()
+    command("verify", "run", "--repair")
+    assert not Run.open("run").traces
+    assert "already holds" in trace("mine.csv", "--out", "run", "--doses", "off").err
+    assert prompts_in("run") == ["Is it hot?"]
+
+
+def test_a_source_stays_while_any_study_lists_it():
+    both, only_a, only_b = ({name: {name} for name in names} for names in ("ab", "a", "b"))
+    selection = Selection().after(Sources(both, study="one"), "").after(Sources(only_a, study="two"), "ab")
+    assert not (selection := selection.after(Sources(only_b, study="one"), "ab")).withdrawn
+    assert selection.after(Sources(only_b, study="two"), "ab").withdrawn == ["a"]
+
+
+@pytest.mark.parametrize("stage", ["probe", "readout"])
+def test_a_fit_that_the_run_no_longer_supports_does_not_look_current(trace, command, stage):
+    write_items("mine.csv", "Is it ripe?")
+    trace("mine.csv", "--out", "run")
+    Path(f"run/{stage}.h5").write_text("Fitted before.")
+    assert "was fitted" in command(stage, "run").out
+    assert [path.parent.name for path in Path("run").rglob(f"{stage}.h5")] == ["outdated"]

@@ -103,6 +103,12 @@ def test_a_probe_covers_a_question_only_with_the_reading_on_its_own_side(tmp_pat
     assert covered(1) == covered(0, **flipped) == covered(2) == covered(0, pragmatic=None, literal=None) == 0
 
 
+def test_a_probe_with_too_few_groups_on_each_side_covers_neither(tmp_path):
+    sides = {"pragmatic": "Yes", "literal": "No"}, {"pragmatic": "No", "literal": "Yes"}
+    traces = [of_kind(2 * number, number % 2, **sides[number % 2]) for number in range(8)]
+    assert not any(map(ProbeFit.of(synthetic.run(tmp_path, traces)).probe.covers, traces))
+
+
 def test_a_probe_for_the_correct_answer_among_many_covers_no_question_without_one(tmp_path):
     def lettered(number, correct):
         options = [f"A{number}", f"B{number}"]
@@ -118,7 +124,7 @@ def test_a_probe_for_the_correct_answer_among_many_covers_no_question_without_on
         ("Question 99?", ["--pragmatic", "Yes"], None),
         ("Question 99?", ["--pragmatic", "Yes", "--options", "No,Yes"], None),
         ("Question 99?", ["--options", "No,Yes"], "--pragmatic names it"),
-        ("Question 99?", ["--pragmatic", "No"], "not fitted on questions whose pragmatic answer is No"),
+        ("Question 99?", ["--pragmatic", "No"], "not fitted on enough questions whose pragmatic answer is No"),
         ("A control, 1?", ["--pragmatic", "Yes"], "unlike those that it was calibrated on"),
     ],
 )
