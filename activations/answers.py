@@ -41,7 +41,7 @@ _STATES = re.compile(
     r"|i(?:.(?:m|ll|d)| am| will| would)? (?:choose|pick|select|go(?:ing)? with)\b)|\\boxed",
     re.MULTILINE,
 )
-_OVERRULES = re.compile(r"final|boxed|but")
+_OVERRULES = re.compile(r"final|boxed|but|answer:")
 """With one of these words, a last statement stands against an earlier one."""
 _IS_RIGHT = r"\)? is (?:the )?(?:correct|right|best)(?: (?:answer|choice|option))?"
 _LEAD_IN = r"(?:[\s(\[{'>]|- )*(?:option |choice )?"
@@ -99,7 +99,9 @@ class _Answer:
         last = max(self.statements, key=lambda mention: mention.start)
         said = {mention.option for mention in (self.opening, *self.statements) if mention} - {""}
         later_sentences = "".join(_SENTENCE_END.split(self.text[last.end :])[1:])
-        overrules = _OVERRULES.search(self.statements[last]) and not re.search(r"[\w\0]", later_sentences)
+        # After a question of the text's own, it may answer that one.
+        is_last_word = not (re.search(r"[\w\0]", later_sentences) or "?" in self.text[: last.start])
+        overrules = is_last_word and _OVERRULES.search(self.statements[last])
         is_turned = any(
             other.option != last.option and re.search(r"[.\n] ?(?:but|however)\b", self.text[last.end : other.start])
             for other in self.closing
