@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from secondthoughts.activations import UserError
-from secondthoughts.interp.linears import Bias, Inputs, Int8, Matrix, Outputs, Packing
+from secondthoughts.interp.linears import Bias, Inputs, Int8, Outputs, Packing
 
 _PROPERTIES = ("shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda", "is_meta", "grad", "requires_grad")
 _METHODS = ("size", "dim", "numel", "nelement", "element_size", "is_floating_point", "is_inference", "__len__")
@@ -82,7 +82,7 @@ def pack(weight: torch.Tensor, packing: Packing, *, tied: bool = False) -> None:
     vars(weight).update(packing=packing, first_checksum=FirstChecksum(packing), is_tied=tied)
 
 
-def values_of(weight: torch.Tensor) -> Matrix:
+def values_of(weight: torch.Tensor) -> torch.Tensor:
     """A weight's values for reading only. A packed one stays packed."""
     if not isinstance(weight, PackedWeight):
         return weight

@@ -266,7 +266,7 @@ def test_the_stages_score_the_test_split_and_fit_nothing_on_it_alone(run, tmp_pa
     assert probed["held_out"]["traces"] == 10 and probed["learning_curve"][-1]["groups"] == 20
     only_test = with_splits(mixed, ["test"])
     assert all("outside the `test` split" in stage(only_test)["skipped"] for stage in (stages.probe, stages.readout))
-    assert "best_baseline" in stages.probe(only_test, use=mixed.path / "probe.h5")
+    assert "best_baseline" in stages.probe(only_test, use=mixed.path / "outdated" / "probe.h5")
 
 
 def test_a_budget_answers_after_just_the_tokens_that_it_is_named_for(tmp_path):
