@@ -16,7 +16,8 @@ def with_joined_groups(items: Sequence[Item]) -> list[Item]:
 
     def root(group: str) -> str:
         while parents[group] != group:
-            parents[group] = group = parents[parents[group]]
+            parents[group] = parents[parents[group]]  # so that long chains are walked only once
+            group = parents[group]
         return group
 
     first_groups: dict[str, str] = {}

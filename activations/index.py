@@ -25,7 +25,8 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, trace: Trace) -> "Entry":
-        return cls(trace.item.id, *(getattr(trace, name) for name in cls._fields[1:]))
+        name = trace.item.id, trace.condition, trace.dose, trace.seed
+        return cls(*name, trace.measured, trace.revision, trace.cut_off_at, trace.is_uncoded)
 
     @property
     def progress(self) -> tuple[int, int]:

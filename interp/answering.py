@@ -51,7 +51,8 @@ class Answerer:
         after = already_read if already_read and trace.dose not in WITHOUT_THINKING else None
         while not (is_whole := bool(chat.stop_ids.intersection(written[-1:]))) and len(written) < limit:
             reply = yield Read(unread, after, draw=next(draws), unedited=True)
-            written, unread, after = [*written, reply.token], [reply.token], None
+            written.append(reply.token)
+            unread, after = [reply.token], None
         words = written[:-1] if is_whole else written
         text = chat.decode(closing + words)
         text = (text if trace.dose in WITHOUT_THINKING else text.partition(chat.protocol.closer)[2]).strip()
