@@ -13,7 +13,7 @@ from secondthoughts.activations.outputs import move_outdated
 from secondthoughts.activations.run import LENS
 from secondthoughts.experiments.stages import targets
 from secondthoughts.experiments.stages.cells import groups_of
-from secondthoughts.experiments.stages.outputs import clear_probe
+from secondthoughts.experiments.stages.outputs import PROBE_FILES, clear_probe
 from secondthoughts.experiments.stages.paraphrase import paraphrase_probe
 from secondthoughts.experiments.stages.results import CLOSED, Result, irreplaceable_result, save_result
 from secondthoughts.experiments.stages.scores import Scorer
@@ -49,7 +49,7 @@ def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Res
     except TooFewTraces as reason:
         tracks, result = {}, {"skipped": f"No probe was fitted. {reason}"}
         if run.layers and not use:
-            move_outdated(run.path, ["probe.h5", "probe-*.h5"])
+            move_outdated(run.path, PROBE_FILES)
     clear_probe(run, fitted=bool(probes))
     for name, fitted in probes.items():
         fitted.save(run.path / name)

@@ -12,7 +12,7 @@ from secondthoughts.activations.outputs import move_outdated
 from secondthoughts.experiments.intervals import share
 from secondthoughts.experiments.stages import remedy, rivals
 from secondthoughts.experiments.stages.cells import by, groups_of
-from secondthoughts.experiments.stages.outputs import clear_readout
+from secondthoughts.experiments.stages.outputs import READOUT_FILES, clear_readout
 from secondthoughts.experiments.stages.remedy import Answer, Answers
 from secondthoughts.experiments.stages.results import CLOSED, Result, irreplaceable_result, save_result
 from secondthoughts.experiments.stages.tables import write_trace_table
@@ -81,7 +81,7 @@ def readout(
     except TooFewTraces as reason:
         result = {"skipped": f"No readout was fitted. {reason}"}
         if run.layers and not use:
-            move_outdated(run.path, ["readout.h5", "readout-*.h5"])
+            move_outdated(run.path, READOUT_FILES)
     clear_readout(run, fitted=bool(readouts))
     for name, fitted in readouts.items():
         fitted.save(run.path / name)
