@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 PACKAGES := activations probes interp experiments
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint pytest install lock
+.PHONY: demo test test-slow lint pytest install lock
 
 demo: $(READY)
 	$(BIN)/secondthoughts run --items demo --max-thinking 640 --max-answer 8 --cut-every 24 --out runs/demo
@@ -18,7 +19,10 @@ lint: $(READY) .mypy_links
 	$(BIN)/lint-imports
 
 pytest: $(READY)
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 install: $(READY)
 

@@ -1,34 +1,52 @@
-"""What a dose's name says of how much a model may think."""
+"""How much a model may think."""
 
-from functools import cache
+from functools import cached_property
 
-WITHOUT_THINKING = ("off", "empty")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
-def budget_of(dose: str) -> int | None:
-    return int(dose) if dose.isdecimal() else None
+class Dose(str):
+    """An amount of thinking, which equals its name.
+
+    That is `off`, `empty`, `natural`, a budget of tokens such as `128`, an effort level such as `high`, or the name
+    of a readout that may stop the thinking, such as `settled-3fa9c1`.
+    """
+
+    @cached_property
+    def budget(self) -> int | None:
+        """The most thinking tokens, if this dose is a budget."""
+        return int(self) if self.isdecimal() else None
+
+    @property
+    def thinks(self) -> bool:
+        return self not in ("off", "empty")
+
+    @property
+    def is_effort(self) -> bool:
+        return self in EFFORTS
+
+    @property
+    def is_readout(self) -> bool:
+        """Whether a readout watched it. Its tokens are a start of the natural trace, or all of it."""
+        return self.startswith(("entertained-", "settled-"))
+
+    @property
+    def sequence(self) -> "Dose":
+        """The dose whose tokens this one begins with: a budget is a start of the natural trace."""
+        return self if self.budget is None else NATURAL
+
+    @cached_property
+    def order(self) -> tuple[int, int]:
+        """A key that sorts doses from the least thinking to the most."""
+        if self.budget is not None:
+            return 2, self.budget
+        if self.is_effort:
+            return 3, EFFORTS.index(self)
+        return {"off": 0, "empty": 1, "natural": 5}.get(self, 4), 0
+
+    def most_thinking(self, cap: int) -> int:
+        """Returns the most thinking tokens that it allows under this cap."""
+        return min(self.budget or cap, cap) if self.thinks else 0
 
 
-def most_thinking(dose: str, cap: int) -> int:
-    return 0 if dose in WITHOUT_THINKING else min(budget_of(dose) or cap, cap)
-
-
-def sequence_of(dose: str) -> str:
-    """The dose whose tokens this one begins with: a budget is a start of the natural trace."""
-    return "natural" if dose.isdecimal() else dose
-
-
-def is_readout(dose: str) -> bool:
-    """Whether a readout watched it. Its tokens are a start of the natural trace, or all of it."""
-    return dose.startswith(("entertained-", "settled-"))
-
-
-@cache
-def dose_order(dose: str) -> tuple[int, int]:
-    """Sorts doses from the least thinking to the most."""
-    if dose.isdecimal():
-        return 2, int(dose)
-    if dose in EFFORTS:
-        return 3, EFFORTS.index(dose)
-    return {"off": 0, "empty": 1, "natural": 5}.get(dose, 4), 0
+OFF, EMPTY, NATURAL = Dose("off"), Dose("empty"), Dose("natural")

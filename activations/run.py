@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Self
 
 from secondthoughts.activations.digests import digest
-from secondthoughts.activations.doses import dose_order
+from secondthoughts.activations.doses import Dose
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import leaving_out_damage
-from secondthoughts.activations.groups import with_joined_groups
-from secondthoughts.activations.index import Entry, Index, LazyTraces, read_index
-from secondthoughts.activations.inventory import RESIDUALS, TRACES, missing_files
-from secondthoughts.activations.item import Item, hashes_of_starts
+from secondthoughts.activations.item import Item, hashes_of_starts, with_joined_groups
 from secondthoughts.activations.lens import Lens
-from secondthoughts.activations.manifest import Manifest
 from secondthoughts.activations.residuals import StoredResiduals
-from secondthoughts.activations.selection import Selection
-from secondthoughts.activations.shards import read_trace_shard
+from secondthoughts.activations.storage.index import Entry, Index, LazyTraces, read_index
+from secondthoughts.activations.storage.inventory import RESIDUALS, TRACES, missing_files
+from secondthoughts.activations.storage.manifest import MANIFEST, Manifest
+from secondthoughts.activations.storage.selection import Selection
+from secondthoughts.activations.storage.shards import read_trace_shard
 from secondthoughts.activations.trace import Trace
 
 ITEMS, LENS = "items.jsonl", "lens.h5"
@@ -89,9 +88,13 @@ class Run:
         joined = [(item.id, item.group) for item in asked if item.group != stored[item.id].group]
         return cls(folder, manifest, asked, traces if lazy else list(traces), index, left_out, joined)
 
+    def inner(self, name: str) -> "Run | None":
+        """Returns the run that a command has put into a folder of this one, if it has."""
+        return Run.open(self.path / name) if (self.path / name / MANIFEST).exists() else None
+
     @property
-    def doses(self) -> list[str]:
-        return sorted({trace.dose for trace in self.traces}, key=dose_order)
+    def doses(self) -> list[Dose]:
+        return sorted({trace.dose for trace in self.traces}, key=lambda dose: dose.order)
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -126,7 +129,7 @@ def _places(index: Index, items: Sequence[str]) -> list[tuple[str, int]]:
     for name, entries in index.items():
         for row, entry in enumerate(entries):
             if entry.item in rank:
-                key = rank[entry.item], entry.condition, *dose_order(entry.dose), entry.seed, entry.dose
+                key = rank[entry.item], entry.condition, *Dose(entry.dose).order, entry.seed, entry.dose
                 place = entry.progress, name, row
                 best[key] = max(best.get(key, place), place)
     return [best[key][1:] for key in sorted(best)]

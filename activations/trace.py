@@ -12,10 +12,11 @@ from secondthoughts.activations.answers import Coder
 from secondthoughts.activations.colours import tokens_as_html
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import Dose
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.item import Item
-from secondthoughts.activations.manifest import ModelInfo
 from secondthoughts.activations.residuals import HeldResiduals, Residuals, Site
+from secondthoughts.activations.storage.manifest import ModelInfo
 
 Ending = Literal["closed", "budget", "cap", "unclosed", "readout"]
 """Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, the turn ended inside it, or a
@@ -40,7 +41,7 @@ class Trace:
     """
 
     item: Item
-    dose: str
+    dose: Dose
     seed: int
     prompt_ids: list[int]
     token_ids: list[int]
@@ -72,6 +73,7 @@ class Trace:
     """How often its answer has been written on or decided anew since it was first stored."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "dose", Dose(self.dose))
         if len(self.tokens) != len(self.token_ids):
             raise ValueError(f"Trace {self.id} has {len(self.token_ids)} token ids and {len(self.tokens)} strings.")
         if self.option_logprobs.shape != (len(self.cuts), len(self.item.options)):

@@ -15,21 +15,21 @@ from jaxtyping import Float
 from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import validated
-from secondthoughts.interp.chat import Chat
-from secondthoughts.interp.checkpoint import Checkpoint, Layers, Shape, end_ids, hash_tokenizer
-from secondthoughts.interp.copies import unwrapped
-from secondthoughts.interp.detection import find_protocol, first_marker, refuse_hidden_thinking
 from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
-from secondthoughts.interp.fingerprints import Fingerprints
-from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, Observer, Watcher, plan_jobs
-from secondthoughts.interp.memory import Room, gigabytes
-from secondthoughts.interp.protocol import Protocol
-from secondthoughts.interp.recording import Replay
-from secondthoughts.interp.starts import shared_starts
-from secondthoughts.interp.suffixes import Forcing
-from secondthoughts.interp.thinking import Thinker
-from secondthoughts.interp.weights import load_model, weight_bytes
+from secondthoughts.interp.engine.copies import unwrapped
+from secondthoughts.interp.engine.memory import Room, gigabytes
+from secondthoughts.interp.generation.jobs import Job, Observer, Watcher, plan_jobs
+from secondthoughts.interp.generation.recording import Replay
+from secondthoughts.interp.generation.starts import shared_starts
+from secondthoughts.interp.generation.suffixes import Forcing
+from secondthoughts.interp.generation.thinking import Thinker
+from secondthoughts.interp.models.chat import Chat
+from secondthoughts.interp.models.checkpoint import Checkpoint, Layers, Shape, end_ids, hash_tokenizer
+from secondthoughts.interp.models.detection import find_protocol, first_marker, refuse_hidden_thinking
+from secondthoughts.interp.models.hardware import Hardware
+from secondthoughts.interp.models.protocol import Protocol
+from secondthoughts.interp.models.weights.fingerprints import Fingerprints
+from secondthoughts.interp.models.weights.loading import load_model, weight_bytes
 from secondthoughts.probes import Readout
 
 CHECK_TEXT = (

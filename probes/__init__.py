@@ -1,12 +1,12 @@
 """Linear probes on stored residuals, their baselines, changes of reading, and readouts. Needs no torch."""
 
 from secondthoughts.probes.changes import Course, follow, follow_track
-from secondthoughts.probes.estimators import LogisticProbe, MeanDifferenceProbe, RidgeProbe
 from secondthoughts.probes.features import Feature
+from secondthoughts.probes.fitting.estimators import LogisticProbe, MeanDifferenceProbe, RidgeProbe
 from secondthoughts.probes.probe import Probe, ProbeFit
-from secondthoughts.probes.promise import Promise
-from secondthoughts.probes.readout import Readout
-from secondthoughts.probes.readout_fit import ReadoutFit
+from secondthoughts.probes.readout.fit import ReadoutFit
+from secondthoughts.probes.readout.promise import Promise
+from secondthoughts.probes.readout.rule import Readout
 from secondthoughts.probes.splits import TooFewTraces
 
 __all__ = [

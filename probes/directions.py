@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.probes.changes import follow
-from secondthoughts.probes.estimators import RidgeProbe
+from secondthoughts.probes.fitting.estimators import RidgeProbe
 from secondthoughts.probes.probe import Probe
 
 REACH = 48

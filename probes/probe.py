@@ -13,15 +13,15 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Item, ModelInfo, Run, Trace, UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
-from secondthoughts.probes.crossfit import CrossFit
 from secondthoughts.probes.domain import Domain, DomainFit, FirstState, domain_layer, why_outside
 from secondthoughts.probes.features import Feature, usual_features
+from secondthoughts.probes.fitting.crossfit import CrossFit
+from secondthoughts.probes.fitting.refits import ESTIMATORS, refit
+from secondthoughts.probes.fitting.tuning import VIEWS
 from secondthoughts.probes.linear import LinearMap
 from secondthoughts.probes.origin import Origin
-from secondthoughts.probes.refits import ESTIMATORS, refit
 from secondthoughts.probes.splits import FOLDS, TooFewTraces, without_test
 from secondthoughts.probes.targets import TARGETS, Rows
-from secondthoughts.probes.tuning import VIEWS
 
 OTHER_OPTIONS = ""
 """The key of the domain for all items whose option has none of its own."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
-from secondthoughts.activations.doses import is_readout, sequence_of
 
 FOLDS = 5
 TEST_SPLITS = ("test", "eval", "holdout", "heldout")
@@ -42,7 +41,7 @@ def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
             trace.item.id,
             trace.condition,
             trace.seed,
-            "natural" if is_readout(trace.dose) else sequence_of(trace.dose),
+            "natural" if trace.dose.is_readout else trace.dose.sequence,
         )
         if trace.thinking_tokens >= (longest[key].thinking_tokens if key in longest else 1):
             longest[key] = trace

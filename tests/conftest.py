@@ -1,14 +1,14 @@
 import gc
+import os
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from secondthoughts.experiments import cli
-from support import planted, tiny
+from support import ROOT, planted, tiny
 
-SHARED = Path(__file__).parents[2] / "shared"
+SHARED = ROOT.parent / "shared"
 
 
 def pytest_collection_finish():
@@ -30,7 +30,8 @@ def two_threads():
 def shared():
     def find(name):
         if not (SHARED / name).exists():
-            pytest.skip(f"the third-party files in ../shared/{name} are absent")
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"the third-party files in ../shared/{name} are absent")
         return SHARED / name
 
     return find

@@ -6,10 +6,10 @@ from typing import Self
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.digests import digest
+from secondthoughts.experiments.items.order import in_turn
 from secondthoughts.experiments.stages.cells import by, closed_as_usual, fullest, groups_of
-from secondthoughts.experiments.turns import in_turn
 from secondthoughts.probes import follow
-from secondthoughts.probes.signals import final_answer
+from secondthoughts.probes.readout.signals import final_answer
 from secondthoughts.probes.splits import held_out
 
 PARTS = ("fitting", "choosing", "testing", "bystanders")

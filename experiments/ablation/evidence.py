@@ -13,10 +13,10 @@ from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
 from secondthoughts.experiments.ablation.laboratory import Laboratory
 from secondthoughts.experiments.ablation.store import Shares
-from secondthoughts.experiments.intervals import mean, share
-from secondthoughts.experiments.leads import lead, lead_in_points
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.results import Result
+from secondthoughts.experiments.statistics.intervals import mean, share
+from secondthoughts.experiments.statistics.leads import lead, lead_in_points
 from secondthoughts.interp import Outcome
 from secondthoughts.interp.ablation import Trial
 

@@ -13,9 +13,9 @@ from secondthoughts.activations.intervention import FITTED_DIRECTIONS, WINDOW
 from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
 from secondthoughts.experiments.ablation.store import Entry, Shares, Store
-from secondthoughts.experiments.progress import Meter
+from secondthoughts.experiments.display.progress import Meter
+from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.terminal import say
 from secondthoughts.interp import Ablator, Outcome, Reasoner, TransformerLens
 from secondthoughts.interp.ablation import Trial, spans
 from secondthoughts.interp.ablation.ablator import source_of, tokens_for
@@ -23,7 +23,7 @@ from secondthoughts.interp.ablation.divergence import divergence, has_divergence
 from secondthoughts.interp.ablation.material import fitted_at, needs_fit
 from secondthoughts.interp.ablation.operations import patch_rows
 from secondthoughts.interp.ablation.states import is_stored
-from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.interp.models.checkpoint import Checkpoint
 
 MOST_REPLAYED = 24
 """Where a site is not among the run's, only so many traces are fitted on, since each must be replayed."""

@@ -11,11 +11,11 @@ from secondthoughts.activations import Arm, Trace
 from secondthoughts.experiments.ablation import arms, evidence
 from secondthoughts.experiments.ablation.cohort import Cohort, Size
 from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, works_for
-from secondthoughts.experiments.forecast import seconds_for
-from secondthoughts.experiments.report.phrases import count, words_for
-from secondthoughts.experiments.terminal import duration, say
+from secondthoughts.experiments.display.phrases import count, words_for
+from secondthoughts.experiments.display.terminal import duration, say
+from secondthoughts.experiments.study.forecast import seconds_for
 from secondthoughts.interp.ablation.ablator import tokens_for
-from secondthoughts.interp.hardware import Hardware
+from secondthoughts.interp.models.hardware import Hardware
 
 
 def announce(laboratory: Laboratory, cohort: Cohort, size: Size, own: Sequence[Arm], sweep: arms.Roles) -> None:

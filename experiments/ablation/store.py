@@ -12,8 +12,8 @@ from secondthoughts.activations import Arm, Run, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
 from secondthoughts.activations.residuals import HeldResiduals
-from secondthoughts.activations.shards import read_trace_shard, write_trace_shard
-from secondthoughts.activations.writer import SECONDS_BETWEEN_SHARDS
+from secondthoughts.activations.storage.shards import read_trace_shard, write_trace_shard
+from secondthoughts.activations.storage.writer import SECONDS_BETWEEN_SHARDS
 from secondthoughts.interp.ablation import Outcome, Trial
 from secondthoughts.interp.ablation.spans import NoPlace
 

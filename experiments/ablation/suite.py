@@ -13,16 +13,16 @@ from secondthoughts.experiments.ablation import arms, evidence
 from secondthoughts.experiments.ablation.cohort import QUICK, STANDARD, Cohort, Size
 from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, works_for
 from secondthoughts.experiments.ablation.listing import announce
+from secondthoughts.experiments.ablation.result import load_ablations
 from secondthoughts.experiments.ablation.store import Store
 from secondthoughts.experiments.ablation.table import write_table
-from secondthoughts.experiments.locking import locked
-from secondthoughts.experiments.replaying import reopen
-from secondthoughts.experiments.stages.ablate import load_ablations
 from secondthoughts.experiments.stages.results import Result, plain, save_result
 from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.tracing.locking import locked
+from secondthoughts.experiments.tracing.recording import reopen
 from secondthoughts.interp.ablation.ablator import check_fit
 from secondthoughts.interp.ablation.material import needs_fit
-from secondthoughts.interp.checkpoint import Checkpoint
+from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.probes.features import nearest_layers
 
 

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from secondthoughts.activations.frozen import Frozen
 from secondthoughts.experiments.bench.workload import Setup
-from secondthoughts.interp.rates import Gauge
+from secondthoughts.interp.models.weights.rates import Gauge
 
 
 class Rates(Frozen):

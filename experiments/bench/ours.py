@@ -7,7 +7,7 @@ from typing import Any
 
 from secondthoughts.activations import RunWriter
 from secondthoughts.experiments.bench.workload import Setup, Timing
-from secondthoughts.experiments.plan import manifest_of
+from secondthoughts.experiments.study.plan import manifest_of
 from secondthoughts.interp import Reasoner
 
 

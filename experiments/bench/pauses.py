@@ -11,7 +11,7 @@ import psutil
 
 from secondthoughts.experiments.bench.limit import Rates
 from secondthoughts.experiments.bench.workload import Timing
-from secondthoughts.interp.rates import Gauge
+from secondthoughts.interp.models.weights.rates import Gauge
 
 SECONDS_BETWEEN = 6.0
 SETTLING = 0.03

@@ -10,13 +10,13 @@ import numpy as np
 
 from secondthoughts.activations import Item, Recording, Run, Trace
 from secondthoughts.activations.digests import digest
-from secondthoughts.experiments.replaying import reopen
+from secondthoughts.experiments.tracing.recording import reopen
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.jobs import plan_jobs
+from secondthoughts.interp.generation.jobs import plan_jobs
 from secondthoughts.probes import Readout
-from secondthoughts.probes.live import LiveReadout
-from secondthoughts.probes.promise import Calibration
-from secondthoughts.probes.signals import final_answer
+from secondthoughts.probes.readout.live import LiveReadout
+from secondthoughts.probes.readout.promise import Calibration
+from secondthoughts.probes.readout.signals import final_answer
 from secondthoughts.probes.splits import held_out
 
 WATCHED_TOKENS, ROUNDS = 32, 3

@@ -19,8 +19,8 @@ from secondthoughts.experiments.bench.limit import Demand, Rates
 from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.experiments.bench.pauses import pausing, without
 from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
-from secondthoughts.experiments.terminal import duration, say
-from secondthoughts.interp.rates import Gauge
+from secondthoughts.experiments.display.terminal import duration, say
+from secondthoughts.interp.models.weights.rates import Gauge
 
 
 @dataclass(frozen=True)

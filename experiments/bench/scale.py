@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from secondthoughts.activations import Item, Manifest, ModelInfo, Recording, RunWriter, Trace
-from secondthoughts.activations.doses import most_thinking
-from secondthoughts.experiments.design import USUAL_THINKING, Abilities, Design
+from secondthoughts.activations.doses import Dose
 from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.study.design import USUAL_THINKING, Abilities, Design
 
 IDS = np.random.default_rng(0).integers(50_000, size=USUAL_THINKING).tolist()
 WORDS = [f" w{token}" for token in IDS]
@@ -58,7 +58,7 @@ def bench_open(study: Study) -> str:
 
 
 def _made_up(item: Item, condition: str, dose: str, seed: int, cut_every: int) -> Trace:
-    cuts = np.append(np.arange(0, length := most_thinking(dose, USUAL_THINKING), cut_every), length)
+    cuts = np.append(np.arange(0, length := Dose(dose).most_thinking(USUAL_THINKING), cut_every), length)
     return Trace(
         item=item,
         condition=condition,

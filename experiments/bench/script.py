@@ -14,9 +14,9 @@ from transformers import AutoModelForCausalLM, Cache, GenerationConfig
 
 from secondthoughts.experiments.bench.expert import GROUPED, ReservedLayer
 from secondthoughts.experiments.bench.workload import Setup, Timing
-from secondthoughts.interp import allocator
 from secondthoughts.interp.engine.blocks import find_blocks
-from secondthoughts.interp.jobs import Job
+from secondthoughts.interp.generation.jobs import Job
+from secondthoughts.interp.models.weights import allocator
 
 
 def plain_model(setup: Setup) -> Any:

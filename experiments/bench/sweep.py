@@ -17,14 +17,14 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from secondthoughts.activations import Run, RunWriter, UserError
-from secondthoughts.activations.inventory import RESIDUALS
 from secondthoughts.activations.run import LENS
+from secondthoughts.activations.storage.inventory import RESIDUALS
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.probes import ProbeFit
+from secondthoughts.probes.fitting.tuning import CENTRING, LEFT_OUT, PENALTIES, partly_centred
 from secondthoughts.probes.splits import FOLDS
 from secondthoughts.probes.targets import followed
-from secondthoughts.probes.tuning import CENTRING, LEFT_OUT, PENALTIES, partly_centred
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from pydantic import Field
 from secondthoughts.activations import Recording, Sampling
 from secondthoughts.activations.frozen import Frozen
 from secondthoughts.experiments.items import load_items
-from secondthoughts.experiments.study import DEFAULT_MODEL
-from secondthoughts.interp.checkpoint import Checkpoint
-from secondthoughts.interp.hardware import Hardware
-from secondthoughts.interp.jobs import Job, plan_jobs
-from secondthoughts.interp.starts import shared_starts
+from secondthoughts.experiments.study.settings import DEFAULT_MODEL
+from secondthoughts.interp.generation.jobs import Job, plan_jobs
+from secondthoughts.interp.generation.starts import shared_starts
+from secondthoughts.interp.models.checkpoint import Checkpoint
+from secondthoughts.interp.models.hardware import Hardware
 
 
 class Workload(Frozen):

@@ -15,8 +15,8 @@ from secondthoughts.experiments.items.columns import as_row, column_name, split_
 from secondthoughts.experiments.items.downloads import DATA_FOLDER, credit
 from secondthoughts.experiments.items.files import read_item_file
 from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
+from secondthoughts.experiments.items.order import in_turn
 from secondthoughts.experiments.items.public import categories, degen, figqa, imppres, knowledge, nope, replies, scales
-from secondthoughts.experiments.turns import in_turn
 
 ALL = "all"
 

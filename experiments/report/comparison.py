@@ -7,22 +7,25 @@ from typing import Any
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.doses import is_readout
+from secondthoughts.activations.doses import Dose
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.manifest import MANIFEST
-from secondthoughts.experiments.analysis import Answers, analyse, hypotheses, lineages
-from secondthoughts.experiments.analysis.lineages import Model
-from secondthoughts.experiments.analysis.verdicts import judge
-from secondthoughts.experiments.report import paper, phrases, style
+from secondthoughts.activations.storage.manifest import MANIFEST
+from secondthoughts.experiments.display import figures as style
+from secondthoughts.experiments.display import phrases
+from secondthoughts.experiments.display.pages import render
+from secondthoughts.experiments.report import paper
 from secondthoughts.experiments.report.comparison_figures import FIGURES
 from secondthoughts.experiments.report.document import write_hypotheses
-from secondthoughts.experiments.report.study_findings import slopes, verdicts
-from secondthoughts.experiments.report.templates import render
 from secondthoughts.experiments.stages.cells import checks_among, fullest
-from secondthoughts.experiments.stages.curves import curves
-from secondthoughts.experiments.stages.ratings import coded
+from secondthoughts.experiments.stages.curves.compute import curves
+from secondthoughts.experiments.stages.hypotheses import Answers, analyse, lineages
+from secondthoughts.experiments.stages.hypotheses import claims as hypotheses
+from secondthoughts.experiments.stages.hypotheses.lineages import Model
+from secondthoughts.experiments.stages.hypotheses.section import slopes, verdicts
+from secondthoughts.experiments.stages.hypotheses.verdicts import judge
 from secondthoughts.experiments.stages.results import plain
 from secondthoughts.experiments.stages.tables import write_table
+from secondthoughts.experiments.tracing.ratings import coded
 
 COMPARISON = "compare.html"
 Comparison = dict[str, Any]
@@ -148,7 +151,7 @@ def _exceptions(models: Sequence[phrases.Numbers]) -> Iterator[str]:
     """The families whose effect is not that of their run's usual thinking, or that have none."""
     for model in models:
         for row in model["families"]:
-            if row["dose"] != model["top"] or is_readout(row["dose"]):
+            if row["dose"] != model["top"] or Dose(row["dose"]).is_readout:
                 yield f"In {model['name']}, the effect on {row['family']} is that of {phrases.dose_name(row['dose'])}."
         if model["unpaired"] and model["top"] != model["baseline"]:
             yield (

@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from secondthoughts.experiments.report import paper, style
-from secondthoughts.experiments.report.phrases import Numbers, direction, number
-from secondthoughts.experiments.report.study_figures import budget_panel, label_budgets
-from secondthoughts.experiments.report.style import GREY, INK, MOST_PANELS, PALETTE, WIDTH
+from secondthoughts.experiments.display import figures as style
+from secondthoughts.experiments.display.figures import GREY, INK, MOST_PANELS, PALETTE, WIDTH
+from secondthoughts.experiments.display.phrases import Numbers, direction, number
+from secondthoughts.experiments.report import paper
+from secondthoughts.experiments.stages.hypotheses.figures import budget_panel, label_budgets
 
 EFFECT = "Change in pragmatic or correct answers with thinking (points)"
 PAPER: dict[str, Any] = {

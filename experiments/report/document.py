@@ -6,12 +6,14 @@ from pathlib import Path
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import write_text
-from secondthoughts.experiments.report import ablation_findings, phrases, style
+from secondthoughts.experiments.ablation import section as ablation_findings
+from secondthoughts.experiments.display import figures as style
+from secondthoughts.experiments.display import phrases
+from secondthoughts.experiments.display.pages import render
+from secondthoughts.experiments.display.phrases import Numbers
 from secondthoughts.experiments.report.figures import FIGURES
 from secondthoughts.experiments.report.findings import findings
-from secondthoughts.experiments.report.phrases import Numbers
 from secondthoughts.experiments.report.summary import Summary, summarise
-from secondthoughts.experiments.report.templates import render
 from secondthoughts.experiments.report.viewer import viewer_data
 from secondthoughts.experiments.stages.tables import write_table, write_tables
 from secondthoughts.probes import changes

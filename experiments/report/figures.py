@@ -7,12 +7,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from secondthoughts.activations.colours import BLUE, VERMILION
-from secondthoughts.experiments.report import ablation_figures, probe_figures, study_figures, style
-from secondthoughts.experiments.report.phrases import Numbers, cell_name, leading
-from secondthoughts.experiments.report.readout_figures import readout
-from secondthoughts.experiments.report.study_figures import effect_label
-from secondthoughts.experiments.report.style import GREY, INK, MOST_PANELS, PALETTE
+from secondthoughts.experiments.ablation import figures as ablation_figures
+from secondthoughts.experiments.display import figures as style
+from secondthoughts.experiments.display.figures import GREY, INK, MOST_PANELS, PALETTE
+from secondthoughts.experiments.display.phrases import Numbers, cell_name, leading
 from secondthoughts.experiments.report.summary import Summary
+from secondthoughts.experiments.stages.hypotheses import figures as study_figures
+from secondthoughts.experiments.stages.hypotheses.figures import effect_label
+from secondthoughts.experiments.stages.probe import figures as probe_figures
+from secondthoughts.experiments.stages.readout.figures import readout
 
 MOST_LINES = 3
 

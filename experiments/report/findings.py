@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from secondthoughts.experiments.report.ablation_findings import ablations
-from secondthoughts.experiments.report.locate_findings import locate
-from secondthoughts.experiments.report.phrases import (
+from secondthoughts.experiments.ablation.section import ablations
+from secondthoughts.experiments.display.figures import MOST_PANELS
+from secondthoughts.experiments.display.phrases import (
     Numbers,
     cell_name,
     count,
@@ -16,13 +16,13 @@ from secondthoughts.experiments.report.phrases import (
     points,
     verdict,
 )
-from secondthoughts.experiments.report.probe_findings import other_probes, probe
-from secondthoughts.experiments.report.readout_findings import readouts
-from secondthoughts.experiments.report.ruler_findings import ruler
-from secondthoughts.experiments.report.study_findings import study_findings
-from secondthoughts.experiments.report.style import MOST_PANELS
 from secondthoughts.experiments.report.summary import LOW_MASS, Summary
+from secondthoughts.experiments.stages.hypotheses.section import study_findings
+from secondthoughts.experiments.stages.locate.section import locate
+from secondthoughts.experiments.stages.probe.section import other_probes, probe
+from secondthoughts.experiments.stages.readout.section import readouts
 from secondthoughts.experiments.stages.results import CLOSED
+from secondthoughts.experiments.stages.ruler.section import ruler
 
 WORRYING_SHARE = 0.1
 

@@ -2,7 +2,7 @@
 
 import re
 
-from secondthoughts.experiments.report.phrases import Numbers
+from secondthoughts.experiments.display.phrases import Numbers
 
 FAMILIES = ("some", "or", "modal", "scale", "ludwig")
 EFFECTS: dict[str, tuple[tuple[float, ...], ...]] = {

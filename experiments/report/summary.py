@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
-from secondthoughts.experiments.analysis import analyse
-from secondthoughts.experiments.intervals import share
-from secondthoughts.experiments.stages.ablate import load_ablations
+from secondthoughts.experiments.ablation.result import load_ablations
 from secondthoughts.experiments.stages.cells import by, groups_of, reading_of
-from secondthoughts.experiments.stages.curves import curves
-from secondthoughts.experiments.stages.effects import effects
-from secondthoughts.experiments.stages.ratings import coded, coded_by, rating_item
+from secondthoughts.experiments.stages.curves.compute import curves
+from secondthoughts.experiments.stages.effects.compute import effects
+from secondthoughts.experiments.stages.hypotheses import analyse
 from secondthoughts.experiments.stages.results import load_result, plain
-from secondthoughts.experiments.stages.ruler import agreement
+from secondthoughts.experiments.stages.ruler.compute import agreement
+from secondthoughts.experiments.statistics.intervals import share
+from secondthoughts.experiments.tracing.ratings import coded, coded_by, rating_item
 
 Summary = dict[str, Any]
 LOW_MASS = 0.5

@@ -11,10 +11,10 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
-from secondthoughts.experiments.report.phrases import words_for
-from secondthoughts.experiments.report.templates import render
+from secondthoughts.experiments.display.pages import render
+from secondthoughts.experiments.display.phrases import words_for
 from secondthoughts.experiments.stages.cells import reading_of
-from secondthoughts.experiments.stages.detectors import Cuts, detect
+from secondthoughts.experiments.stages.locate.detectors import Cuts, detect
 from secondthoughts.experiments.stages.tracks import Tracks, load_tracks, tracked_layers
 from secondthoughts.probes import follow
 from secondthoughts.probes.splits import distinct_thinking

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import TypeVar
 
 from secondthoughts.activations import Item, Run, Trace
-from secondthoughts.activations.doses import WITHOUT_THINKING
+from secondthoughts.activations.doses import Dose
 from secondthoughts.experiments.items.builtin import is_builtin_control
 from secondthoughts.experiments.items.sets import is_public
 
@@ -77,7 +77,7 @@ def reading_of(traces: Iterable[Trace]) -> str:
 def fullest(run: Run) -> list[Trace]:
     """The traces of the dose that thinks most, if it thinks at all."""
     dose = run.doses[-1]
-    return [] if dose in WITHOUT_THINKING else [trace for trace in run.traces if trace.dose == dose and trace.has_curve]
+    return [] if not Dose(dose).thinks else [trace for trace in run.traces if trace.dose == dose and trace.has_curve]
 
 
 def closed_as_usual(run: Run, traces: Iterable[Trace]) -> list[Trace]:

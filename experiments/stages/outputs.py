@@ -5,9 +5,9 @@ them, writes the new ones, and saves its result last. At no moment does the fold
 """
 
 from secondthoughts.activations import Run
-from secondthoughts.activations.outputs import REPORT, move_outdated
+from secondthoughts.activations.storage.outputs import REPORT, move_outdated
 from secondthoughts.experiments.stages.results import drop_result, stage_file
-from secondthoughts.probes.readout import METHODS
+from secondthoughts.probes.readout.rule import METHODS
 
 PROBE_FILES = ("probe.h5", *(f"probe-{name}.h5" for name in ("final", "cancelled", "options", "paraphrase")))
 READOUT_FILES = ("readout.h5", *(f"readout-{method}.h5" for method in METHODS))

@@ -9,8 +9,7 @@ import numpy as np
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.manifest import MANIFEST
-from secondthoughts.activations.outputs import REPORT, move_outdated
+from secondthoughts.activations.storage.outputs import REPORT, move_outdated
 
 Result = dict[str, Any]
 """A stage's numbers as JSON types, or under `skipped` the reason why it has none."""
@@ -36,11 +35,6 @@ def plain(value: Any) -> Any:
 
 def stage_file(run: Run, name: str) -> Path:
     return run.path / "stages" / name
-
-
-def inner_run(run: Run, name: str) -> Run | None:
-    """The traces that a command has put into a folder of this run, if it has."""
-    return Run.open(run.path / name) if (run.path / name / MANIFEST).exists() else None
 
 
 def save_result(run: Run, stage: str, result: Result) -> Result:

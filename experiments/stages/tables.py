@@ -9,11 +9,11 @@ from typing import Any
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.files import replacing
-from secondthoughts.experiments.stages.effects import effects
-from secondthoughts.experiments.stages.pairing import ANSWERS
-from secondthoughts.experiments.stages.ratings import coded, coded_by
+from secondthoughts.experiments.stages.effects.compute import effects
 from secondthoughts.experiments.stages.results import is_current
 from secondthoughts.experiments.stages.tracks import load_tracks
+from secondthoughts.experiments.statistics.effects import ANSWERS
+from secondthoughts.experiments.tracing.ratings import coded, coded_by
 
 KEYS = ("trace", "item", "family", "condition", "dose", "seed")
 _FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)[=+\-@\t\r]")

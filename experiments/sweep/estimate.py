@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.doses import most_thinking, sequence_of
-from secondthoughts.experiments.design import USUAL_TAIL, USUAL_THINKING, Abilities, Block, Design
+from secondthoughts.activations.doses import Dose
 from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.study.design import USUAL_TAIL, USUAL_THINKING, Abilities, Block, Design
 
 CHARACTERS_PER_TOKEN, SUFFIX_TOKENS = 4, 11
 BYTES_PER_TRACE, BYTES_PER_TOKEN = 1000, 4
@@ -33,8 +33,8 @@ class Size:
 def _count(study: Study, block: Block) -> tuple[int, int]:
     lengths: dict[str, int] = {}
     for dose in block.doses:
-        most = most_thinking(dose, min(study.max_thinking, USUAL_THINKING))
-        lengths[sequence_of(dose)] = max(lengths.get(sequence_of(dose), 0), most)
+        most = Dose(dose).most_thinking(min(study.max_thinking, USUAL_THINKING))
+        lengths[Dose(dose).sequence] = max(lengths.get(Dose(dose).sequence, 0), most)
     prompts = sum(len(item.prompt + block.condition.after) for item in block.items) // CHARACTERS_PER_TOKEN
     along = sum(length + (length // study.cut_every + 1) * SUFFIX_TOKENS for length in lengths.values())
     answers = 0 if block.condition.scored else len(block.doses) * min(study.max_answer, USUAL_TAIL) // 2
@@ -74,7 +74,7 @@ def _costs(study: Study, size: Size) -> tuple[int, int, float, float]:
         width = 1.8 * parameters ** (1 / 3)
         layers = _layers(study.layers, depth=round(parameters / (12 * width**2) * 2))
     else:
-        from secondthoughts.interp.checkpoint import Checkpoint  # torch takes seconds
+        from secondthoughts.interp.models.checkpoint import Checkpoint
 
         checkpoint = Checkpoint.open(subject.name, subject.protocol)
         parameters, width = checkpoint.parameters, checkpoint.shape.d_model

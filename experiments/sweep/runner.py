@@ -7,17 +7,17 @@ from importlib.util import find_spec
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.manifest import MANIFEST
+from secondthoughts.activations.storage.manifest import MANIFEST
 from secondthoughts.activations.triggers import write_triggers
-from secondthoughts.experiments import routes
-from secondthoughts.experiments.rating import rating_of
+from secondthoughts.experiments.display.phrases import count
+from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.report import compare
-from secondthoughts.experiments.report.phrases import count
 from secondthoughts.experiments.stages import write_tables
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.sweep.cluster import Node, cause_of, connected, survey
 from secondthoughts.experiments.sweep.work import Work
-from secondthoughts.experiments.terminal import say
+from secondthoughts.experiments.tracing import routes
+from secondthoughts.experiments.tracing.rating import rating_of
 
 
 def sweep(

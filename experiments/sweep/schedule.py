@@ -9,12 +9,12 @@ from typing import Any
 import ray
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.locks import ItemShard
-from secondthoughts.experiments.progress import Board
+from secondthoughts.activations.storage.locks import ItemShard
+from secondthoughts.experiments.display.progress import Board
+from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.sweep.cluster import Node, cause_of
 from secondthoughts.experiments.sweep.work import Request, Work
 from secondthoughts.experiments.sweep.worker import Worker
-from secondthoughts.experiments.terminal import say
 
 MOST_LOSSES = 3
 """Of one shard's workers. A model that keeps running out of memory is given up."""

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.locks import ItemShard
-from secondthoughts.experiments.plan import Plan
+from secondthoughts.activations.storage.locks import ItemShard
 from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.experiments.sweep.cluster import Node
 from secondthoughts.experiments.sweep.estimate import HEADROOM
-from secondthoughts.interp.hardware import DTYPES, Hardware
-from secondthoughts.interp.memory import gigabytes
-from secondthoughts.interp.weights import weight_bytes
+from secondthoughts.interp.engine.memory import gigabytes
+from secondthoughts.interp.models.hardware import DTYPES, Hardware
+from secondthoughts.interp.models.weights.loading import weight_bytes
 
 SHARD_TRACES = 16_384
 """A shard ends with a few long traces in an almost empty batch, so it should hold many batches."""

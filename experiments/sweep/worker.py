@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 
 from secondthoughts.activations.errors import RunBusy
-from secondthoughts.activations.locks import ItemShard
-from secondthoughts.experiments.design import Design
-from secondthoughts.experiments.plan import Plan
+from secondthoughts.activations.storage.locks import ItemShard
+from secondthoughts.experiments.backends.local import Tracer
 from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.study.design import Design
+from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.experiments.sweep.work import Request
-from secondthoughts.experiments.tracing import Tracer
 
 SECONDS_FOR_A_LOCK = 180
 """A network file system keeps a dead node's lock until its lease runs out."""

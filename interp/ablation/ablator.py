@@ -11,13 +11,13 @@ from secondthoughts.interp.ablation.material import FitOn, Material, head_column
 from secondthoughts.interp.ablation.operations import change_of, patch_rows, patching, shift_of
 from secondthoughts.interp.ablation.states import place_of, read_states
 from secondthoughts.interp.ablation.trials import Outcome, Trial
-from secondthoughts.interp.checkpoint import Layers, Shape
 from secondthoughts.interp.engine import Edit, PackedEngine, Task
 from secondthoughts.interp.engine.blocks import find_blocks
 from secondthoughts.interp.engine.edits import Change, locate
 from secondthoughts.interp.engine.store import PAGE_TOKENS
+from secondthoughts.interp.generation.starts import shared_starts
+from secondthoughts.interp.models.checkpoint import Layers, Shape
 from secondthoughts.interp.reasoner import Reasoner
-from secondthoughts.interp.starts import shared_starts
 
 
 def check_fit(intervention: Intervention, shape: Shape, info: ModelInfo | None) -> None:

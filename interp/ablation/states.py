@@ -11,8 +11,8 @@ from secondthoughts.activations import Trace
 from secondthoughts.activations.intervention import Hook
 from secondthoughts.interp.ablation.taps import Taps
 from secondthoughts.interp.engine import Branch, Read, Script, Task
+from secondthoughts.interp.generation.starts import shared_starts
 from secondthoughts.interp.reasoner import Reasoner
-from secondthoughts.interp.starts import shared_starts
 
 Place = Literal["trace", "prompt", "answer"]
 """Its rows are those of `Trace.residuals` at the site of the same name."""

@@ -8,15 +8,14 @@ import numpy as np
 
 from secondthoughts.activations import Arm, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
-from secondthoughts.activations.doses import is_readout
 from secondthoughts.interp.ablation import spans
-from secondthoughts.interp.cuts import Curve
 from secondthoughts.interp.engine import Blindfold, Branch, Script
-from secondthoughts.interp.jobs import Job, plan_jobs
+from secondthoughts.interp.generation.cuts import Curve
+from secondthoughts.interp.generation.jobs import Job, plan_jobs
+from secondthoughts.interp.generation.recording import first_recorded, hold
+from secondthoughts.interp.generation.thinking import Thinker
 from secondthoughts.interp.reasoner import Reasoner
-from secondthoughts.interp.recording import first_recorded, hold
-from secondthoughts.interp.thinking import Thinker
-from secondthoughts.probes.signals import final_answer
+from secondthoughts.probes.readout.signals import final_answer
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +167,7 @@ class Trial:
         """The job that thinks afresh."""
         trace, arm = self.trace, self.arm
         # A readout only watched natural thinking. It must not end a fresh trace, as it reads what the arm changes.
-        dose = "natural" if is_readout(trace.dose) else trace.dose
+        dose = "natural" if trace.dose.is_readout else trace.dose
         (job,) = plan_jobs(model.chat, [trace.item], [dose], [trace.seed], sampling, model.shape.context)
         # Whitespace does not count: a stored trace keeps the suffix that it was made with.
         usual, stored = ("".join(model.chat.decode(ids).split()) for ids in (job.suffix_ids, trace.suffix_ids))

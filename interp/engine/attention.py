@@ -11,10 +11,11 @@ from einops import rearrange
 from jaxtyping import Float, Int
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from secondthoughts.interp.engine import rowwise, tiles
-from secondthoughts.interp.engine.rowwise import Spans
+from secondthoughts.interp.engine.cpu import rowwise
+from secondthoughts.interp.engine.cpu.rowwise import Spans
+from secondthoughts.interp.engine.cuda import tiles
+from secondthoughts.interp.engine.cuda.tiles import Tile
 from secondthoughts.interp.engine.store import Store
-from secondthoughts.interp.engine.tiles import Tile
 
 NAME = "secondthoughts"
 

@@ -10,9 +10,9 @@ import torch
 
 from secondthoughts.interp.engine.attention import Plan
 from secondthoughts.interp.engine.branch import Branch
+from secondthoughts.interp.engine.cuda.tiles import Tile
 from secondthoughts.interp.engine.edits import Blindfold
 from secondthoughts.interp.engine.store import PAGE_TOKENS, Lease, Store, pages_for
-from secondthoughts.interp.engine.tiles import Tile
 
 FEW_ROWS = 8
 """With no more rows than this to a sequence, attention by tiles is bound by reading keys and values."""

@@ -12,16 +12,16 @@ from torch import nn
 
 from secondthoughts.activations import Lens, Trace, UserError
 from secondthoughts.activations.intervention import Hook
-from secondthoughts.interp.copies import is_bridge, structural_copy
 from secondthoughts.interp.engine import Branch
 from secondthoughts.interp.engine.blocks import find_blocks
 from secondthoughts.interp.engine.branch import score
+from secondthoughts.interp.engine.copies import is_bridge, structural_copy
 from secondthoughts.interp.engine.edits import Marks, locate
-from secondthoughts.interp.lens import read_lens
 from secondthoughts.interp.libraries.attribution import Attribution, direction, head_outputs
 from secondthoughts.interp.libraries.layout import Fork, log_odds
 from secondthoughts.interp.libraries.library import Library
-from secondthoughts.interp.packed_weights import PackedWeight
+from secondthoughts.interp.models.lens import read_lens
+from secondthoughts.interp.models.weights.packed import PackedWeight
 
 PARTS = ("attn.hook_z", "attn.hook_out", "hook_attn_out", "hook_mlp_out")
 UNEXPLAINED = 0.05

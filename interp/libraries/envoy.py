@@ -14,10 +14,10 @@ from transformers import DynamicCache
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.intervention import Hook, Kind
 from secondthoughts.interp.ablation.taps import Taps
-from secondthoughts.interp.copies import is_envoy, structural_copy
 from secondthoughts.interp.engine import Branch, Edit, PackedEngine
 from secondthoughts.interp.engine.blocks import find_blocks
 from secondthoughts.interp.engine.branch import score
+from secondthoughts.interp.engine.copies import is_envoy, structural_copy
 from secondthoughts.interp.engine.edits import Marks, locate
 from secondthoughts.interp.libraries.layout import Fork, Layout, log_odds
 from secondthoughts.interp.libraries.library import Library

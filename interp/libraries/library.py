@@ -19,16 +19,16 @@ from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.interp.ablation.ablator import Ablator
 from secondthoughts.interp.ablation.taps import Taps
 from secondthoughts.interp.ablation.trials import Outcome, Trial
-from secondthoughts.interp.checkpoint import Layers
-from secondthoughts.interp.copies import check_logits, refusing
 from secondthoughts.interp.engine import Branch, Edit, PackedEngine, Read, Reply, Script
 from secondthoughts.interp.engine.blocks import to_host
 from secondthoughts.interp.engine.branch import score
+from secondthoughts.interp.engine.copies import check_logits, refusing
 from secondthoughts.interp.engine.edits import Marks
+from secondthoughts.interp.generation.recording import first_recorded, hold, plan_replays
 from secondthoughts.interp.libraries.layout import Fork, Layout, plan
-from secondthoughts.interp.protocol import Protocol
+from secondthoughts.interp.models.checkpoint import Layers
+from secondthoughts.interp.models.protocol import Protocol
 from secondthoughts.interp.reasoner import CHECK_TEXT, Reasoner
-from secondthoughts.interp.recording import first_recorded, hold, plan_replays
 
 Forward = Callable[[dict[str, Any], Marks], torch.Tensor]
 """From a pass's inputs and what is changed in it, to the logits that are kept, as [1, row, vocab]."""

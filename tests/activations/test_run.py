@@ -11,8 +11,8 @@ from jaxtyping import TypeCheckError
 
 from secondthoughts.activations import Item, Run, RunWriter, Sampling, UserError
 from secondthoughts.activations.lens import Lens
-from secondthoughts.activations.locks import ItemShard
 from secondthoughts.activations.residuals import to_bits, to_float
+from secondthoughts.activations.storage.locks import ItemShard
 from support import synthetic
 
 
@@ -54,7 +54,7 @@ def test_a_run_grows_without_touching_its_shards(tmp_path, traces):
 
 
 def test_a_trace_reaches_the_disk_while_the_writer_stays_open(tmp_path, traces, monkeypatch):
-    monkeypatch.setattr("secondthoughts.activations.writer.SECONDS_BETWEEN_SHARDS", 0.01)
+    monkeypatch.setattr("secondthoughts.activations.storage.writer.SECONDS_BETWEEN_SHARDS", 0.01)
     with RunWriter(tmp_path, synthetic.MANIFEST, [traces[0].item]) as writer:
         writer.add(traces[0])
         for _ in range(3000):
@@ -133,7 +133,7 @@ def test_shards_of_items_are_written_side_by_side_and_overlapping_ones_are_refus
 
 
 def test_an_index_spares_the_reading_and_is_never_trusted_over_the_shards(tmp_path, traces, monkeypatch):
-    monkeypatch.setattr("secondthoughts.activations.index.FEWEST_INDEXED", 1)
+    monkeypatch.setattr("secondthoughts.activations.storage.index.FEWEST_INDEXED", 1)
     ids = [trace.id for trace in traces]
     for some in (traces[2:], traces[:2]):
         synthetic.run(tmp_path, some)
@@ -187,7 +187,7 @@ def test_a_writer_refuses_edited_items_and_takes_those_that_a_kill_left_behind(t
 
 def test_traces_that_wait_for_the_disk_hold_only_so_much_memory(tmp_path, traces, monkeypatch):
     each = sum(array.nbytes for array in traces[0].source.arrays.values())
-    monkeypatch.setattr("secondthoughts.activations.writer.MOST_WAITING_BYTES", each)
+    monkeypatch.setattr("secondthoughts.activations.storage.writer.MOST_WAITING_BYTES", each)
     with RunWriter(tmp_path, synthetic.MANIFEST, [trace.item for trace in traces]) as writer:
         for added, trace in enumerate(traces, start=1):
             writer.add(trace)

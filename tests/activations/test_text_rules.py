@@ -2,12 +2,12 @@
 
 import csv
 import json
-from pathlib import Path
 
 import pytest
 
 from secondthoughts.activations import Item, Run
 from secondthoughts.activations.answers import parse_answer
+from support import ROOT
 
 YES_NO, LETTERS = ["Yes", "No"], list("ABCDEFGHIJ")
 
@@ -121,7 +121,7 @@ def test_none_of_the_shared_cases_is_misread(shared):
 
 
 def test_real_answers_are_coded_as_they_were_labelled():
-    run = Run.open(Path(__file__).parents[2] / "reference" / "answers")
+    run = Run.open(ROOT / "reference" / "answers")
     with (run.path / "labels.csv").open() as file:
         labels = {row["item"]: row["answer"] for row in csv.DictReader(file)}
     by_rules = {trace.item.id: found for trace in run.traces if (found := trace.item.parse(trace.answer_text))}

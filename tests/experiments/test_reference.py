@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -7,8 +6,9 @@ from secondthoughts.activations import Run
 from secondthoughts.experiments.items import load_items
 from secondthoughts.experiments.stages.results import is_current, load_result
 from secondthoughts.probes import Probe, Readout
+from support import ROOT
 
-REFERENCE = Path(__file__).parents[2] / "reference"
+REFERENCE = ROOT / "reference"
 
 
 def test_the_reference_run_can_still_grow_on_the_builtin_items():

@@ -8,7 +8,7 @@ import pytest
 from secondthoughts.activations import Item
 from secondthoughts.activations.residuals import to_float
 from secondthoughts.probes import Probe, Readout
-from secondthoughts.probes.live import LiveReadout
+from secondthoughts.probes.readout.live import LiveReadout
 
 STORED = np.load(Path(__file__).with_name("first_states.npz"))
 """One built-in `test` group in its three formats, and then four questions with no `pragmatic` option."""

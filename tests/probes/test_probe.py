@@ -6,13 +6,14 @@ import pytest
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.residuals import HeldResiduals, StoredResiduals
-from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow_track, spool, targets
-from secondthoughts.probes.baselines import baselines
+from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow_track, targets
 from secondthoughts.probes.features import running_average, usual_features
+from secondthoughts.probes.fitting import spool
+from secondthoughts.probes.fitting.baselines import baselines
+from secondthoughts.probes.fitting.tuning import Tuned
 from secondthoughts.probes.linear import LinearMap
-from secondthoughts.probes.live import LiveTrack
+from secondthoughts.probes.readout.live import LiveTrack
 from secondthoughts.probes.splits import distinct_thinking
-from secondthoughts.probes.tuning import Tuned
 from support import synthetic
 
 EVERY_KIND = (

@@ -1,7 +1,8 @@
 """What a process does until it is killed."""
 
-from secondthoughts.activations import RunWriter, writer
-from secondthoughts.experiments import tracing
+from secondthoughts.activations import RunWriter
+from secondthoughts.activations.storage import writer
+from secondthoughts.experiments.backends import local as tracing
 
 
 def trace(study, writing):

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from secondthoughts.activations import Run
-from secondthoughts.activations.manifest import Lineage
-from secondthoughts.experiments.conditions import CONDITIONS
+from secondthoughts.activations.storage.manifest import Lineage
 from secondthoughts.experiments.items import SETS
+from secondthoughts.experiments.study.conditions import CONDITIONS
 from support import synthetic
 
 

@@ -1,0 +1,1 @@
+"""Where a model runs: here, on a server or behind an API."""

@@ -1,0 +1,1 @@
+"""A closed model behind an API."""

@@ -1,0 +1,1 @@
+"""An open model on a vLLM or llama.cpp server."""

@@ -1,0 +1,164 @@
+"""Raw completions with token ids, in the words of vLLM and of llama.cpp."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import Any
+
+from secondthoughts.activations import Sampling, UserError
+from secondthoughts.experiments.backends.served.connection import Connection, Refusal
+from secondthoughts.interp.models.chat import Chat
+from secondthoughts.interp.models.checkpoint import Checkpoint
+from secondthoughts.interp.models.source import repository_of
+
+
+class Server(ABC):
+    kind: str
+    context: int
+    slots: float = math.inf
+    """More requests at once than this would only take each other's cached prompts away."""
+
+    def __init__(self, connection: Connection, card: dict[str, Any], chat: Chat) -> None:
+        """`card` is the model's entry at /v1/models."""
+        self.connection, self.card, self.chat = connection, card, chat
+
+    @abstractmethod
+    def generate(self, ids: Sequence[int], most: int, sampling: Sampling, seed: int, stop: str | None) -> list[int]:
+        """Tokens that follow, up to and including the end of the turn or the last token of `stop`."""
+
+    @abstractmethod
+    def logprobs(self, ids: Sequence[int], wanted: Collection[int]) -> dict[int, float]:
+        """Of the next token, before any temperature: all that are `wanted`, or else the likeliest."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{self.connection.name} does not answer as {self.kind} is known to ({error!r}). It may be too old "
+                "to give token ids and log-probabilities."
+            ) from None
+
+
+class Vllm(Server):
+    kind = "vLLM"
+    TOP = 20
+    """The most that it gives unless it was started with more."""
+
+    def __init__(self, connection: Connection, card: dict[str, Any], chat: Chat) -> None:
+        super().__init__(connection, card, chat)
+        self.context = card.get("max_model_len") or 2**31
+
+    def _complete(self, ids: Sequence[int], **settings: Any) -> dict[str, Any]:
+        # Whatever is not set here, it takes from the model's generation_config.json.
+        plain = {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0}
+        body = {"model": self.card["id"], "prompt": list(ids), "add_special_tokens": False, "frequency_penalty": 0}
+        return self.connection.ask("/v1/completions", body | plain | settings)["choices"][0]
+
+    def generate(self, ids: Sequence[int], most: int, sampling: Sampling, seed: int, stop: str | None) -> list[int]:
+        with self._reading():
+            choice = self._complete(
+                ids,
+                max_tokens=most,
+                seed=seed,
+                stop=[stop] if stop else [],
+                stop_token_ids=sorted(self.chat.stop_ids),
+                skip_special_tokens=False,  # or a closer that is a special token is never seen
+                return_token_ids=True,
+                **sampling.model_dump(include={"temperature", "top_p", "top_k"}),
+            )
+            return list(choice["token_ids"])
+
+    def logprobs(self, ids: Sequence[int], wanted: Collection[int]) -> dict[int, float]:
+        # A release that does not know `logprob_token_ids` passes over it, and gives the likeliest.
+        asked = {"logprobs": self.TOP, "logprob_token_ids": sorted(wanted), "return_tokens_as_token_ids": True}
+        with self._reading():
+            top = self._complete(ids, max_tokens=1, temperature=0, **asked)["logprobs"]["top_logprobs"][0]
+            return {int(token.split("token_id:")[1]): logprob for token, logprob in top.items()}
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with self._reading():
+            return self.connection.ask("/detokenize", {"model": self.card["id"], "tokens": list(ids)})["prompt"]
+
+
+class LlamaCpp(Server):
+    kind = "llama.cpp"
+    TOP = 512
+    NO_PARSING = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
+
+    def __init__(self, connection: Connection, card: dict[str, Any], chat: Chat) -> None:
+        super().__init__(connection, card, chat)
+        with self._reading():
+            properties = connection.ask("/props")
+            self.context, self.slots = properties["default_generation_settings"]["n_ctx"], properties["total_slots"]
+        self._letter = chat.encode("a")[-1]
+
+    def _complete(self, ids: Sequence[int], field: str, **settings: Any) -> Any:
+        body = {"prompt": list(ids), "cache_prompt": True, "mirostat": 0, "response_fields": [field]} | settings
+        try:
+            return self.connection.ask("/completion", body)[field]
+        except Refusal as refusal:
+            if "Failed to parse input" not in str(refusal):
+                raise
+        # It parses even a raw completion as chat, and fails on bytes that are not UTF-8, as after a split character.
+        # The field that prevents this is not documented, so it is sent only where it is needed.
+        return self.connection.ask("/completion", body | {"chat_parser": self.NO_PARSING})[field]
+
+    def generate(self, ids: Sequence[int], most: int, sampling: Sampling, seed: int, stop: str | None) -> list[int]:
+        with self._reading():
+            tokens = self._complete(
+                ids,
+                "tokens",
+                n_predict=most,
+                seed=seed,
+                stop=[stop] if stop else [],
+                # Any other special token is left out of the text in which `stop` is sought.
+                preserved_tokens=[self.chat.decode([token]) for token in self.chat.encode(stop or "")],
+                return_tokens=True,
+                samplers=["temperature", "top_k", "top_p"],  # by default there are more, and temperature comes last
+                dynatemp_range=0,
+                **sampling.model_dump(include={"temperature", "top_p", "top_k"}),
+            )
+            return list(tokens)
+
+    def logprobs(self, ids: Sequence[int], wanted: Collection[int]) -> dict[int, float]:
+        # It gives none if the token that it draws is part of a character. The bias steers the draw, and not these.
+        asked = {"n_probs": self.TOP, "post_sampling_probs": False, "logit_bias": [[self._letter, 1000]]}
+        with self._reading():
+            step = self._complete(ids, "completion_probabilities", n_predict=1, temperature=0, **asked)[0]
+            return {entry["id"]: entry["logprob"] for entry in step["top_logprobs"]}
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with self._reading():
+            return self.connection.ask("/detokenize", {"tokens": list(ids)})["content"]
+
+
+def find_server(connection: Connection, checkpoint: Checkpoint) -> Server:
+    listed = connection.ask("/v1/models")
+    cards = listed.get("data") or [] if isinstance(listed, dict) else []
+    owners = {card.get("owned_by") for card in cards}
+    if owners == {"llamacpp"}:
+        if len(cards) > 1 or not cards[0].get("meta"):
+            raise UserError(f"{connection.name} routes between models. Start llama-server with --model, for one.")
+        return LlamaCpp(connection, cards[0], checkpoint.chat)
+    if owners != {"vllm"}:
+        raise UserError(
+            f"{connection.name} is neither vLLM nor llama.cpp. For a chat API, use --model api:openai/NAME."
+        )
+    # vLLM tells nothing of a model but its names: the one that it is served under, and where it was loaded from.
+    name = PurePath(repository_of(checkpoint.info.name)).name
+    for field in ("id", "root"):
+        for card in cards:
+            if PurePath(card.get(field) or "").name.lower() == name.lower():
+                return Vllm(connection, card, checkpoint.chat)
+    raise UserError(
+        f"{connection.name} has {', '.join(card['id'] for card in cards)}, and not {checkpoint.name}. "
+        f"If they are the same weights, start it with --served-model-name {name}."
+    )

@@ -1,1 +1,0 @@
-"""Each command imports what it needs when it runs, so that `--help` answers at once."""

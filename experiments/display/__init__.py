@@ -1,0 +1,1 @@
+"""How results are shown: in the terminal, in sentences, in figures and on a page."""

@@ -1,1 +1,0 @@
-"""Models that run elsewhere: open ones on a server, and closed ones behind an API."""

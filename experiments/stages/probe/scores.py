@@ -1,0 +1,90 @@
+"""How well estimates follow the forced answers.
+
+Pooled scores mostly tell which item a row is from. Removing each trace's mean leaves the change along it.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import scipy.special
+from sklearn.metrics import roc_auc_score
+
+from secondthoughts.experiments.stages.results import Result
+from secondthoughts.experiments.statistics.intervals import Estimate, bootstrap, correlation, correlation_rows, mean
+from secondthoughts.probes.fitting.baselines import ramps
+from secondthoughts.probes.targets import Rows
+
+CALIBRATION_BINS = 10
+MOST_ANSWERS = 4
+
+
+def auc(classes: np.ndarray, estimates: np.ndarray) -> float | None:
+    return float(roc_auc_score(classes, estimates)) if len(np.unique(classes)) == 2 else None
+
+
+class Scorer:
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.targets = rows, rows.targets[:, 0]
+        self.groups = rows.each(lambda trace: trace.item.group)
+        names = np.unique(rows.answers).tolist()
+        self.sides = {name: rows.answers == name for name in names} if 1 < len(names) <= MOST_ANSWERS else {}
+        """The rows of plain and of flipped questions, by the option that positive log-odds stand for."""
+        position = ramps(rows.positions)
+        usual = np.hstack([position, position * rows.each(lambda trace: trace.log_odds[0])[:, None]])
+        self.usual = np.hstack([usual * side[:, None] for side in self.sides.values()] or [usual])
+        """They span the course that is usual for a position and a first answer, on each side."""
+
+    def _columns(self, estimates: np.ndarray, kept: np.ndarray, without: np.ndarray | None) -> np.ndarray:
+        values = np.column_stack([estimates, self.targets, *([] if without is None else [without])])[kept]
+        _, trace, counts = np.unique(self.rows.trace[kept], return_inverse=True, return_counts=True)
+        sums = np.zeros((len(counts), values.shape[1]))
+        np.add.at(sums, trace, values)
+        both, others = np.hsplit(values - (sums / counts[:, None])[trace], [2])
+        if others.size:
+            both = both - others @ np.linalg.lstsq(others, both, rcond=1e-6)[0]
+        return correlation_rows(*both.round(6).T)  # what is left of a constant is rounding, and must not correlate
+
+    def r(self, estimates: np.ndarray, kept: np.ndarray | bool = True, without: np.ndarray | None = None) -> Estimate:
+        """Within traces, over the kept rows, and after whatever the columns of `without` explain is removed."""
+        rows = kept & ~np.isnan(estimates)
+        return bootstrap(self._columns(estimates, rows, without), self.groups[rows].tolist(), correlation)
+
+    def lead(self, ours: np.ndarray, theirs: np.ndarray, kept: np.ndarray | bool = True) -> Estimate:
+        rows = kept & np.ones(len(ours), bool)
+        paired = np.hstack([self._columns(estimates, rows, None) for estimates in (ours, theirs)])
+        return bootstrap(
+            paired, self.groups[rows].tolist(), lambda s: correlation(s[..., :3]) - correlation(s[..., 3:])
+        )
+
+    def score(self, estimates: np.ndarray) -> Result:
+        known = ~np.isnan(estimates)
+        return {
+            "within_r": self.r(estimates),
+            "adjusted_r": self.r(estimates, without=self.usual),
+            "adjusted_r_by_answer": {name: self.r(estimates, side, self.usual) for name, side in self.sides.items()},
+            "pooled_auc": auc(self.targets[known] > 0, estimates[known]),
+        }
+
+    def against(
+        self, estimates: np.ndarray, rivals: Mapping[str, np.ndarray], kept: np.ndarray | bool = True
+    ) -> Result:
+        scores = {name: self.r(values, kept) for name, values in rivals.items()}
+        best = max(scores, key=lambda name: scores[name].value)
+        return {
+            "within_r": self.r(estimates, kept),
+            "adjusted_r": self.r(estimates, kept, self.usual),
+            "best_baseline": best,
+            "baseline_r": scores[best],
+            "lead": self.lead(estimates, rivals[best], kept),
+        }
+
+    def calibration(self, estimates: np.ndarray) -> Result:
+        """In bins of equally many rows: the mean estimated probability, and the mean forced one."""
+        bins = [own for own in np.array_split(np.argsort(estimates), CALIBRATION_BINS) if len(own)]
+        ours, forced = scipy.special.expit([estimates, self.targets])
+        gaps = [abs(ours[own].mean() - forced[own].mean()) for own in bins]
+        return {
+            "estimated": [ours[own].mean() for own in bins],
+            "forced": [mean(forced[own], self.groups[own].tolist()) for own in bins],
+            "error": np.average(gaps, weights=list(map(len, bins))),
+        }

@@ -1,0 +1,75 @@
+"""Simpler ways to answer early than a readout, each as a signal along a stored trace."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.condition import PLAIN
+from secondthoughts.probes.readout.signals import Signal
+
+RIVALS, INSTRUCTED = "rivals", "instructed"
+BUDGETS = (128, 256, 512)
+MARKERS = re.compile(r"\b(technically|strictly|logically|literally|necessarily|however)\b", re.IGNORECASE)
+
+
+def _checks(trace: Trace, stride: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The regular cuts, with the options' log-probabilities and the forced answer at each."""
+    regular = trace.cuts % stride == 0
+    logprobs = trace.option_logprobs[regular]
+    return trace.cuts[regular], logprobs, [trace.item.options[option] for option in logprobs.argmax(axis=1)]
+
+
+def budget(trace: Trace, stride: int) -> Signal:
+    """The signal whose thresholds are budgets, in multiples of the stride. A trace within its budget is not stopped."""
+    cuts = trace.cuts[(trace.cuts % stride == 0) & (trace.cuts < trace.thinking_tokens)]
+    return Signal.of(trace, cuts, cuts, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
+
+
+def within(trace: Trace, tokens: int) -> Signal:
+    """The signal of one budget, which stops a longer trace at its last cut within that many tokens."""
+    if trace.thinking_tokens <= tokens:
+        return Signal.of(trace, [], [], [])
+    return Signal.of(trace, [trace.cuts[trace.cuts <= tokens][-1]], [0], [trace.forced_answer_at(tokens)], suffixes=1)
+
+
+def confidence(trace: Trace, stride: int) -> Signal:
+    """The forced answer's lead in log-odds, for a suffix at every check."""
+    cuts, logprobs, answers = _checks(trace, stride)
+    ranked = np.sort(logprobs, axis=1)
+    return Signal.of(trace, cuts, ranked[:, -1] - ranked[:, -2], answers, np.arange(len(cuts)) + 1)
+
+
+def stability(trace: Trace, stride: int) -> Signal:
+    """For how many checks the forced answer has been the same."""
+    cuts, logprobs, answers = _checks(trace, stride)
+    checks = np.arange(len(cuts))
+    since = np.maximum.accumulate(checks * (np.diff(logprobs.argmax(axis=1), prepend=-1) != 0))
+    return Signal.of(trace, cuts, checks - since, answers, checks + 1)
+
+
+def keyword(trace: Trace, stride: int) -> Signal:
+    """At the first word that announces a literal turn, it gives the answer of the check before that word."""
+    if not (found := MARKERS.search(trace.text)):
+        return Signal.of(trace, [], [], [])
+    first, last = np.searchsorted(np.cumsum(list(map(len, trace.tokens))), [found.start() + 1, found.end()])
+    return Signal.of(trace, [last + 1], [0], [trace.forced_answer_at(first - first % stride)], suffixes=1)
+
+
+SETTLING: dict[str, Callable[[Trace, int], Signal]] = {"confidence": confidence, "stability": stability}
+
+
+def counterparts(run: Run, traces: Sequence[Trace]) -> dict[str, dict[Trace, Trace]]:
+    """Other traces of the same items and seeds: without thinking, and under the instruction. Some may have none."""
+    rivals = run.inner(RIVALS)
+    others = [*(rivals.traces if rivals else ()), *run.traces]
+    kinds = {
+        "no-thinking": {(t.item.id, t.seed): t for t in others if not t.dose.thinks and t.condition == PLAIN},
+        "instruction": {(t.item.id, t.seed): t for t in others if (t.condition, t.dose) == (INSTRUCTED, "natural")},
+    }
+    found = {
+        name: {t: own[t.item.id, t.seed] for t in traces if (t.item.id, t.seed) in own and t.condition == PLAIN}
+        for name, own in kinds.items()
+    }
+    return {name: own for name, own in found.items() if own}

@@ -1,0 +1,1 @@
+"""Intervals, tests and the one definition of an effect."""

@@ -1,0 +1,217 @@
+"""The settings of `trace` and `run`, from a study file, the command line, or both."""
+
+import re
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator
+
+from secondthoughts.activations import Arm, Item, ModelInfo, Recording, Sampling, UserError
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.errors import did_you_mean, validated
+from secondthoughts.activations.files import read_toml
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
+from secondthoughts.activations.storage.manifest import Lineage
+from secondthoughts.experiments.items import SETS
+from secondthoughts.experiments.study.conditions import CONDITIONS
+from secondthoughts.experiments.study.parts import Part, as_list, distinct
+from secondthoughts.probes import Readout
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+SHIPPED = ("quick", "standard", "paper")
+CLOSED = "api:"
+"""Begins the name of a model behind an API. The rest is LiteLLM's name for it."""
+PATHS = ("model", "models", "name", "items", "protocol", "readout", "rater")
+
+
+class Subject(Lineage):
+    """One of a study's models, with what holds for it alone."""
+
+    name: str
+    protocol: str | None = None
+    server: str | None = None
+    efforts: list[str] | None = None
+    conditions: list[str] | None = None
+    """It is put only under these of the study's conditions."""
+
+    @property
+    def is_closed(self) -> bool:
+        return self.name.startswith(CLOSED)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.is_closed or bool(self.server)
+
+    @property
+    def short_name(self) -> str:
+        """Fit for a folder."""
+        return re.sub(r"[^\w.+-]", "-", Path(self.name.removeprefix(CLOSED)).resolve().name)
+
+
+class Study(Sampling, Part):
+    """A study file has these keys. They are the options of `trace`, with `_` for `-`."""
+
+    model: str = DEFAULT_MODEL
+    models: list[Subject] = []
+    """For `sweep`. Each is a name, or a table."""
+    parts: list[Part] = []
+    """Each takes from the study what it does not set."""
+    title: str = "study"
+    """By default the file's name. It names the folder of a study with parts, if `out` does not."""
+    out: Path | None = None
+    layers: str | int | list[int] | None = None
+    record_prompt: bool = False
+    record_branch: bool = False
+    cut_every: int = Field(default=Recording().cut_every, ge=1)
+    cut_sentences: bool = False
+    refine: bool = False
+    protocol: str | None = None
+    readout: str | None = None
+    rater: str | None = None
+    """The model that codes open answers. By default the run's own."""
+    dtype: str = "auto"
+    device: str = "auto"
+    batch_size: int | None = Field(default=None, ge=1)
+    server: str | None = None
+    """The address of a vLLM or llama.cpp server that has the model loaded, or for a closed model of its API."""
+    efforts: list[str] | None = None
+    """A closed model's effort levels, from the lowest, for the dose `efforts`."""
+    concurrency: int = Field(default=8, ge=1)
+    """Requests that are open at once."""
+    max_cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """In dollars, for each closed model's run, with what it has cost already."""
+    prices: tuple[float, float] | None = None
+    """Dollars for a million tokens in and out, in place of LiteLLM's."""
+    interventions: list[Arm] = []
+    """For `ablate`. Each is a text as for `--intervention`, or a table. In a file, `mode` and `start` hold for all."""
+
+    _split_lists = field_validator("efforts", "prices", mode="before")(as_list)
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _as_subjects(cls, models: Any) -> Any:
+        return [{"name": one} if isinstance(one, str) else one for one in as_list(models)]
+
+    @field_validator("interventions", mode="before")
+    @classmethod
+    def _as_arms(cls, arms: Any) -> Any:
+        if not isinstance(arms, list | tuple):
+            return arms
+        return [
+            arm if isinstance(arm, dict) and "interventions" in arm else as_arms([arm], curve=False)[0] for arm in arms
+        ]
+
+    @classmethod
+    def read(cls, path: str | Path | None = None, **overrides: Any) -> Self:
+        """A study file's settings, or a shipped study's, under those of the overrides that are not None."""
+        given = {name: value for name, value in overrides.items() if value is not None}
+        settings = {"title": Path(path).stem} | _read_file(path) if path else {}
+        if "models" in given and isinstance(settings.get("models"), list):  # each keeps what the file says of it
+            tables = {one.get("name"): one for one in settings["models"] if isinstance(one, dict)}
+            given["models"] = [
+                tables.get(one, one) if isinstance(one, str) else one for one in as_list(given["models"])
+            ]
+        if isinstance(parts := settings.get("parts"), list) and all(isinstance(part, dict) for part in parts):
+            kept = [{name: value for name, value in part.items() if name not in given} for part in parts]
+            settings["parts"] = [] if "items" in given else kept
+        study = validated(cls, settings | given, f"Bad settings in {path}" if path else "Bad settings")
+        for part in study.every_part:
+            part.check()
+        known = {*CONDITIONS, *(one.name for part in study.every_part for one in part.conditions)}
+        for subject in study.models:
+            if unknown := sorted(set(subject.conditions or ()) - known):
+                raise UserError(f"{subject.name} has no condition {unknown[0]!r} ({did_you_mean(unknown[0], known)}).")
+        return study
+
+    @property
+    def every_part(self) -> list[Part]:
+        shared = {name: getattr(self, name) for name in Part.model_fields}
+        return [
+            part.model_copy(update={name: value for name, value in shared.items() if name not in part.model_fields_set})
+            for part in self.parts or [Part()]
+        ]
+
+    @property
+    def subject(self) -> Subject:
+        """The model that `trace` takes, with what `models` says of it."""
+        if self.models and "model" not in self.model_fields_set:
+            if len(self.models) > 1:
+                raise UserError(f"The study has {len(self.models)} models. Choose one with --model, or use `sweep`.")
+            name = self.models[0].name
+        else:
+            name = self.model
+        subject = next((one for one in self.models if one.name == name), Subject(name=name))
+        shared = ("protocol", "server", "efforts")
+        return subject.model_copy(update={name: getattr(subject, name) or getattr(self, name) for name in shared})
+
+    @property
+    def folder(self) -> Path:
+        if self.models:  # each has a folder of its own, as `sweep` lays them out
+            return self._folder_of(self.subject)
+        items = self.title if self.parts else "-".join(Path(source).stem for source in self.sources)
+        return self.out or Path("runs") / f"{self.subject.short_name}-{items}"
+
+    @property
+    def sweep_folder(self) -> Path:
+        return self.out or Path("runs") / "sweep"
+
+    @property
+    def _folder_names(self) -> dict[str, str]:
+        """Of models with one short name, the later ones get a hash as well, so that adding one moves no folder."""
+        names: dict[str, str] = {}
+        for one in self.models:
+            taken = one.short_name.lower() in map(str.lower, names.values())
+            names.setdefault(one.name, one.short_name + f"-{digest(one.name)[:6]}" * taken)
+        return names
+
+    def each_model(self) -> list[Self]:
+        """A study for each model, with a folder directly under `out`. If `model` is given, for that one alone."""
+        models = self.models or [self.subject]
+        names = [self.model] if "model" in self.model_fields_set else dict.fromkeys(one.name for one in models)
+        return [self.model_copy(update={"model": name, "models": models}) for name in names]
+
+    def _folder_of(self, subject: Subject) -> Path:
+        return self.sweep_folder / self._folder_names.get(subject.name, subject.short_name)
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(**self.model_dump(include=set(Sampling.model_fields)))
+
+    def recording(self, layers: tuple[int, ...]) -> Recording:
+        return Recording.model_validate(self.model_dump(include=set(Recording.model_fields)) | {"layers": layers})
+
+    def load_readout(self, model: ModelInfo) -> Readout | None:
+        return Readout.for_model(self.readout, model, model.d_model) if self.readout else None
+
+    def load_items(self) -> list[Item]:
+        return distinct(item for part in self.every_part for item in part.load_items())
+
+
+def _read_file(name: str | Path) -> dict[str, Any]:
+    shipped = str(name) in SHIPPED and not Path(name).is_file()
+    path = Path(__file__).with_name("studies") / f"{name}.toml" if shipped else Path(name)
+    if not path.is_file():
+        raise UserError(f"There is no study file {path}. The package has the studies {', '.join(SHIPPED)}.")
+    settings = read_toml(path, "study")
+    if isinstance(entries := settings.get("interventions"), str | list):
+        arms = as_arms(entries, settings.pop("mode", "replay"), start=settings.pop("start", None), curve=False)
+        settings["interventions"] = [_with_files_in(path.parent, arm) for arm in arms]
+    return _with_paths_in(path.parent, settings)
+
+
+def _with_paths_in(folder: Path, value: Any, key: str = "") -> Any:
+    """A file that lies beside the study file is found from any working directory."""
+    if isinstance(value, dict) and key not in ("where", "columns", "conditions"):
+        return {name: _with_paths_in(folder, part, name) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_with_paths_in(folder, part, key) for part in value]
+    beside = key in PATHS and isinstance(value, str) and value not in SETS and (folder / value).exists()
+    return str(folder / value) if beside else value
+
+
+def _with_files_in(folder: Path, arm: Arm) -> Arm:
+    def found(direction: Any) -> Any:
+        is_file = isinstance(direction, str) and direction not in FITTED_DIRECTIONS and (folder / direction).exists()
+        return folder / direction if is_file else direction
+
+    return arm.but(interventions=[one.but(direction=found(one.direction)) for one in arm.interventions])

@@ -1,0 +1,117 @@
+"""`ask`: one trace, printed as it is thought."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from rich.text import Text
+
+from secondthoughts.activations import Item, UserError
+from secondthoughts.activations.colours import tint
+from secondthoughts.experiments.display.phrases import words_for
+from secondthoughts.experiments.display.terminal import printable, say
+from secondthoughts.experiments.study import Study
+from secondthoughts.interp import Reasoner
+from secondthoughts.interp.generation.jobs import plan_jobs
+from secondthoughts.interp.models.checkpoint import Checkpoint
+from secondthoughts.probes import Probe, follow, follow_track
+from secondthoughts.probes.readout.live import LiveTrack
+
+ENDINGS = {"cap": "none, since the thinking hit its cap", "unclosed": "none, since the thinking was never closed"}
+FOLLOWING = ("current", "options", "paraphrase")
+
+
+def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None = None) -> None:
+    """`probe` is a file, or `none`. By default it is the one that comes with the package, if that is for this model."""
+    checkpoint = Checkpoint.open(study.subject.name, study.subject.protocol)
+    readout = study.load_readout(checkpoint.info)
+    jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context, readout=readout)
+    chosen = _choose(probe, checkpoint)
+    painter = Painter(item, LiveTrack(chosen, item) if chosen else None)
+    say(f"Loading {checkpoint.name}" + ", for prompted reasoning" * (checkpoint.chat.protocol.kind == "prompted") + ".")
+    model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
+    layers = sorted({*(chosen.layers if chosen else ()), *(readout.layers if readout else ())})
+
+    def observe(state: np.ndarray) -> None:
+        painter.see(dict(zip(layers, state, strict=True)))
+
+    (trace,) = model.run_jobs(
+        jobs, study.sampling, study.recording(tuple(layers)), watch=painter.paint, observe=observe
+    )
+    first, last, cut = trace.log_odds[0], trace.log_odds[-1], follow(trace.cuts, trace.log_odds).cut
+    lines = [
+        f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens.",
+        *[f"{item.target} was held, then {words_for(item.reading).past} by token {cut}."] * (cut is not None),
+    ]
+    if painter.live:
+        track = painter.live.probe.track(trace)
+        kind = follow_track(track, study.cut_every).kind.replace("-", " ")
+        lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
+    lines += [
+        f"Forced answer: {trace.forced_answer} (the options hold {trace.option_mass[-1]:.0%} of the probability)",
+        f"The readout's answer: {trace.answer}"
+        if trace.ending == "readout"
+        else f"Written answer: {ENDINGS.get(trace.ending) or trace.answer_text or 'none'}",
+        *([trace.reason, str(readout.calibration)] if readout else ()),
+    ]
+    painter.console.print(Text(printable("\n".join(lines))))
+
+
+def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
+    if choice == "none":
+        return None
+    if choice:
+        probe = Probe.load(choice)
+        probe.origin.check(checkpoint.info)
+        if probe.target not in FOLLOWING:
+            raise UserError(f"{choice} has the target `{probe.target}`, so it does not follow the current reading.")
+        return probe
+    packaged = Probe.packaged()
+    if packaged.origin.model.name != checkpoint.name:
+        return None
+    return packaged.for_model(packaged.origin.at_commit_of(checkpoint.info).model)
+
+
+class Painter:
+    """Prints each token on the colour of its reading: the probe's if it suits the question, else the forced one."""
+
+    def __init__(self, item: Item, live: LiveTrack | None) -> None:
+        self.console, self.live = Console(soft_wrap=True), live
+        self._item, self._reading, self._begun = item, 0.0, False
+
+    def see(self, states: Mapping[int, np.ndarray]) -> None:
+        """Take each layer's state after a token. The first, from before any thinking, decides on the probe."""
+        if not self._begun:
+            self._begin(states)
+        if self.live:
+            self.live.see(np.stack([states[layer] for layer in self.live.probe.layers]))
+
+    def _begin(self, states: Mapping[int, np.ndarray]) -> None:
+        item, self._begun = self._item, True
+        if self.live and (why := self.live.probe.why_unsuited(item, states.__getitem__)):
+            lacks_label = self.live.probe.reading == "pragmatic" and not self.live.probe.suits(item)
+            advice = " --pragmatic names it." if lacks_label else ""
+            self.console.print(
+                Text(printable(f"The probe is left out: {why}.{advice} Forced answers give the colours."))
+            )
+            self.live = None
+        target, rivals = item.target, " or ".join(item.rivals)
+        ending = "at every token. In brackets: the forced log-odds.\n" if self.live else "along the thinking:\n"
+        lead_in = "The probe's log-odds of" if self.live else "Log-odds of"
+        self.console.print(lead_in, self._tinted(target, 9), "against", self._tinted(rivals, -9), ending)
+
+    @staticmethod
+    def _tinted(text: str, log_odds: float) -> Text:
+        return Text(printable(text), f"black on {tint(log_odds)}")
+
+    def paint(self, text: str, forced: float | None) -> None:
+        if self.live:
+            self._reading = self.live.after(text)
+        elif forced is not None:
+            self._reading = forced
+        self.console.print(self._tinted(text, self._reading), end="")
+        plain = not self.console.color_system
+        if forced is not None and (self.live or plain):
+            probe = f", probe {self._reading:+.1f}" if self.live and plain else ""
+            self.console.print(Text(f"[{forced:+.1f}{probe}]", "dim"), end="")

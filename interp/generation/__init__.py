@@ -1,0 +1,1 @@
+"""The scripts that the engine runs: thinking, forcing answers and replaying stored traces."""

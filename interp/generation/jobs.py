@@ -1,0 +1,176 @@
+"""Units of work, and what they share."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from secondthoughts.activations import Condition, Item, Sampling, Trace, UserError
+from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import Dose
+from secondthoughts.activations.storage.index import Entry
+from secondthoughts.interp.models.chat import PLAINLY, Chat
+from secondthoughts.interp.models.options import forcing_tokens
+from secondthoughts.probes import Readout
+
+Watcher = Callable[[str, float | None], None]
+"""Called with each thinking token's text, and with the log-odds after it if an answer was forced there."""
+Observer = Callable[[np.ndarray], None]
+"""Called just before each call of a `Watcher`, with the residuals [layer, d_model] after that token."""
+SHORT_ANSWER = 64
+"""In a short context, thinking is capped so that an answer of this many tokens still fits."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Doses of one item and seed that one token sequence serves: `natural` and its budgets, or any other dose alone."""
+
+    item: Item
+    seed: int
+    doses: tuple[str, ...]
+    prompt_ids: list[int]
+    suffix_ids: list[int]
+    option_ids: list[list[list[int]]]
+    cap: int
+    """The most thinking tokens: the run's cap, or fewer where the model's context would end first."""
+    tail: int
+    """The most tokens that can follow the thinking."""
+    context: int
+    """The model's positions, at whose end an answer is cut off whatever its limit."""
+    known: Trace | None = None
+    """The longest stored trace of this sequence. It is read, and not generated again."""
+    condition: str = PLAIN
+    given: list[int] | None = None
+    """Thinking that was made elsewhere. It is read in the place of the model's own, and the model only answers."""
+    readout: Readout | None = None
+    """It may stop the thinking, whose tokens are until then those of the dose `natural`."""
+    under: Condition = PLAINLY
+    begun: list[int] | None = None
+    """The plain condition's thinking, which a condition that only ends it in another way reads again."""
+    unfinished: Trace | None = None
+    """A stored trace, the same under each of the doses. The job only goes on with its answer, and decides it."""
+    waits: bool = False
+    """It builds on traces that other jobs are to make or finish, so it is planned again after them."""
+
+    def limit(self, dose: str) -> int:
+        return Dose(dose).most_thinking(self.cap)
+
+    @property
+    def most_thinking(self) -> int:
+        return self.unfinished.thinking_tokens if self.unfinished else max(map(self.limit, self.doses))
+
+    @property
+    def most_tokens(self) -> int:
+        return min(len(self.prompt_ids) + self.most_thinking + self.tail, self.context)
+
+    @cached_property
+    def forcing_tokens(self) -> int:
+        """How many tokens the model reads for a forced answer."""
+        return forcing_tokens(self.suffix_ids, self.option_ids)
+
+    def scored_like(self, trace: Trace) -> "Job":
+        """With the suffix and the options' tokens of a stored trace, so that one curve has one measure."""
+        return replace(self, suffix_ids=trace.suffix_ids, option_ids=trace.option_ids)
+
+    def uniforms(self, purpose: str, skip: int = 0) -> Iterator[float]:
+        """The job's own random stream. Number t decides token t, whatever the batch and wherever a run resumed."""
+        stream = PLAIN if repeats_plain(self.under) else self.condition
+        generator = np.random.default_rng(int(digest([self.item.id, stream, self.seed, purpose]), 16))
+        generator.random(skip)
+        return iter(generator.random, None)
+
+
+def repeats_plain(condition: Condition) -> bool:
+    """Whether its thinking is, token for token, that of the plain condition."""
+    return (
+        bool(condition.stop_phrase)
+        and condition.changes_only_thinking
+        and not (condition.opening or condition.prompted)
+    )
+
+
+def plan_jobs(
+    chat: Chat,
+    items: Sequence[Item],
+    doses: Iterable[str | int],
+    seeds: Sequence[int],
+    sampling: Sampling,
+    context: int,
+    stored: Iterable[Trace] = (),
+    readout: Readout | None = None,
+) -> list[Job]:
+    """The work that is left after the `stored` traces, item by item, under the chat's condition.
+
+    A readout's dose takes the place of `natural`.
+    """
+    condition = chat.condition
+    sequences: dict[str, list[str]] = {}
+    named = list(dict.fromkeys(map(chat.dose, doses)))
+    if readout and "natural" not in named:
+        raise UserError("A readout stops natural thinking, so the doses must have `natural` among them.")
+    if readout and not any(map(readout.options_of, items)):
+        raise UserError(f"This readout knows the options {list(readout.options)}, and no item has those.")
+    for dose in (readout.dose if readout and dose == "natural" else dose for dose in named):
+        sequences.setdefault(Dose(dose).sequence, []).append(dose)
+    done: dict[tuple[str, str, int, str], list[Trace]] = {}
+    for trace in stored:
+        done.setdefault((trace.item.id, trace.condition, trace.seed, trace.dose.sequence), []).append(trace)
+
+    jobs = []
+    for item in items:
+        for sequence, wanted in sequences.items():
+            blank = _blank_job(chat, item, sequence, sampling, context)
+            for seed in seeds:
+                traces = done.get((item.id, condition.name, seed, sequence), [])
+                if not (left := tuple(dose for dose in wanted if all(trace.dose != dose for trace in traces))):
+                    continue
+                job = replace(blank, seed=seed, doses=left, waits=repeats_plain(condition))
+                if known := max(traces, key=lambda t: (t.thinking_tokens, t.ending != "budget"), default=None):
+                    job = replace(job.scored_like(known), known=known)
+                    job = replace(job, waits=job.waits or Entry.of(known).awaits_answer(sampling.max_answer))
+                if repeats_plain(condition) and (plain := done.get((item.id, PLAIN, seed, sequence))):
+                    job = replace(job, begun=max((t.token_ids for t in plain), key=len)[: job.most_thinking])
+                jobs.append(replace(job, readout=readout) if readout and sequence == readout.dose else job)
+    return jobs
+
+
+def plan_answers(
+    chat: Chat, conditions: Mapping[str, Condition], stored: Iterable[Trace], sampling: Sampling, context: int
+) -> list[Job]:
+    """A job for each of these answers that was cut off below today's limit, or that nobody has decided yet."""
+    alike: dict[str, list[Trace]] = {}
+    for trace in stored:
+        if Entry.of(trace).awaits_answer(sampling.max_answer):
+            # A budget that holds the whole of the natural trace is a copy of it, and gets the same answer.
+            alike.setdefault(digest(trace.export() | {"trace": "", "dose": ""}), []).append(trace)
+    jobs = []
+    for copies in alike.values():
+        trace, doses = copies[0], tuple(copy.dose for copy in copies)
+        under = chat.under(conditions.get(trace.condition, PLAINLY))
+        job = _blank_job(under, trace.item, trace.dose, sampling, context)
+        job = replace(job, seed=trace.seed, doses=doses, prompt_ids=trace.prompt_ids, condition=trace.condition)
+        jobs.append(replace(job, unfinished=trace))
+    return jobs
+
+
+def _blank_job(chat: Chat, item: Item, sequence: str, sampling: Sampling, context: int) -> Job:
+    """What the jobs of one item and token sequence share. It has no doses yet."""
+    prompt_ids, suffix_ids = chat.prompt_ids(item.prompt, sequence), chat.suffix_ids(sequence)
+    option_ids = chat.option_ids(item, sequence)
+    forcing = len(suffix_ids) + _longest(option_ids)
+    asking = len(chat.asking_ids) + _longest(chat.asked_option_ids(item)) if sampling.max_answer else 0
+    least_tail = len(chat.closing_ids) + max(min(sampling.max_answer, SHORT_ANSWER), forcing)
+    tail = len(chat.closing_ids) + max(sampling.max_answer + asking, forcing)
+    if (cap := min(sampling.max_thinking, context - len(prompt_ids) - least_tail)) < 1:
+        raise UserError(
+            f"The prompt of item {item.id!r} has {len(prompt_ids)} tokens and its answer up to {least_tail}, "
+            f"which leaves no room to think in the model's {context} positions."
+        )
+    job = Job(item, 0, (), prompt_ids, suffix_ids, option_ids, cap, tail, context)
+    return replace(job, condition=chat.condition.name, under=chat.condition)
+
+
+def _longest(option_ids: list[list[list[int]]]) -> int:
+    return max(max(map(len, sequences)) for sequences in option_ids)

@@ -1,0 +1,187 @@
+"""The script of a job: think, force answers along the way, and let the model write its answer."""
+
+from collections.abc import Callable, Generator
+from dataclasses import replace
+
+import numpy as np
+
+from secondthoughts.activations import Recording, Sampling, Trace
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import Dose
+from secondthoughts.activations.residuals import Residuals, to_float
+from secondthoughts.activations.trace import Ending
+from secondthoughts.interp.engine import Read, Reply, Script
+from secondthoughts.interp.generation.answering import Answerer
+from secondthoughts.interp.generation.cuts import Curve, is_cut
+from secondthoughts.interp.generation.jobs import Job, Observer, Watcher
+from secondthoughts.interp.generation.recording import first_recorded, hold
+from secondthoughts.interp.models.chat import Chat, Transcript
+from secondthoughts.probes.readout.live import LiveReadout
+from secondthoughts.probes.readout.signals import Stop
+
+
+class Thinker:
+    """Takes one job through an engine, and hands on each of its traces as soon as it is whole."""
+
+    def __init__(
+        self,
+        job: Job,
+        chat: Chat,
+        sampling: Sampling,
+        recording: Recording,
+        dtype: str,
+        watch: Watcher | None,
+        observe: Observer | None = None,
+    ) -> None:
+        self.job, self.chat, self.sampling, self.recording = job, chat.under(job.under), sampling, recording
+        self.dtype, self.watch, self.observe = dtype, watch, observe
+        self.start = len(job.prompt_ids)
+        self.thought = Transcript(chat, job.prompt_ids)
+        self.curve = Curve(job.item, self.start, recording)
+        self.answerer = Answerer(job, self.chat, sampling)
+        self.closing: list[int] = []
+        self.live = LiveReadout(job.readout, job.item, recording.layers) if job.readout else None
+        self.begin_with(max(job.known.token_ids if job.known else [], job.begun or [], key=len))
+        if job.known:
+            self.curve.learn(job.known)
+
+    def begin_with(self, token_ids: list[int]) -> None:
+        for token in token_ids:
+            self.thought.append(token)
+
+    def script(self, emit: Callable[[Trace], None]) -> Script:
+        job, known = self.job, self.job.known
+        if job.unfinished:
+            finished = yield from self.answerer.finish(job.unfinished)
+            for dose in job.doses:
+                emit(replace(finished, dose=dose))
+            return
+        if not Dose(job.doses[0]).thinks:
+            emit((yield from self._answer_at_once()))
+            return
+        whole = None
+        if known and (known.ending != "budget" or known.thinking_tokens > job.most_thinking):
+            needed = max((limit for limit in map(job.limit, job.doses) if limit <= known.thinking_tokens), default=0)
+            yield Read(job.prompt_ids + known.token_ids[:needed])
+            ending, key, source, whole = known.ending, known.residual_key, known.source, known
+        else:
+            ending, source = yield from (self._think() if job.given is None else self._read_given(job.given))
+            # Traces with one key share their forced answers, which a stop phrase changes.
+            key = digest([job.prompt_ids, self.thought.ids, *[job.suffix_ids] * bool(job.under.stop_phrase)])
+
+        # Longest first, since writing an answer overwrites the thinking after it.
+        for dose in sorted(job.doses, key=job.limit, reverse=True):
+            length, budget = len(self.thought.ids), Dose(dose).budget
+            if budget and (budget < length or (budget == length and ending == "cap")):
+                emit((yield from self._conclude(dose, budget, "budget", key, source)))
+            else:
+                whole = whole or (yield from self._conclude(dose, length, ending, key, source))
+                emit(replace(whole, dose=dose))
+
+    def _think(self) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
+        job, thought, protocol = self.job, self.thought, self.chat.protocol
+        limit, draws = job.most_thinking, job.uniforms("thinking", skip=len(thought.ids))
+        record_from = first_recorded(self.recording, self.start)
+        reply = yield from self.curve.read([0], job.prompt_ids + thought.ids, record_from, next(draws))
+        residuals = reply.residuals
+        self._show("", 0, reply)
+        ending: Ending = "readout"
+        length = len(thought.ids)
+        while not self._stopped_by(length):
+            if reply.token in self.chat.stop_ids:
+                # Prompted reasoning has no closer that the model was trained to write: the end of its turn will do.
+                prompted = protocol.kind == "prompted"
+                ending, self.closing = ("closed", self.chat.closing_ids) if prompted else ("unclosed", [reply.token])
+                length = len(thought.ids)
+                break
+            thought.append(reply.token)
+            length, closed = thought.find(protocol.closer)
+            if closed:
+                ending, self.closing = "closed", thought.ids[length:]
+                break
+            # What may be the start of a closer is followed past the limit, so that no trace ends inside one.
+            if length > limit:
+                break
+            cut = len(thought.ids)
+            cuts = [cut] if cut <= limit and is_cut(self.recording, thought.strings, cut) else []
+            reply = yield from self.curve.read(cuts, [reply.token], self.start + cut - 1, next(draws))
+            residuals += reply.residuals
+            self._show(thought.strings[-1], cut, reply)
+        if length > limit:
+            ending, length, self.closing = "cap", limit, []
+        if stop := self._stopped_by(length):
+            ending, length, self.closing = "readout", stop.cut, []
+        del thought.ids[length:], thought.strings[length:]
+        return ending, hold(residuals, self.recording, self.start, length)
+
+    def _stopped_by(self, length: int) -> Stop | None:
+        """A stop counts once its token is known to be thinking, and not the start of the closer."""
+        return self.live.stop if self.live and self.live.stop and self.live.stop.cut <= length else None
+
+    def _read_given(self, token_ids: list[int]) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
+        self.begin_with(token_ids)
+        self.closing = self.chat.closing_ids
+        reply = yield Read(self.job.prompt_ids + token_ids, record_from=first_recorded(self.recording, self.start))
+        return "closed", hold(reply.residuals, self.recording, self.start, len(token_ids))
+
+    def _show(self, text: str, cut: int, reply: Reply) -> None:
+        if self.live:
+            self.live.see(reply.residuals[-1][-1])
+        if self.observe:
+            self.observe(to_float(reply.residuals[-1][-1]))
+        if self.watch:
+            forced = self.curve.logprobs.get(cut)
+            self.watch(text, None if forced is None else float(self.job.item.log_odds(forced)))
+
+    def _answer_at_once(self) -> Generator[Read, Reply, Trace]:
+        job = self.job
+        record_from = first_recorded(self.recording, self.start)
+        reply = yield from self.curve.read([0], job.prompt_ids, record_from, next(job.uniforms("answer 0")))
+        self._show("", 0, reply)
+        source = hold(reply.residuals, self.recording, self.start, 0)
+        trace = self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [])
+        if job.under.scored:
+            return replace(trace, answer=trace.forced_answer, coded_by="forced")
+        return (yield from self.answerer.write(trace, reply.token))
+
+    def _conclude(
+        self, dose: str, length: int, ending: Ending, key: str, source: Residuals
+    ) -> Generator[Read, Reply, Trace]:
+        cuts = yield from self.curve.complete(self.curve.due(self.thought.strings[:length]))
+        closing = self.chat.closing_ids if ending == "budget" else self.closing
+        trace = self._trace(dose, cuts, ending, key, source, closing)
+        # A model that never closed its thinking wrote no answer, and its thoughts are not graded as one.
+        if ending in ("closed", "budget"):
+            trace = yield from self.answerer.write(trace)
+        if not self.live:
+            return trace
+        if stop := self._stopped_by(length):
+            answer = trace.forced_answer if self.live.readout.forced else stop.answer
+            trace = replace(trace, answer=answer, coded_by="readout")
+        return replace(trace, reason=self.live.reason(stop))
+
+    def _trace(
+        self, dose: str, cuts: list[int], ending: Ending, key: str, source: Residuals, closing: list[int]
+    ) -> Trace:
+        """The trace up to its closing, with no answer yet."""
+        job, length = self.job, cuts[-1]
+        return Trace(
+            item=job.item,
+            condition=job.condition,
+            dose=dose,
+            seed=job.seed,
+            prompt_ids=job.prompt_ids,
+            token_ids=self.thought.ids[:length],
+            tokens=self.thought.strings[:length],
+            suffix_ids=job.suffix_ids,
+            option_ids=job.option_ids,
+            cuts=np.array(cuts),
+            option_logprobs=self.curve.at(cuts),
+            ending=ending,
+            answer_ids=closing,
+            answer_text="",
+            answer="",
+            residual_key=key,
+            dtype=self.dtype,
+            source=self.curve.with_branches(source, cuts),
+        )

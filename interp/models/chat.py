@@ -1,0 +1,224 @@
+"""From questions and options to token ids, and from token ids back to text, under one protocol."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+from secondthoughts.activations import Condition, Item, UserError
+from secondthoughts.activations.doses import Dose
+from secondthoughts.interp.models import options as texts
+from secondthoughts.interp.models.protocol import Mode, Protocol, render
+
+ASKING = "\n\nSo my answer, in one word, is:"
+"""Follows a written answer that the text rules cannot read, so that the model says which option it chose."""
+PLAINLY = Condition()
+SEAM = "\ufdd0"
+"""A noncharacter, which no text has a use for. It is not encoded, and no token spans it."""
+
+
+class Chat:
+    """A tokenizer with a protocol, under a condition. Needs no weights."""
+
+    def __init__(
+        self, tokenizer: Any, protocol: Protocol, end_ids: Iterable[int] = (), condition: Condition = PLAINLY
+    ) -> None:
+        self.tokenizer, self.protocol, self.condition = tokenizer, protocol, condition
+        self._under = {condition: self}
+        self._end_ids = {*end_ids, tokenizer.eos_token_id} - {None}
+        self._option_ids: dict[tuple, list[list[list[int]]]] = {}
+        self._single_tokens = cache(self._find_single_tokens)
+
+    def under(self, condition: Condition) -> "Chat":
+        """The same model under another condition, which may close its thinking in another way."""
+        if condition not in self._under:
+            protocol = self.protocol.as_prompted() if condition.prompted else self.protocol
+            changes: dict[str, Any] = {"before_closer": condition.stop_phrase + protocol.before_closer}
+            if condition.scored:
+                changes["off"] = Mode()
+            self._under[condition] = Chat(self.tokenizer, protocol.model_copy(update=changes), self._end_ids, condition)
+        return self._under[condition]
+
+    def dose(self, given: str | int) -> str:
+        """The dose's one spelling, if this model has it."""
+        dose = str(given).strip().lower()
+        if (budget := Dose(dose).budget) is not None:
+            return str(budget) if budget else "empty"
+        if dose == "off" and self.protocol.off is None:
+            raise UserError("This model has no switch for its thinking. Use the dose `empty` in place of `off`.")
+        if dose not in self.protocol.doses:
+            known = ", ".join(self.protocol.doses)
+            raise UserError(f"There is no dose {given!r}. This model has {known}, and token budgets such as 128.")
+        return dose
+
+    def prompt(self, question: str, dose: str) -> str:
+        """All that the model reads before its first thinking token, or before its answer where it may not think."""
+        protocol, question = self.protocol, self.condition.before + question + self.condition.after
+        if self.condition.scored:
+            return f"{self.tokenizer.bos_token or ''}{question}\n"
+        if dose == "off":
+            assert protocol.off is not None
+            return render(self.tokenizer, protocol.off, question, protocol.date)
+        text = render(self.tokenizer, protocol.efforts.get(dose, protocol.on), question, protocol.date)
+        if not (protocol.opener.strip() and text.rstrip().endswith(protocol.opener.strip())):
+            text += protocol.opener
+        # A closer that is also the cue is read once, as the suffix.
+        return text + protocol.closing.removesuffix(protocol.cue) if dose == "empty" else text
+
+    def suffix(self, dose: str) -> str:
+        """What follows a cut to force an answer."""
+        closing, cue = self.protocol.closing, self.protocol.cue
+        if not Dose(dose).thinks:
+            return cue
+        return closing if closing.endswith(cue) else closing + cue
+
+    def prompt_ids(self, question: str, dose: str) -> list[int]:
+        ids = self.encode(self.prompt(self.as_text(question), dose))
+        return ids if not Dose(dose).thinks else ids + self._opening_ids
+
+    def as_text(self, text: str) -> str:
+        """With a seam in each control token, so that neither the template nor the tokenizer acts on it."""
+        for token in sorted(self._controls.keys() & set(self.encode(text))):
+            word = self._controls[token]
+            text = text.replace(word, word[0] + SEAM + word[1:])
+        return text
+
+    @cached_property
+    def _controls(self) -> dict[int, str]:
+        """Tokens such as `<think>` are often not marked as special."""
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {id_: one.content for id_, one in added if one.special or re.fullmatch(r"<.+>|\[.+\]", one.content)}
+
+    @cached_property
+    def _opening_ids(self) -> list[int]:
+        openings = self.condition.opening, *self.condition.as_long_as
+        own, *others = (self.continuation(text, after=self.protocol.opener) for text in openings)
+        return own + own[-1:] * (max(map(len, others), default=0) - len(own))
+
+    def encode(self, text: str) -> list[int]:
+        first, *rest = text.split(SEAM)
+        ids = self.tokenizer.encode(first, add_special_tokens=False)  # templates write their own first token
+        return ids + [token for piece in rest for token in self.continuation(piece, after="\n")]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        """The text that each token adds."""
+        transcript = Transcript(self, [])
+        for token in ids:
+            transcript.append(token)
+        return transcript.strings
+
+    def continuation(self, text: str, after: str = "a") -> list[int]:
+        """The ids of text that is not at the start, where some tokenizers would put a space before it."""
+        before, both = self.encode(after), self.encode(after + text)
+        return both[len(before) :] if both[: len(before)] == before else self.encode(text)
+
+    def suffix_ids(self, dose: str) -> list[int]:
+        return self.continuation(self.suffix(dose), after="\n" if not Dose(dose).thinks else "a")
+
+    @cached_property
+    def closing_ids(self) -> list[int]:
+        return self.continuation(self.protocol.closing)
+
+    @cached_property
+    def peek_id(self) -> int:
+        """The token of a one-token branch: the closer's first, at which a model has most reason to sum up."""
+        return self.continuation(self.protocol.closer.strip() or self.protocol.closer, after="\n")[0]
+
+    @cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """The tokens that end the model's turn: those it declares, and the one its template puts after a reply."""
+        stops, reply = set(self._end_ids), "Certainly"
+        after = render(self.tokenizer, self.protocol.on, "Ready?", reply=reply).rpartition(reply)[2].strip()
+        if after and (first := self.continuation(after)[0]) in self.tokenizer.added_tokens_decoder:
+            stops.add(first)
+        return frozenset(stops - set(self.closing_ids))
+
+    @cached_property
+    def asking_ids(self) -> list[int]:
+        return self.continuation(ASKING)
+
+    def option_ids(self, item: Item, dose: str) -> list[list[list[int]]]:
+        """For each option, the token sequences whose probabilities are added up. No sequence begins another.
+
+        Each is a spelling of the option together with its end.
+        """
+        return self.option_ids_after(item, self.suffix(dose))
+
+    def asked_option_ids(self, item: Item) -> list[list[list[int]]]:
+        """Those after `ASKING`, where a model that has written in Markdown often goes on in bold."""
+        return self.option_ids_after(item, ASKING, lead_ins=(" **",))
+
+    def option_ids_after(self, item: Item, suffix: str, lead_ins: tuple[str, ...] = ()) -> list[list[list[int]]]:
+        units = texts.units(item.prompt) if any(option[-1].isdigit() for option in item.options) else ()
+        if (key := (tuple(item.options), suffix, units, lead_ins)) not in self._option_ids:
+            spelt = [texts.spellings(option, suffix) | {lead + option for lead in lead_ins} for option in item.options]
+            ended = [{ids for text in group for ids in self._with_ends(text, suffix, units)} for group in spelt]
+            found = texts.set_apart(ended)
+            if not all(found):
+                option = item.options[found.index([])]
+                raise UserError(f"The tokenizer cannot tell {option!r} from the other options in {list(item.options)}.")
+            self._option_ids[key] = found
+        return self._option_ids[key]
+
+    def _with_ends(self, spelling: str, suffix: str, units: tuple[str, ...]) -> list[tuple[int, ...]]:
+        """Nearly every end is one token, so that a single row of logits scores them all."""
+        text = self.as_text(spelling)
+        stops: list[tuple[int, ...]] = [(stop,) for stop in self.stop_ids]
+        if not (ids := tuple(self.continuation(text, suffix))):
+            return []
+        endings: tuple[str, ...] = texts.ENDINGS
+        if spelling[-1].isdigit():
+            endings = (*(ending for ending in endings if ending not in texts.WITHIN_A_NUMBER), *units)
+            followers = [*self._single_tokens(texts.AFTER_A_FULL_STOP), *stops]
+            stops += [(*point, *follower) for point in self._single_tokens((".",)) for follower in followers]
+        elif not spelling[-1].isalpha():  # punctuation may share a token with what follows it
+            joint = (tuple(self.continuation(text + ending, suffix)) for ending in endings)
+            return [both for both in joint if len(both) <= len(ids) + 1 and both != ids] + [ids + end for end in stops]
+        return [ids + end for end in (*self._single_tokens(endings), *stops)]
+
+    def _find_single_tokens(self, endings: tuple[str, ...]) -> list[tuple[int, ...]]:
+        """Of these texts, the ones that this tokenizer writes as one token."""
+        encoded = ((ending, self.continuation(ending)) for ending in endings)
+        # A tokenizer may drop a text, or write it as its token for the unknown.
+        return [tuple(ids) for text, ids in encoded if len(ids) == 1 and self.decode(ids).strip() == text.strip()]
+
+
+class Transcript:
+    """Tokens as they arrive, each with the text that it adds. A character split over tokens goes to the last."""
+
+    MOST_BYTES = 4
+
+    def __init__(self, chat: Chat, before: Sequence[int]) -> None:
+        self.ids: list[int] = []
+        self.strings: list[str] = []
+        self._chat, self._context, self._pending = chat, list(before[-1:]), 0
+
+    def append(self, token: int) -> None:
+        self.ids.append(token)
+        self._pending += 1
+        # Alone, a token can decode without its leading space.
+        fresh = self.ids[-self._pending :]
+        text = self._chat.decode(self._context + fresh)[len(self._chat.decode(self._context)) :]
+        if text.endswith("\ufffd") and self._pending < self.MOST_BYTES:
+            self.strings.append("")
+        else:
+            self.strings.append(text)
+            self._context, self._pending = fresh, 0
+
+    def find(self, marker: str) -> tuple[int, bool]:
+        """How many tokens come before the marker, or before a start of it at the very end; and whether it is whole."""
+        start, tail = len(self.strings), ""
+        while start and len(tail) < len(marker) + len(self.strings[-1]):
+            start -= 1
+            tail = self.strings[start] + tail
+        whole = marker in tail
+        at = tail.find(marker) if whole else next(i for i in range(len(tail) + 1) if marker.startswith(tail[i:]))
+        if at == len(tail):
+            return len(self.strings), False
+        while at >= len(self.strings[start]):
+            at -= len(self.strings[start])
+            start += 1
+        return start, whole

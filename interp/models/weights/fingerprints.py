@@ -1,0 +1,101 @@
+"""Noticing that a loaded model's weights have been edited, by whatever means."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from secondthoughts.activations import UserError
+from secondthoughts.activations.digests import digest
+from secondthoughts.interp.models.weights.checksums import checksum
+from secondthoughts.interp.models.weights.packed import FirstChecksum, PackedWeight
+
+ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters", "scaling")
+"""Attributes of `peft`'s layers that change the outputs, and are no tensors."""
+
+
+class Fingerprints:
+    """Checksums of a model's tensors, to compare with those that it had at first.
+
+    The values are read, since an edit through `.data` or NumPy leaves no other mark. A weight that is still packed
+    cannot have been edited, and is not read.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._first = self._read()
+        self._held: str | None = None
+        self._releases = 0
+
+    def first(self) -> str:
+        """A hash of all the weights as they were at first."""
+        return digest({name: _checksum_of(entry) for name, entry in self._first.items()})
+
+    def edits(self) -> str:
+        """A hash of the weights that differ from the first ones, or "" if none does."""
+        if self._held is not None:
+            return self._held
+        now, changed = self._read(), {}
+        for name in now.keys() | self._first.keys():
+            first, current = self._first.get(name, ""), now.get(name, "")
+            if current is not first and _checksum_of(current) != _checksum_of(first):
+                changed[name] = _checksum_of(current)
+        return digest(changed) if changed else ""
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """For as long as the engine keeps keys and values that the present weights made. They are read only once."""
+        edits, releases = self.edits(), self._releases
+        self._held = edits
+        try:
+            yield
+        finally:
+            self._held = None
+        if self._releases > releases + 1:  # results came after the caller's code, whose edits torch may not count
+            self._refuse_unless(edits)
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """For the caller's own code, in the middle of `held`. An edit in it is refused afterwards."""
+        edits, counters, self._held = self._held, self._counters(), None
+        self._releases += 1
+        yield
+        if self._counters() != counters:
+            self._refuse_unless(edits)
+        self._held = edits
+
+    def _refuse_unless(self, edits: str | None) -> None:
+        if self.edits() != edits:
+            raise UserError(
+                "The weights were edited while traces were being made, which mixes two models in one trace. "
+                "Collect the traces first, as in `list(model.trace(...))`, and edit then."
+            )
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        state = self._model.state_dict(keep_vars=True)
+        return {name: value for name, value in state.items() if isinstance(value, torch.Tensor) and not value.is_meta}
+
+    def _read(self) -> dict[str, str | FirstChecksum]:
+        found: dict[str, str | FirstChecksum] = {
+            name: tensor.first_checksum if isinstance(tensor, PackedWeight) else checksum(tensor)
+            for name, tensor in self._tensors().items()
+        }
+        return found | self._switches()
+
+    def _switches(self) -> dict[str, str]:
+        return {
+            f"{name}.{switch}": repr(vars(module)[switch])
+            for name, module in self._model.named_modules()
+            if "_active_adapter" in vars(module)
+            for switch in vars(module).keys() & ADAPTER_SWITCHES
+        }
+
+    def _counters(self) -> list[Any]:
+        tensors = self._tensors().values()
+        counts = [(type(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+        return [counts, list(map(id, self._model.parameters())), self._switches()]
+
+
+def _checksum_of(entry: str | FirstChecksum) -> str:
+    return entry if isinstance(entry, str) else entry.settle()

@@ -1,0 +1,82 @@
+"""Loading weights, in the form that the hardware multiplies fastest."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import nn
+
+from secondthoughts.activations import UserError
+from secondthoughts.interp.models.checkpoint import Checkpoint
+from secondthoughts.interp.models.hardware import Hardware
+from secondthoughts.interp.models.weights import allocator, panels
+from secondthoughts.interp.models.weights.linears import Blocked, Form, Int8, Widened, fastest_form
+from secondthoughts.interp.models.weights.packed import PackedWeight, pack
+
+LARGE = 2**18
+"""Smaller matrices gain nothing from another form."""
+COPYING = (Blocked, Widened)
+"""The forms that also serve a matrix with two uses."""
+
+
+def form_of(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
+    if checkpoint.quantised_bits:
+        if hardware.int8:
+            raise UserError(f"{checkpoint.name} is quantised already. Leave out --dtype int8.")
+        return None
+    narrow = checkpoint.config.get_text_config().dtype == torch.bfloat16
+    widens = narrow and hardware.device.type == "cpu" and hardware.dtype == torch.float32
+    if widens and (adapter := checkpoint.files.adapter):
+        widens = adapter.is_plain_lora  # any other would have its float32 weights rounded to the base's bfloat16
+    return fastest_form(hardware) or (Widened if widens else None)
+
+
+def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
+    """Embeddings and the output matrix are counted in the type of the arithmetic, which they mostly keep."""
+    outer, form, size = checkpoint.outer_parameters, form_of(checkpoint, hardware), hardware.dtype.itemsize
+    bits = checkpoint.quantised_bits or (8 if form is Int8 else 16 if form is Widened else 8 * size)
+    copied = outer if form in COPYING and checkpoint.config.get_text_config().tie_word_embeddings else 0
+    return size * outer + 2 * copied + bits * (checkpoint.parameters - outer) // 8
+
+
+def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
+    form = form_of(checkpoint, hardware)
+    narrow = form and checkpoint.config.get_text_config().dtype == torch.bfloat16
+    placement: dict[str, Any] = {"device_map": hardware.device}
+    if hardware.others:
+        placement = {"device_map": "balanced", "max_memory": {d.index: hardware.free_on(d) for d in hardware.devices}}
+    model = checkpoint.files.load(dtype=torch.bfloat16 if narrow else hardware.dtype, **placement)
+    if checkpoint.files.adapter and (rows := model.config.get_text_config().vocab_size) < checkpoint.shape.vocab:
+        raise UserError(
+            f"The tokenizer of {checkpoint.name} has {checkpoint.shape.vocab - rows} token(s) that it has no "
+            "embeddings for. Save the adapter with save_embedding_layers=True."
+        )
+    if hardware.device.type == "cpu":
+        allocator.keep_freed_memory()
+    if form:
+        _pack_linears(model, form, hardware.dtype)
+    if narrow and hardware.dtype == torch.float32:
+        for tensor in (*model.parameters(), *model.buffers()):  # `model.float()` would unpack the weights
+            if tensor.dtype == torch.bfloat16:
+                tensor.data = tensor.data.float()
+    return model
+
+
+def _pack_linears(model: Any, form: Form, dtype: torch.dtype) -> None:
+    """One at a time, so that no second copy is held.
+
+    A matrix with two uses, such as a tied embedding, keeps its values. Its packing is faster and not smaller.
+    """
+    uses = Counter(parameter.data_ptr() for _, parameter in model.named_parameters(remove_duplicate=False))
+    head = model.get_output_embeddings() if form is Int8 else None  # log-odds are differences of its outputs
+    exact = set(head.modules()) if head else set()
+    for name, linear in model.named_modules():
+        if type(linear) is not nn.Linear or linear in exact or "lora_" in name or type(linear.weight) is PackedWeight:
+            continue
+        values, tied = linear.weight.detach(), uses[linear.weight.data_ptr()] > 1
+        fits = form is Int8 or values.dtype == torch.bfloat16
+        fits &= form is not Widened or panels.fits(values)
+        if fits and values.numel() >= LARGE and (not tied or form in COPYING):
+            pack(linear.weight, form(values.to(dtype) if form is Int8 else values), tied=tied)
+            if not tied:
+                allocator.let_go(values)

@@ -1,0 +1,173 @@
+"""Nested cross-validation: penalties are chosen, and features are weighed, inside the training folds.
+
+Everything is worked out for six *views*: one that leaves out each fold, and last one that leaves out none.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+from jaxtyping import Bool, Float, Int
+
+from secondthoughts.probes.fitting.ridge import NO_PART, Sums
+from secondthoughts.probes.splits import FOLDS, TEST_FOLD
+
+PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+"""Against the mean squared error, for features of unit variance, so that they suit any layer and number of rows."""
+LEFT_OUT = [*({fold} for fold in range(FOLDS)), set(), *map(set, combinations(range(FOLDS), 2))]
+"""The folds that each fit leaves out. The views come first; the fit without two folds validates each for the other."""
+VIEWS = FOLDS + 1
+CENTRING = 0.6
+"""So much of each trace's mean is removed for a fit. Its level is one observation, however many cuts repeat it."""
+
+
+def with_places(chunks: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
+    """Each chunk of rows, with its place among all rows."""
+    end = 0
+    for rows in chunks:
+        end += rows.shape[0]
+        yield rows, slice(end - rows.shape[0], end)
+
+
+def _parts(folds: Int[np.ndarray, " row"], learns: Bool[np.ndarray, " row"] | None) -> Int[np.ndarray, " row"]:
+    """Each row's fold, or `NO_PART` if it has no say."""
+    has_say = folds != TEST_FOLD if learns is None else learns & (folds != TEST_FOLD)
+    return np.where(has_say, folds, NO_PART)
+
+
+def learning(folds: Int[np.ndarray, " row"], view: int) -> Bool[np.ndarray, " row"]:
+    """The rows that a view may learn from."""
+    return (folds != view) & (folds != TEST_FOLD)
+
+
+def _trace_means(chunks: Iterable[Any], traces: Int[np.ndarray, " row"], kept: Bool[np.ndarray, " row"]) -> Any:
+    """For each trace, the mean of its kept rows."""
+    weights = (kept / np.maximum(np.bincount(traces, kept), 1)[traces]).astype(np.float32)
+    shares = scipy.sparse.csc_array((weights, (traces, np.arange(len(traces)))))
+    return sum(shares[:, place].tocsr() @ rows for rows, place in with_places(chunks))
+
+
+def partly_centred(values: np.ndarray, traces: np.ndarray | None, kept: Bool[np.ndarray, " row"]) -> np.ndarray:
+    if traces is None:
+        return values
+    means = _trace_means([values.reshape(len(values), -1)], traces, kept)
+    return values - CENTRING * means[traces].reshape(values.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    """Ridge on one feature, with the best penalty for each view and output."""
+
+    penalty: Float[np.ndarray, "view output"]
+    weight: Float[np.ndarray, "view output d"]
+    bias: Float[np.ndarray, "view output"]
+    estimates: Float[np.ndarray, "view row output"]
+    """By a fit that saw neither the row's fold nor the one that the view leaves out."""
+    error: Float[np.ndarray, "view output"]
+    """Over the folds that the view keeps."""
+
+    @classmethod
+    def of(
+        cls,
+        chunks: Iterable[Any],
+        targets: Float[np.ndarray, "row output"],
+        folds: Int[np.ndarray, " row"],
+        standardise: bool = True,
+        learns: Bool[np.ndarray, " row"] | None = None,
+        traces: Int[np.ndarray, " row"] | None = None,
+    ) -> Self:
+        """`chunks` of rows are gone through several times.
+
+        With `learns`, only those rows have a say. The others get estimates all the same. With the number of each row's
+        trace, the fit is made on partly centred traces. Estimates are always from the rows as they are.
+        """
+        parts = _parts(folds, learns)
+        fitted = ((rows, targets[place], place) for rows, place in with_places(chunks))
+        if traces is not None:
+            x, y = (CENTRING * _trace_means(own, traces, parts != NO_PART) for own in (chunks, [targets]))
+            fitted = ((rows - x[traces[place]], own - y[traces[place]], place) for rows, own, place in fitted)
+        sums = Sums((rows, own, parts[place]) for rows, own, place in fitted)
+        uses = np.array([[fold not in left_out for fold in range(FOLDS)] for left_out in LEFT_OUT])
+        weights, biases = sums.ridge(uses, PENALTIES, standardise)
+        biases /= 1 if traces is None else 1 - CENTRING  # the means of rows and targets both shrank by as much
+        estimates = np.empty((len(targets), len(PENALTIES), VIEWS, targets.shape[1]), np.float32)
+        for rows, place in with_places(chunks):
+            for fold in np.unique(folds[place]).tolist():
+                fits, own = [LEFT_OUT.index({fold, view} - {FOLDS}) for view in range(VIEWS)], folds[place] == fold
+                products = rows[own] @ weights[:, fits].reshape(-1, weights.shape[-1]).T
+                estimates[place][own] = products.reshape(-1, *estimates.shape[1:]) + biases[:, fits]
+        errors = _errors(estimates - targets[:, None, None], parts, traces)
+        best, views, outputs = errors.argmin(axis=0), np.arange(VIEWS)[:, None], np.arange(targets.shape[1])
+        chosen = best, views, outputs
+        penalty = np.array(PENALTIES)[best]
+        return cls(penalty, weights[chosen], biases[chosen], estimates[:, *chosen].swapaxes(0, 1), errors[chosen])
+
+    @classmethod
+    def with_sides(
+        cls,
+        chunks: Iterable[Any],
+        targets: Float[np.ndarray, "row output"],
+        folds: Int[np.ndarray, " row"],
+        subsets: Sequence[Bool[np.ndarray, " row"]],
+        standardise: bool = True,
+        traces: Int[np.ndarray, " row"] | None = None,
+    ) -> list[Self]:
+        """A fit for each subset. The first holds the others, and stands in for one on whose rows it does better."""
+        shared, *sides = (cls.of(chunks, targets, folds, standardise, learns, traces) for learns in subsets)
+        for side, learns in zip(sides, subsets[1:], strict=True):
+            error = _errors((shared.estimates - targets).swapaxes(0, 1), _parts(folds, learns), traces)
+            views, outputs = np.nonzero(error < side.error)
+            for name in ("penalty", "weight", "bias"):
+                getattr(side, name)[views, outputs] = getattr(shared, name)[views, outputs]
+            side.estimates[views, :, outputs] = shared.estimates[views, :, outputs]
+            np.minimum(side.error, error, out=side.error)
+        return [shared, *sides]
+
+
+def _errors(
+    misses: Float[np.ndarray, "row *penalty view output"], parts: Int[np.ndarray, " row"], traces: np.ndarray | None
+) -> Float[np.ndarray, "*penalty view output"]:
+    """Over the rows that each view keeps, and centred as for the fit."""
+    misses = partly_centred(misses, traces, parts != NO_PART)
+    kept = (parts[:, None] != np.arange(VIEWS)) & (parts[:, None] != NO_PART)
+    return np.einsum("rv,r...vo->...vo", kept, np.square(misses))
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """A sum of fits, with the weights of 0 or more that best predict rows which those fits did not see."""
+
+    shares: Float[np.ndarray, "view output fit"]
+    bias: Float[np.ndarray, "view output"]
+    estimates: Float[np.ndarray, "view row output"]
+    out_of_fold: Float[np.ndarray, "row output"]
+
+    @classmethod
+    def of(
+        cls,
+        fits: Sequence[Float[np.ndarray, "view row output"]],
+        targets: Float[np.ndarray, "row output"],
+        folds: Int[np.ndarray, " row"],
+        learns: Bool[np.ndarray, " row"] | bool = True,
+        traces: Int[np.ndarray, " row"] | None = None,
+    ) -> Self:
+        """From the `estimates` of each fit. `learns` and `traces` are as for those."""
+        outputs, blended = targets.shape[1], np.zeros((VIEWS, *targets.shape))
+        shares, bias = np.zeros((VIEWS, outputs, len(fits))), np.zeros((VIEWS, outputs))
+        out_of_fold = np.full(targets.shape, np.nan)
+        for view, output in np.ndindex(VIEWS, outputs):
+            if not (kept := learns & learning(folds, view)).any():
+                continue
+            estimates, own = np.column_stack([fit[view, :, output] for fit in fits]), folds == view
+            both = np.column_stack([estimates, targets[:, output]]).astype(np.float64)
+            means = both[kept].mean(axis=0)
+            centred = partly_centred(both - means, traces, kept)[kept]
+            shares[view, output] = scipy.optimize.nnls(centred[:, :-1], centred[:, -1])[0]
+            bias[view, output] = means[-1] - means[:-1] @ shares[view, output]
+            blended[view, :, output] = estimates @ shares[view, output] + bias[view, output]
+            out_of_fold[own, output] = blended[view, own, output]
+        return cls(shares, bias, blended, out_of_fold)

@@ -1,0 +1,233 @@
+"""Fitting a readout on some item groups, and calibrating its threshold on others."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from secondthoughts.activations import Item, Run, Trace
+from secondthoughts.activations.digests import digest
+from secondthoughts.probes.domain import DomainFit, domain_layer
+from secondthoughts.probes.features import Feature, features_of, nearest_layers
+from secondthoughts.probes.fitting.crossfit import CrossFit
+from secondthoughts.probes.origin import Origin
+from secondthoughts.probes.readout.promise import Calibration, Promise, thresholds_of
+from secondthoughts.probes.readout.rule import Method, Readout, as_method, places
+from secondthoughts.probes.readout.signals import Signal, final_answer
+from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out, natural_traces, without_test
+from secondthoughts.probes.targets import Rows
+
+DEPTHS = (0.5, 0.66)
+HALF_LIVES = (8.0, 64.0)
+LASTING = 1e6
+"""The half-life of the state before thinking, which tells the kind of question."""
+LEAST_GAIN = 0.1
+"""An answer from activations is sometimes wrong, so where thinking does no harm it is better left to go on."""
+
+
+def is_implicature(item: Item) -> bool:
+    """Whether the pragmatic answer is the right one."""
+    return item.expected == item.pragmatic
+
+
+def is_literal(item: Item) -> bool:
+    return item.correct is not None and not is_implicature(item)
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Which traces a rule learns from, and which calibrate it. With too few for a guarantee, all do both, by folds."""
+
+    promise: Promise
+    literal_only: bool
+    fitting: list[Trace]
+    calibrating: list[Trace]
+    guaranteed: bool
+    testing: list[Trace]
+    """The `test` split, which is only scored."""
+
+    @classmethod
+    def of(cls, traces: Sequence[Trace], promise: Promise, literal_only: bool) -> Self:
+        """The groups outside `train` and `test` calibrate. Where they are too few, others join them, up to half."""
+        usable = without_test(traces)
+        groups = sorted({trace.item.group for trace in usable}, key=digest)
+        tested = {trace.item.group for trace in traces}.difference(groups)
+        testing = [trace for trace in traces if trace.item.group in tested]
+        named = {trace.item.group for trace in usable if held_out(trace)}
+        if len(named) == len(groups):
+            named = set()
+        lacking = max(math.ceil(len(groups) / 2) - len(named), 0)
+        joining = [group for group in groups if group not in named][::2][:lacking]
+        for apart in (named, named.union(joining)):
+            if min(len(apart), len(groups) - len(apart)) < FOLDS:
+                continue
+            fitting, calibrating = ([t for t in usable if (t.item.group in apart) == side] for side in (False, True))
+            parted = cls(promise, literal_only, fitting, calibrating, True, testing)
+            if min(len({t.item.group for t in parted.covered(fold)}) for fold in range(FOLDS)) >= promise.groups_needed:
+                return parted
+        return cls(promise, literal_only, usable, usable, False, testing)
+
+    @property
+    def unfitted(self) -> list[Trace]:
+        """The traces to score on: under a guarantee the map saw none of them, and else it is applied out of fold."""
+        return self.calibrating + self.testing
+
+    @property
+    def groups_needed(self) -> int:
+        """How many that the promise covers must be set apart, a fifth of which test at a time."""
+        return math.ceil(self.promise.groups_needed * FOLDS / (FOLDS - 1))
+
+    @cached_property
+    def folds(self) -> dict[str, int]:
+        return assign_folds(self.calibrating)
+
+    def covered(self, without: int | None = None) -> list[Trace]:
+        """The calibrating traces that the promise is about, but for one fold."""
+        kept = [trace for trace in self.calibrating if self.folds[trace.item.group] != without]
+        return [trace for trace in kept if is_literal(trace.item) or not self.literal_only]
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """Any rule's signals on a run, with thresholds that no trace had a say in for itself."""
+
+    split: Split
+    signals: Mapping[Trace, Signal]
+    least: float = -np.inf
+    left_alone: frozenset[Trace] = frozenset()
+    """Those outside the rule's domain. The thresholds keep the promise even so, as leaving alone changes no answer."""
+
+    @cached_property
+    def applied(self) -> dict[Trace, Signal]:
+        """The signals as the rule acts on them, with no check in a trace that it leaves alone."""
+        return {t: Signal.of(t, [], [], []) if t in self.left_alone else signal for t, signal in self.signals.items()}
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        return thresholds_of([self.signals[trace] for trace in self.split.fitting], self.least)
+
+    def threshold(self, without: int | None = None, *, plain: bool = False) -> float:
+        signals = [self.signals[trace] for trace in self.split.covered(without)]
+        return self.split.promise.threshold(signals, self.thresholds, guaranteed=self.split.guaranteed and not plain)
+
+    def endings(self, *, plain: bool = False) -> dict[Trace, int]:
+        """Each trace's, as a place in its `applied` signal."""
+        thresholds = {fold: self.threshold(fold, plain=plain) for fold in (*range(FOLDS), None)}
+        fold_of = self.split.folds.get
+        return {t: int(signal.ending(thresholds[fold_of(t.item.group)])) for t, signal in self.applied.items()}
+
+    @property
+    def calibration(self) -> Calibration:
+        split = self.split
+        return Calibration(
+            promise=split.promise,
+            literal_only=split.literal_only,
+            groups=len({trace.item.group for trace in split.covered()}),
+            guaranteed=split.guaranteed,
+            threshold=self.threshold(),
+            plain_threshold=self.threshold(plain=True),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ReadoutFit:
+    """A readout for new traces, and for each of the run's own a signal by a map that never saw its item group."""
+
+    readout: Readout
+    calibrated: Calibrated
+
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        method: str = "entertained",
+        promise: Promise | None = None,
+        *,
+        forced: bool = False,
+        without: Collection[str] = (),
+    ) -> Self:
+        """The item groups in `without` neither fit nor calibrate it."""
+        kind, natural, promise = as_method(method), natural_traces(run.traces), promise or Promise()
+        assign_folds(
+            thinking := [trace for trace in natural if trace.thinking_tokens and trace.item.group not in without]
+        )
+        options, traces = _shared_options(thinking)
+        if kind == "entertained" and not any(
+            is_implicature(t.item) and final_answer(t) != t.item.target for t in without_test(traces)
+        ):
+            raise TooFewTraces(
+                "No trace ends against a pragmatic reading that is right, so there is nothing to win back."
+            )
+        leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in without_test(traces))
+        split = Split.of(traces, promise, literal_only=kind == "entertained" or leaves_out)
+        if kind == "settled" and not split.covered():
+            raise TooFewTraces("The run has no literal question, which a promise about lost answers needs.")
+
+        stride, layers = (
+            run.manifest.recording.cut_every,
+            nearest_layers(run.layers, run.manifest.model.n_layers, DEPTHS),
+        )
+        cuts = [np.arange(0, trace.thinking_tokens + 1, stride) for trace in split.fitting]
+        targets = np.concatenate([_targets(t, own, options, kind) for t, own in zip(split.fitting, cuts, strict=True)])
+        features = features_of(layers, HALF_LIVES) + [Feature(layer, LASTING, start_only=True) for layer in layers]
+        fit = CrossFit.of(Rows(split.fitting, cuts, targets), features)
+        domains = DomainFit.of(split.calibrating, domain_layer(layers, run.manifest.model.n_layers))
+        origin = Origin.of(run, traces)
+        readout = Readout(kind, options, fit.maps[FOLDS], stride, origin, Calibration(), forced, domains.domain)
+        anywhere = replace(readout, domain=replace(domains.domain, limit=math.inf))
+        signals = {trace: replace(anywhere, map=fit.without(trace.item.group)).signal(trace) for trace in natural}
+        left_alone = frozenset(trace for trace in natural if not domains.holds(trace))
+        calibrated = Calibrated(split, signals, LEAST_GAIN if kind == "entertained" else 0, left_alone)
+        return cls(replace(readout, calibration=calibrated.calibration), calibrated)
+
+    def prompt_gate(self, layers: Sequence[int]) -> Calibrated:
+        """A rival that reads no thinking: at cut 0 it gives the forced answer if that seems rightly pragmatic."""
+        split, readout = self.calibrated.split, self.readout
+        wanted = np.array([_wanted(trace.item, readout.options_of(trace.item) or ()) for trace in split.fitting])
+        fit = CrossFit.of(Rows(split.fitting, [np.array([0])] * len(wanted), wanted), features_of(layers, [0.0]))
+
+        def signal(trace: Trace) -> Signal:
+            if (options := readout.options_of(trace.item)) is None:
+                return Signal.of(trace, [], [], [])
+            map_, answer = fit.without(trace.item.group), trace.forced_answer_at(0)
+            chances = map_.gather(
+                map_.project(lambda layer: trace.source.read(trace.residual_key, "trace", layer, slice(1))), []
+            )[0]
+            return Signal.of(trace, [0], [chances[options.index(answer)]], [answer], suffixes=np.array([1]))
+
+        # It leaves the same traces alone, so that the two differ only in whether they read the thinking.
+        return replace(self.calibrated, signals={t: signal(t) for t in self.calibrated.signals}, least=LEAST_GAIN)
+
+
+def _shared_options(traces: Sequence[Trace]) -> tuple[tuple[str, ...], list[Trace]]:
+    """The commonest options by their text if most traces have them, and else by their place."""
+    deciding = without_test(traces)
+    texts, count = Counter(tuple(sorted(trace.item.options)) for trace in deciding).most_common(1)[0]
+    if 2 * count > len(deciding):
+        options, kept = texts, [trace for trace in traces if set(trace.item.options) == set(texts)]
+    else:
+        options = places(Counter(len(trace.item.options) for trace in deciding).most_common(1)[0][0])
+        kept = [trace for trace in traces if len(trace.item.options) == len(options)]
+    try:
+        assign_folds(kept)
+    except TooFewTraces as error:
+        raise TooFewTraces(f"Too few traces have options alike. {error}") from None
+    return options, kept
+
+
+def _wanted(item: Item, options: Sequence[str]) -> list[float]:
+    return [float(is_implicature(item) and option == item.target) for option in options]
+
+
+def _targets(trace: Trace, cuts: np.ndarray, options: tuple[str, ...], method: Method) -> np.ndarray:
+    """In the order of `Readout.map`."""
+    item = trace.item
+    own = item.options if options == places(len(options)) else options
+    logprobs = trace.option_logprobs[np.searchsorted(trace.cuts, cuts, side="right") - 1].astype(np.float64)
+    logprobs = logprobs[:, [item.options.index(option) for option in own]]
+    lasting = [*(option == final_answer(trace) for option in own[:-1]), *_wanted(item, own)] * (method == "entertained")
+    return np.column_stack([logprobs[:, :-1] - logprobs[:, -1:], np.tile(lasting, (len(cuts), 1))])

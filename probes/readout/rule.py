@@ -1,0 +1,186 @@
+"""Readouts: rules that stop a model's thinking and answer from its activations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self, get_args
+
+import numpy as np
+from jaxtyping import Float
+
+from secondthoughts.activations import Item, ModelInfo, Trace, UserError
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.files import reading_h5, writing_h5
+from secondthoughts.probes.changes import MARGIN
+from secondthoughts.probes.domain import Domain, FirstState, why_outside
+from secondthoughts.probes.features import as_stored
+from secondthoughts.probes.linear import LinearMap
+from secondthoughts.probes.origin import Origin
+from secondthoughts.probes.readout.promise import Calibration
+from secondthoughts.probes.readout.signals import Signal, Stop
+
+Method = Literal["entertained", "settled"]
+METHODS: tuple[Method, ...] = get_args(Method)
+EARLY_SHARE = 1 / 8
+
+
+def early_cut(traces: Sequence[Trace]) -> int:
+    """What counts as early: the first shared cut from an eighth of the median length on. No answer has a say in it."""
+    lengths = np.sort([trace.thinking_tokens for trace in traces])
+    wanted = max(EARLY_SHARE * float(np.median(lengths)), 1)
+    cuts, counts = np.unique(np.concatenate([trace.cuts for trace in traces]), return_counts=True)
+    # Ends, sentences and refinement add cuts that few traces share.
+    running = len(lengths) - np.searchsorted(lengths, cuts)
+    return int(next(iter(cuts[(cuts >= wanted) & (counts == running)]), lengths[-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Readout:
+    """Every `stride` tokens it estimates the current answer and scores it, and it stops at the first high score.
+
+    `settled` scores the answer's lead in log-odds. `entertained` scores a firmly held answer by the chance that it is
+    the rightly pragmatic one, times the chance that thinking on will lose it.
+    """
+
+    method: Method
+    options: tuple[str, ...]
+    """What its outputs stand for. Where the items' options differ in their texts, these are places: #1, #2, ..."""
+    map: LinearMap
+    """Each option's log-odds against the last. For `entertained` then the chances that each but the last is the final
+    answer, and that each is the rightly pragmatic one."""
+    stride: int
+    origin: Origin
+    calibration: Calibration
+    forced: bool = False
+    """Once it has stopped, one forced suffix answers, and not the activations."""
+    domain: Domain | None = None
+    """The questions that it may stop. A file of format 1 has none, and stops only prompts that it was fitted on."""
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return tuple(sorted({*self.map.layers, *([self.domain.layer] if self.domain else [])}))
+
+    @property
+    def threshold(self) -> float:
+        return self.calibration.threshold
+
+    @cached_property
+    def dose(self) -> str:
+        """What the traces that it watches are stored as."""
+        settings = [self.map.weight.astype(np.float32).tobytes().hex(), self.threshold, self.stride, self.forced]
+        return f"{self.method}-{digest([*settings, self.domain and self.domain.limit])[:6]}"
+
+    def unguaranteed(self) -> Self:
+        """With the plain cross-validated threshold, which stops sooner and keeps the promise only on average."""
+        return replace(self, calibration=self.calibration.unguaranteed())
+
+    @classmethod
+    def for_model(cls, given: "Readout | str | Path", model: ModelInfo | None, d_model: int) -> "Readout":
+        """From a file or a name too. It refuses another model: by its commit, or if that is unknown by its width."""
+        readout = given if isinstance(given, Readout) else cls.load(given)
+        fitted = readout.origin.model
+        if model and given in METHODS:
+            readout = replace(readout, origin=readout.origin.at_commit_of(model))
+        if model:
+            readout.origin.check(model)
+        elif d_model != fitted.d_model:
+            raise UserError(f"This readout was fitted on {fitted.name}, whose residuals have another width.")
+        return readout
+
+    def options_of(self, item: Item) -> Sequence[str] | None:
+        """The item's options in the order of the outputs, or None if it has others."""
+        if self.options == places(len(item.options)):
+            return item.options
+        return self.options if set(item.options) == set(self.options) else None
+
+    def why_left_alone(self, item: Item, first_state: FirstState) -> str:
+        """Why it never stops this item, or "" if it may."""
+        if self.options_of(item) is None:
+            return "it does not know these options"
+        return why_outside(self.domain, self.origin, item, first_state)
+
+    def covers(self, trace: Trace) -> bool:
+        """Whether a stored trace is like those that it was calibrated on, so that it may stop it."""
+        if trace.model:
+            self.origin.check(trace.model)
+        return not self.why_left_alone(trace.item, lambda layer: trace.residuals(layer)[0])
+
+    def judge(self, outputs: Float[np.ndarray, "check output"]) -> tuple[np.ndarray, np.ndarray]:
+        """The score at each check, and the number of the option that it would answer with."""
+        count, checks = len(self.options), np.arange(len(outputs))
+        current = np.column_stack([outputs[:, : count - 1], np.zeros(len(outputs))])
+        chosen, ranked = current.argmax(axis=1), np.sort(current, axis=1)
+        lead = ranked[:, -1] - ranked[:, -2]
+        if self.method == "settled":
+            return lead, chosen
+        final, wanted = outputs[:, count - 1 : 2 * count - 2], outputs[:, 2 * count - 2 :]
+        lost = 1 - np.column_stack([final, 1 - final.sum(axis=1)])[checks, chosen]
+        return np.where(lead >= MARGIN, wanted[checks, chosen] * lost.clip(0, 1), -np.inf), chosen
+
+    def signal(self, trace: Trace) -> Signal:
+        """Along a stored trace. A check uses no label and no later token, and a trace that it leaves alone has none."""
+        if (options := self.options_of(trace.item)) is None or not self.covers(trace):
+            return Signal.of(trace, [], [], [])
+        cuts = np.arange(0, trace.thinking_tokens + 1, self.stride)
+        outputs = self.map.gather(self.map.project(lambda layer: as_stored(trace.residuals(layer))), trace.tokens)
+        scores, chosen = self.judge(outputs[cuts])
+        if self.forced:
+            if not np.isin(cuts, trace.cuts).all():
+                raise UserError(
+                    f"This readout answers by a forced suffix, which trace {trace.id} lacks at some checks. "
+                    f"`secondthoughts record --cut-every {self.stride}` adds them."
+                )
+            return Signal.of(trace, cuts, scores, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
+        return Signal.of(trace, cuts, scores, [options[option] for option in chosen])
+
+    def stop(self, trace: Trace) -> Stop | None:
+        """Where it would have stopped a stored trace, or None if it lets the model think on."""
+        return self.signal(trace).stop(self.threshold)
+
+    def reason(self, stop: Stop | None) -> str:
+        if not stop:
+            return f"The {self.method} readout let it think on: no score reached {self.threshold:.2f}."
+        why = "the answer had settled" if self.method == "settled" else "thinking on was likely to cancel it wrongly"
+        return f"Stopped after {stop.cut} tokens, as {why}: a score of {stop.score:.2f} reached {self.threshold:.2f}."
+
+    def save(self, path: str | Path) -> None:
+        with writing_h5(Path(path), "readout") as file:
+            file.attrs.update(method=self.method, options=list(self.options), stride=self.stride, forced=self.forced)
+            file.attrs.update(origin=self.origin.model_dump_json(), calibration=self.calibration.model_dump_json())
+            self.map.write(file.create_group("map"))
+            if self.domain:
+                self.domain.write(file.create_group("domain"))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """From a file. The name of a method stands for the packaged one, unless there is such a file."""
+        if path in METHODS and not Path(path).exists():
+            return cls.packaged(str(path))
+        with reading_h5(Path(path), "readout") as file:
+            about = file.attrs
+            return cls(
+                about["method"],
+                tuple(about["options"]),
+                LinearMap.read(file["map"]),
+                int(about["stride"]),
+                Origin.model_validate_json(about["origin"]),
+                Calibration.model_validate_json(about["calibration"]),
+                bool(about["forced"]),
+                Domain.read(file["domain"]) if "domain" in file else None,
+            )
+
+    @classmethod
+    def packaged(cls, method: str) -> Self:
+        """The reference run's, for questions to SmolLM3-3B that are like the built-in ones."""
+        return cls.load(Path(__file__).with_name(f"SmolLM3-3B-{as_method(method)}.h5"))
+
+
+def as_method(name: str) -> Method:
+    if name not in METHODS:
+        raise UserError(f"There is no readout {name!r}. There are {' and '.join(METHODS)}.")
+    return name
+
+
+def places(count: int) -> tuple[str, ...]:
+    return tuple(f"#{place + 1}" for place in range(count))

@@ -1,0 +1,158 @@
+"""The benchmark's contenders do the job that they are timed on. No test here asserts a time."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from secondthoughts.experiments.bench import generators, hooked, ours, pauses, script
+from secondthoughts.experiments.bench.limit import Demand, Rates
+from secondthoughts.experiments.bench.runner import Entry, Results
+from secondthoughts.experiments.bench.table import table
+from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
+from secondthoughts.interp.engine.cpu import rowwise
+from support import synthetic
+
+
+@pytest.fixture
+def setup(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    workload = Workload(
+        model=str(tiny_folder), items="demo", traces=3, tokens=12, cut_every=5, dtype="float32", device="cpu"
+    )
+    return Setup.of(workload)
+
+
+@torch.inference_mode()
+def test_the_careful_script_computes_the_same_things(setup):
+    setup, model = setup.with_lengths([5, 12, 8]), script.plain_model(setup)
+    generated = script.generate(model, setup, setup.jobs)
+    answers = script.force(model, setup, generated)
+    assert set(answers) == {(row, cut) for row, job in enumerate(generated.jobs) for cut in setup.cuts(job)}
+    for (row, cut), logprobs in answers.items():
+        job = generated.jobs[row]
+        context = job.prompt_ids + generated.tokens[row, :cut].tolist()
+        plain = model(torch.tensor([context + job.suffix_ids]), output_hidden_states=True)
+        first_tokens = [ids[0] for option in job.option_ids for ids in option]
+        np.testing.assert_allclose(logprobs, plain.logits[0, -1].log_softmax(-1)[first_tokens], atol=1e-4)
+        np.testing.assert_allclose(
+            generated.residuals[1][row, cut], plain.hidden_states[2][0, len(context) - 1], atol=1e-4
+        )
+
+
+def test_the_limit_asks_for_no_more_arithmetic_than_the_engine_does(setup, monkeypatch):
+    monkeypatch.setattr(rowwise, "suits", lambda query: False)  # the counter does not see compiled attention
+    with FlopCounterMode(display=False) as counter:
+        timing = ours.engine(setup)
+    assert timing.lengths == [12] * 3
+    assert 0.3 < Demand.of(setup).flop / counter.get_total_flops() < 1
+
+
+def test_the_other_contenders_run(setup):
+    assert hooked.pass_per_cut(setup).tokens_read > 3 * 4 * min(len(job.prompt_ids) for job in setup.jobs)
+    assert generators.generate_batch(setup).scaled is None
+
+
+def test_llama_cpp_gets_the_job_and_its_times_are_scaled_to_it(setup, tmp_path, monkeypatch):
+    program = tmp_path / generators.LLAMA_CPP
+    program.write_text("""#!/bin/sh\necho "$@" > flags\necho loading\necho '{"t_pp": 2.0, "t_tg": 5.0}'\n""")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    timing, prompts = generators.llama_cpp(setup), [len(job.prompt_ids) for job in setup.jobs]
+    assert "-ntg 12 -npl 3" in Path("flags").read_text()
+    assert timing.seconds == pytest.approx(5 + 2 * (sum(prompts) - 2 * len(setup.shared)) / (sum(prompts) // 3))
+
+
+def test_a_worker_stands_still_while_the_machine_is_measured_and_goes_on_after_an_error(monkeypatch):
+    def reaches(status):
+        return any(worker.status() == status or time.sleep(0.01) for _ in range(3000))
+
+    def measure(_gauge):
+        assert reaches(psutil.STATUS_STOPPED)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pauses, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(Rates, "measure", measure)
+    with psutil.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as worker:
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                pauses.pausing(worker, Future(), None)
+            assert reaches(psutil.STATUS_SLEEPING)
+        finally:
+            worker.kill()
+
+
+def test_pauses_are_taken_out_of_a_timing_and_give_its_rates():
+    times = [(0, 1), (9, 11), (14, 15), (30, 31)]
+    stops = [pauses.Pause(start, end, Rates(flops=start, bandwidth=1)) for start, end in times]
+    timing, rates = pauses.without(stops, Timing(seconds=100, generating=50, span=(10, 20)))
+    assert (timing.seconds, timing.generating) == pytest.approx((80, 40))
+    assert [one.flops for one in rates] == [9, 14]
+    timing, rates = pauses.without(stops, Timing(seconds=1, span=(28, 29)))
+    assert (timing.seconds, [one.flops for one in rates]) == (1, [30])
+
+
+def test_the_table_corrects_for_the_machines_speed():
+    def entry(name, flops, **timing):
+        rates, demand = [Rates(flops=flops, bandwidth=1e9)], Demand(flop=30e9, bytes_read=1e9)
+        return Entry(contender=name, timing=Timing(**timing), rates=rates, demand=demand)
+
+    entries = [
+        entry("ours", 4e9, seconds=10, lengths=[5]),
+        entry("script", 2e9, seconds=60, generating=40),
+        entry("hooked", 8e9, seconds=100, scaled="a part"),
+    ]
+    text = table(Results(workload=Workload(), entries=entries))
+    assert "script | 60.0 | 60.0 to 60.0 | 1 | 6.00 | 2 | 3.00 |" in text
+    assert "(scaled) | 140.0 | 140.0 to 140.0 | 1 | 14.00 | 8 | 22.00 |" in text
+    assert "limit | 7.5 | 7.5 to 7.5 | 1 | 0.75 |" in text
+
+
+def test_bench_resumes_and_refuses_another_workload(command, tiny_folder):
+    flags = [
+        "bench",
+        "--model",
+        tiny_folder,
+        "--items",
+        "demo",
+        "--traces",
+        2,
+        "--tokens",
+        8,
+        "--repeats",
+        1,
+        "--natural",
+    ]
+    command(*flags, "--only", "ours")
+    said = command(*flags, "--only", "script")
+    assert "ours:" not in said.err
+    assert [entry["contender"] for entry in json.loads(Path("runs/bench.json").read_text())["entries"]] == [
+        "ours",
+        "script",
+    ]
+    assert "(a) careful" in said.out
+    assert "(d) the machine's limit" in said.out
+    assert "another --tokens" in command(*flags, "--tokens", 9, status=2).err
+    assert "equal lengths only" in command(*flags, "--only", "generate-batch", status=2).err
+
+
+def test_the_sweep_and_the_loop_that_it_is_timed_against_give_the_same_estimates(command, tmp_path):
+    said = command("bench-probe", synthetic.run(tmp_path / "run", synthetic.cancelling()[0]).path).out
+    assert "10 features, 8 penalties and 16 training sets, over 480 cuts" in said
+    assert float(re.search(r"differ by at most (\d+\.\d+)", said)[1]) < 0.01
+
+
+def test_the_memory_of_probe_is_measured_on_a_run_that_is_then_removed(command, tmp_path):
+    run = synthetic.run(tmp_path / "run", synthetic.cancelling()[0])
+    before = sorted(run.path.rglob("*"))
+    assert "`probe` on 60 traces" in command("bench-probe", run.path, "--gigabytes", 60 * 61 * 96 / 1e9).out
+    assert sorted(run.path.rglob("*")) == before
