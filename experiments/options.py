@@ -1,10 +1,17 @@
-"""The options that commands share. None stands for "not given", so that a study file's value holds."""
+"""What commands share: their groups in `--help`, their options, and the way from those to runs and settings.
+
+None stands for "not given", so that a study file's value holds. Nothing heavy is imported until a command runs.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+TRACE, ANALYSE, WITH_MODEL, REPORT, CHECK, BENCHMARKS = GROUPS = (
+    *("Make traces", "Analyse a run", "Test a run, with its model"),
+    *("Report", "Check", "Benchmarks"),
+)
 WHAT, THINKING, RECORDING, MACHINE = "What to run", "Thinking", "Recording", "Machine"
 REMOTE = "Served and closed models"
 
@@ -14,7 +21,6 @@ def _option(panel: str, text: str, default: str | bool = False, *names: str) -> 
 
 
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.", show_default=False)]
-Use = Annotated[Path | None, typer.Option(help="Apply this saved one, and fit none.", metavar="FILE")]
 
 Model = Annotated[
     str | None,
@@ -87,7 +93,7 @@ if TYPE_CHECKING:
 
 
 def study_of(context: typer.Context, file: str | None = None, **more: Any) -> "Study":
-    """The file's settings under the command's options. A repeatable one that was not given is empty."""
+    """Returns the file's settings under the command's options. A repeatable one that was not given is empty."""
     from secondthoughts.experiments.study import Study
 
     given = {
@@ -105,4 +111,5 @@ def open_run(folder: Path) -> "Run":
 
 
 def given_to(context: typer.Context) -> dict[str, Any]:
+    """Returns the options that were given, apart from the run."""
     return {name: value for name, value in context.params.items() if name != "run" and value is not None}

@@ -1,9 +1,9 @@
-"""`ablate`: causal experiments on a run, each with its controls.
+"""What causes the cancellation? `ablate` intervenes on stored traces, and sets each arm against its controls.
 
-`cohort.py` parts the traces, `arms.py` says what is done to them, `laboratory.py` does it and keeps the outcomes in
-`store.py`, and `evidence.py` weighs them. `suite.py` takes these in turn, after `listing.py` has said so.
+`suite.py` is the main path. `cohort.py` splits the traces, `arms.py` says what is done to them, `runner.py` does it
+and keeps the outcomes in `store.py`, and `evaluation.py` turns those into the `result.py` that `section.py` shows.
 """
 
-from secondthoughts.experiments.ablation.suite import ablate
+from secondthoughts.experiments.ablation.compute import ablate
 
 __all__ = ["ablate"]

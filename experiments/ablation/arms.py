@@ -11,6 +11,12 @@ from secondthoughts.activations.intervention import CANCELLING, OTHER, WINDOW
 
 SWEEP, FINALIST, TEST, SIDE_EFFECT = "sweep", "finalist", "test", "side effect"
 NO_OP, RESAMPLED, RANDOM, ELSEWHERE = CONTROLS = "no-op", "resampled", "random", "elsewhere"
+CONTROL_NAMES = {
+    NO_OP: "the no-op",
+    RESAMPLED: "resampling",
+    RANDOM: "random directions",
+    ELSEWHERE: "the same elsewhere",
+}
 Roles = dict[Arm, str]
 
 DEPTHS = (0.3, 0.4, 0.5, 0.65)
@@ -23,13 +29,13 @@ FINALISTS, RANDOM_DIRECTIONS, TOP_HEADS, TOP_MLPS = 3, 5, 5, 3
 
 
 def sweep(layers: Sequence[int], directions: Sequence[str], *, erase: bool) -> Roles:
-    """Short fresh arms, which end soon after the window, and resampling to compare them with."""
+    """Returns short fresh arms, which end soon after the window, and resampling to compare them with."""
     sites = [f"blocks.{layer}.hook_resid_post" for layer in layers]
     interventions = [
         Intervention("add", site, direction=direction, strength=strength)
         for site, direction, strength in product(sites, directions, STRENGTHS)
     ] + [Intervention("erase", site) for site in sites if erase]
-    arms = [Arm(interventions=(one,), mode="fresh", stop_after=THINKS_ON, curve=False) for one in interventions]
+    arms = [Arm(interventions=(edit,), mode="fresh", stop_after=THINKS_ON, curve=False) for edit in interventions]
     return dict.fromkeys(arms, SWEEP) | {no_op(arms[0]).but(stream=1): RESAMPLED}
 
 
@@ -49,11 +55,9 @@ def top_sites(heads: Float[np.ndarray, "2 layer head"], mlps: Float[np.ndarray, 
     by_layer: dict[int, list[int]] = {}
     for layer, head in falling(heads, TOP_HEADS):
         by_layer.setdefault(layer, []).append(head)
-    of_heads = [
-        Intervention("zero", f"blocks.{at}.attn.hook_z", span="answer", heads=own) for at, own in by_layer.items()
-    ]
+    of_heads = [Intervention("zero", f"blocks.{at}.attn.hook_z", span="answer", heads=by_layer[at]) for at in by_layer]
     of_mlps = [Intervention("zero", f"blocks.{at}.hook_mlp_out", span="answer") for (at,) in falling(mlps, TOP_MLPS)]
-    return [Arm(interventions=tuple(own), stop_after=0, curve=False) for own in (of_heads, of_mlps) if own]
+    return [Arm(interventions=tuple(sites), stop_after=0, curve=False) for sites in (of_heads, of_mlps) if sites]
 
 
 def blocking() -> Arm:
@@ -61,28 +65,28 @@ def blocking() -> Arm:
 
 
 def no_op(arm: Arm) -> Arm:
-    """The same tokens are computed again, and nothing is changed."""
+    """Returns an arm that computes the same tokens again, and changes nothing."""
 
-    def idle(one: Intervention) -> Intervention:
-        if one.operation == "block":
-            return one.but(strength=0)
-        return Intervention("none", "blocks.0.hook_resid_post", span=one.span, window=one.window)
+    def idle(edit: Intervention) -> Intervention:
+        if edit.operation == "block":
+            return edit.but(strength=0)
+        return Intervention("none", "blocks.0.hook_resid_post", span=edit.span, window=edit.window)
 
     return arm.but(interventions=tuple(dict.fromkeys(map(idle, arm.interventions))))
 
 
 def controls(arm: Arm) -> Roles:
-    """All that apply to it."""
+    """Returns all the controls that apply to an arm, with their roles."""
 
-    def moved(one: Intervention) -> Intervention:
-        if one.sentences == CANCELLING:
-            return one.but(sentences=OTHER)
-        return one.but(span="elsewhere") if one.span == "window" else one
+    def moved(edit: Intervention) -> Intervention:
+        if edit.sentences == CANCELLING:
+            return edit.but(sentences=OTHER)
+        return edit.but(span="elsewhere") if edit.span == "window" else edit
 
     roles = {no_op(arm): NO_OP}
     if arm.mode == "fresh":
         roles[no_op(arm).but(stream=arm.stream + 1)] = RESAMPLED
-    if all(one.operation not in ("block", "none") for one in arm.interventions):
+    if all(edit.operation not in ("block", "none") for edit in arm.interventions):
         roles |= {arm.each(random=number + 1): RANDOM for number in range(RANDOM_DIRECTIONS)}
     roles[arm.but(interventions=tuple(map(moved, arm.interventions)))] = ELSEWHERE
     return {control: role for control, role in roles.items() if control != arm}
@@ -90,8 +94,8 @@ def controls(arm: Arm) -> Roles:
 
 def has_side_effects(arm: Arm) -> bool:
     """Whether bystanders get it too. They have no sentence that cancels."""
-    return all(not isinstance(one.sentences, str) for one in arm.interventions)
+    return all(not isinstance(edit.sentences, str) for edit in arm.interventions)
 
 
 def span_of(arm: Arm) -> str:
-    return "+".join(dict.fromkeys(one.span for one in arm.interventions))
+    return "+".join(dict.fromkeys(edit.span for edit in arm.interventions))

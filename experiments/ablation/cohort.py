@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.digests import digest
@@ -17,8 +17,7 @@ FEWEST_CANCELLING = 2
 """Item groups: one to choose on and one to test on."""
 
 
-@dataclass(frozen=True)
-class Size:
+class Size(NamedTuple):
     """The most traces for each purpose."""
 
     choosing: int
@@ -33,6 +32,8 @@ STANDARD, QUICK = Size(16, 8, 48, 40), Size(4, 2, 8, 6)
 
 @dataclass(frozen=True)
 class Cohort:
+    """A run's traces, split by purpose."""
+
     reading: str
     cancelled: bool
     """Whether the traces that choose and test are cancelled ones. A run with too few gives all that it has."""
@@ -51,12 +52,12 @@ class Cohort:
         if not traces:
             raise UserError(f"{run.path} has no thinking to intervene on. Trace it with the dose `natural`.")
         reading = max(trace.item.reading for trace in traces)  # the pragmatic one, if any item has it
-        own = [trace for trace in traces if trace.item.reading == reading]
-        wanted = [trace for trace in own if trace.item.expected == trace.item.target] or own
+        with_reading = [trace for trace in traces if trace.item.reading == reading]
+        wanted = [trace for trace in with_reading if trace.item.expected == trace.item.target] or with_reading
         lost = [trace for trace in wanted if _cancels(trace) and final_answer(trace) != trace.item.target]
         cancelled = len(set(groups_of(lost))) >= FEWEST_CANCELLING
         groups = by(lambda trace: trace.item.group, lost if cancelled else wanted)
-        split = any(held_out(trace) for trace in traces) and not all(held_out(one[0]) for one in groups.values())
+        split = any(held_out(trace) for trace in traces) and not all(held_out(groups[group][0]) for group in groups)
 
         choosing: list[Trace] = []
         third = max(sum(map(len, groups.values())) // 3, 1)
@@ -79,7 +80,7 @@ class Cohort:
         return cls(
             reading,
             cancelled,
-            sorted(filter(develops, own), key=lambda trace: not _cancels(trace)),
+            sorted(filter(develops, with_reading), key=lambda trace: not _cancels(trace)),
             _mixed(choosing),
             _mixed(testing),
             _mixed(right),
@@ -101,7 +102,7 @@ class Cohort:
 
     @property
     def parts(self) -> dict[str, list[str]]:
-        """For `after`. Stand-ins for cancelled traces are not held on to."""
+        """The ids in each part, for `after`. Stand-ins for cancelled traces are not held on to."""
         return {part: [trace.id for trace in getattr(self, part)] for part in PARTS if self.cancelled}
 
     def within(self, size: Size) -> Self:
@@ -118,6 +119,6 @@ def _cancels(trace: Trace) -> bool:
 
 
 def _mixed(traces: Iterable[Trace]) -> list[Trace]:
-    """Each family and expected answer in turn, so that the first few are a fair sample."""
+    """Returns each family and expected answer in turn, so that the first few are a fair sample."""
     cells = by(lambda trace: (trace.item.expected, trace.item.family), sorted(traces, key=lambda t: digest(t.id)))
     return in_turn(cells[key] for key in sorted(cells, key=lambda key: key[::-1]))

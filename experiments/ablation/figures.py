@@ -4,50 +4,52 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from secondthoughts.experiments.ablation.section import CONTROL_NAMES, change_in, tests_of
-from secondthoughts.experiments.display import figures as style
-from secondthoughts.experiments.display.figures import AMBER, GREY, INK, MOST_PANELS, WIDTH
-from secondthoughts.experiments.report.summary import Summary
+from secondthoughts.activations import Run
+from secondthoughts.experiments.ablation.arms import CONTROL_NAMES
+from secondthoughts.experiments.ablation.result import AblationResult, Attribution
+from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.style import AMBER, GREY, INK, MOST_PANELS, WIDTH
+from secondthoughts.experiments.stages.cells import reading_of
 
 
-def ablation_sweep(summary: Summary) -> Figure | None:
-    if not (suite := summary["ablate"].get("suite")):
+def ablation_sweep(run: Run, result: AblationResult) -> Figure | None:
+    if not (suite := result.suite):
         return None
-    rows = [row for row in suite["sweep"] if row["role"] == "sweep"]
-    (resampled,) = (row["merit"] for row in suite["sweep"] if row["role"] != "sweep")
-    kinds = list(dict.fromkeys(row["kind"] for row in rows))
-    colours = dict(zip(sorted({row["layer"] for row in rows}), style.PALETTE, strict=False))
+    rows = [row for row in suite.sweep if row.role == "sweep"]
+    (resampled,) = (row.merit for row in suite.sweep if row.role != "sweep")
+    kinds = list(dict.fromkeys(row.kind for row in rows))
+    colours = dict(zip(sorted({row.layer for row in rows}), style.PALETTE, strict=False))
     figure, grid = style.panels(len(kinds), height=2.4)
     for axes, kind in zip(grid, kinds, strict=True):
         for layer, colour in colours.items():
-            own = [row for row in rows if (row["kind"], row["layer"]) == (kind, layer)]
-            strengths, merits = [f"{row['strength']:g}" for row in own], [100 * row["merit"] for row in own]
+            line = [row for row in rows if (row.kind, row.layer) == (kind, layer)]
+            strengths, merits = [f"{row.strength:g}" for row in line], [100 * row.merit for row in line]
             axes.plot(strengths, merits, "o-", color=colour, label=f"layer {layer}")
         axes.axhline(100 * resampled, color=GREY, linestyle=":", label="resampling")
         axes.set(title="erase (LEACE)" if kind == "erase" else f"add {kind}", xlabel="Strength", ylim=(0, 100))
-    grid[0].set_ylabel(f"Probability of the\n{summary['run']['reading']} answer (%)")
+    grid[0].set_ylabel(f"Probability of the\n{reading_of(run.traces)} answer (%)")
     style.shared_legend(figure)
     return figure
 
 
-def ablation_tests(summary: Summary) -> Figure | None:
-    if not (tests := tests_of(summary["ablate"], at_answer=False)[:MOST_PANELS]):
+def ablation_tests(run: Run, result: AblationResult) -> Figure | None:
+    if not (tests := result.tests(at_answer=False)[:MOST_PANELS]):
         return None
-    heights = [len(test["controls"]) + 1 for test in tests]
+    heights = [len(test.controls) + 1 for test in tests]
     figure = Figure(figsize=(WIDTH, 0.4 + 0.6 * len(tests) + 0.24 * sum(heights)))
     for axes, test in zip(figure.subplots(len(tests), squeeze=False, height_ratios=heights).flat, tests, strict=True):
-        names = ["the intervention", *map(CONTROL_NAMES.get, test["controls"])]
-        estimates = [test["holds"], *(row["holds"] for row in test["controls"].values())]
-        style.forest(axes, list(map(str, names)), estimates, [INK, *[GREY] * len(test["controls"])])
-        axes.set(title=f"{style.short(test['arm'], 80)} ({test['mode']}, n = {test['traces']})", xlim=(0, 100))
-    figure.supxlabel(f"Traces that end with the {tests[0]['reading']} answer (%)", fontsize="medium")
+        names = ["the intervention", *(CONTROL_NAMES[role] for role in test.controls)]
+        estimates = [test.holds, *(row.holds for row in test.controls.values())]
+        style.forest(axes, names, estimates, [INK, *[GREY] * len(test.controls)])
+        axes.set(title=f"{style.short(test.arm, 80)} ({test.mode}, n = {test.traces})", xlim=(0, 100))
+    figure.supxlabel(f"Traces that end with the {tests[0].reading} answer (%)", fontsize="medium")
     return figure
 
 
-def attribution(summary: Summary) -> Figure | None:
-    if "heads" not in (shares := (summary["ablate"].get("suite") or {}).get("attribution", {})):
+def attribution(run: Run, result: AblationResult) -> Figure | None:
+    if not (result.suite and isinstance(result.suite.attribution, Attribution)):
         return None
-    heads, mlps = change_in(shares["heads"]), change_in(shares["mlps"])
+    heads, mlps = result.suite.attribution.changes
     figure = Figure(figsize=(WIDTH, 4.6))
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
     colours, most = style.READINGS, np.abs(heads).max() or 1
@@ -62,6 +64,3 @@ def attribution(summary: Summary) -> Figure | None:
     for axis in (above.yaxis, below.xaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
     return figure
-
-
-FIGURES = ablation_sweep, ablation_tests, attribution

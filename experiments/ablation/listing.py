@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from secondthoughts.activations import Arm, Trace
-from secondthoughts.experiments.ablation import arms, evidence
+from secondthoughts.experiments.ablation import arms, evaluation
 from secondthoughts.experiments.ablation.cohort import Cohort, Size
-from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, works_for
+from secondthoughts.experiments.ablation.runner import TrialRunner, Work, works_for
 from secondthoughts.experiments.display.phrases import count, words_for
 from secondthoughts.experiments.display.terminal import duration, say
 from secondthoughts.experiments.study.forecast import seconds_for
@@ -18,22 +18,23 @@ from secondthoughts.interp.ablation.ablator import tokens_for
 from secondthoughts.interp.models.hardware import Hardware
 
 
-def announce(laboratory: Laboratory, cohort: Cohort, size: Size, own: Sequence[Arm], sweep: arms.Roles) -> None:
-    """An arm that is not chosen yet is costed by a stand-in."""
+def announce(runner: TrialRunner, cohort: Cohort, size: Size, given: Sequence[Arm], sweep: arms.Roles) -> None:
+    """Lists the arms and the time. An arm that is not chosen yet is costed by a stand-in."""
     kind = f"{words_for(cohort.reading).past} trace" if cohort.cancelled else "trace"
-    names, rounds, tokens = {arm: f"{arm} ({arm.mode})" for arm in own}, [], 0
+    names, rounds, tokens = {arm: f"{arm} ({arm.mode})" for arm in given}, [], 0
     if sweep:
         finalists, attributed = (
-            arms.finalists(evidence.ranked(sweep, laboratory, cohort)),
+            arms.finalists(evaluation.ranked(sweep, runner, cohort)),
             cohort.choosing[: size.attributed],
         )
         falls = np.array([1.0, 0.0])
-        shares = {"heads": falls[:, None, None], "mlps": falls[:, None]}
-        if not (tokens := laboratory.tokens_to_attribute(attributed)):
-            shares = evidence.attribution(laboratory.attributions(attributed))
-        names = {evidence.ranked(finalists, laboratory, cohort)[0]: "the best finalist (fresh)"}
-        names |= {arms.blocking(): f"{arms.blocking()} (replay)"} if laboratory.can_block else {}
-        for arm in arms.top_sites(shares["heads"], shares["mlps"]):
+        heads, mlps = falls[:, None, None], falls[:, None]
+        if not (tokens := runner.tokens_to_attribute(attributed)):
+            shares = evaluation.attribution(runner.attributions(attributed))
+            heads, mlps = shares.heads, shares.mlps
+        names = {evaluation.ranked(finalists, runner, cohort)[0]: "the best finalist (fresh)"}
+        names |= {arms.blocking(): f"{arms.blocking()} (replay)"} if runner.can_block else {}
+        for arm in arms.top_sites(heads, mlps):
             names[arm] = f"zero the top {'heads' if arm.interventions[0].heads else 'MLPs'} at the answer (replay)"
         rounds = [[Work(sweep, cohort.choosing)], [Work(finalists, cohort.choosing)]]
         say(f"Chosen on {count(len(cohort.choosing), kind)}:")
@@ -43,13 +44,13 @@ def announce(laboratory: Laboratory, cohort: Cohort, size: Size, own: Sequence[A
     for arm, name in names.items():
         roles = Counter(arms.controls(arm).values())
         say(f"  {name}, beside {', '.join(f'{n} {role}' if n > 1 else role for role, n in roles.items())}")
-    lacking = [laboratory.lacking(works) for works in (*rounds, works_for(list(names), cohort))]
-    if laboratory.study.dtype != "auto" and (others := laboratory.store.dtypes - {laboratory.study.dtype}):
-        say(f"Outcomes in {' and '.join(sorted(others))} are reused. Remove {laboratory.store.folder} to avoid that.")
+    lacking = [runner.lacking(works) for works in (*rounds, works_for(list(names), cohort))]
+    if runner.study.dtype != "auto" and (others := runner.store.dtypes - {runner.study.dtype}):
+        say(f"Outcomes in {' and '.join(sorted(others))} are reused. Remove {runner.store.folder} to avoid that.")
     if any(lacking):
-        tokens += sum(map(tokens_for, lacking)) + laboratory.tokens_to_fit(chain(*lacking))
-        study, longest = laboratory.study, [max((trial.tokens for trial in own), default=0) for own in lacking]
-        seconds = seconds_for(tokens, sum(longest), laboratory.checkpoint, Hardware.choose(study.device, study.dtype))
+        tokens += sum(map(tokens_for, lacking)) + runner.tokens_to_fit(chain(*lacking))
+        study, longest = runner.study, [max((trial.tokens for trial in trials), default=0) for trials in lacking]
+        seconds = seconds_for(tokens, sum(longest), runner.checkpoint, Hardware.choose(study.device, study.dtype))
         say(f"That is {tokens:,} tokens, or about {duration(seconds)} if fresh traces are as long as the stored ones.")
 
 
@@ -59,7 +60,7 @@ def _sweep_lines(sweep: arms.Roles, finalists: int, attributed: Sequence[Trace])
     def listed(values: Any) -> str:
         return ", ".join(dict.fromkeys(map(str, values)))
 
-    kinds = listed(" ".join(filter(None, [one.operation, str(one.direction or "")])) for one in swept)
+    kinds = listed(" ".join(filter(None, [edit.operation, str(edit.direction or "")])) for edit in swept)
     return [
         f"a sweep of {len(swept)} fresh arms on the window: {kinds}; layers {listed(one.hook.layer for one in swept)}; "
         f"strengths {listed(f'{strength:g}' for strength in arms.STRENGTHS)}",

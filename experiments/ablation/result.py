@@ -1,26 +1,171 @@
-"""What `ablate` found, as it is read back from a run."""
+"""What `ablate` finds. Rates are in percent, and leads in points unless they are in log-odds."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from secondthoughts.activations import Run
-from secondthoughts.experiments.stages.results import Result, load_result
+from pydantic import Field, model_validator
 
-
-def load_ablations(run: Run) -> Result:
-    """The stored result, in which an arm that was judged by an invalid test is only named, and marked `outdated`.
-
-    In runs of format 1 that was a sign test against the mean of the controls.
-    """
-    result = load_result(run, "ablate")
-    for test in every_test(result):
-        if "arms_tested" not in test:
-            name = {field: test[field] for field in ("arm", "key", "mode", "start")}
-            test.clear()
-            test.update(name, outdated=True)
-    return result
+from secondthoughts.experiments.stages.stage import StoredResult
+from secondthoughts.experiments.statistics import Array, Estimate, Result, Skipped
 
 
-def every_test(result: Mapping[str, Any]) -> list[Result]:
-    """The result of each tested arm: first the suite's, and then the user's."""
-    return [*(result.get("suite") or {}).get("tests", ()), *result.get("own", ())]
+class Behaviour(Result):
+    """How the model behaves under an arm, apart from which answer it gives."""
+
+    committed: float | None
+    """The share that write an answer. A replay writes none."""
+    broken: float
+    thinking_tokens: float
+    option_mass: float
+
+
+class Control(Behaviour):
+    """One kind of control, and how far the arm is ahead of it on the same traces."""
+
+    traces: int
+    holds: Estimate
+    restored: Estimate
+    lead: Estimate
+    """In traces that end with the reading."""
+    restored_lead: Estimate
+    """An arm can win this by the mere length of its thinking, so it is only ever a second hurdle."""
+    log_odds_lead: Estimate
+
+
+class Subset(Result):
+    """An arm on some of the tested traces. A control that has none of them is None."""
+
+    traces: int
+    holds: Estimate
+    restored: Estimate
+    controls: dict[str, Control | None]
+
+
+class Untreated(Behaviour):
+    kept: Estimate
+
+
+class SideEffect(Behaviour):
+    """How many of one family's correct answers an arm keeps, beside the no-op, which is `idle`."""
+
+    family: str
+    traces: int
+    change: Estimate
+    kept: Estimate
+    idle: Untreated
+
+
+class NamedArm(Result):
+    arm: str
+    key: str
+    """Changes with whatever the arm is fitted on."""
+    mode: str
+    start: int | None
+
+
+class ArmTest(NamedArm, Behaviour):
+    """One arm on the tested traces, beside its controls."""
+
+    span: str
+    traces: int
+    left_out: int
+    arms_tested: int
+    """The arms that were tested together, for which every lead is corrected."""
+    reading: str
+    cancelled: bool
+    """Whether the traces are cancelled ones. A run with too few gives all that it has."""
+    stops_early: bool
+    has_place: bool
+    """Whether the same intervention elsewhere is among the controls."""
+    own_direction: bool
+    """Whether the user gave the direction."""
+    turned: bool
+    """Whether some of the questions are flipped."""
+    holds: Estimate
+    """The traces that end with the reading."""
+    restored: Estimate
+    """Those of them that also think on after the span, and end."""
+    holds_before: Estimate
+    shift: Estimate
+    """The mean change in log-odds."""
+    controls: dict[str, Control]
+    each_random: list[float]
+    sides: dict[str, Subset]
+    formats: dict[str, Subset]
+    side_effects: list[SideEffect]
+    divergence: float | None
+    random_divergence: float | None
+    """The KL divergence that the arm, and on average a random direction, cause on unrelated text."""
+
+
+class OutdatedTest(NamedArm):
+    """An arm of format 1. Its verdict came from an invalid sign test, so only its name is kept."""
+
+    outdated: bool
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_named(cls, stored: Any) -> Any:
+        if "arms_tested" in stored:
+            raise ValueError("this test is of today's kind")
+        return {name: stored[name] for name in NamedArm.model_fields} | {"outdated": True}
+
+
+class Candidate(Result):
+    """An arm on the traces that choose."""
+
+    arm: str
+    role: str
+    layer: int
+    kind: str
+    strength: int | float
+    traces: int
+    restored: int
+    merit: float
+    """The mean probability of the reading."""
+
+
+class Attribution(Result):
+    """What each part writes into the log-odds, as means over traces. The first axis is before and after the window."""
+
+    traces: int
+    heads: Array
+    """[2, layer, head]"""
+    mlps: Array
+    """[2, layer]"""
+    log_odds: Array
+
+    @property
+    def changes(self) -> tuple[Array, Array]:
+        """What the heads and the MLPs write after the window, less before it."""
+        return self.heads[1] - self.heads[0], self.mlps[1] - self.mlps[0]
+
+
+class Suite(Result):
+    fitted_on: int
+    chosen_on: int
+    tested_on: int
+    cancelled: bool
+    sweep: list[Candidate]
+    finalists: list[Candidate]
+    attribution: Attribution | Skipped
+    tests: list[ArmTest | OutdatedTest]
+
+
+class AblationResult(StoredResult):
+    """What `ablate` returns: the standard suite, or a test of each of the given arms."""
+
+    stage = "ablate"
+    tables = ("ablations.csv",)
+    reads_written_answers = True
+
+    suite: Suite | None = None
+    arms: Annotated[list[ArmTest | OutdatedTest], Field(alias="own")] = []
+
+    @property
+    def every_test(self) -> list[ArmTest | OutdatedTest]:
+        """First the suite's, and then the user's."""
+        return [*(self.suite.tests if self.suite else ()), *self.arms]
+
+    def tests(self, *, at_answer: bool) -> list[ArmTest]:
+        """Returns the valid tests at the answer position, or those before it."""
+        return [test for test in self.every_test if isinstance(test, ArmTest) and (test.span == "answer") == at_answer]

@@ -1,13 +1,16 @@
 """What the ablations support and what they do not, in sentences."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
-from secondthoughts.experiments.ablation.result import every_test
+from secondthoughts.activations import Run
+from secondthoughts.experiments.ablation import figures
+from secondthoughts.experiments.ablation.arms import CONTROL_NAMES
+from secondthoughts.experiments.ablation.result import AblationResult, ArmTest, Control, NamedArm, OutdatedTest
 from secondthoughts.experiments.display.phrases import (
     SIGNIFICANT,
-    Numbers,
     count,
     decimal,
     direction,
@@ -18,191 +21,193 @@ from secondthoughts.experiments.display.phrases import (
     verdict,
     words_for,
 )
+from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.statistics import Estimate, Skipped
 from secondthoughts.experiments.statistics.leads import fewest_groups
 
-CONTROL_NAMES = {
-    "no-op": "the no-op",
-    "resampled": "resampling",
-    "random": "random directions",
-    "elsewhere": "the same elsewhere",
-}
 AHEAD, BEHIND, LEVEL = "is ahead of", "is behind", "cannot be told from"
 AHEAD_UNRESTORED = "is ahead in answers, but not clearly in restored traces, of"
 MOST_BROKEN = 50
 """Percent. An arm that breaks the answer in more of the traces shows nothing about the reading."""
 
 
-def tests_of(result: Numbers, *, at_answer: bool) -> list[Numbers]:
-    return [test for test in every_test(result) if "outdated" not in test and (test["span"] == "answer") == at_answer]
+def headline(run: Run, result: AblationResult) -> str:
+    tests = result.tests(at_answer=False)
+    supported = [test for test in tests if test.broken <= MOST_BROKEN and _standings(test).keys() == {AHEAD}]
+    line = f"Of {count(len(tests), 'intervention')} before the answer, {len(supported)} beat every control."
+    return line if tests else ""
 
 
-def ablations(result: Numbers) -> Iterator[str]:
+def findings(run: Run, result: AblationResult) -> Iterator[str]:
     yield from choice(result)
-    for test in (*tests_of(result, at_answer=False), *tests_of(result, at_answer=True)):
-        yield f"\n{test['arm']} ({mode_of(test)})"
+    for test in (*result.tests(at_answer=False), *result.tests(at_answer=True)):
+        yield f"\n{test.arm} ({mode_of(test)})"
         yield from evidence(test)
 
 
-def mode_of(test: Numbers) -> str:
-    return test["mode"] + ("" if test["start"] is None else f" from cut {test['start']}")
+def mode_of(test: NamedArm) -> str:
+    return test.mode + ("" if test.start is None else f" from cut {test.start}")
 
 
-def choice(result: Numbers) -> Iterator[str]:
-    if outdated := [f"`{test['arm']}` ({mode_of(test)})" for test in every_test(result) if "outdated" in test]:
+def choice(result: AblationResult) -> Iterator[str]:
+    """Says how the suite's arms were chosen."""
+    if outdated := [f"`{t.arm}` ({mode_of(t)})" for t in result.every_test if isinstance(t, OutdatedTest)]:
         yield (
             f"The stored verdicts on {listed(outdated)} came from a test that finds effects where there are none, and "
             "are left out. The `secondthoughts ablate` command that made them judges their stored outcomes again."
         )
-    if not (suite := result.get("suite")):
+    if not (suite := result.suite):
         return
-    swept = sum(row["role"] == "sweep" for row in suite["sweep"])
+    swept = sum(row.role == "sweep" for row in suite.sweep)
     yield (
-        f"Directions were fitted on {count(suite['fitted_on'], 'trace')}. Of {swept} arms and then "
-        f"{len(suite['finalists'])} finalists, one was chosen on {count(suite['chosen_on'], 'trace')}. The tests are "
-        f"on {suite['tested_on']} of other item groups."
+        f"Directions were fitted on {count(suite.fitted_on, 'trace')}. Of {swept} arms and then "
+        f"{len(suite.finalists)} finalists, one was chosen on {count(suite.chosen_on, 'trace')}. The tests are "
+        f"on {suite.tested_on} of other item groups."
     )
-    if "skipped" in (shares := suite["attribution"]):
-        yield f"There is no attribution. {shares['skipped']}"
+    if isinstance(shares := suite.attribution, Skipped):
+        yield f"There is no attribution. {shares.skipped}"
         return
-    (heads, mlps), (before, after) = map(change_in, (shares["heads"], shares["mlps"])), shares["log_odds"]
+    (heads, mlps), (before, after) = shares.changes, shares.log_odds
     layer, head = np.unravel_index(heads.argmin(), heads.shape)
     yield (
-        f"Across the window, the log-odds of {count(shares['traces'], 'trace')} go from {number(before, '+.1f')} to "
+        f"Across the window, the log-odds of {count(shares.traces, 'trace')} go from {number(before, '+.1f')} to "
         f"{number(after, '+.1f')}. At the answer position heads write {number(heads.sum(), '+.1f')} of that change "
         f"and MLPs {number(mlps.sum(), '+.1f')}. The head that falls most is {layer}.{head} "
         f"({number(heads.min(), '+.2f')}), and the MLP that of layer {mlps.argmin()} ({number(mlps.min(), '+.2f')})."
     )
 
 
-def change_in(before_and_after: list) -> np.ndarray:
-    return np.diff(before_and_after, axis=0)[0]
-
-
-def evidence(test: Numbers) -> Iterator[str]:
-    """What one arm did, and how it stands against its controls."""
-    word = words_for(reading := test["reading"])
-    kind = f"{word.past} trace" if test["cancelled"] else "trace"
-    if not test["cancelled"]:
+def evidence(test: ArmTest) -> Iterator[str]:
+    """Says what one arm did, and how it stands against its controls."""
+    word = words_for(reading := test.reading)
+    kind = f"{word.past} trace" if test.cancelled else "trace"
+    if not test.cancelled:
         yield f"Too few traces {word.verb} their {word.held}, so others are used too, with windows at their middles."
-    stopped = " that are stopped early" if test.get("stops_early") else ""
+    stopped = " that are stopped early" if test.stops_early else ""
     yield (
-        f"Of {count(test['traces'], kind)}{stopped}, {percent(test['holds'])} end with the {reading} answer, against "
-        f"{_rates(test, 'holds')}. The log-odds move by {decimal(test['shift'], '+.1f')}."
+        f"Of {count(test.traces, kind)}{stopped}, {percent(test.holds)} end with the {reading} answer, against "
+        f"{_rates(test, 'holds')}. The log-odds move by {decimal(test.shift, '+.1f')}."
     )
-    if any(row["restored"]["value"] < row["holds"]["value"] for row in (test, *test["controls"].values())):
+    rows: list[ArmTest | Control] = [test, *test.controls.values()]
+    if any(row.restored.value < row.holds.value for row in rows):
         yield (
-            f"Without those that stop too soon after the span, or never, {percent(test['restored'])} count as "
+            f"Without those that stop too soon after the span, or never, {percent(test.restored)} count as "
             f"restored, against {_rates(test, 'restored')}."
         )
-    if any(row["broken"] for row in (test, *test["controls"].values())):
-        theirs = (f"{number(row['broken'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items())
+    if any(row.broken for row in rows):
+        theirs = (f"{number(row.broken)}% with {CONTROL_NAMES[role]}" for role, row in test.controls.items())
         yield (
-            f"The answer is broken in {number(test['broken'])}% of the traces, against {listed(theirs)}: none is "
+            f"The answer is broken in {number(test.broken)}% of the traces, against {listed(theirs)}: none is "
             "written, and the options lose over half of their probability. Those log-odds count as unchanged."
         )
-    if test["left_out"]:
-        yield f"Traces that lack these tokens are left out: {test['left_out']}."
-    if test["broken"] > MOST_BROKEN:
+    if test.left_out:
+        yield f"Traces that lack these tokens are left out: {test.left_out}."
+    if test.broken > MOST_BROKEN:
         yield "Not supported: it mostly breaks the answer, which favours no option."
     else:
         yield from _verdict(test)
-        if test["span"] == "answer":
+        if test.span == "answer":
             yield "This is the answer position, where moving the answer is easy. It says little about the thinking."
         elif reading == "pragmatic":
             yield from _drift(test)
-    for row in test["side_effects"]:
-        idle = row["idle"]
+    for row in test.side_effects:
+        idle = row.idle
         sentence = (
-            f"Side effect on {row['family']}: of {count(row['traces'], 'correct answer')} it keeps "
-            f"{percent(row['kept'])}, and the no-op {number(idle['kept']['value'])}%. That is {points(row['change'])}, "
-            f"{verdict(row['change'], 'a gain', 'a clear loss')}."
+            f"Side effect on {row.family}: of {count(row.traces, 'correct answer')} it keeps "
+            f"{percent(row.kept)}, and the no-op {number(idle.kept.value)}%. That is {points(row.change)}, "
+            f"{verdict(row.change, 'a gain', 'a clear loss')}."
         )
-        if test["mode"] == "fresh":
+        if test.mode == "fresh":
             sentence += (
-                f" They think for {number(row['thinking_tokens'])} tokens against {number(idle['thinking_tokens'])}, "
-                f"and {number(row['committed'])}% write an answer against {number(idle['committed'])}%."
+                f" They think for {number(row.thinking_tokens)} tokens against {number(idle.thinking_tokens)}, "
+                f"and {number(row.committed)}% write an answer against {number(idle.committed)}%."
             )
         yield sentence
-    if test["divergence"] is not None:
-        randoms = test["random_divergence"]
+    if test.divergence is not None:
+        randoms = test.random_divergence
         beside = "" if randoms is None else f", and random directions by {randoms:.3f}"
-        yield f"On unrelated text it changes the next token by a KL divergence of {test['divergence']:.3f}{beside}."
+        yield f"On unrelated text it changes the next token by a KL divergence of {test.divergence:.3f}{beside}."
 
 
-def _rates(test: Numbers, measure: str) -> str:
+def _rates(test: ArmTest, measure: str) -> str:
     return listed(
-        f"{number(row[measure]['value'])}% with {CONTROL_NAMES[role]}" for role, row in test["controls"].items()
+        f"{number(getattr(row, measure).value)}% with {CONTROL_NAMES[role]}" for role, row in test.controls.items()
     )
 
 
-def _lead(control: Numbers, mode: str) -> Numbers:
+def _lead(control: Control, mode: str) -> Estimate:
     """Fresh thinking is judged by its answers. A replay seldom overturns its own text, and is judged by log-odds."""
-    return control["lead" if mode == "fresh" else "log_odds_lead"]
+    return control.lead if mode == "fresh" else control.log_odds_lead
 
 
-def _told_lead(control: Numbers, mode: str) -> str:
+def _told_lead(control: Control, mode: str) -> str:
     estimate = _lead(control, mode)
     return points(estimate) if mode == "fresh" else f"{decimal(estimate, '+.2f')} in log-odds"
 
 
-def _standing(control: Numbers, mode: str) -> str:
-    """Where the arm stands against this control, as the verb of a sentence."""
+def _standing(control: Control, mode: str) -> str:
+    """Returns where the arm stands against this control, as the verb of a sentence."""
     sign = direction(_lead(control, mode))
-    if sign > 0 and mode == "fresh" and direction(control["restored_lead"]) <= 0:
+    if sign > 0 and mode == "fresh" and direction(control.restored_lead) <= 0:
         return AHEAD_UNRESTORED
     return {1: AHEAD, -1: BEHIND, 0: LEVEL}[sign]
 
 
-def _verdict(test: Numbers) -> Iterator[str]:
-    mode, controls = test["mode"], test["controls"]
+def _standings(test: ArmTest) -> dict[str, list[str]]:
+    """Returns the controls with the arm's leads over them, by where it stands against them."""
     standings: dict[str, list[str]] = {}
-    for role, control in controls.items():
-        standings.setdefault(_standing(control, mode), []).append(
-            f"{CONTROL_NAMES[role]} ({_told_lead(control, mode)})"
-        )
+    for role, control in test.controls.items():
+        told = f"{CONTROL_NAMES[role]} ({_told_lead(control, test.mode)})"
+        standings.setdefault(_standing(control, test.mode), []).append(told)
+    return standings
+
+
+def _verdict(test: ArmTest) -> Iterator[str]:
+    mode, controls, standings = test.mode, test.controls, _standings(test)
     if standings.keys() == {AHEAD}:
-        yield f"Supported: it favours the {test['reading']} answer more than every control: {listed(standings[AHEAD])}."
+        yield f"Supported: it favours the {test.reading} answer more than every control: {listed(standings[AHEAD])}."
     elif standings.keys() == {BEHIND}:
-        yield f"It works against the {test['reading']} answer, beyond every control: {listed(standings[BEHIND])}."
+        yield f"It works against the {test.reading} answer, beyond every control: {listed(standings[BEHIND])}."
     else:
         # Leads that all point the right way, but on too few groups for the test, are no evidence against it.
-        needed = fewest_groups(test["arms_tested"])
+        needed = fewest_groups(test.arms_tested)
         hopeful = all(
             _standing(control, mode) == AHEAD
-            or (_lead(control, mode)["value"] > 0 and _lead(control, mode)["groups"] < needed)
+            or (_lead(control, mode).value > 0 and _lead(control, mode).groups < needed)
             for control in controls.values()
         )
         reasons = "; it ".join(f"{verb} {listed(names)}" for verb, names in standings.items())
         conclusion = f"Undecided, as the test takes {needed} item groups" if hopeful else "Not supported"
         yield f"{conclusion}: it {reasons}."
-    if test["arms_tested"] > 1:
-        level = 100 * (1 - SIGNIFICANT / test["arms_tested"])
-        yield f"{test['arms_tested']} arms were tested together, so the intervals of its leads are at {level:.4g}%."
-    if test["has_place"] and "elsewhere" not in test["controls"]:
+    if test.arms_tested > 1:
+        level = 100 * (1 - SIGNIFICANT / test.arms_tested)
+        yield f"{test.arms_tested} arms were tested together, so the intervals of its leads are at {level:.4g}%."
+    if test.has_place and "elsewhere" not in test.controls:
         yield "No trace has room for the same elsewhere, so nothing shows that the place matters."
-    elif not test["has_place"] and test["span"] != "answer":
+    elif not test.has_place and test.span != "answer":
         yield (
             "It has no matched place as a control, so it does not locate the change: erasing a trace brings back "
             "its first answer, and steering its last tokens steers the answer."
         )
-    if test["own_direction"]:
+    if test.own_direction:
         yield "The direction was given. If it was fitted on these traces, as the run's probe was, the test is not fair."
 
 
-def _drift(test: Numbers) -> Iterator[str]:
+def _drift(test: ArmTest) -> Iterator[str]:
     """Only a lead on both sides tells the reading from a push towards one option."""
-    if not test["turned"]:
+    if not test.turned:
         yield "No tested question is flipped, so a mere push towards one option is not ruled out."
         return
-    mode, idle = test["mode"], "resampled" if test["mode"] == "fresh" else "no-op"
+    mode, idle = test.mode, "resampled" if test.mode == "fresh" else "no-op"
     parts = (
-        f"{_told_lead(row['controls'][idle], mode)} in {count(row['traces'], 'trace')} where it is {side}"
-        for side, row in test["sides"].items()
+        f"{_told_lead(control, mode)} in {count(row.traces, 'trace')} where it is {side}"
+        for side, row in test.sides.items()
+        if (control := row.controls[idle])
     )
     standings = {
         _standing(control, mode)
-        for row in test["sides"].values()
-        for role, control in row["controls"].items()
+        for row in test.sides.values()
+        for role, control in row.controls.items()
         if control and role != "elsewhere"
     }
     outcome = (
@@ -211,3 +216,14 @@ def _drift(test: Numbers) -> Iterator[str]:
         else "An effect on both sides is not shown"
     )
     yield f"By pragmatic answer, its lead over {CONTROL_NAMES[idle]} is {listed(parts)}. {outcome}."
+
+
+ABLATE = Stage(
+    name="ablate",
+    load=AblationResult.load,
+    findings=findings,
+    headline=headline,
+    template=Path(__file__).with_suffix(".html"),
+    helpers={"choice": choice, "evidence": evidence, "mode_of": mode_of, "control_names": CONTROL_NAMES},
+    figures=(figures.ablation_sweep, figures.ablation_tests, figures.attribution),
+)

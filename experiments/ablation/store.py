@@ -5,6 +5,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,13 +21,13 @@ from secondthoughts.interp.ablation.spans import NoPlace
 FOLDER, LEDGER = "ablations", "ledger.json"
 
 
-class Entry(BaseModel):
+class StoredArm(BaseModel):
     arm: Arm
     roles: dict[str, str] = {}
     """By trace id, what its outcome was last measured for."""
 
 
-class Shares(BaseModel):
+class TraceAttribution(BaseModel):
     """What heads and MLPs add to the log-odds, before the cancellation and after it."""
 
     heads: list[list[list[float]]]
@@ -37,21 +38,28 @@ class Shares(BaseModel):
 class Ledger(BaseModel):
     format_version: int = FORMAT_VERSION
     cohort: dict[str, list[str]] = {}
-    arms: dict[str, Entry] = {}
+    arms: dict[str, StoredArm] = {}
     """By a key that also stands for what the arm was fitted on."""
     divergences: dict[str, float] = {}
-    attributions: dict[str, Shares] = {}
+    attributions: dict[str, TraceAttribution] = {}
 
 
-class Store:
-    """An outcome is stored as a trace, whose condition names its arm, its place and the trace that it was made from."""
+class OutcomeName(NamedTuple):
+    arm_key: str
+    place: str
+    """A hash of the tokens that the arm changes and keeps."""
+    trace_id: str
+
+
+class OutcomeStore:
+    """An outcome is stored as a trace, whose `condition` is the parts of its `OutcomeName` with spaces between."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.folder = run, run.path / FOLDER
         self.ledger = self._read_ledger()
         self._shards, items = sorted(self.folder.glob("*.h5")), {item.id: item for item in (*run.items, *run.withdrawn)}
         self._stored = {
-            trace.condition: trace
+            OutcomeName(*trace.condition.split(" ", 2)): trace
             for shard in self._shards
             for trace in read_trace_shard(shard, items, HeldResiduals(), run.manifest)
         }
@@ -82,9 +90,9 @@ class Store:
         return Outcome(trial.trace, trial.arm, after) if after else None
 
     def outcomes(self) -> list[tuple[str, Outcome]]:
-        """With their keys. One whose window has moved since, as further cuts can make it, is left out."""
+        """Returns them with their keys. One whose window further cuts have moved is left out."""
         traces, found = {trace.id: trace for trace in self.run.traces}, []
-        for key, _, id_ in (name.split(" ", 2) for name in self._stored):
+        for key, _, id_ in self._stored:
             with suppress(NoPlace, KeyError):
                 found.append((key, self.find(key, Trial(traces[id_], self.ledger.arms[key].arm))))
         order = {key: place for place, key in enumerate(self.ledger.arms)}
@@ -97,7 +105,7 @@ class Store:
 
     def add(self, key: str, outcome: Outcome) -> None:
         name = _name(key, Trial(outcome.before, outcome.arm))
-        self._stored[name] = replace(outcome.after, condition=name)
+        self._stored[name] = replace(outcome.after, condition=" ".join(name))
         self._waiting.append(self._stored[name])
 
     def write_if_due(self) -> None:
@@ -108,7 +116,7 @@ class Store:
         """Leaves one shard in the place of many. A kill in between leaves some outcomes twice, which does no harm."""
         if self._waiting or len(self._shards) > 1:
             # Side by side, the outcomes of one trace compress well.
-            whole = self._write(sorted(self._stored.values(), key=lambda trace: trace.condition.split(" ", 2)[::-1]))
+            whole = self._write([self._stored[name] for name in sorted(self._stored, key=lambda name: name[::-1])])
             for shard in self._shards:
                 shard.unlink()
             self._shards = [whole]
@@ -119,9 +127,9 @@ class Store:
         return path
 
 
-def _name(key: str, trial: Trial) -> str:
+def _name(key: str, trial: Trial) -> OutcomeName:
     stretches = [*trial.spans, *(blindfold.hidden for blindfold in trial.blindfolds)]
     # Further cuts change what a patch takes.
-    cuts = [len(trial.trace.cuts) for one in trial.arm.interventions if one.operation == "patch"]
+    cuts = [len(trial.trace.cuts) for edit in trial.arm.interventions if edit.operation == "patch"]
     place = digest([trial.kept, trial.stop, [span and (span.start, span.stop) for span in stretches], *cuts])
-    return f"{key} {place[:8]} {trial.trace.id}"
+    return OutcomeName(key, place[:8], trial.trace.id)

@@ -1,22 +1,28 @@
 """`ablate`: choose arms on some items, and test them beside their controls on others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from secondthoughts.activations import Arm, Run, UserError
-from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Arms, as_arms
-from secondthoughts.experiments.ablation import arms, evidence
-from secondthoughts.experiments.ablation.cohort import QUICK, STANDARD, Cohort, Size
-from secondthoughts.experiments.ablation.laboratory import Laboratory, Work, works_for
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS
+from secondthoughts.experiments.ablation import arms, evaluation
+from secondthoughts.experiments.ablation.cohort import Cohort, Size
 from secondthoughts.experiments.ablation.listing import announce
-from secondthoughts.experiments.ablation.result import load_ablations
-from secondthoughts.experiments.ablation.store import Store
+from secondthoughts.experiments.ablation.result import (
+    AblationResult,
+    ArmTest,
+    Attribution,
+    Candidate,
+    OutdatedTest,
+    Suite,
+)
+from secondthoughts.experiments.ablation.runner import TrialRunner, Work, works_for
+from secondthoughts.experiments.ablation.store import OutcomeStore
 from secondthoughts.experiments.ablation.table import write_table
-from secondthoughts.experiments.stages.results import Result, plain, save_result
+from secondthoughts.experiments.statistics import Skipped
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing.locking import locked
 from secondthoughts.experiments.tracing.recording import reopen
@@ -26,62 +32,51 @@ from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.probes.features import nearest_layers
 
 
-def ablate(
-    run: Run,
-    interventions: Arms = (),
-    mode: str = "replay",
-    *,
-    quick: bool = False,
-    traces: int | None = None,
-    dry_run: bool = False,
-    **settings: Any,
-) -> Result:
-    """The standard suite, or else these interventions, each with its controls. It resumes, and writes `ablations.csv`.
-
-    It returns what it found: under `suite`, or under `own` a result for each arm. `traces` is the most to test on.
-    `settings` are those of a `Study` that concern the model's place and the machine.
-    """
-    own, size = as_arms(interventions, mode, curve=False), QUICK if quick else STANDARD
-    size = replace(size, testing=traces or size.testing)
+def run_ablations(
+    run: Run, given: Sequence[Arm], size: Size, dry_run: bool, settings: dict[str, Any]
+) -> AblationResult:
+    """Tests the given arms, or with none the suite's. It stores what it finds beside the earlier results."""
     with nullcontext(run) if dry_run else locked(run) as run:
         study, checkpoint = reopen(run, settings)
-        store = Store(run)
+        store = OutcomeStore(run)
         whole = Cohort.of(run).after(store.ledger.cohort, run)
         cohort, store.ledger.cohort = whole.within(size), whole.parts
-        sweep = {} if own else _sweep(run, cohort, checkpoint)
-        laboratory = Laboratory(store, study, checkpoint, cohort.fitting)
-        for arm in own:
-            _check(arm, laboratory, cohort)
-        announce(laboratory, cohort, size, own, sweep)
+        sweep = {} if given else _sweep(run, cohort, checkpoint)
+        runner = TrialRunner(store, study, checkpoint, cohort.fitting)
+        for arm in given:
+            _check(arm, runner, cohort)
+        announce(runner, cohort, size, given, sweep)
         if dry_run:
-            return {}
-        found = {"own": _test(own, laboratory, cohort)} if own else {"suite": _suite(laboratory, cohort, size, sweep)}
-        found = plain(found)
-        save_result(run, "ablate", _beside_earlier(load_ablations(run), found, laboratory))
-        write_table(laboratory)
+            return AblationResult()
+        if given:
+            found = AblationResult(arms=_test(given, runner, cohort)).rounded()
+        else:
+            found = AblationResult(suite=_suite(runner, cohort, size, sweep)).rounded()
+        AblationResult.save(run, _beside_earlier(AblationResult.load(run), found, runner))
+        write_table(runner)
     return found
 
 
 def check_study(study: Study) -> None:
-    """Before any tracing. A saved probe is left for later, since the run itself may be about to make it."""
+    """Checks a study's arms before any tracing, but for saved probes, which the run may be about to make."""
     checkpoint = Checkpoint.open(study.model, study.protocol)
-    for one in (one for arm in study.interventions for one in arm.interventions):
-        if not str(one.direction).endswith(".h5"):
-            check_fit(one, checkpoint.shape, None)
+    for edit in (edit for arm in study.interventions for edit in arm.interventions):
+        if not str(edit.direction).endswith(".h5"):
+            check_fit(edit, checkpoint.shape, None)
 
 
-def _check(arm: Arm, laboratory: Laboratory, cohort: Cohort) -> None:
-    """What can be refused before the model is loaded."""
-    if all(one.operation == "none" or one.random for one in arm.interventions):
+def _check(arm: Arm, runner: TrialRunner, cohort: Cohort) -> None:
+    """Refuses what can be refused before the model is loaded."""
+    if all(edit.operation == "none" or edit.random for edit in arm.interventions):
         raise UserError(f"`{arm}` is a control, and `ablate` adds those itself. Give the intervention to test.")
-    for one in arm.interventions:
-        check_fit(one, laboratory.checkpoint.shape, laboratory.checkpoint.info)
-        if needs_fit(one) and not cohort.fitting:
-            raise UserError(f"`{one}` is fitted on other item groups than it is tested on, and the run has just one.")
-        if one.direction == "difference" and not cohort.fits_a_cancellation:
+    for edit in arm.interventions:
+        check_fit(edit, runner.checkpoint.shape, runner.checkpoint.info)
+        if needs_fit(edit) and not cohort.fitting:
+            raise UserError(f"`{edit}` is fitted on other item groups than it is tested on, and the run has just one.")
+        if edit.direction == "difference" and not cohort.fits_a_cancellation:
             raise UserError("No trace to fit on has a cancellation, which `difference` needs. Try direction=probe.")
-    if not laboratory.trials([Work({arm: arms.TEST}, cohort.testing)]):
-        laboratory.trial(cohort.testing[0], arm)  # raises, and names what the trace lacks
+    if not runner.trials([Work({arm: arms.TEST}, cohort.testing)]):
+        runner.trial(cohort.testing[0], arm)  # raises, and names what the trace lacks
 
 
 def _sweep(run: Run, cohort: Cohort, checkpoint: Checkpoint) -> arms.Roles:
@@ -96,54 +91,53 @@ def _sweep(run: Run, cohort: Cohort, checkpoint: Checkpoint) -> arms.Roles:
     return arms.sweep(layers, directions, erase=len(set(holds)) > 1)
 
 
-def _suite(laboratory: Laboratory, cohort: Cohort, size: Size, sweep: arms.Roles) -> Result:
-    def choose(title: str, roles: arms.Roles) -> list[Result]:
-        laboratory.measure(title, [Work(roles, cohort.choosing)])
-        return [
-            evidence.choice_row(arm, role, laboratory.outcomes(arm, cohort.choosing)) for arm, role in roles.items()
-        ]
+def _suite(runner: TrialRunner, cohort: Cohort, size: Size, sweep: arms.Roles) -> Suite:
+    def choose(title: str, roles: arms.Roles) -> list[Candidate]:
+        runner.measure(title, [Work(roles, cohort.choosing)])
+        return [evaluation.candidate(arm, role, runner.outcomes(arm, cohort.choosing)) for arm, role in roles.items()]
 
     swept = choose("The sweep", sweep)
-    finalists = choose("The finalists", final := arms.finalists(evidence.ranked(sweep, laboratory, cohort)))
-    best = evidence.ranked(final, laboratory, cohort)[0]
+    final_arms = arms.finalists(evaluation.ranked(sweep, runner, cohort))
+    finalists = choose("The finalists", final_arms)
+    best = evaluation.ranked(final_arms, runner, cohort)[0]
+    tested = [best, arms.blocking()] if runner.can_block else [best]
+    shares: Attribution | Skipped
     try:
-        shares = evidence.attribution(laboratory.attributions(cohort.choosing[: size.attributed]))
-        sites = arms.top_sites(shares["heads"], shares["mlps"])
+        shares = evaluation.attribution(runner.attributions(cohort.choosing[: size.attributed]))
+        tested += arms.top_sites(shares.heads, shares.mlps)
     except UserError as error:
-        shares, sites = {"skipped": str(error)}, []
-    return {
-        "fitted_on": len(laboratory.fit_on(best.interventions[0])),
-        "chosen_on": len(cohort.choosing),
-        "tested_on": len(cohort.testing),
-        "cancelled": cohort.cancelled,
-        "sweep": swept,
-        "finalists": finalists,
-        "attribution": shares,
-        "tests": _test([best, *[arms.blocking()] * laboratory.can_block, *sites], laboratory, cohort),
-    }
+        shares = Skipped(skipped=str(error))
+    return Suite(
+        fitted_on=len(runner.fit_on(best.interventions[0])),
+        chosen_on=len(cohort.choosing),
+        tested_on=len(cohort.testing),
+        cancelled=cohort.cancelled,
+        sweep=swept,
+        finalists=finalists,
+        attribution=shares,
+        tests=_test(tested, runner, cohort),
+    )
 
 
-def _test(tested: Sequence[Arm], laboratory: Laboratory, cohort: Cohort) -> list[Result]:
-    laboratory.measure("The tests and their controls", works_for(tested, cohort))
-    return [
-        evidence.weigh(arm, laboratory, cohort, len(tested))
-        for arm in tested
-        if laboratory.outcomes(arm, cohort.testing)
-    ]
+def _test(tested: Sequence[Arm], runner: TrialRunner, cohort: Cohort) -> list[ArmTest | OutdatedTest]:
+    runner.measure("The tests and their controls", works_for(tested, cohort))
+    placed = [arm for arm in tested if runner.outcomes(arm, cohort.testing)]
+    return [evaluation.evaluate(arm, runner, cohort, len(tested)) for arm in placed]
 
 
-def _beside_earlier(earlier: Mapping[str, Any], found: Result, laboratory: Laboratory) -> Result:
-    """The report keeps every arm of the user's, and of each thing the result on the most traces."""
+def _beside_earlier(earlier: AblationResult | Skipped, found: AblationResult, runner: TrialRunner) -> AblationResult:
+    """The report keeps every arm of the user's, and of each arm and the suite the result on the most traces."""
 
-    def traces(test: Result) -> int:
-        return 0 if "outdated" in test else test["traces"]
+    def traces(test: ArmTest | OutdatedTest) -> int:
+        return test.traces if isinstance(test, ArmTest) else 0
 
-    def tested_on(suite: Result) -> int:
-        return suite["tested_on"] if any(map(traces, suite["tests"])) else 0
+    def tested_on(suite: Suite) -> int:
+        return suite.tested_on if any(map(traces, suite.tests)) else 0
 
-    suites = [result["suite"] for result in (found, earlier) if result.get("suite")]
-    kept: dict[str, Result] = {}
-    for test in (*earlier.get("own", ()), *found.get("own", ())):
-        if not laboratory.is_superseded(test["key"]) and traces(test) >= traces(kept.get(test["key"], test)):
-            kept[test["key"]] = test
-    return {"suite": max(suites, key=tested_on, default=None), "own": list(kept.values())}
+    earlier = AblationResult() if isinstance(earlier, Skipped) else earlier
+    suites = [result.suite for result in (found, earlier) if result.suite]
+    kept: dict[str, ArmTest | OutdatedTest] = {}
+    for test in (*earlier.arms, *found.arms):
+        if not runner.is_superseded(test.key) and traces(test) >= traces(kept.get(test.key, test)):
+            kept[test.key] = test
+    return AblationResult(suite=max(suites, key=tested_on, default=None), arms=list(kept.values()))

@@ -5,8 +5,8 @@ from typing import Any
 
 from secondthoughts.activations import Arm
 from secondthoughts.experiments.ablation.arms import CONTROLS, span_of
-from secondthoughts.experiments.ablation.laboratory import Laboratory
-from secondthoughts.experiments.stages.tables import write_trace_table
+from secondthoughts.experiments.ablation.runner import TrialRunner
+from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.interp import Outcome
 
 COLUMNS = [
@@ -15,32 +15,23 @@ COLUMNS = [
 ]
 
 
-def write_table(laboratory: Laboratory) -> None:
-    entries = laboratory.store.ledger.arms
-    current = [(key, outcome) for key, outcome in laboratory.store.outcomes() if not laboratory.is_superseded(key)]
+def write_table(runner: TrialRunner) -> None:
+    entries = runner.store.ledger.arms
+    current = [(key, outcome) for key, outcome in runner.store.outcomes() if not runner.is_superseded(key)]
     rows = ((o.before, _row(o, entries[key].roles[o.before.id], key)) for key, o in current)
-    write_trace_table(laboratory.run, "ablations.csv", COLUMNS, rows)
+    write_trace_table(runner.run, "ablations.csv", COLUMNS, rows)
 
 
 def _row(outcome: Outcome, role: str, key: str) -> list[Any]:
     arm, after = outcome.arm, outcome.after
     operation, site, strength = (_of_all(arm, name) for name in ("operation", "site", "strength"))
     return [
-        *(
-            operation,
-            site,
-            span_of(arm),
-            arm.mode,
-            strength,
-            role in CONTROLS,
-            outcome.log_odds,
-            outcome.log_odds_before,
-        ),
-        *(role, outcome.answer, outcome.answer_before, after.thinking_tokens, after.ending, after.option_mass[-1]),
-        *(str(arm), key),
+        *(operation, site, span_of(arm), arm.mode, strength, role in CONTROLS),
+        *(outcome.log_odds, outcome.log_odds_before, role, outcome.answer, outcome.answer_before),
+        *(after.thinking_tokens, after.ending, after.option_mass[-1], str(arm), key),
     ]
 
 
 def _of_all(arm: Arm, field: str) -> Any:
-    values: Iterable[Any] = dict.fromkeys(getattr(one, field) for one in arm.interventions)
+    values: Iterable[Any] = dict.fromkeys(getattr(edit, field) for edit in arm.interventions)
     return next(iter(values)) if len(list(values)) == 1 else "+".join(map(str, values))

@@ -62,7 +62,7 @@ def _made_up(item: Item, condition: str, dose: str, seed: int, cut_every: int) -
     return Trace(
         item=item,
         condition=condition,
-        dose=dose,
+        dose=Dose(dose),
         seed=seed,
         prompt_ids=IDS[:100],
         token_ids=IDS[:length],

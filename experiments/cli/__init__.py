@@ -1,12 +1,22 @@
-"""The command line's entry point."""
+"""The command line. A stage's commands are in its own folder, and all others are here.
+
+Each command imports what it needs when it runs, so that `--help` answers at once.
+"""
 
 import os
 import sys
+from importlib.metadata import version
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from secondthoughts.experiments.cli import additions, analysis, benchmarks, checks, thinking
-from secondthoughts.experiments.display.terminal import say
+from secondthoughts.experiments.cli import benchmarks, checks, reporting, tracing
+from secondthoughts.experiments.display.terminal import say, show
+from secondthoughts.experiments.options import GROUPS
+
+EXPERIMENTS = Path(__file__).parents[1]
 
 app = typer.Typer(
     help="Watch a reasoning model change its mind, token by token.",
@@ -15,8 +25,34 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (thinking, analysis, additions, checks, benchmarks):
-    app.add_typer(group.app)
+
+
+def _commands_in(file: Path) -> typer.Typer:
+    """Runs a stage's `command.py` by itself. An import would first load every stage, which takes seconds."""
+    spec = spec_from_file_location(f"{file.parent.name}_command", file)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module.app
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        show(f"secondthoughts {version('secondthoughts')}")
+        raise typer.Exit
+
+
+Version = Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)]
+
+
+@app.callback()
+def _options(_: Version = False) -> None:
+    """These come before any command."""
+
+
+_stages = map(_commands_in, sorted(EXPERIMENTS.rglob("command.py")))
+for _group in (tracing.app, *_stages, reporting.app, checks.app, benchmarks.app):
+    app.registered_commands += _group.registered_commands
+app.registered_commands.sort(key=lambda command: GROUPS.index(str(command.rich_help_panel)))
 
 
 def main() -> None:

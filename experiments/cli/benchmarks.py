@@ -1,6 +1,5 @@
 """The benchmarks' commands."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +7,11 @@ import typer
 
 from secondthoughts.experiments import options as o
 from secondthoughts.experiments.display.terminal import show
-from secondthoughts.experiments.options import given_to, open_run, study_of
 
 app = typer.Typer()
-command = partial(app.command, rich_help_panel="Benchmarks")
 
 
-@command(help="Time this engine beside the alternatives and the machine's limit. The same command again resumes.")
+@app.command(rich_help_panel=o.BENCHMARKS)
 def bench(
     context: typer.Context,
     model: o.Model = None,
@@ -37,6 +34,7 @@ def bench(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
 ) -> None:
+    """Time this engine beside the alternatives and the machine's limit. The same command again resumes."""
     from secondthoughts.activations.errors import validated
     from secondthoughts.experiments.bench import runner, table
     from secondthoughts.experiments.bench.workload import Workload
@@ -47,19 +45,20 @@ def bench(
     show(table.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
 
 
-@command(help="Time the probe's sweep of layers and penalties beside a loop of scikit-learn fits.")
+@app.command(rich_help_panel=o.BENCHMARKS)
 def bench_probe(
     run: o.RunFolder,
     gigabytes: Annotated[
         float | None, typer.Option(min=0, help="Instead, measure the memory of `probe` on copies that fill so many.")
     ] = None,
 ) -> None:
+    """Time the probe's sweep of layers and penalties beside a loop of scikit-learn fits."""
     from secondthoughts.experiments.bench.sweep import Footprint, Sweep
 
-    show(str(Sweep.of(open_run(run)) if gigabytes is None else Footprint.of(open_run(run), gigabytes)))
+    show(str(Sweep.of(o.open_run(run)) if gigabytes is None else Footprint.of(o.open_run(run), gigabytes)))
 
 
-@command(help="Time a run's items with a live readout and without.")
+@app.command(rich_help_panel=o.BENCHMARKS)
 def bench_readout(
     context: typer.Context,
     run: o.RunFolder,
@@ -71,28 +70,31 @@ def bench_readout(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
 ) -> None:
+    """Time a run's items with a live readout and without."""
     from secondthoughts.probes import Readout
 
-    opened, saved = open_run(run), Readout.load(readout)
+    opened, saved = o.open_run(run), Readout.load(readout)
     from secondthoughts.experiments.bench.readout import bench_readout
 
-    settings = {name: value for name, value in given_to(context).items() if name not in ("readout", "guarantee")}
+    settings = {name: value for name, value in o.given_to(context).items() if name not in ("readout", "guarantee")}
     show(bench_readout(opened, saved if guarantee else saved.unguaranteed(), **settings))
 
 
-@command(help="Time a sweep with one one-core worker, and with more.")
+@app.command(rich_help_panel=o.BENCHMARKS)
 def bench_sweep(
     context: typer.Context,
     study: Annotated[str, typer.Argument(help="A study file. Its runs are made in a temporary folder.")],
     workers: Annotated[int, typer.Option(min=2)] = 2,
 ) -> None:
+    """Time a sweep with one one-core worker, and with more."""
     from secondthoughts.experiments.bench.scale import bench_sweep
 
-    show(bench_sweep(study_of(context, study), workers))
+    show(bench_sweep(o.study_of(context, study), workers))
 
 
-@command(help="Time the opening of a synthetic run as large as a study's.")
+@app.command(rich_help_panel=o.BENCHMARKS)
 def bench_open(context: typer.Context, study: Annotated[str, typer.Argument(help="A study file.")] = "paper") -> None:
+    """Time the opening of a synthetic run as large as a study's."""
     from secondthoughts.experiments.bench.scale import bench_open
 
-    show(bench_open(study_of(context, study)))
+    show(bench_open(o.study_of(context, study)))

@@ -1,20 +1,17 @@
-"""The commands that look at items, models and runs."""
+"""The commands `items`, `inspect` and `verify`."""
 
 import json
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from secondthoughts.experiments import options as o
 from secondthoughts.experiments.display.terminal import show
-from secondthoughts.experiments.options import study_of
 
 app = typer.Typer()
-command = partial(app.command, rich_help_panel="Check")
 
 
-@command(help="Check an item set and show it as parsed. Alone, it lists the sets.")
+@app.command(rich_help_panel=o.CHECK)
 def items(
     context: typer.Context,
     source: Annotated[str | None, typer.Argument(help="A set's name or an item file.")] = None,
@@ -25,16 +22,17 @@ def items(
     formats: o.Formats = None,
     wordings: o.Wordings = None,
 ) -> None:
+    """Check an item set and show it as parsed. Alone, it lists the sets."""
     from secondthoughts.experiments.items import as_row, listing
 
     if source is None:
         show(listing.list_sets())
         return
-    loaded = study_of(context, items=source).load_items()
+    loaded = o.study_of(context, items=source).load_items()
     show("\n".join(json.dumps(as_row(item)) for item in loaded) if as_json else listing.describe(loaded))
 
 
-@command(help="A model's thinking protocol, prompts, engine path, memory and disk. Traces nothing.")
+@app.command(rich_help_panel=o.CHECK)
 def inspect(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help="A name on the Hugging Face hub, or a folder.")],
@@ -50,17 +48,19 @@ def inspect(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
 ) -> None:
+    """A model's thinking protocol, prompts, engine path, memory and disk. Traces nothing."""
     from secondthoughts.experiments.study import inspection
 
-    for line in inspection.inspect(study_of(context)):
+    for line in inspection.inspect(o.study_of(context)):
         show(line)
 
 
-@command(help="Check every file of a run against its checksums, and name those that are damaged or missing.")
+@app.command(rich_help_panel=o.CHECK)
 def verify(
     run: o.RunFolder,
     repair: Annotated[bool, typer.Option("--repair", help="Move them to RUN/damaged. Nothing is deleted.")] = False,
 ) -> None:
+    """Check every file of a run against its checksums, and name those that are damaged or missing."""
     from secondthoughts.activations import Run, UserError
     from secondthoughts.activations.storage import verification
 

@@ -1,8 +1,7 @@
 """One offline page with a run's findings, figures and traces. It needs no model."""
 
-from secondthoughts.experiments.report.comparison import compare
-from secondthoughts.experiments.report.document import report
-from secondthoughts.experiments.report.findings import findings
+from secondthoughts.experiments.report.comparison.compute import compare
+from secondthoughts.experiments.report.document import Summary, report, write_tables
 from secondthoughts.experiments.report.viewer import View, view
 
-__all__ = ["View", "compare", "findings", "report", "view"]
+__all__ = ["Summary", "View", "compare", "report", "view", "write_tables"]

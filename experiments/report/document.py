@@ -1,57 +1,86 @@
-"""Putting the report together."""
+"""Gathering the stages into `summary.json` and `report.html`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import write_text
-from secondthoughts.experiments.ablation import section as ablation_findings
-from secondthoughts.experiments.display import figures as style
-from secondthoughts.experiments.display import phrases
+from secondthoughts.experiments import stages
+from secondthoughts.experiments.ablation.section import ABLATE
 from secondthoughts.experiments.display.pages import render
-from secondthoughts.experiments.display.phrases import Numbers
-from secondthoughts.experiments.report.figures import FIGURES
-from secondthoughts.experiments.report.findings import findings
-from secondthoughts.experiments.report.summary import Summary, summarise
+from secondthoughts.experiments.display.phrases import count
+from secondthoughts.experiments.report.overview import Overview, cautions, overview
 from secondthoughts.experiments.report.viewer import viewer_data
-from secondthoughts.experiments.stages.tables import write_table, write_tables
-from secondthoughts.probes import changes
+from secondthoughts.experiments.stages.stage import StoredResult
+from secondthoughts.experiments.statistics import Result, Skipped
 
 REPORT = "report.html"
+STAGES = {stage.name: stage for stage in (*stages.STAGES, ABLATE)}
+MOST_CAUTIONS = 2
+"""So many are printed. The page has them all."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Every number of a run's report."""
+
+    run: Run
+    overview: Overview
+    results: Mapping[str, Result]
+    """By stage. One that has not been run is `Skipped`."""
+
+    def findings(self, stage: str) -> list[str]:
+        """Returns what a stage found, in sentences."""
+        return STAGES[stage].sentences(self.run, self.results[stage])
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns `summary.json`, which has the effects and the curves at its top, and the hypotheses as `study`."""
+        parts = {name: result.as_json() for name, result in self.results.items()}
+        at_top = parts.pop("effects") | parts.pop("curves") | {"study": parts.pop("hypotheses")}
+        return self.overview.as_json() | at_top | parts
+
+    def headlines(self) -> Iterator[str]:
+        """Yields a line for the run, a few cautions, and a line for each stage."""
+        about, warnings = self.overview.run, list(cautions(self.overview))
+        yield f"{about.model.name}: {count(about.traces, 'trace')} of {count(about.items, 'item')}."
+        if len(warnings) > MOST_CAUTIONS:
+            warnings[MOST_CAUTIONS - 1] += f" The report has {len(warnings) - MOST_CAUTIONS} more."
+        yield from (f"{'Caution':12}{warning}" for warning in warnings[:MOST_CAUTIONS])
+        for name, result in self.results.items():
+            if line := result.skipped if isinstance(result, Skipped) else STAGES[name].headline(self.run, result):
+                yield f"{name.capitalize():12}{line}"
+
+
+def summarise(run: Run) -> Summary:
+    """Returns every number of the report, and writes nothing."""
+    return Summary(run, overview(run), {name: stage.load(run) for name, stage in STAGES.items()})
 
 
 def report(run: Run) -> Summary:
-    """Writes `report.html`, `summary.json`, `figures/` and the tables that need no other stage."""
+    """Writes `report.html`, `summary.json`, `figures/` and the tables that follow from the traces alone."""
     summary = summarise(run)
     write_tables(run)
-    write_hypotheses(run.path / "hypotheses.csv", {run.manifest.model.name: summary["study"]["hypotheses"]})
-    write_text(run.path / "summary.json", json.dumps(summary, indent=1, ensure_ascii=False) + "\n")
+    write_text(run.path / "summary.json", json.dumps(summary.as_json(), indent=1, ensure_ascii=False) + "\n")
     page = render(
-        "report.html",
-        **summary,
-        findings=findings(summary),
-        images=style.draw_all(FIGURES, summary, run.path),
+        Path(__file__).with_name(REPORT),
+        run=summary.overview.run,
+        doses=summary.overview.doses,
+        cautions=list(cautions(summary.overview)),
+        sections={name: STAGES[name].section(run, result) for name, result in summary.results.items()},
         viewer=viewer_data(run),
-        say=phrases,
-        word=phrases.words_for(summary["run"]["reading"]),
-        ablation=ablation_findings,
-        changes=changes,
     )
     write_text(run.path / REPORT, page)
     return summary
 
 
-def write_hypotheses(path: Path, hypotheses: Mapping[str, Sequence[Numbers]]) -> None:
-    """By model. With none, a table from before goes."""
-    if not any(hypotheses.values()):
-        path.unlink(missing_ok=True)
-        return
-    parts, tests = ("value", "low", "high", "groups"), ("size", "p_zero", "p_size", "outcome")
-    rows = (
-        [model, row["id"], row["verdict"], one["claim"], *map((one["estimate"] or {}).get, parts), *map(one.get, tests)]
-        for model, own in hypotheses.items()
-        for row in own
-        for one in row["claims"]
-    )
-    write_table(path, ["model", "hypothesis", "verdict", "claim", *parts, *tests], rows)
+def write_tables(run: Run) -> None:
+    """Writes the tables that follow from the traces alone, and removes those of results that are out of date."""
+    for result in StoredResult.__subclasses__():
+        if not result.is_current(run):
+            result.remove_tables(run)
+    for stage in STAGES.values():
+        if stage.write_tables:
+            stage.write_tables(run)

@@ -5,6 +5,7 @@ import gzip
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,12 +42,12 @@ class View:
 
 
 def view(run: Run, traces: Sequence[Trace] | None = None, *, height: int = 720) -> View:
-    """The report's viewer, of all the run's traces or of some."""
-    return View(render("view.html", viewer=viewer_data(run, traces)), height)
+    """Returns the report's viewer for a notebook, with all the run's traces or with some."""
+    return View(render(Path(__file__).with_name("view.html"), viewer=viewer_data(run, traces)), height)
 
 
 def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, Any]:
-    """Traces with a cancellation come first. A budget is left out where a longer trace begins with it."""
+    """Returns what `viewer.js` reads. Traces with a cancellation come first, and none that starts a longer one."""
     shown = distinct_thinking(run.traces if traces is None else traces)
     shown.sort(key=lambda trace: follow(trace.cuts, trace.log_odds).cut is None)
     shown = shown[: int(np.searchsorted(np.cumsum([trace.thinking_tokens for trace in shown]), MOST_TOKENS)) + 1]
@@ -61,7 +62,7 @@ def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, An
         "traces": [_about(trace, probe_cuts) for trace in shown],
         "tokens": _packed([[words.setdefault(token, len(words)) for token in trace.tokens] for trace in shown]),
         "words": list(words),
-        "probes": [{"name": name, "values": _packed_tracks(shown, own)} for name, own in probes.items()],
+        "probes": [{"name": name, "values": _packed_tracks(shown, probes[name])} for name in probes],
         "past": word.past,
         "noun": word.noun,
         "steps": STEPS,
@@ -78,7 +79,7 @@ def _about(trace: Trace, probe_cuts: Cuts) -> dict[str, Any]:
         "family": item.family,
         "prompt": item.prompt,
         "target": f"{item.target} ({item.reading})",
-        "rival": " or ".join(item.rivals) + " (literal)" * bool(item.literal),
+        "rival": " or ".join(item.rivals) + (" (literal)" if item.literal else ""),
         "cuts": trace.cuts.tolist(),
         "forced": trace.log_odds.round(2).tolist(),
         "probed": trace.id in probe_cuts,
@@ -95,6 +96,6 @@ def _packed_tracks(traces: Sequence[Trace], tracks: Tracks) -> str:
 
 
 def _packed(parts: Sequence[Any]) -> str:
-    """Whole numbers, end to end. As JSON they would make a page several times as large, and slow to open."""
+    """Packs whole numbers end to end. As JSON they would make a page several times as large, and slow to open."""
     numbers = np.concatenate([[], *parts]).astype("<i4")
     return base64.b64encode(gzip.compress(numbers.tobytes(), compresslevel=4, mtime=0)).decode()

@@ -1,8 +1,21 @@
-"""The stages after tracing. Each reads a run folder and adds to it, and none needs the model."""
+"""The stages after tracing, a folder each. A stage reads a run, and adds a typed result, tables and figures.
 
+Importing them needs no torch. A stage's part that needs the model is imported by its command alone.
+"""
+
+from secondthoughts.experiments.stages.curves.section import CURVES
+from secondthoughts.experiments.stages.effects.section import EFFECTS
+from secondthoughts.experiments.stages.hypotheses.section import HYPOTHESES
 from secondthoughts.experiments.stages.locate.compute import locate
+from secondthoughts.experiments.stages.locate.section import LOCATE
 from secondthoughts.experiments.stages.probe.compute import probe
+from secondthoughts.experiments.stages.probe.section import PROBE
 from secondthoughts.experiments.stages.readout.compute import readout
-from secondthoughts.experiments.stages.tables import write_tables
+from secondthoughts.experiments.stages.readout.section import READOUT
+from secondthoughts.experiments.stages.ruler.section import RULER
+from secondthoughts.experiments.stages.stage import Stage
 
-__all__ = ["locate", "probe", "readout", "write_tables"]
+STAGES: tuple[Stage, ...] = (EFFECTS, HYPOTHESES, CURVES, RULER, PROBE, LOCATE, READOUT)
+"""The one list of stages, in the order in which they are run and reported."""
+
+__all__ = ["STAGES", "locate", "probe", "readout"]

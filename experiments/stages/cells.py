@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import TypeVar
 
 from secondthoughts.activations import Item, Run, Trace
-from secondthoughts.activations.doses import Dose
 from secondthoughts.experiments.items.builtin import is_builtin_control
 from secondthoughts.experiments.items.sets import is_public
 
@@ -15,6 +14,7 @@ FEW_VALUES = 9
 
 
 def by(key: Callable[[Trace], Key], traces: Iterable[Trace]) -> dict[Key, list[Trace]]:
+    """Returns the traces by their keys, in the order in which those first appear."""
     cells: dict[Key, list[Trace]] = {}
     for trace in traces:
         cells.setdefault(key(trace), []).append(trace)
@@ -26,7 +26,7 @@ def groups_of(traces: Iterable[Trace]) -> list[str]:
 
 
 def _format_of(trace: Trace, ignored: Collection[str]) -> str:
-    """The item's `format` and `wording`, with rightly cancelled items set apart. Built-in controls are pooled."""
+    """Returns the item's `format` and `wording`, and whether it is rightly cancelled. Built-in controls are pooled."""
     item = trace.item
     asked = {column: cell for column, cell in item.extra.items() if column not in ignored}
     wording = asked.get("wording", "1")
@@ -39,7 +39,7 @@ def _format_of(trace: Trace, ignored: Collection[str]) -> str:
 
 
 def by_format(traces: Collection[Trace]) -> dict[tuple[str, str], list[Trace]]:
-    """By family and format. A column whose cells are mostly unique is a note on each item, and sorts nothing."""
+    """Returns the traces by family and format. A column whose cells are mostly unique is a note, and sorts nothing."""
     notes = {}
     for family, members in by(lambda trace: trace.item.family, traces).items():
         items = {trace.item for trace in members}
@@ -53,7 +53,7 @@ def _is_note(column: str, items: Iterable[Item]) -> bool:
 
 
 def checks_among(traces: Iterable[Trace]) -> set[str]:
-    """The ids of the traces that check their family's effect and are no part of it. All other traces count.
+    """Returns the ids of the traces that check their family's effect, and are no part of it.
 
     They put a public set's scenarios again in other formats and wordings. The usual way, under each condition, is
     `inference` if the run has that and else its first format, in the first wording.
@@ -69,18 +69,19 @@ def checks_among(traces: Iterable[Trace]) -> set[str]:
 
 
 def reading_of(traces: Iterable[Trace]) -> str:
-    """The word for what positive log-odds mean in these traces."""
+    """Returns the word for what positive log-odds mean in these traces."""
     words = {trace.item.reading for trace in traces}
     return " or ".join(sorted(words, reverse=True))
 
 
 def fullest(run: Run) -> list[Trace]:
-    """The traces of the dose that thinks most, if it thinks at all."""
+    """Returns the traces of the dose that thinks most, if it thinks at all."""
     dose = run.doses[-1]
-    return [] if not Dose(dose).thinks else [trace for trace in run.traces if trace.dose == dose and trace.has_curve]
+    return [trace for trace in run.traces if trace.dose == dose and trace.has_curve] if dose.thinks else []
 
 
 def closed_as_usual(run: Run, traces: Iterable[Trace]) -> list[Trace]:
-    """Without those whose condition ends the thinking in a way of its own, which thinking on would not follow."""
-    unusual = {name for name, one in run.manifest.conditions.items() if one.prompted or one.stop_phrase}
+    """Leaves out those whose condition ends the thinking in its own way, which thinking on would not follow."""
+    conditions = run.manifest.conditions
+    unusual = {name for name, condition in conditions.items() if condition.prompted or condition.stop_phrase}
     return [trace for trace in traces if trace.condition not in unusual]

@@ -8,24 +8,24 @@ import numpy as np
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import reading_h5, writing_h5
-from secondthoughts.experiments.stages.results import stage_file
 
 Tracks = Mapping[str, np.ndarray]
 """By trace id, a probe's estimate after every token."""
 
+TRACKS = "stages/tracks.h5"
 ROUNDING = 64
 """Tracks other than the probe's own are kept in so many steps to a unit of log-odds, which halves their size."""
 
 
 def save_tracks(run: Run, tracks: Mapping[str | int, Tracks]) -> None:
-    """Those of the `probe`, of the `text` baseline, and by its number of a probe on each layer alone.
+    """Stores the tracks of the `probe`, of the `text` baseline, and by its number of a probe on each layer alone.
 
     They lie end to end in the order of the run's traces, with NaN for a trace that has none.
     """
-    with writing_h5(stage_file(run, "tracks.h5"), "tracks") as file:
+    with writing_h5(run.path / TRACKS, "tracks") as file:
         file.attrs["fingerprint"] = run.fingerprint
-        for name, own in tracks.items():
-            parts = [own.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
+        for name, by_trace in tracks.items():
+            parts = [by_trace.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
             values = np.concatenate(parts, dtype=np.float32)
             if name != "probe":
                 values[:] = np.round(values * ROUNDING) / ROUNDING
@@ -38,8 +38,8 @@ def _dataset(name: str | int) -> str:
 
 @contextmanager
 def _current_tracks(run: Run) -> Iterator[Any]:
-    """Empty unless `probe` has been run on the traces as they are now."""
-    if not (path := stage_file(run, "tracks.h5")).is_file():
+    """Yields an empty mapping unless `probe` has been run on the traces as they are now."""
+    if not (path := run.path / TRACKS).is_file():
         yield {}
         return
     with reading_h5(path, "tracks") as file:
@@ -52,6 +52,7 @@ def tracked_layers(run: Run) -> list[int]:
 
 
 def load_tracks(run: Run, which: str | int = "probe") -> Tracks:
+    """Returns one kind of tracks, named as for `save_tracks`."""
     with _current_tracks(run) as file:
         if (name := _dataset(which)) not in file:
             return {}

@@ -6,20 +6,22 @@ missing answers all pull it down or all pull it up.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from secondthoughts.activations import Trace
-from secondthoughts.experiments.statistics.intervals import TAIL, UNDEFINED, Estimate, change, gap, share
+from secondthoughts.experiments.statistics.intervals import TAIL, change, gap, share
+from secondthoughts.experiments.statistics.results import UNDEFINED, Effect, Estimate
 
-ANSWERS: dict[str, Callable[[Trace], str]] = {
+Measure = Literal["written", "forced"]
+ANSWERS: dict[Measure, Callable[[Trace], str]] = {
     "written": lambda trace: trace.answer,
     "forced": lambda trace: "" if trace.item.is_open else trace.forced_answer,
 }
-"""By measure. An empty text is no answer."""
+"""How each measure reads a trace's answer. An empty text is no answer."""
 MOST_SHIFT = 10
 """An effect that the missing answers could move by more points than this has an interval and no value."""
 
@@ -32,23 +34,8 @@ Pairs: TypeAlias = pd.DataFrame
 COUNTS = ["traces", "left_out"]
 
 
-@dataclass(frozen=True)
-class Effect(Estimate):
-    """A change in points, over the items with an answer on both sides. A rate or a correlation is checked alike."""
-
-    traces: int = 0
-    left_out: int = 0
-    widened: bool = False
-    """The missing answers could change the result, so the interval and the p-value allow for both extremes."""
-
-    @property
-    def is_withheld(self) -> bool:
-        """So many answers are missing that the rest give no value, and their rates would mislead too."""
-        return self.widened and bool(np.isnan(self.value))
-
-
 def score_table(traces: Iterable[Trace]) -> pd.DataFrame:
-    """A row for each trace. Under each measure is how far its answer takes the item's target, in percent, or NaN."""
+    """Returns a row for each trace, with its answer's credit under each measure: in percent, or NaN for none."""
     rows = [
         [trace.item.group, trace.item.id, trace.condition, trace.dose, trace.seed]
         + [100 * trace.item.credit(answer) if (answer := read(trace)) else np.nan for read in ANSWERS.values()]
@@ -62,8 +49,8 @@ def groups(by_item: pd.Series | pd.DataFrame) -> list[str]:
     return list(by_item.index.get_level_values("group"))
 
 
-def measure_for(before: pd.DataFrame, after: pd.DataFrame) -> str:
-    """Written answers, unless those that are missing could change the result and forced ones leave fewer out."""
+def measure_for(before: pd.DataFrame, after: pd.DataFrame) -> Measure:
+    """Returns `written`, unless the missing answers could change the result and forced ones leave fewer out."""
     if not (before["written"].hasnans or after["written"].hasnans):
         return "written"
     written = effect_of(pair(before, after, "written"))
@@ -72,8 +59,12 @@ def measure_for(before: pd.DataFrame, after: pd.DataFrame) -> str:
     return "written"
 
 
-def pair(before: pd.DataFrame, after: pd.DataFrame, measure: str) -> Pairs:
-    """From the rows of a `score_table` for each side. An item's rate is the mean over its seeds."""
+def pair(before: pd.DataFrame, after: pd.DataFrame, measure: str | None = None) -> Pairs:
+    """Pairs the rows of two `score_table`s by item, whose rate is the mean over its seeds.
+
+    `measure` is the column to take. By default it is the one that `measure_for` chooses.
+    """
+    measure = measure or measure_for(before, after)
     first, second = rates_of(before, measure).align(rates_of(after, measure), join="inner", axis=0)
     return pd.DataFrame(
         {
@@ -88,7 +79,7 @@ def pair(before: pd.DataFrame, after: pd.DataFrame, measure: str) -> Pairs:
 
 
 def rates_of(scores: pd.DataFrame, measure: str) -> pd.DataFrame:
-    """By group and item: the `rate` over its answers, the `least` and `most` over all its traces, and their counts."""
+    """Returns for each item the `rate` over its answers, the `least` and `most` over all its traces, and counts."""
     by_item = scores.groupby(["group", "item"])[measure]
     total, answered, traces = by_item.sum(), by_item.count(), by_item.size()
     missing = traces - answered
@@ -97,7 +88,7 @@ def rates_of(scores: pd.DataFrame, measure: str) -> pd.DataFrame:
 
 
 def mean_of(several: Sequence[Pairs], *, skipna: bool = True) -> Pairs:
-    """For each item, the mean of its changes. With `skipna`, an item needs an answer in only one of them."""
+    """Returns the mean of each item's changes. With `skipna`, an item needs an answer in only one of them."""
     if not several:
         return pair(score_table([]), score_table([]), "written")
     stacked = pd.concat(several)
@@ -109,6 +100,8 @@ def mean_of(several: Sequence[Pairs], *, skipna: bool = True) -> Pairs:
 
 
 def effect_of(pairs: Pairs) -> Effect:
+    """Returns the mean change over the items, in points."""
+
     def estimate(column: str) -> Estimate:
         points = pairs[column].dropna()
         return change(points.to_numpy(), groups(points))
@@ -138,7 +131,7 @@ def bounded_rate(scores: pd.DataFrame, measure: str) -> Effect | None:
 
 
 def gap_of(first: Pairs, second: Pairs) -> Effect:
-    """The effect on one set of items less that on another."""
+    """Returns the effect on one set of items less that on another."""
 
     def estimate(first_column: str, second_column: str) -> Estimate:
         left, right = first[first_column].dropna(), second[second_column].dropna()
@@ -159,7 +152,8 @@ def checked(
     It stands if both lie near it and within its interval, and a clear change is clear in both. Otherwise the interval
     and the p-value allow for both. If one lies far from it, it has no value either.
     """
-    effect = Effect(**vars(answered), traces=int(counts["traces"].sum()), left_out=int(counts["left_out"].sum()))
+    traces, left_out = map(int, counts[COUNTS].sum())
+    effect = Effect(**vars(answered), traces=traces, left_out=left_out, widened=False)
     if not effect.left_out:
         return effect
     least, most = extremes()
@@ -177,5 +171,5 @@ def checked(
 
 
 def _side(estimate: Estimate) -> int:
-    """1 or -1 for a clear change, and 0 for none."""
+    """Returns 1 or -1 for a clear change, and 0 for none."""
     return 0 if (estimate.p or 0) >= 2 * TAIL else int(estimate.low > 0) - int(estimate.high < 0)

@@ -21,7 +21,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import stdtr, stdtrit
 
-from secondthoughts.experiments.statistics.intervals import TAIL, Estimate
+from secondthoughts.experiments.statistics.intervals import TAIL
+from secondthoughts.experiments.statistics.results import Estimate
 
 PERMUTATIONS = 10_000
 
@@ -39,7 +40,7 @@ def lead(
     groups: Sequence[str],
     tested: int = 1,
 ) -> Estimate:
-    """The arm's mean less that of its controls. The interval is endless if there are too few groups for a test.
+    """Returns the arm's mean less that of its controls. With too few groups for a test, the interval is endless.
 
     Both p and the interval are corrected, after Bonferroni, for `tested` arms.
     """
@@ -49,7 +50,7 @@ def lead(
 def lead_in_points(
     arm: Bool[np.ndarray, " trace"], controls: Bool[np.ndarray, "trace control"], groups: Sequence[str], tested: int = 1
 ) -> Estimate:
-    """The same for outcomes that are true or false.
+    """Returns the lead in percentage points, for outcomes that are true or false.
 
     Groups that all agree still leave doubt. So the t-test over groups also counts one that the arm wins and one that
     it loses, as Bonett and Price do for paired proportions.
@@ -60,7 +61,7 @@ def lead_in_points(
 
 
 def fewest_groups(tested: int) -> int:
-    """With fewer, an arm cannot pass against a single control even if it wins in every group."""
+    """Returns the fewest groups with which an arm that wins in all of them can pass against a single control."""
     return math.floor(math.log2(tested / TAIL)) + 1
 
 
@@ -101,7 +102,7 @@ def _permutation_test(sums: Float[np.ndarray, "group control"], sizes: Int[np.nd
 
 @lru_cache(maxsize=8)
 def _places(groups: int, controls: int, most: int) -> Int[np.ndarray, "permutation group"]:
-    """Which control takes the arm's place, counted from 1. At 0 the arm keeps it.
+    """Returns which control takes the arm's place, counted from 1. At 0 the arm keeps it.
 
     These are all arrangements if they are few, and else the observed one with a random sample of them.
     """

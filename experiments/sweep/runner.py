@@ -11,8 +11,7 @@ from secondthoughts.activations.storage.manifest import MANIFEST
 from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.experiments.display.phrases import count
 from secondthoughts.experiments.display.terminal import say
-from secondthoughts.experiments.report import compare
-from secondthoughts.experiments.stages import write_tables
+from secondthoughts.experiments.report import compare, write_tables
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.sweep.cluster import Node, cause_of, connected, survey
 from secondthoughts.experiments.sweep.work import Work

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from secondthoughts.activations import Condition, Run, UserError
+from secondthoughts.activations import Condition, Dose, Run, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.trace import trace_id
@@ -50,7 +50,7 @@ def _condition_named(name: str, run: Run) -> Condition:
 
 def _job(line: Line, run: Run, checkpoint: Checkpoint, known: dict[str, list[int]]) -> Job | None:
     chat = checkpoint.chat.under(_condition_named(line.condition, run))
-    if not (dose := chat.dose(line.dose)).thinks:
+    if not (dose := Dose(chat.dose(line.dose))).thinks:
         return None
     if chat.condition.scored:
         raise UserError(f"The condition {line.condition} has no thinking. Give this trace another `condition`.")

@@ -54,7 +54,7 @@ class Thinker:
         if job.unfinished:
             finished = yield from self.answerer.finish(job.unfinished)
             for dose in job.doses:
-                emit(replace(finished, dose=dose))
+                emit(replace(finished, dose=Dose(dose)))
             return
         if not Dose(job.doses[0]).thinks:
             emit((yield from self._answer_at_once()))
@@ -76,7 +76,7 @@ class Thinker:
                 emit((yield from self._conclude(dose, budget, "budget", key, source)))
             else:
                 whole = whole or (yield from self._conclude(dose, length, ending, key, source))
-                emit(replace(whole, dose=dose))
+                emit(replace(whole, dose=Dose(dose)))
 
     def _think(self) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
         job, thought, protocol = self.job, self.thought, self.chat.protocol
@@ -168,7 +168,7 @@ class Thinker:
         return Trace(
             item=job.item,
             condition=job.condition,
-            dose=dose,
+            dose=Dose(dose),
             seed=job.seed,
             prompt_ids=job.prompt_ids,
             token_ids=self.thought.ids[:length],

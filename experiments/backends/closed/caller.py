@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from secondthoughts.activations import Trace, UserError
+from secondthoughts.activations import Dose, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.trace import Ending
 from secondthoughts.experiments.backends import crew
@@ -200,7 +200,7 @@ def _trace(question: Question, text: str, reason: str, count: int | None = None,
     return Trace(
         item=item,
         condition=question.condition.name,
-        dose=question.dose,
+        dose=Dose(question.dose),
         seed=question.seed,
         prompt_ids=[],
         token_ids=[],

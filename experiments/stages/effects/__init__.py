@@ -1,1 +1,1 @@
-"""The stage effects."""
+"""What does thinking change? Each dose's answers are paired by item with those of the baseline."""

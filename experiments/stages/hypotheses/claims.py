@@ -1,26 +1,33 @@
 """The paper's hypotheses, each as claims about numbers."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.experiments.stages.effects.answers import Answers
 from secondthoughts.experiments.stages.hypotheses import contrasts, lineages
-from secondthoughts.experiments.stages.hypotheses.answers import GENERALISED, PARTICULARISED, Answers, change, effect
-from secondthoughts.experiments.stages.hypotheses.lineages import Model
+from secondthoughts.experiments.stages.hypotheses.answers import (
+    GENERALISED,
+    PARTICULARISED,
+    effect,
+    item_rates,
+    mean_change,
+)
+from secondthoughts.experiments.stages.hypotheses.result import Markers
 from secondthoughts.experiments.stages.hypotheses.verdicts import Claim, Hypothesis
 from secondthoughts.experiments.statistics.effects import Pairs, mean_of
 
 LEAST_RHO, LEAST_SENSITIVITY = 0.3, 10.0
 
 
-def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hypothesis]:
-    """`marked` is what `markers` found."""
+def of_one_model(answers: Answers, markers: Markers | None) -> list[Hypothesis]:
+    """Returns those that one run can test. Traces that a readout may have stopped have no part in them."""
     answers = answers.unwatched
     general, particular = (answers.usual.where(kind=kind) for kind in (GENERALISED, PARTICULARISED))
     base, top, overall = answers.baseline, answers.top, effect(general.thinking())
     falls, known = Claim("Generalised implicatures fall", overall, -1), contrasts.knowledge(answers)
     loaded = general.pairs((answers.unthinking, PLAIN), (answers.unthinking, "load"))
-    rho = {row["dose"]: row["rho"] for row in contrasts.people(general.where(family="scale"))}
+    rho = {row.dose: row.rho for row in contrasts.people(general.where(family="scale"))}
+    within = item_rates(general.at(top), "within")
     return [
         Hypothesis(
             "H1 effort",
@@ -45,7 +52,7 @@ def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hyp
             "H2b",
             "Thinking changes sensitivity to speaker knowledge",
             "In gpt-oss-120b, not in Qwen3 or OLMo",
-            [Claim("Sensitivity changes by 10 points", known["change"] if known else None, 0, LEAST_SENSITIVITY)],
+            [Claim("Sensitivity changes by 10 points", known.change if known else None, 0, LEAST_SENSITIVITY)],
         ),
         Hypothesis(
             "H2c",
@@ -68,8 +75,8 @@ def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hyp
             "R for each lexical scale follows human rates",
             "Not run",
             [
-                Claim(f"Rho is 0.3 or more at the dose {d}", rho.get(d), 1, LEAST_RHO)
-                for d in dict.fromkeys((base, answers.top_for("scale")))
+                Claim(f"Rho is 0.3 or more at the dose {dose}", rho.get(dose), 1, LEAST_RHO)
+                for dose in dict.fromkeys((base, answers.top_for("scale")))
             ],
         ),
         Hypothesis(
@@ -83,8 +90,8 @@ def of_one_model(answers: Answers, marked: Mapping[str, Any] | None) -> list[Hyp
             "The literal preference appears inside the trace, after a marker word",
             "Inside, but not after markers",
             [
-                Claim("Forced answers fall from cut 0 to the end", change(general.rates(top, column="within")), -1),
-                Claim("Markers are commoner before a cancellation", marked["excess"] if marked else None, 1),
+                Claim("Forced answers fall from cut 0 to the end", mean_change(within), -1),
+                Claim("Markers are commoner before a cancellation", markers.excess if markers else None, 1),
             ],
         ),
     ]
@@ -107,7 +114,8 @@ def _above_halfway(answers: Answers, condition: str) -> Pairs:
     return mean_of([first.loc[both], second.loc[both]], skipna=False)
 
 
-def across_models(models: Sequence[Model]) -> list[Hypothesis]:
+def across_models(models: Sequence[lineages.Model]) -> list[Hypothesis]:
+    """Returns those that take models of several sizes, or at several stages of training."""
     (small, large), (in_rl, beyond) = lineages.effects_by_size(models), lineages.shifts_in_rl(models)
     return [
         Hypothesis(
@@ -121,8 +129,8 @@ def across_models(models: Sequence[Model]) -> list[Hypothesis]:
             "The shift arrives with RL",
             "Mixed: with SFT in OLMo-3, with DPO in Tülu-3",
             [
-                Claim("R falls in RL", change(in_rl), -1),
-                Claim("It falls more there than in all stages before", change(beyond), -1, 0),
+                Claim("R falls in RL", mean_change(in_rl), -1),
+                Claim("It falls more there than in all stages before", mean_change(beyond), -1, 0),
             ],
         ),
     ]

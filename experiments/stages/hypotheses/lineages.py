@@ -1,15 +1,16 @@
 """Models side by side: by size, and by how far they were trained."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 from scipy.stats import spearmanr
 
 from secondthoughts.activations.storage.manifest import STAGES, Lineage
-from secondthoughts.experiments.stages.hypotheses.answers import GENERALISED, Answers, Rates, effect, level
-from secondthoughts.experiments.statistics.effects import Pairs, mean_of
+from secondthoughts.experiments.stages.effects.answers import Answers
+from secondthoughts.experiments.stages.hypotheses.answers import GENERALISED, Rates, effect, item_rates
+from secondthoughts.experiments.statistics import Effect, Estimate, Result, share
+from secondthoughts.experiments.statistics.effects import Pairs, groups, mean_of
 
 LARGE = 32e9
 SCORED = "few-shot"
@@ -17,6 +18,8 @@ SCORED = "few-shot"
 
 @dataclass(frozen=True)
 class Model:
+    """One of the runs that are compared."""
+
     name: str
     lineage: Lineage
     answers: Answers
@@ -27,15 +30,37 @@ class Model:
 
     @property
     def scored(self) -> Rates:
-        return self.generalised.rates("off", SCORED)
+        """Its rates under the few-shot prompt, which a base model can be given too."""
+        return item_rates(self.generalised.at("off", SCORED))
 
     @property
     def stage(self) -> str:
         return (self.lineage.stage or "").lower()
 
 
+class Checkpoint(Result):
+    model: str
+    stage: str | None
+    step: int | None
+    rate: Estimate
+    effect: Effect | None
+
+
+class Trend(Result):
+    rho: float
+    p: float
+
+
+class Training(Result):
+    """A series of checkpoints in the order of training, and how the literal rate goes with the step of RL."""
+
+    series: str
+    stages: list[Checkpoint]
+    rl_steps: Trend | None
+
+
 def effects_by_size(models: Sequence[Model]) -> tuple[Pairs, Pairs]:
-    """For each item, the mean effect in the smaller models and in the larger. Intervals are over items, not models."""
+    """Returns each item's mean effect in the smaller models and in the larger. Intervals are not over models."""
     sizes = [(model, model.lineage.parameters >= LARGE) for model in models if model.lineage.parameters]
     small, large = (
         mean_of([model.generalised.thinking() for model, big in sizes if big == side]) for side in (False, True)
@@ -44,7 +69,7 @@ def effects_by_size(models: Sequence[Model]) -> tuple[Pairs, Pairs]:
 
 
 def shifts_in_rl(models: Sequence[Model]) -> tuple[Rates, Rates]:
-    """The change in RL, and that less the change from the base model up to RL. Each is a mean over series."""
+    """Returns the change in RL, and that less the change from the base model up to RL, as means over series."""
     in_rl, beyond = [], []
     for line in series(models).values():
         before = [model for model in line if model.stage != "rl"]
@@ -55,30 +80,32 @@ def shifts_in_rl(models: Sequence[Model]) -> tuple[Rates, Rates]:
 
 
 def series(models: Sequence[Model]) -> dict[str, list[Model]]:
-    """In the order of training. A checkpoint with no step ends its stage."""
+    """Returns each series in the order of training. A checkpoint with no step ends its stage."""
     lines: dict[str, list[Model]] = {}
     staged = [model for model in models if model.stage in STAGES and len(model.scored)]
-    for model in sorted(staged, key=lambda one: (STAGES.index(one.stage), one.lineage.step is None, one.lineage.step)):
+    for model in sorted(staged, key=lambda m: (STAGES.index(m.stage), m.lineage.step is None, m.lineage.step)):
         lines.setdefault(model.lineage.series or "", []).append(model)
     return lines
 
 
-def training(models: Sequence[Model]) -> list[dict[str, Any]]:
-    """For each series: R and the cost of thinking by stage, and how the literal rate goes with the step of RL."""
-    rows = []
+def training(models: Sequence[Model]) -> Iterator[Training]:
     for name, line in series(models).items():
-        numbered = [one for one in line if one.stage == "rl" and one.lineage.step is not None]
-        steps = [(one.lineage.step, 100 - one.scored.mean()) for one in numbered]
+        numbered = [model for model in line if model.stage == "rl" and model.lineage.step is not None]
+        steps = [(model.lineage.step, 100 - model.scored.mean()) for model in numbered]
         trend = spearmanr(steps) if len(steps) > 2 and len({rate for _, rate in steps}) > 1 else None
         stages = [
-            {"model": one.name, "stage": one.lineage.stage, "step": one.lineage.step}
-            | {"rate": level(one.scored), "effect": effect(one.generalised.thinking())}
-            for one in line
+            Checkpoint(
+                model=model.name,
+                stage=model.lineage.stage,
+                step=model.lineage.step,
+                rate=share(model.scored.to_numpy() / 100, groups(model.scored)),
+                effect=effect(model.generalised.thinking()),
+            )
+            for model in line
         ]
-        rows.append({"series": name, "stages": stages, "rl_steps": trend and {"rho": trend[0], "p": trend[1]}})
-    return rows
+        yield Training(series=name, stages=stages, rl_steps=Trend(rho=trend[0], p=trend[1]) if trend else None)
 
 
-def _mean(rates: Sequence[Rates]) -> Rates:
-    some = [one for one in rates if len(one)]
-    return pd.concat(some, axis=1).mean(axis=1) if some else pd.Series(dtype=float)
+def _mean(several: Sequence[Rates]) -> Rates:
+    known = [rates for rates in several if len(rates)]
+    return pd.concat(known, axis=1).mean(axis=1) if known else pd.Series(dtype=float)

@@ -3,20 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from itertools import islice
+from typing import Literal
 
 from scipy import stats
 
-from secondthoughts.experiments.statistics.intervals import TAIL, Estimate, holm
+from secondthoughts.experiments.stages.hypotheses.result import JudgedClaim, JudgedHypothesis, Outcome, Verdict
+from secondthoughts.experiments.statistics import Estimate, holm
+from secondthoughts.experiments.statistics.intervals import TAIL
 
 LEAST = 5.0
 """Points. The paper states it for H1, and we take it wherever the paper states no size."""
 FEWEST_GROUPS = 10
-Outcome = Literal["holds", "refuted", "open", "not run"]
 
 
 @dataclass(frozen=True)
 class Claim:
+    """A prediction that an estimate lies on one side of 0, by at least some size."""
+
     text: str
     estimate: Estimate | None
     sign: Literal[1, -1, 0]
@@ -31,7 +35,7 @@ class Claim:
         return self.sign * self.estimate.value if self.sign else abs(self.estimate.value)
 
     def _p(self, distance: float) -> float | None:
-        """Two-sided, by a t test whose error comes from the wider half of the interval."""
+        """Returns the two-sided p-value of a t test whose error comes from the wider half of the interval."""
         estimate = self.estimate
         if not estimate or estimate.groups < FEWEST_GROUPS or math.isnan(estimate.value):
             return None
@@ -40,7 +44,7 @@ class Claim:
 
     @property
     def p_zero(self) -> float | None:
-        """That it is 0. A paired change has to pass its sign test too."""
+        """The p-value for its being 0. A paired change has to pass its sign test too."""
         if not self.estimate or (p := self._p(self._reach)) is None:
             return None
         return max(p, self.estimate.p or 0)
@@ -50,7 +54,7 @@ class Claim:
         return self._p(self._reach - self.size) if self.estimate else None
 
     def outcome(self, p_zero: float | None, p_size: float | None) -> Outcome:
-        """From the corrected p-values."""
+        """Returns the outcome under these corrected p-values."""
         if p_zero is None or p_size is None:
             return "open" if self.estimate else "not run"
         if self._reach >= self.size:
@@ -66,24 +70,35 @@ class Hypothesis:
     claims: Sequence[Claim]
 
 
-def judge(hypotheses: Sequence[Hypothesis]) -> list[dict[str, Any]]:
+def judge(hypotheses: Sequence[Hypothesis]) -> list[JudgedHypothesis]:
     """Holm's correction is over all the claims of the table, once for holding and once for being refuted."""
     claims = [claim for hypothesis in hypotheses for claim in hypothesis.claims]
-    corrected = iter(zip(holm([one.p_zero for one in claims]), holm([one.p_size for one in claims]), strict=True))
+    corrected = holm([claim.p_zero for claim in claims]), holm([claim.p_size for claim in claims])
+    judged = map(_judged, claims, *corrected)
     rows = []
     for hypothesis in hypotheses:
-        own = [
-            {"claim": claim.text, "estimate": claim.estimate, "size": claim.size, "premise": claim.premise}
-            | {"p_zero": p[0], "p_size": p[1], "outcome": claim.outcome(*p)}
-            for claim, p in zip(hypothesis.claims, corrected, strict=False)
-        ]
+        its_claims = list(islice(judged, len(hypothesis.claims)))
         about = {"id": hypothesis.id, "prediction": hypothesis.prediction, "paper": hypothesis.paper}
-        rows.append(about | {"verdict": _verdict(own), "claims": own})
+        rows.append(JudgedHypothesis(**about, verdict=_verdict(its_claims), claims=its_claims))
     return rows
 
 
-def _verdict(claims: Sequence[dict[str, Any]]) -> str:
-    outcomes = {claim["outcome"] for claim in claims}
-    if "refuted" in outcomes and all(claim["outcome"] == "holds" for claim in claims if claim["premise"]):
+def _judged(claim: Claim, p_zero: float | None, p_size: float | None) -> JudgedClaim:
+    return JudgedClaim(
+        claim=claim.text,
+        estimate=claim.estimate,
+        size=claim.size,
+        premise=claim.premise,
+        p_zero=p_zero,
+        p_size=p_size,
+        outcome=claim.outcome(p_zero, p_size),
+    )
+
+
+def _verdict(claims: Sequence[JudgedClaim]) -> Verdict:
+    outcomes = {claim.outcome for claim in claims}
+    if "refuted" in outcomes and all(claim.outcome == "holds" for claim in claims if claim.premise):
         return "contradicted"
-    return "not run" if "not run" in outcomes else "supported" if outcomes == {"holds"} else "inconclusive"
+    if "not run" in outcomes:
+        return "not run"
+    return "supported" if outcomes == {"holds"} else "inconclusive"

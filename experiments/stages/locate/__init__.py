@@ -1,1 +1,1 @@
-"""The stage locate."""
+"""Where does each trace cancel its reading, by forced answers and by the probe?"""

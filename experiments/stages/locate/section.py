@@ -1,9 +1,17 @@
-"""What `locate` found, in sentences."""
+"""What `locate` found, in sentences and figures."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
 
+import numpy as np
+from matplotlib.figure import Figure
+
+from secondthoughts.activations import Run
+from secondthoughts.activations.colours import VERMILION
+from secondthoughts.experiments.display import style
 from secondthoughts.experiments.display.phrases import (
-    Numbers,
+    Words,
     count,
     number,
     percent,
@@ -12,46 +20,118 @@ from secondthoughts.experiments.display.phrases import (
     verdict,
     words_for,
 )
+from secondthoughts.experiments.display.style import GREY, INK, WIDTH
+from secondthoughts.experiments.stages.locate.compute import locate
+from secondthoughts.experiments.stages.locate.result import LocateResult
+from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.probes import changes
+
+COLOURS = style.PALETTE[:5]
 
 
-def locate(result: Numbers) -> Iterator[str]:
-    word = words_for(" ".join(row["reading"] for row in result["families"]))
-    for row in result["families"]:
+def _words(result: LocateResult) -> Words:
+    return words_for(" ".join(family.reading for family in result.families))
+
+
+def headline(run: Run, result: LocateResult) -> str:
+    word, traces = _words(result), sum(family.traces for family in result.families)
+    line = f"{sum(family.cancellations for family in result.families)} of {count(traces, 'trace')} have a {word.noun}."
+    if (found := result.probe) and found.pairs:
+        return f"{line} The probe puts {found.found} of {len(found.pairs)} within {found.near} tokens."
+    return line
+
+
+def findings(run: Run, result: LocateResult) -> Iterator[str]:
+    word = _words(result)
+    for row in result.families:
         sentence = (
-            f"{row['family']}: {row['cancellations']} of {count(row['traces'], 'trace')}, or "
-            f"{percent(row['cancelled'])}, hold the {row['reading']} {word.held} and then {word.verb} it"
+            f"{row.family}: {row.cancellations} of {count(row.traces, 'trace')}, or {percent(row.cancelled)}, hold "
+            f"the {row.reading} {word.held} and then {word.verb} it"
         )
-        if row["cancellations"]:
-            entertained = row["kinds"].get("entertained-then-cancelled", 0)
-            sentence += (
-                f", at a median of {number(row['quartiles'][1])} tokens. In {entertained} of them it first arose "
-                "while thinking"
-            )
+        if row.quartiles is not None:
+            entertained = row.kinds.get("entertained-then-cancelled", 0)
+            sentence += f", at a median of {number(row.quartiles[1])} tokens"
+            sentence += f". In {entertained} of them it first arose while thinking"
         yield f"{sentence}."
-    if not (found := result["probe"]):
+    if not (found := result.probe):
         yield f"There is no probe, so {word.noun}s are located by forced answers alone."
         return
-    if found["pairs"]:
+    if found.pairs:
         yield (
-            f"The probe puts {found['found']} of {count(len(found['pairs']), word.noun)}, or "
-            f"{percent(found['recall'])}, within {found['near']} tokens of where forced answers put them."
+            f"The probe puts {found.found} of {count(len(found.pairs), word.noun)}, or {percent(found.recall)}, "
+            f"within {found.near} tokens of where forced answers put them."
         )
-        for name, rival in result.get("rivals", {}).items():
-            lead = rival["lead"]
-            yield f"The {name} detector finds {percent(rival['recall'])}. The probe {standing(lead)}: {points(lead)}."
-    if found["others"]:
+        for name, rival in result.rivals.items():
+            outcome = f"The probe {standing(rival.lead)}: {points(rival.lead)}."
+            yield f"The {name} detector finds {percent(rival.recall)}. {outcome}"
+    if found.others:
         yield (
-            f"The probe flags {found['flagged']} of the {count(found['others'], 'trace')} whose {word.held} never "
-            f"changes, or {percent(found['false_alarms'])}."
+            f"The probe flags {found.flagged} of the {count(found.others, 'trace')} whose {word.held} never changes, "
+            f"or {percent(found.false_alarms)}."
         )
-    if (apart := result.get("held_out", {}).get("probe")) and apart["pairs"]:
+    if result.held_out and (apart := result.held_out.probe).pairs:
         yield (
-            f"Outside the train split it finds {apart['found']} of {len(apart['pairs'])}, or "
-            f"{percent(apart['recall'])}, and flags {apart['flagged']} of {count(apart['others'], 'unchanged trace')}."
+            f"Outside the train split it finds {apart.found} of {len(apart.pairs)}, or {percent(apart.recall)}, and "
+            f"flags {apart.flagged} of {count(apart.others, 'unchanged trace')}."
         )
-    if lag := result.get("lag"):
+    if lag := result.lag:
         yield (
-            f"In the {count(lag['traces'], 'trace')} where both {word.verb} it, the probe crosses a median of "
-            f"{number(lag['quartiles'][1], '+.0f')} and a mean of {points(lag['mean'], ' tokens')} after the forced "
-            f"answers: {verdict(lag['mean'], 'a lag', 'a lead').replace('change', 'lead or lag')}."
+            f"In the {count(lag.traces, 'trace')} where both {word.verb} it, the probe crosses a median of "
+            f"{number(lag.quartiles[1], '+.0f')} and a mean of {points(lag.mean, ' tokens')} after the forced "
+            f"answers: {verdict(lag.mean, 'a lag', 'a lead').replace('change', 'lead or lag')}."
         )
+
+
+def survival(run: Run, result: LocateResult) -> Figure | None:
+    if not (curves := {row.family: row.survival for row in result.families if row.survival}):
+        return None
+    figure, (axes,) = style.panels(1)
+    for (family, curve), colour in zip(curves.items(), COLOURS, strict=False):
+        style.band(axes, curve.positions, curve.rate, colour, f"{style.short(family, 20)} (n = {curve.traces})")
+    axes.set(ylim=(-2, 102), xlabel="Thinking tokens read", ylabel=f"Not yet {_words(result).past} (%)")
+    axes.margins(x=0)
+    axes.legend(loc="lower left")
+    return figure
+
+
+def aligned(run: Run, result: LocateResult) -> Figure | None:
+    if not (grid := result.aligned):
+        return None
+    names, values = list(grid.log_odds), np.array(list(grid.log_odds.values()))
+    figure, reach = Figure(figsize=(WIDTH, 1.2 + min(0.3 * len(names), 7))), np.abs(values).max()
+    axes = figure.subplots()
+    mesh = axes.pcolormesh(grid.offsets, range(len(names)), values, cmap=style.READINGS, vmin=-reach, vmax=reach)
+    shown = range(len(names) - 1, -1, -(len(names) // 40 + 1))
+    axes.set_yticks(shown, [f"layer {names[row]}" if names[row].isdecimal() else names[row] for row in shown])
+    axes.axvline(0, color=INK, linewidth=0.8)
+    axes.set(xlabel=f"Tokens after the {_words(result).noun} (n = {grid.traces})")
+    figure.colorbar(mesh, label="Mean log-odds", aspect=12)
+    return figure
+
+
+def cancellations(run: Run, result: LocateResult) -> Figure | None:
+    if not (result.probe and result.probe.pairs):
+        return None
+    forced, by_probe = np.array(result.probe.pairs, dtype=float).T
+    missed, near, end = np.isnan(by_probe), result.probe.near, 1.05 * np.nanmax([forced, by_probe])
+    figure, (axes,) = style.panels(1, height=3.4)
+    line = np.array([0, end])
+    axes.fill_between(line, line - near, line + near, color=GREY, alpha=0.2, linewidth=0, label=f"within {near} tokens")
+    axes.plot(forced[~missed], by_probe[~missed], "o", color=VERMILION, alpha=0.7, label="located by both")
+    axes.plot(forced[missed], 0 * forced[missed], "x", color=INK, clip_on=False, label="missed by the probe")
+    axes.set(xlim=(0, end), xlabel=f"{_words(result).noun.capitalize()} by forced answers (token)")
+    axes.set(ylim=(0, end), ylabel="By the probe (token)")
+    style.shared_legend(figure)
+    return figure
+
+
+LOCATE = Stage(
+    name="locate",
+    load=LocateResult.load,
+    findings=findings,
+    headline=headline,
+    template=Path(__file__).with_suffix(".html"),
+    helpers={"kinds": get_args(changes.Kind), "margin": changes.MARGIN, "persistence": changes.PERSISTENCE},
+    figures=(survival, aligned, cancellations),
+    compute=locate,
+)

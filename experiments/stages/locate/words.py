@@ -10,11 +10,10 @@ import scipy.stats
 
 from secondthoughts.activations import Trace
 from secondthoughts.experiments.stages.cells import by_format
-from secondthoughts.experiments.stages.results import Result
+from secondthoughts.experiments.stages.hypotheses.markers import WINDOW
+from secondthoughts.experiments.stages.locate.result import PrecedingWords, Word
 from secondthoughts.probes import Course
 
-WINDOW = 24
-"""Tokens up to the cut."""
 FEWEST, SHOWN = 3, 12
 
 Windows = list[set[str]]
@@ -22,7 +21,8 @@ Stratum = tuple[Windows, Windows]
 """The words before each cancellation, and those in each unchanged trace."""
 
 
-def preceding_words(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Result | None:
+def preceding_words(traces: Sequence[Trace], courses: Mapping[str, Course]) -> PrecedingWords | None:
+    """Tests each word by Fisher's exact test within strata, with the Benjamini-Hochberg correction."""
     strata = list(_strata(traces, courses))
     sides = [[window for stratum in strata for window in stratum[side]] for side in range(2)]
     before, elsewhere = (Counter(word for window in side for word in window) for side in sides)
@@ -32,23 +32,23 @@ def preceding_words(traces: Sequence[Trace], courses: Mapping[str, Course]) -> R
     fisher = np.minimum([_null(word, strata)[before[word] :].sum() for word in words], 1)
     corrected, (changed, unchanged) = scipy.stats.false_discovery_control(fisher), map(len, sides)
     rows = [
-        {"word": words[i], "before": before[words[i]], "elsewhere": elsewhere[words[i]], "p": corrected[i]}
+        Word(word=words[i], before=before[words[i]], elsewhere=elsewhere[words[i]], p=corrected[i])
         for i in np.argsort(fisher, kind="stable")[:SHOWN]
         if before[words[i]] / changed > elsewhere[words[i]] / unchanged
     ]
-    return {"window": WINDOW, "cancellations": changed, "unchanged": unchanged, "tested": len(words), "top": rows}
+    return PrecedingWords(window=WINDOW, cancellations=changed, unchanged=unchanged, tested=len(words), top=rows)
 
 
 def _strata(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Iterator[Stratum]:
-    """One for each family and format, to which an item group gives one window a side, whatever its seeds.
+    """Yields one for each family and format, to which an item group gives one window a side, whatever its seeds.
 
     That of an unchanged trace ends where one of the stratum's cancellations lies, drawn at random.
     """
     random = np.random.default_rng(0)
-    for own in by_format(traces).values():
-        ends = {t.item.group: (t, cut) for t in own if (cut := courses[t.id].cut) is not None}
+    for members in by_format(traces).values():
+        ends = {t.item.group: (t, cut) for t in members if (cut := courses[t.id].cut) is not None}
         cuts, controls = np.array([cut for _, cut in ends.values()], int), {}
-        for trace in own:
+        for trace in members:
             if courses[trace.id].unchanged and len(within := cuts[cuts <= trace.thinking_tokens]):
                 controls[trace.item.group] = trace, int(random.choice(within))
         if controls:
@@ -60,7 +60,7 @@ def _words(trace: Trace, end: int) -> set[str]:
 
 
 def _null(word: str, strata: Sequence[Stratum]) -> np.ndarray:
-    """The chance of each count before cancellations, if within a stratum the word fell on either side alike."""
+    """Returns the chance of each count before cancellations, if within a stratum the word fell on either side alike."""
     chances = []
     for changed, unchanged in strata:
         windows = changed + unchanged

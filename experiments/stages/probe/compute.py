@@ -1,7 +1,6 @@
 """`probe`: fit a probe or apply a saved one, and score it beside the baselines."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,15 +11,16 @@ from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.run import LENS
 from secondthoughts.activations.storage.outputs import move_outdated
 from secondthoughts.experiments.stages.cells import groups_of
-from secondthoughts.experiments.stages.outputs import PROBE_FILES, clear_probe
+from secondthoughts.experiments.stages.curves.compute import write_curves
 from secondthoughts.experiments.stages.probe import targets
 from secondthoughts.experiments.stages.probe.paraphrase import paraphrase_probe
+from secondthoughts.experiments.stages.probe.result import HeatMap, HeldOut, ProbeResult
 from secondthoughts.experiments.stages.probe.scores import Scorer
 from secondthoughts.experiments.stages.probe.sites import cut_sites, trigger_site
-from secondthoughts.experiments.stages.probe.transfer import variations
-from secondthoughts.experiments.stages.results import CLOSED, Result, irreplaceable_result, save_result
-from secondthoughts.experiments.stages.tables import write_tables
-from secondthoughts.experiments.stages.tracks import Tracks, save_tracks
+from secondthoughts.experiments.stages.probe.transfer import Variations
+from secondthoughts.experiments.stages.stage import CLOSED
+from secondthoughts.experiments.stages.tracks import TRACKS, Tracks, save_tracks
+from secondthoughts.experiments.statistics import Result, Skipped
 from secondthoughts.probes import Probe, ProbeFit, TooFewTraces
 from secondthoughts.probes.fitting.baselines import TEXT, baselines, logit_lens
 from secondthoughts.probes.probe import check_names
@@ -29,75 +29,83 @@ from secondthoughts.probes.targets import Rows
 
 POSITION_BINS = 8
 
-Outcome = tuple[dict[str | int, Tracks], Result]
+FILES = ("probe.h5", *(f"probe-{name}.h5" for name in ("final", "cancelled", "options", "paraphrase")))
+
+AllTracks = dict[str | int, Tracks]
+"""As `save_tracks` takes them."""
+Tracker = Callable[[Trace], np.ndarray]
 
 
-def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Result:
-    """Writes `probe.h5` and its siblings, unless a saved probe is used, and the `probe` column of `curves.csv`."""
+def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> ProbeResult | Skipped:
+    """Fits probes on a run's residuals, or applies the saved one in `use`, and scores them beside the baselines.
+
+    It writes `probe.h5` and its siblings, unless a saved probe is used, and the `probe` column of `curves.csv`.
+    `method` is `ridge`, `logistic` or `mean-difference`.
+    """
     check_names("current", method)
     if run.manifest.is_closed:
         return CLOSED
-    if not use and (kept := irreplaceable_result(run, "probe")):
-        write_tables(run)
+    if not use and (kept := ProbeResult.irreplaceable(run)):
+        write_curves(run)
         return kept
     probes: dict[str, Probe] = {}
+    result: ProbeResult | Skipped
     try:
         if use:
             tracks, result = _apply(run, Path(use))
         else:
-            probes, (tracks, result) = _fit(run, method)
+            probes, tracks, result = _fit(run, method)
     except TooFewTraces as reason:
-        tracks, result = {}, {"skipped": f"No probe was fitted. {reason}"}
+        tracks, result = {}, Skipped(skipped=f"No probe was fitted. {reason}")
         if run.layers and not use:
-            move_outdated(run.path, PROBE_FILES)
-    clear_probe(run, fitted=bool(probes))
+            move_outdated(run.path, FILES)
+    ProbeResult.clear(run)
+    for name in (TRACKS, "curves.csv", *(FILES if probes else ())):
+        (run.path / name).unlink(missing_ok=True)
     for name, fitted in probes.items():
         fitted.save(run.path / name)
     save_tracks(run, tracks)
-    write_tables(run)
-    return save_result(run, "probe", result)
+    write_curves(run)
+    return ProbeResult.save(run, result)
 
 
-def _fit(run: Run, method: str) -> tuple[dict[str, Probe], Outcome]:
-    """The probes by the names of their files, and their tracks and scores. It writes nothing."""
+def _fit(run: Run, method: str) -> tuple[dict[str, Probe], AllTracks, ProbeResult]:
+    """Returns the probes by the names of their files, and their tracks and scores. It writes nothing."""
     fit = ProbeFit.of(run, method=method)
     scorer, suited = Scorer(fit.rows), [trace for trace in run.traces if fit.probe.suits(trace.item)]
     by_layer = {layer: {trace.id: fit.track(trace, layer) for trace in suited} for layer in run.layers}
-    tracks, result = _score(run, fit.probe, scorer, {trace.id: fit.track(trace) for trace in suited})
-    extras: dict[str, Callable[[], tuple[Probe, Result]]] = {
-        "final": partial(targets.final, run),
-        "cancelled": partial(targets.cancelled, run),
-        "options": partial(targets.options, run),
-        "paraphrase": partial(paraphrase_probe, run, scorer),
-    }
-    if not any(item.pragmatic for item in run.items):
-        del extras["paraphrase"]
-    result["scores"]["shuffled labels"] = targets.shuffled(run)
-    result |= _one_map(fit.probe, scorer, partial(fit.track, sides=False))
-    result |= {"method": method, "heat_map": _heat_map(fit.rows, by_layer), "sites": cut_sites(scorer)}
-    # The learning curve and the transfer tables count the groups that they learn from.
-    fitted = replace(fit, fits={None: fit.fit.without_test()})
-    result |= variations(fitted, Scorer(fitted.rows))
+    tracks, result = _score(run, fit.probe, scorer, suited, fit.track, partial(fit.track, sides=False))
     probes = {"probe.h5": fit.probe}
-    for name, extra in extras.items():
-        with _skipping(result, name):
-            probes[f"probe-{name}.h5"], result[name] = extra()
+
+    def further(name: str, fit_probe: Callable[[Run], tuple[Probe, Result]]) -> Result:
+        try:
+            probes[f"probe-{name}.h5"], scores = fit_probe(run)
+        except TooFewTraces as reason:
+            return Skipped(skipped=str(reason))
+        return scores
+
+    # The learning curve and the transfer tables count the groups that they learn from.
+    variations = Variations(replace(fit, fits={None: fit.fit.without_test()}))
+    result = result.but(
+        scores=result.scores | {"shuffled labels": targets.shuffled(run)},
+        method=method,
+        heat_map=_heat_map(fit.rows, by_layer),
+        sites=cut_sites(scorer),
+        methods=variations.methods(),
+        learning_curve=variations.learning_curve(),
+        transfer=variations.transfer(),
+        final=further("final", targets.final),
+        cancelled=further("cancelled", targets.cancelled),
+        options=further("options", targets.options),
+    )
+    if any(item.pragmatic for item in run.items):
+        result = result.but(paraphrase=further("paraphrase", partial(paraphrase_probe, scorer=scorer)))
     if any(item.trigger for item in run.items):
-        with _skipping(result, "trigger"):
-            result["trigger"] = trigger_site(run, fit.rows.traces)
-    return probes, (tracks | by_layer, result)
+        result = result.but(trigger=trigger_site(run, fit.rows.traces))
+    return probes, tracks | by_layer, result
 
 
-@contextmanager
-def _skipping(result: Result, name: str) -> Iterator[None]:
-    """Where the traces are too few for one part of the result, give the reason in its place."""
-    try:
-        yield
-    except TooFewTraces as reason:
-        result[name] = {"skipped": str(reason)}
-
-
-def _apply(run: Run, path: Path) -> Outcome:
+def _apply(run: Run, path: Path) -> tuple[AllTracks, ProbeResult]:
     saved = Probe.load(path)
     saved.origin.check(run.manifest.model)
     reached = [trace for trace in run.traces if saved.suits(trace.item)]
@@ -108,62 +116,82 @@ def _apply(run: Run, path: Path) -> Outcome:
     traces = [trace for trace in traces if trace.item.reading == saved.reading] or traces
     # The baselines are never saved, so they may learn from other groups of the `test` split, which may be all there is.
     scorer = Scorer(replace(Rows.of(traces, lambda trace: trace.log_odds), spare_test=False))
-    tracks, result = _score(run, saved, scorer, {trace.id: saved.track(trace) for trace in reached})
-    result |= _one_map(saved, scorer, replace(saved, sides={}).track)
-    return tracks, result | {"used": path.name, "target": saved.target, "seen": sum(map(saved.origin.saw, traces))}
-
-
-def _one_map(probe: Probe, scorer: Scorer, track: Callable[[Trace], np.ndarray]) -> Result:
-    if not probe.sides:
-        return {}
-    estimates = _at_cuts(scorer.rows, {trace.id: track(trace) for trace in scorer.rows.traces})
-    return {"sides": list(probe.sides), "one_map": scorer.score(estimates)}
+    tracks, result = _score(run, saved, scorer, reached, saved.track, replace(saved, sides={}).track)
+    return tracks, result.but(used=path.name, target=saved.target, seen=sum(map(saved.origin.saw, traces)))
 
 
 def _at_cuts(rows: Rows, tracks: Tracks) -> np.ndarray:
     return rows.at(lambda trace, cuts: tracks[trace.id][cuts]).astype(np.float64)
 
 
-def _score(run: Run, probe: Probe, scorer: Scorer, tracks: Tracks) -> Outcome:
-    rows = scorer.rows
-    estimates = _at_cuts(rows, tracks)
-    result: Result = {
-        "reading": rows.traces[0].item.reading,
-        "layer": probe.layer,
-        "features": list(dict.fromkeys(str(f) for one in (*probe.sides.values(), probe.map) for f in one.features)),
-        "traces": len(rows.traces),
-        "cuts": len(estimates),
-        "scores": {"probe": scorer.score(estimates)},
-        "calibration": scorer.calibration(estimates),
-    }
+def _score(
+    run: Run, probe: Probe, scorer: Scorer, traces: list[Trace], track: Tracker, track_by_one_map: Tracker
+) -> tuple[AllTracks, ProbeResult]:
+    """Returns the tracks of these traces, and the scores on the scorer's rows."""
+    rows, tracks = scorer.rows, {trace.id: track(trace) for trace in traces}
+    estimates, maps = _at_cuts(rows, tracks), [*probe.sides.values(), probe.map]
+    result = ProbeResult(
+        reading=rows.traces[0].item.reading,
+        layer=probe.layer,
+        features=list(dict.fromkeys(str(feature) for linear in maps for feature in linear.features)),
+        traces=len(rows.traces),
+        cuts=len(estimates),
+        scores={"probe": scorer.score(estimates)},
+        calibration=scorer.calibration(estimates),
+    )
+    if probe.sides:
+        by_one_map = _at_cuts(rows, {trace.id: track_by_one_map(trace) for trace in rows.traces})
+        result = result.but(sides=list(probe.sides), one_map=scorer.score(by_one_map))
     if len(set(groups_of(rows.traces))) < FOLDS:
         return {"probe": tracks}, result
     rivals = baselines(rows)
     if (run.path / LENS).exists():
         rivals["logit lens"] = logit_lens(rows, run.lens, run.layers or probe.layers)
-    result["scores"] |= {name: scorer.score(values) for name, values in rivals.items()}
-    result |= scorer.against(estimates, rivals)
-    result["beyond_text"] = scorer.r(estimates, without=np.column_stack([rivals[name] for name in TEXT]))
+    scores = result.scores | {name: scorer.score(values) for name, values in rivals.items()}
+    best = max(rivals, key=lambda name: scores[name].within_r.value)
+    result = result.but(
+        scores=scores,
+        within_r=scores["probe"].within_r,
+        adjusted_r=scores["probe"].adjusted_r,
+        best_baseline=best,
+        baseline_r=scores[best].within_r,
+        lead=scorer.lead(estimates, rivals[best]),
+        beyond_text=scorer.r(estimates, without=np.column_stack([rivals[name] for name in TEXT])),
+    )
     if 0 < (apart := rows.each(held_out)).sum() < len(apart):
-        result["held_out"] = {"traces": len(set(rows.trace[apart]))} | scorer.against(estimates, rivals, apart)
-    text = max(TEXT, key=lambda name: result["scores"][name]["within_r"].value)
+        result = result.but(held_out=_held_out(scorer, estimates, rivals, apart))
+    text = max(TEXT, key=lambda name: scores[name].within_r.value)
     by_text = {t.id: _carried(t, rows.cuts[i], rivals[text][rows.trace == i]) for i, t in enumerate(rows.traces)}
     return {"probe": tracks, "text": by_text}, result
 
 
+def _held_out(scorer: Scorer, estimates: np.ndarray, rivals: dict[str, np.ndarray], kept: np.ndarray) -> HeldOut:
+    scores = {name: scorer.r(values, kept) for name, values in rivals.items()}
+    best = max(scores, key=lambda name: scores[name].value)
+    return HeldOut(
+        traces=len(set(scorer.rows.trace[kept])),
+        within_r=scorer.r(estimates, kept),
+        adjusted_r=scorer.r(estimates, kept, scorer.usual),
+        best_baseline=best,
+        baseline_r=scores[best],
+        lead=scorer.lead(estimates, rivals[best], kept),
+    )
+
+
 def _carried(trace: Trace, cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Returns a track in which each cut's value holds until the next."""
     return np.repeat(values, np.diff(cuts, append=trace.thinking_tokens + 1))
 
 
-def _heat_map(rows: Rows, by_layer: dict[int, dict[str, np.ndarray]]) -> Result:
-    """For each layer and stretch of the trace, how its own probe correlates with the forced answers there."""
+def _heat_map(rows: Rows, by_layer: dict[int, dict[str, np.ndarray]]) -> HeatMap:
+    """Returns for each layer and stretch of the trace how that layer's probe correlates with the forced answers."""
     relative = rows.positions / rows.each(lambda trace: trace.thinking_tokens)
     bins, actual = np.minimum(relative * POSITION_BINS, POSITION_BINS - 1).astype(int), rows.targets[:, 0]
 
-    def pearson(estimates: np.ndarray, own: np.ndarray) -> float:
-        both = [rows.less_sides(values, own) for values in (estimates, actual)]
-        return float(np.corrcoef(both)[0, 1]) if own.sum() > 2 and np.ptp(both, axis=1).all() else np.nan
+    def pearson(estimates: np.ndarray, kept: np.ndarray) -> float:
+        both = [rows.less_sides(values, kept) for values in (estimates, actual)]
+        return float(np.corrcoef(both)[0, 1]) if kept.sum() > 2 and np.ptp(both, axis=1).all() else np.nan
 
     layers = [_at_cuts(rows, tracks) for tracks in by_layer.values()]
     values = [[pearson(estimates, bins == at) for at in range(POSITION_BINS)] for estimates in layers]
-    return {"layers": list(by_layer), "edges": np.linspace(0, 1, POSITION_BINS + 1), "r": values}
+    return HeatMap(layers=list(by_layer), edges=np.linspace(0, 1, POSITION_BINS + 1), r=np.array(values))

@@ -6,9 +6,9 @@ import numpy as np
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments.stages.cells import groups_of
+from secondthoughts.experiments.stages.probe.result import ParaphraseProbe
 from secondthoughts.experiments.stages.probe.scores import Scorer
-from secondthoughts.experiments.stages.results import Result
-from secondthoughts.experiments.statistics.intervals import pearson, share
+from secondthoughts.experiments.statistics import pearson, share
 from secondthoughts.probes import Probe, TooFewTraces
 from secondthoughts.probes.domain import domain_layer
 from secondthoughts.probes.fitting.paraphrase import ParaphraseFit
@@ -19,8 +19,8 @@ from secondthoughts.probes.splits import without_test
 PARAPHRASES = "paraphrases"
 
 
-def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, Result]:
-    """The probe and its scores. Its layer is the one that tells held-out paraphrases apart best."""
+def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, ParaphraseProbe]:
+    """Returns the probe and its scores. Its layer is the one that tells held-out paraphrases apart best."""
     inner = run.inner(PARAPHRASES)
     if inner:  # the run says which items count, and in which groups
         items = {item.id: item for item in run.items}
@@ -42,10 +42,11 @@ def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, Result]:
     # It is applied to natural thinking, so its domains are those of the run's own traces.
     domains = fit_domains(scorer.rows.traces, domain_layer(layers, run.manifest.model.n_layers))
     probe = Probe(fit.maps[-1], Origin.of(run, inner.traces), "pragmatic", "paraphrase", domains=domains)
-    return probe, {
-        "paraphrases": len(inner.traces),
-        "layer": layer,
-        "layers_tried": len(layers),
-        "told_apart": share((fit.estimates > 0) == pragmatic, groups),
-        "answers_follow": share(np.array([t.log_odds[-1] > 0 for t in inner.traces]) == pragmatic, groups),
-    } | scorer.score(scorer.rows.at(lambda trace, cuts: fit.track(trace)[cuts]))
+    return probe, ParaphraseProbe(
+        **dict(scorer.score(scorer.rows.at(lambda trace, cuts: fit.track(trace)[cuts]))),
+        paraphrases=len(inner.traces),
+        layer=layer,
+        layers_tried=len(layers),
+        told_apart=share((fit.estimates > 0) == pragmatic, groups),
+        answers_follow=share(np.array([t.log_odds[-1] > 0 for t in inner.traces]) == pragmatic, groups),
+    )

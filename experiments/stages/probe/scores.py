@@ -3,14 +3,13 @@
 Pooled scores mostly tell which item a row is from. Removing each trace's mean leaves the change along it.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 import scipy.special
 from sklearn.metrics import roc_auc_score
 
-from secondthoughts.experiments.stages.results import Result
-from secondthoughts.experiments.statistics.intervals import Estimate, bootstrap, correlation, correlation_rows, mean
+from secondthoughts.experiments.stages.probe.result import Calibration, Score
+from secondthoughts.experiments.statistics import Estimate, mean
+from secondthoughts.experiments.statistics.intervals import bootstrap, correlation, correlation_rows
 from secondthoughts.probes.fitting.baselines import ramps
 from secondthoughts.probes.targets import Rows
 
@@ -23,6 +22,8 @@ def auc(classes: np.ndarray, estimates: np.ndarray) -> float | None:
 
 
 class Scorer:
+    """Scores estimates, one for each of its rows, against those rows' targets."""
+
     def __init__(self, rows: Rows) -> None:
         self.rows, self.targets = rows, rows.targets[:, 0]
         self.groups = rows.each(lambda trace: trace.item.group)
@@ -45,46 +46,33 @@ class Scorer:
         return correlation_rows(*both.round(6).T)  # what is left of a constant is rounding, and must not correlate
 
     def r(self, estimates: np.ndarray, kept: np.ndarray | bool = True, without: np.ndarray | None = None) -> Estimate:
-        """Within traces, over the kept rows, and after whatever the columns of `without` explain is removed."""
+        """Returns r within traces, over the kept rows, once all that the columns of `without` explain is removed."""
         rows = kept & ~np.isnan(estimates)
         return bootstrap(self._columns(estimates, rows, without), self.groups[rows].tolist(), correlation)
 
     def lead(self, ours: np.ndarray, theirs: np.ndarray, kept: np.ndarray | bool = True) -> Estimate:
+        """Returns our r less theirs, resampling both together."""
         rows = kept & np.ones(len(ours), bool)
         paired = np.hstack([self._columns(estimates, rows, None) for estimates in (ours, theirs)])
         return bootstrap(
             paired, self.groups[rows].tolist(), lambda s: correlation(s[..., :3]) - correlation(s[..., 3:])
         )
 
-    def score(self, estimates: np.ndarray) -> Result:
+    def score(self, estimates: np.ndarray) -> Score:
         known = ~np.isnan(estimates)
-        return {
-            "within_r": self.r(estimates),
-            "adjusted_r": self.r(estimates, without=self.usual),
-            "adjusted_r_by_answer": {name: self.r(estimates, side, self.usual) for name, side in self.sides.items()},
-            "pooled_auc": auc(self.targets[known] > 0, estimates[known]),
-        }
+        return Score(
+            within_r=self.r(estimates),
+            adjusted_r=self.r(estimates, without=self.usual),
+            adjusted_r_by_answer={name: self.r(estimates, side, self.usual) for name, side in self.sides.items()},
+            pooled_auc=auc(self.targets[known] > 0, estimates[known]),
+        )
 
-    def against(
-        self, estimates: np.ndarray, rivals: Mapping[str, np.ndarray], kept: np.ndarray | bool = True
-    ) -> Result:
-        scores = {name: self.r(values, kept) for name, values in rivals.items()}
-        best = max(scores, key=lambda name: scores[name].value)
-        return {
-            "within_r": self.r(estimates, kept),
-            "adjusted_r": self.r(estimates, kept, self.usual),
-            "best_baseline": best,
-            "baseline_r": scores[best],
-            "lead": self.lead(estimates, rivals[best], kept),
-        }
-
-    def calibration(self, estimates: np.ndarray) -> Result:
-        """In bins of equally many rows: the mean estimated probability, and the mean forced one."""
-        bins = [own for own in np.array_split(np.argsort(estimates), CALIBRATION_BINS) if len(own)]
-        ours, forced = scipy.special.expit([estimates, self.targets])
-        gaps = [abs(ours[own].mean() - forced[own].mean()) for own in bins]
-        return {
-            "estimated": [ours[own].mean() for own in bins],
-            "forced": [mean(forced[own], self.groups[own].tolist()) for own in bins],
-            "error": np.average(gaps, weights=list(map(len, bins))),
-        }
+    def calibration(self, estimates: np.ndarray) -> Calibration:
+        bins = [rows for rows in np.array_split(np.argsort(estimates), CALIBRATION_BINS) if len(rows)]
+        estimated, forced = scipy.special.expit([estimates, self.targets])
+        gaps = [abs(estimated[rows].mean() - forced[rows].mean()) for rows in bins]
+        return Calibration(
+            estimated=[estimated[rows].mean() for rows in bins],
+            forced=[mean(forced[rows], self.groups[rows].tolist()) for rows in bins],
+            error=np.average(gaps, weights=list(map(len, bins))),
+        )

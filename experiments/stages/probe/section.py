@@ -1,136 +1,152 @@
-"""What `probe` found, in plain sentences."""
+"""What `probe` found, in sentences."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
 
-from secondthoughts.experiments.display.phrases import (
-    Numbers,
-    count,
-    decimal,
-    listed,
-    number,
-    percent,
-    standing,
-    words_for,
-)
+from secondthoughts.activations import Run
+from secondthoughts.experiments.display.phrases import count, decimal, listed, number, percent, standing, words_for
+from secondthoughts.experiments.stages.probe import figures
+from secondthoughts.experiments.stages.probe import result as found
+from secondthoughts.experiments.stages.probe.compute import probe
+from secondthoughts.experiments.stages.probe.result import ProbeResult
+from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.statistics import Skipped
 
-
-def source(result: Numbers, what: str) -> Iterator[str]:
-    if "kept" in result:
-        yield result["kept"]
-    if "used" in result:
-        seen = f" It was fitted on {result['seen']} of these traces' prompts, which flatters it." * bool(result["seen"])
-        other = f" Its target is `{result.get('target')}`, and it is scored against the forced answers all the same."
-        yield f"The {what} is the saved one in {result['used']}.{seen}" + other * (
-            result.get("target", "current") not in ("current", "options")
-        )
+Part = TypeVar("Part")
+SITES = {"branch": "A one-token branch", "answer": "The forced answer's own position"}
 
 
-def probe(result: Numbers) -> Iterator[str]:
-    yield from source(result, "probe")
-    own = result["scores"]["probe"]
-    if own["within_r"]["value"] is None:
+def headline(run: Run, result: ProbeResult) -> str:
+    line = f"Within traces it follows the forced answers at r = {decimal(result.scores['probe'].within_r)}"
+    return f"{line}; the best baseline at {decimal(result.baseline_r)}." if result.baseline_r else f"{line}."
+
+
+def findings(run: Run, result: ProbeResult) -> list[str]:
+    return [*main_probe(result), *other_probes(result)]
+
+
+def source(what: str, kept: str, used: str, seen: int) -> Iterator[str]:
+    """Says where a probe or a readout comes from, unless it has just been fitted."""
+    if kept:
+        yield kept
+    if used:
+        flattered = f" It was fitted on {seen} of these traces' prompts, which flatters it." if seen else ""
+        yield f"The {what} is the saved one in {used}.{flattered}"
+
+
+def main_probe(result: ProbeResult) -> Iterator[str]:
+    yield from source("probe", result.kept, result.used, result.seen)
+    if result.target not in ("current", "options"):
+        yield f"Its target is `{result.target}`, and it is scored against the forced answers all the same."
+    score, held = result.scores["probe"], words_for(result.reading).held
+    if math.isnan(score.within_r.value):
         yield "The forced answers do not vary within any trace, so there is nothing for a probe to follow."
         return
-    held_out = "" if "used" in result else " on item groups that it never saw"
-    held = words_for(result["reading"]).held
+    unseen = "" if result.used else " on item groups that it never saw"
     yield (
-        f"A {result.get('method', 'linear')} probe on trace tokens follows the {result['reading']} {held} within "
-        f"traces at r = {decimal(own['within_r'])}{held_out}, over {count(result['cuts'], 'cut')} of "
-        f"{count(result['traces'], 'trace')}."
+        f"A {result.method} probe on trace tokens follows the {result.reading} {held} within traces at "
+        f"r = {decimal(score.within_r)}{unseen}, over {count(result.cuts, 'cut')} of {count(result.traces, 'trace')}."
     )
-    if "best_baseline" in result:
-        yield _against(result)
-    if "adjusted_r" not in own:
-        return
-    sides = _sides(own, result["reading"])
-    yield f"With position and the first answer removed, r = {decimal(own['adjusted_r'])}{sides}."
-    if "beyond_text" in result:
-        yield f"With what the text baselines predict removed, r = {decimal(result['beyond_text'])}."
-    if one := result.get("one_map"):
+    if result.best_baseline:
+        yield _against_baseline(result)
+    yield f"With position and the first answer removed, r = {_adjusted(score, result.reading)}."
+    if result.beyond_text:
+        yield f"With what the text baselines predict removed, r = {decimal(result.beyond_text)}."
+    if result.one_map:
         doubt = "the answer as well as the reading" if held == "reading" else "just which option leads"
         yield (
-            f"The probe has separate maps for the {result['reading']} answers {listed(result['sides'])}. So it may "
-            f"read {doubt}. One map for all questions gives r = {decimal(one['within_r'])}."
+            f"The probe has separate maps for the {result.reading} answers {listed(result.sides)}. So it may read "
+            f"{doubt}. One map for all questions gives r = {decimal(result.one_map.within_r)}."
         )
-    if part := result.get("held_out"):
-        yield (
-            f"On the {count(part['traces'], 'trace')} outside the train split, r = {decimal(part['within_r'])}. "
-            + _against(part)
-        )
-    for site, name in (("branch", "A one-token branch"), ("answer", "The forced answer's own position")):
-        if score := result.get("sites", {}).get(site):
-            yield (
-                f"{name} gives r = {decimal(score['within_r'])}, and costs "
-                f"{count(score['extra_tokens'], 'extra token')} for each estimate."
-            )
+    if part := result.held_out:
+        where = f"On the {count(part.traces, 'trace')} outside the train split"
+        yield f"{where}, r = {decimal(part.within_r)}. {_against_baseline(part)}"
+    for name, site in result.sites.items():
+        cost = count(site.extra_tokens, "extra token")
+        yield f"{SITES[name]} gives r = {decimal(site.within_r)}, and costs {cost} for each estimate."
 
 
-def _against(result: Numbers) -> str:
-    best = result["best_baseline"]
-    theirs = result.get("baseline_r") or result["scores"][best]["within_r"]
+def _against_baseline(scores: ProbeResult | found.HeldOut) -> str:
     return (
-        f"The best baseline is {best}, at r = {decimal(theirs)}. "
-        f"The probe {standing(result['lead'])}: the difference is {decimal(result['lead'], '+.2f')}."
+        f"The best baseline is {scores.best_baseline}, at r = {decimal(scores.baseline_r)}. "
+        f"The probe {standing(scores.lead)}: the difference is {decimal(scores.lead, '+.2f')}."
     )
 
 
-def _sides(score: Numbers, reading: str) -> str:
-    sides = [f"{decimal(r)} where {answer} is {reading}" for answer, r in score["adjusted_r_by_answer"].items()]
-    return f": {listed(sides)}" if sides else ""
+def _adjusted(score: found.Score, reading: str) -> str:
+    sides = [f"{decimal(r)} where {answer} is {reading}" for answer, r in score.adjusted_r_by_answer.items()]
+    return f"{decimal(score.adjusted_r)}: {listed(sides)}" if sides else decimal(score.adjusted_r)
 
 
-def other_probes(result: Numbers) -> Iterator[str]:
-    word = words_for(result.get("reading", ""))
-    for name, subject, describe in (
-        ("final", f"The final {word.held}", _final),
-        ("cancelled", f"{word.past.capitalize()} against never held", _cancelled),
-        ("options", "The answer by its text", _options),
-        ("paraphrase", "From paraphrases", _paraphrase),
-        ("trigger", "At the prompt's trigger word", _trigger),
-    ):
-        if own := result.get(name):
-            yield f"{subject}: " + (f"not fitted. {own['skipped']}" if "skipped" in own else describe(own))
+def other_probes(result: ProbeResult) -> Iterator[str]:
+    word = words_for(result.reading)
+    yield from _other(f"The final {word.held}", result.final, _final)
+    yield from _other(f"{word.past.capitalize()} against never held", result.cancelled, _cancelled)
+    yield from _other("The answer by its text", result.options, _options)
+    yield from _other("From paraphrases", result.paraphrase, _paraphrase)
+    yield from _other("At the prompt's trigger word", result.trigger, _trigger)
 
 
-def _final(result: Numbers) -> str:
-    probe, now = result["r"]["probe"], result["r"]["current answer"]
+def _other(subject: str, part: Part | Skipped | None, describe: Callable[[Part], str]) -> Iterator[str]:
+    if isinstance(part, Skipped):
+        yield f"{subject}: not fitted. {part.skipped}"
+    elif part:
+        yield f"{subject}: {describe(part)}"
+
+
+def _final(final: found.FinalProbe) -> str:
+    probed, now = final.r["probe"], final.r["current answer"]
     return (
-        f"across traces a probe predicts it at r = {decimal(probe[0])} in their first quarter and {decimal(probe[-1])} "
-        f"in their last. The answer forced there and then gives {decimal(now[0])} and {decimal(now[-1])}."
+        f"across traces a probe predicts it at r = {decimal(probed[0])} in their first quarter and "
+        f"{decimal(probed[-1])} in their last. The answer forced there and then gives {decimal(now[0])} and "
+        f"{decimal(now[-1])}."
     )
 
 
-def _cancelled(result: Numbers) -> str:
-    scores = {name: number(score["auc"], ".2f") for name, score in result["scores"].items()}
+def _cancelled(cancelled: found.CancelledProbe) -> str:
+    auc = {name: number(score.auc, ".2f") for name, score in cancelled.scores.items()}
     return (
-        f"at {count(result['cuts'], 'matched cut')} of {count(result['traces'], 'trace')} a probe tells them apart "
-        f"with an AUC of {scores['probe']}, or r = {decimal(result['scores']['probe']['r'])}. TF-IDF has an AUC of "
-        f"{scores['TF-IDF']}, position {scores['position']}, the current log-odds {scores['current answer']} and the "
-        f"first answer {scores['first answer']}."
+        f"at {count(cancelled.cuts, 'matched cut')} of {count(cancelled.traces, 'trace')} a probe tells them apart "
+        f"with an AUC of {auc['probe']}, or r = {decimal(cancelled.scores['probe'].r)}. TF-IDF has an AUC of "
+        f"{auc['TF-IDF']}, position {auc['position']}, the current log-odds {auc['current answer']} and the first "
+        f"answer {auc['first answer']}."
     )
 
 
-def _options(result: Numbers) -> str:
+def _options(score: found.OptionsProbe) -> str:
     return (
-        f"a probe for {' or '.join(result['options'])} names the forced answer at {percent(result['same_answer'])} of "
-        f"cuts. Turned into log-odds by each item's labels, it has r = {decimal(result['within_r'])} within traces."
+        f"a probe for {' or '.join(score.options)} names the forced answer at {percent(score.same_answer)} of cuts. "
+        f"Turned into log-odds by each item's labels, it has r = {decimal(score.within_r)} within traces."
     )
 
 
-def _paraphrase(result: Numbers) -> str:
+def _paraphrase(score: found.ParaphraseProbe) -> str:
     return (
-        f"a difference of means tells the reading in {percent(result['told_apart'])} of {result['paraphrases']} "
-        f"held-out paraphrases in layer {result['layer']}, the best of {result['layers_tried']}. The forced answer "
-        f"follows {percent(result['answers_follow'])} of them. Along real traces the probe has r = "
-        f"{decimal(result['within_r'])}, and with position and the first answer removed "
-        f"{decimal(result['adjusted_r'])}{_sides(result, 'pragmatic')}."
+        f"a difference of means tells the reading in {percent(score.told_apart)} of {score.paraphrases} held-out "
+        f"paraphrases in layer {score.layer}, the best of {score.layers_tried}. The forced answer follows "
+        f"{percent(score.answers_follow)} of them. Along real traces the probe has r = {decimal(score.within_r)}, and "
+        f"with position and the first answer removed {_adjusted(score, 'pragmatic')}."
     )
 
 
-def _trigger(result: Numbers) -> str:
-    first, final = result["first"], result["final"]
+def _trigger(trigger: found.TriggerProbe) -> str:
+    first, final = trigger.first, trigger.final
     return (
-        f"across {count(result['traces'], 'trace')} a probe predicts the first answer at r = "
-        f"{decimal(first['probe'])} and the final one at {decimal(final['probe'])}. The family alone gives "
-        f"{decimal(first['family'])} and {decimal(final['family'])}."
+        f"across {count(trigger.traces, 'trace')} a probe predicts the first answer at r = {decimal(first['probe'])} "
+        f"and the final one at {decimal(final['probe'])}. The family alone gives {decimal(first['family'])} and "
+        f"{decimal(final['family'])}."
     )
+
+
+PROBE = Stage(
+    name="probe",
+    load=ProbeResult.load,
+    findings=findings,
+    headline=headline,
+    template=Path(__file__).with_suffix(".html"),
+    helpers={"main_probe": main_probe, "other_probes": other_probes},
+    figures=(figures.probe, figures.calibration, figures.learning_curve, figures.heat_map),
+    compute=probe,
+)

@@ -1,13 +1,13 @@
 """What a probe keeps when it learns from some rows only, or with another estimator."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
 from secondthoughts.activations.digests import digest
+from secondthoughts.experiments.stages.probe.result import LearningStep, Score, Transfer
 from secondthoughts.experiments.stages.probe.scores import Scorer
-from secondthoughts.experiments.stages.results import Result
+from secondthoughts.experiments.statistics import Estimate
 from secondthoughts.probes import ProbeFit
 from secondthoughts.probes.features import features_of
 from secondthoughts.probes.fitting.estimates import Estimator
@@ -20,44 +20,49 @@ HALF_LIVES = (0.0, 32.0)
 SHARES = (0.125, 0.25, 0.5, 1.0)
 
 
-def variations(fit: ProbeFit, scorer: Scorer) -> Result:
-    """Training and test rows never share an item group, off the diagonal of a transfer table as on it."""
-    rows, levels = fit.rows, _levels(fit)
-    groups = sorted(set(scorer.groups.tolist()), key=digest)
-    portions = {count: np.isin(scorer.groups, groups[:count]) for count in (round(s * len(groups)) for s in SHARES)}
-    subsets: dict[Any, np.ndarray] = {count: kept for count, kept in portions.items() if count >= FOLDS}
-    subsets |= {(axis, name): kept for axis, own in levels.items() for name, kept in own.items()}
-    # The main probe's choice of features has seen every level, so these start from features that nothing chose.
-    layers = sorted({feature.layer for feature in fit.fit.fits})
-    estimators = {name: Estimator(rows, kept) for name, kept in subsets.items()}
-    for _, spool in feature_rows(rows.traces, rows.cuts, features_of([layers[len(layers) // 2]], HALF_LIVES)):
-        for estimator in estimators.values():
-            estimator.add(spool)
-    estimates = {name: estimator.out_of_fold()[:, 0] for name, estimator in estimators.items()}
-    methods = refit(fit.fit, list(ESTIMATORS), FOLDS)
-    return {
-        "methods": {name: scorer.score(one.out_of_fold[:, 0]) for name, one in methods.items()},
-        "learning_curve": [
-            {"groups": count, "traces": len(set(rows.trace[kept])), "within_r": scorer.r(estimates[count])}
-            for count, kept in portions.items()
-            if count in estimates
-        ],
-        "transfer": [
-            {
-                "across": axis,
-                "levels": list(own),
-                "within_r": [[scorer.r(estimates[axis, name], kept) for kept in own.values()] for name in own],
-                "adjusted_r": [
-                    [scorer.r(estimates[axis, name], kept, scorer.usual) for kept in own.values()] for name in own
-                ],
-            }
-            for axis, own in levels.items()
-        ],
-    }
+class Variations:
+    """Further fits on a probe's rows. Training and test rows never share an item group, in any cell of a table."""
+
+    def __init__(self, fit: ProbeFit) -> None:
+        self._fit, self._scorer, self._levels = fit, Scorer(fit.rows), _levels(fit)
+        groups = sorted(set(self._scorer.groups.tolist()), key=digest)
+        counts = [count for share in SHARES if (count := round(share * len(groups))) >= FOLDS]
+        self._portions = {count: np.isin(self._scorer.groups, groups[:count]) for count in counts}
+        by_level = {(axis, name): kept for axis, levels in self._levels.items() for name, kept in levels.items()}
+        # The main probe's choice of features has seen every level, so these start from features that nothing chose.
+        layers = sorted({feature.layer for feature in fit.fit.fits})
+        features = features_of([layers[len(layers) // 2]], HALF_LIVES)
+        estimators = {name: Estimator(fit.rows, kept) for name, kept in (self._portions | by_level).items()}
+        for _, spool in feature_rows(fit.rows.traces, fit.rows.cuts, features):
+            for estimator in estimators.values():
+                estimator.add(spool)
+        self._estimates = {name: estimator.out_of_fold()[:, 0] for name, estimator in estimators.items()}
+
+    def methods(self) -> dict[str, Score]:
+        refits = refit(self._fit.fit, list(ESTIMATORS), FOLDS)
+        return {name: self._scorer.score(fitted.out_of_fold[:, 0]) for name, fitted in refits.items()}
+
+    def learning_curve(self) -> list[LearningStep]:
+        trace_of_row, r = self._fit.rows.trace, self._scorer.r
+        return [
+            LearningStep(groups=count, traces=len(set(trace_of_row[kept])), within_r=r(self._estimates[count]))
+            for count, kept in self._portions.items()
+        ]
+
+    def transfer(self) -> list[Transfer]:
+        def table(axis: str, without: np.ndarray | None) -> list[list[Estimate]]:
+            levels, r = self._levels[axis], self._scorer.r
+            return [[r(self._estimates[axis, name], kept, without) for kept in levels.values()] for name in levels]
+
+        usual = self._scorer.usual
+        return [
+            Transfer(across=axis, levels=list(levels), within_r=table(axis, None), adjusted_r=table(axis, usual))
+            for axis, levels in self._levels.items()
+        ]
 
 
 def _levels(fit: ProbeFit) -> dict[str, dict[str, np.ndarray]]:
-    """For each axis along which the rows differ, the rows of its largest levels that span enough item groups."""
+    """Returns for each axis along which the rows differ the rows of its largest levels with enough item groups."""
     rows = fit.rows
     late = 2 * rows.positions > rows.each(lambda trace: trace.thinking_tokens)
     asked = "formats" if any("format" in t.item.extra or t.item.pragmatic for t in rows.traces) else "correct options"

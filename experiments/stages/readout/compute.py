@@ -9,13 +9,13 @@ import numpy as np
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.storage.outputs import move_outdated
+from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.stages.cells import by, groups_of
-from secondthoughts.experiments.stages.outputs import READOUT_FILES, clear_readout
 from secondthoughts.experiments.stages.readout import remedy, rivals
-from secondthoughts.experiments.stages.readout.remedy import Answer, Answers
-from secondthoughts.experiments.stages.results import CLOSED, Result, irreplaceable_result, save_result
-from secondthoughts.experiments.stages.tables import write_trace_table
-from secondthoughts.experiments.statistics.intervals import share
+from secondthoughts.experiments.stages.readout.remedy import Answer, Answers, answer_at
+from secondthoughts.experiments.stages.readout.result import Cell, ReadoutReport, ReadoutResult, UnseenFamily
+from secondthoughts.experiments.stages.stage import CLOSED
+from secondthoughts.experiments.statistics import Skipped, share
 from secondthoughts.probes import Promise, Readout, ReadoutFit, TooFewTraces
 from secondthoughts.probes.readout.fit import LEAST_GAIN, Calibrated, is_implicature, is_literal
 from secondthoughts.probes.readout.rule import METHODS, early_cut
@@ -24,23 +24,26 @@ from secondthoughts.probes.splits import natural_traces
 
 COLUMNS = ["method", "answer", "thinking_tokens", "scored_answer", "tokens_spent", "stopped"]
 MOST_FAMILIES = 6
+FILES = ("readout.h5", *(f"readout-{method}.h5" for method in METHODS))
 Files = str | Path | Sequence[str | Path]
 
 
 @dataclass
-class Field:
+class Methods:
     """Every method's answers to the natural traces, and the signals of those that have a threshold to sweep."""
 
     traces: list[Trace]
     answers: dict[str, Answers] = field(default_factory=dict)
     signals: dict[str, Mapping[Trace, Signal]] = field(default_factory=dict)
 
-    def enter(self, name: str, signals: Mapping[Trace, Signal], threshold: float) -> None:
-        self.answers[name] = {trace: Answer.of(own, int(own.ending(threshold))) for trace, own in signals.items()}
-
-    def enter_calibrated(self, name: str, rule: Calibrated, *, plain: bool = False) -> None:
+    def add(self, name: str, signals: Mapping[Trace, Signal], threshold: float) -> None:
         self.answers[name] = {
-            trace: Answer.of(rule.applied[trace], at) for trace, at in rule.endings(plain=plain).items()
+            trace: answer_at(signal, int(signal.ending(threshold))) for trace, signal in signals.items()
+        }
+
+    def add_calibrated(self, name: str, rule: Calibrated, *, plain: bool = False) -> None:
+        self.answers[name] = {
+            trace: answer_at(rule.applied[trace], at) for trace, at in rule.endings(plain=plain).items()
         }
 
 
@@ -52,8 +55,12 @@ def readout(
     most_lost: float | None = None,
     guarantee: bool = True,
     forced: bool = False,
-) -> Result:
-    """Writes `readout.csv` and, unless saved ones are used, the readouts. The tolerances are in percent."""
+) -> ReadoutResult | Skipped:
+    """Fits both readouts on a run, or applies the saved ones in `use`, and compares them with simpler rules.
+
+    It writes `readout.csv` and, unless saved ones are used, the readouts. They promise that at most `most_changed`
+    percent of the answers change, or else that at most `most_lost` points are lost outside implicatures.
+    """
     if run.manifest.is_closed:
         return CLOSED
     if most_changed is not None and most_lost is not None:
@@ -63,76 +70,84 @@ def readout(
         raise UserError("A saved readout keeps its own promise and way to answer. Leave out --use to fit another.")
     tolerance = {"tolerance": most_changed} if most_lost is None else {"tolerance": most_lost, "measure": "lost"}
     promise = validated(Promise, {name: value for name, value in tolerance.items() if value is not None}, "Bad promise")
-    if not use and (kept := irreplaceable_result(run, "readout")):
+    if not use and (kept := ReadoutResult.irreplaceable(run)):
         if asked:
             raise UserError(f"{run.path} has no residuals to fit on. `secondthoughts record` adds them.")
         return kept
-    field = Field(natural_traces(run.traces))
-    field.answers["natural"] = {trace: Answer(final_answer(trace), trace.thinking_tokens) for trace in field.traces}
+    methods = Methods(natural_traces(run.traces))
+    methods.answers["natural"] = {trace: Answer(final_answer(trace), trace.thinking_tokens) for trace in methods.traces}
     readouts: dict[str, Readout] = {}
+    result: ReadoutResult | Skipped
     try:
-        if not field.traces:
+        if not methods.traces:
             raise TooFewTraces("The run has no traces of the dose `natural`.")
-        _enter_rivals(run, field)
+        _add_rivals(run, methods)
         if use:
-            result = _apply(run, field, use)
+            result = _apply(run, methods, use)
         else:
-            readouts, result = _fit(run, field, promise, guarantee, forced)
+            readouts, result = _fit(run, methods, promise, guarantee, forced)
     except TooFewTraces as reason:
-        result = {"skipped": f"No readout was fitted. {reason}"}
+        result = Skipped(skipped=f"No readout was fitted. {reason}")
         if run.layers and not use:
-            move_outdated(run.path, READOUT_FILES)
-    clear_readout(run, fitted=bool(readouts))
+            move_outdated(run.path, FILES)
+    ReadoutResult.clear(run)
+    for name in FILES if readouts else ():
+        (run.path / name).unlink(missing_ok=True)
     for name, fitted in readouts.items():
         fitted.save(run.path / name)
-    rows = ((t, _row(name, t, own[t])) for t in field.traces for name, own in field.answers.items() if t in own)
+    answered = ((trace, name) for trace in methods.traces for name in methods.answers if trace in methods.answers[name])
+    rows = ((trace, _row(name, trace, methods.answers[name][trace])) for trace, name in answered)
     write_trace_table(run, "readout.csv", COLUMNS, rows)
-    return save_result(run, "readout", result)
+    return ReadoutResult.save(run, result)
 
 
 def _row(method: str, trace: Trace, answer: Answer) -> list[object]:
-    another = method in ("no-thinking", "instruction")
-    written = answer.scored if answer.cut is not None or another else trace.answer
-    thinking = answer.tokens if another else trace.thinking_tokens if answer.cut is None else answer.cut
+    if method in ("no-thinking", "instruction"):  # these come from another trace of the item
+        written, thinking = answer.scored, answer.tokens
+    elif answer.cut is None:
+        written, thinking = trace.answer, trace.thinking_tokens
+    else:
+        written, thinking = answer.scored, answer.cut
     return [method, written, thinking, answer.scored, answer.tokens, answer.cut is not None]
 
 
-def _enter_rivals(run: Run, field: Field) -> None:
-    """Those that need no calibration."""
-    traces, stride = field.traces, run.manifest.recording.cut_every
+def _add_rivals(run: Run, methods: Methods) -> None:
+    """Adds the simpler methods that need no calibration."""
+    traces, stride = methods.traces, run.manifest.recording.cut_every
     for name, others in rivals.counterparts(run, traces).items():
-        field.answers[name] = {t: Answer(final_answer(other), other.thinking_tokens) for t, other in others.items()}
+        methods.answers[name] = {t: Answer(final_answer(other), other.thinking_tokens) for t, other in others.items()}
     for name, signal in ({"budget": rivals.budget} | rivals.SETTLING).items():
-        field.signals[name] = {trace: signal(trace, stride) for trace in traces}
+        methods.signals[name] = {trace: signal(trace, stride) for trace in traces}
     longest = max(trace.thinking_tokens for trace in traces)
     # Answers were forced only every `stride` tokens, so each budget is rounded down to such a cut and named for it.
     measured = [tokens - tokens % stride for tokens in rivals.BUDGETS]
     budgets = {f"budget-{tokens}": tokens for tokens in measured if 0 < tokens < longest}
     for name, tokens in (budgets | {"early-answer": early_cut(traces)}).items():
-        field.enter(name, {trace: rivals.within(trace, tokens) for trace in traces}, 0)
-    field.enter("keyword", {trace: rivals.keyword(trace, stride) for trace in traces}, 0)
+        methods.add(name, {trace: rivals.within(trace, tokens) for trace in traces}, 0)
+    methods.add("keyword", {trace: rivals.keyword(trace, stride) for trace in traces}, 0)
 
 
-def _apply(run: Run, field: Field, use: Files) -> Result:
+def _apply(run: Run, methods: Methods, use: Files) -> ReadoutResult:
     paths = [use] if isinstance(use, str | Path) else use
     readouts = {readout.method: readout for readout in map(Readout.load, paths)}
     if len(readouts) < len(paths):
         raise UserError("Give --use at most one readout of each method.")
     for name, saved in readouts.items():
         saved.origin.check(run.manifest.model)
-        field.signals[name] = {trace: saved.signal(trace) for trace in field.traces}
-        field.enter(name, field.signals[name], saved.threshold)
-    seen = sum(any(saved.origin.saw(trace) for saved in readouts.values()) for trace in field.traces)
-    about = {"used": " and ".join(Path(path).name for path in paths), "seen": seen}
-    described: dict[str, Result] = {}
+        methods.signals[name] = {trace: saved.signal(trace) for trace in methods.traces}
+        methods.add(name, methods.signals[name], saved.threshold)
+    seen = sum(any(saved.origin.saw(trace) for saved in readouts.values()) for trace in methods.traces)
+    described: dict[str, ReadoutReport | Skipped] = {}
     for name, saved in readouts.items():
-        left_alone = {trace for trace in field.traces if not len(field.signals[name][trace].cuts)}
-        described[name] = _describe(saved, field, field.traces, left_alone)
-    return about | _compare(field, field.traces, described)
+        left_alone = {trace for trace in methods.traces if not len(methods.signals[name][trace].cuts)}
+        described[name] = _describe(saved, methods, methods.traces, left_alone)
+    return _compare(methods, methods.traces, described).but(used=" and ".join(Path(p).name for p in paths), seen=seen)
 
 
-def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool) -> tuple[dict[str, Readout], Result]:
-    """The readouts by the names of their files, and the comparison. It writes nothing."""
+def _fit(
+    run: Run, methods: Methods, promise: Promise, guarantee: bool, forced: bool
+) -> tuple[dict[str, Readout], ReadoutResult]:
+    """Returns the readouts by the names of their files, and the comparison. It writes nothing."""
     fits, reasons = {}, {}
     for method in METHODS if any(item.pragmatic for item in run.items) else ["settled"]:
         try:
@@ -146,95 +161,98 @@ def _fit(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool
     if "entertained" in fits:
         rules["prompt-gate"] = fits["entertained"].prompt_gate(run.layers)
     if "settled" in fits:
-        rules |= {name: Calibrated(rules["settled"].split, field.signals[name]) for name in rivals.SETTLING}
+        rules |= {name: Calibrated(rules["settled"].split, methods.signals[name]) for name in rivals.SETTLING}
     for name, rule in sorted(rules.items(), key=lambda pair: pair[0] in METHODS):
-        field.signals[name] = rule.applied
-        field.enter_calibrated(name, rule, plain=not guarantee)
+        methods.signals[name] = rule.applied
+        methods.add_calibrated(name, rule, plain=not guarantee)
         if guarantee and rule.split.guaranteed:
-            field.enter_calibrated(f"{name}-plain", rule, plain=True)
+            methods.add_calibrated(f"{name}-plain", rule, plain=True)
 
     # Traces that a readout was fitted on are left out where others can be had, since its design was chosen on `train`.
     apart = [set(groups_of(rule.split.unfitted)) for rule in rules.values() if rule.split.guaranteed]
-    tested = [trace for trace in field.traces if all(trace.item.group in groups for groups in apart)]
-    about: dict[str, Result] = {method: {"skipped": reason} for method, reason in reasons.items()}
+    tested = [trace for trace in methods.traces if all(trace.item.group in groups for groups in apart)]
+    described: dict[str, ReadoutReport | Skipped] = {name: Skipped(skipped=why) for name, why in reasons.items()}
     readouts: dict[str, Readout] = {}
     for method, fit in fits.items():
         final = fit.readout if guarantee else fit.readout.unguaranteed()
         readouts[f"readout-{method}.h5"] = final
         readouts.setdefault("readout.h5", final)
         split = fit.calibrated.split
-        about[method] = _describe(final, field, tested, fit.calibrated.left_alone)
-        about[method]["needed"] = None if split.guaranteed else split.groups_needed
-    if "entertained" in fits:
-        about["entertained"]["unseen"] = _unseen_families(run, field, promise, guarantee, forced)
-    return readouts, {"held_out": len(apart) == len(rules)} | _compare(field, tested, about)
+        report = _describe(final, methods, tested, fit.calibrated.left_alone)
+        report = report.but(needed=None if split.guaranteed else split.groups_needed)
+        if method == "entertained":
+            report = report.but(unseen=_unseen_families(run, methods, promise, guarantee, forced))
+        described[method] = report
+    return readouts, _compare(methods, tested, described).but(held_out=len(apart) == len(rules))
 
 
-def _describe(readout: Readout, field: Field, traces: Sequence[Trace], left_alone: Collection[Trace]) -> Result:
-    answers = field.answers[readout.method]
+def _describe(
+    readout: Readout, methods: Methods, traces: Sequence[Trace], left_alone: Collection[Trace]
+) -> ReadoutReport:
+    answers = methods.answers[readout.method]
     stopped = {trace: cut for trace in traces if (cut := answers[trace].cut) is not None}
     faithful = [answers[trace].scored == trace.forced_answer_at(cut) for trace, cut in stopped.items()]
-    return {
-        "promise": str(readout.calibration),
-        "threshold": readout.threshold,
-        "layers": readout.layers,
-        "forced": readout.forced,
-        "unsuited": sum(readout.options_of(trace.item) is None for trace in traces),
-        "unfamiliar": sum(trace in left_alone for trace in traces if readout.options_of(trace.item)),
-        "has_domain": readout.domain is not None,
-        "faithful": share(faithful, groups_of(stopped)) if stopped else None,
-        "after_cut_0": sum(map(bool, stopped.values())),
-        "median_cut": np.median(list(stopped.values())) if stopped else None,
-    }
+    return ReadoutReport(
+        promise=str(readout.calibration),
+        threshold=readout.threshold,
+        layers=list(readout.layers),
+        forced=readout.forced,
+        unsuited=sum(readout.options_of(trace.item) is None for trace in traces),
+        unfamiliar=sum(trace in left_alone for trace in traces if readout.options_of(trace.item)),
+        has_domain=readout.domain is not None,
+        faithful=share(faithful, groups_of(stopped)) if stopped else None,
+        after_cut_0=sum(cut > 0 for cut in stopped.values()),
+        median_cut=float(np.median(list(stopped.values()))) if stopped else None,
+    )
 
 
-def _unseen_families(run: Run, field: Field, promise: Promise, guarantee: bool, forced: bool) -> list[Result]:
-    """`entertained` and its rival again, without any item group of one family, and scored on just those."""
-    families, rows = by(lambda t: t.item.family, (t for t in field.traces if is_implicature(t.item))), []
-    for family, own in list(families.items())[: MOST_FAMILIES * (len(families) > 1)]:
-        groups = set(groups_of(own))
+def _unseen_families(run: Run, methods: Methods, promise: Promise, guarantee: bool, forced: bool) -> list[UnseenFamily]:
+    """Fits `entertained` and its rival again without any item group of one family, and scores them on just those."""
+    families, rows = by(lambda t: t.item.family, (t for t in methods.traces if is_implicature(t.item))), []
+    for family in list(families)[:MOST_FAMILIES] if len(families) > 1 else ():
+        groups = set(groups_of(families[family]))
         try:
             fit = ReadoutFit.of(run, "entertained", promise, forced=forced, without=groups)
         except TooFewTraces:
             continue
-        again = Field(field.traces, {"natural": field.answers["natural"]})
+        again = Methods(methods.traces, {"natural": methods.answers["natural"]})
         for name, rule in (("prompt-gate", fit.prompt_gate(run.layers)), ("entertained", fit.calibrated)):
-            again.enter_calibrated(name, rule, plain=not guarantee)
+            again.add_calibrated(name, rule, plain=not guarantee)
         # Literal controls have groups of their own, and are scored out of fold.
         unfitted = set(fit.calibrated.split.unfitted)
-        tested = [t for t in field.traces if t.item.group in groups or (not t.item.pragmatic and t in unfitted)]
+        tested = [t for t in methods.traces if t.item.group in groups or (not t.item.pragmatic and t in unfitted)]
         kinds = {kind: _cell(again, traces) for kind, traces in by(remedy.kind_of, tested).items()}
-        rows.append({"family": family, "promise": str(fit.readout.calibration), "cells": kinds})
+        rows.append(UnseenFamily(family=family, promise=str(fit.readout.calibration), cells=kinds))
     return rows
 
 
-def _cell(field: Field, traces: Sequence[Trace]) -> Result:
-    answers = field.answers
-    return {
-        "traces": len(traces),
-        "groups": len(set(groups_of(traces))),
-        "methods": {name: remedy.score(own, answers["natural"], traces) for name, own in answers.items()},
-        "over_prompt_gate": {
+def _cell(methods: Methods, traces: Sequence[Trace]) -> Cell:
+    answers = methods.answers
+    return Cell(
+        traces=len(traces),
+        groups=len(set(groups_of(traces))),
+        methods={name: remedy.score(answers[name], answers["natural"], traces) for name in answers},
+        over_prompt_gate={
             name: remedy.gain(answers[name], answers[rival], traces)
-            for name in ("entertained", "entertained-plain")
-            if name in answers and (rival := name.replace("entertained", "prompt-gate")) in answers
+            for name, rival in (("entertained", "prompt-gate"), ("entertained-plain", "prompt-gate-plain"))
+            if name in answers and rival in answers
         },
-    }
+    )
 
 
-def _compare(field: Field, traces: Sequence[Trace], readouts: Mapping[str, Result]) -> Result:
+def _compare(methods: Methods, traces: Sequence[Trace], readouts: dict[str, ReadoutReport | Skipped]) -> ReadoutResult:
     gated = ("entertained", "prompt-gate")
-    return {
-        "readouts": readouts,
-        "checked": any(is_literal(trace.item) for trace in traces),
-        "cells": {name: _cell(field, own) for name, own in remedy.cells(traces).items()},
-        "sweeps": {
+    return ReadoutResult(
+        readouts=readouts,
+        checked=any(is_literal(trace.item) for trace in traces),
+        cells={name: _cell(methods, members) for name, members in remedy.cells(traces).items()},
+        sweeps={
             name: remedy.sweep([signals[trace] for trace in traces], LEAST_GAIN if name in gated else -np.inf)
-            for name, signals in field.signals.items()
+            for name, signals in methods.signals.items()
         },
-        "against_budget": {
-            name: remedy.against_budget(field.answers[name], field.signals["budget"], traces)
+        against_budget={
+            name: remedy.against_budget(methods.answers[name], methods.signals["budget"], traces)
             for name in ("settled", "settled-plain")
-            if name in field.answers
+            if name in methods.answers
         },
-    }
+    )

@@ -1,48 +1,47 @@
 """Simpler ways to answer early than a readout, each as a signal along a stored trace."""
 
-import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.experiments.stages.hypotheses.markers import MARKERS
 from secondthoughts.probes.readout.signals import Signal
 
 RIVALS, INSTRUCTED = "rivals", "instructed"
 BUDGETS = (128, 256, 512)
-MARKERS = re.compile(r"\b(technically|strictly|logically|literally|necessarily|however)\b", re.IGNORECASE)
 
 
 def _checks(trace: Trace, stride: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The regular cuts, with the options' log-probabilities and the forced answer at each."""
+    """Returns the regular cuts, with the options' log-probabilities and the forced answer at each."""
     regular = trace.cuts % stride == 0
     logprobs = trace.option_logprobs[regular]
     return trace.cuts[regular], logprobs, [trace.item.options[option] for option in logprobs.argmax(axis=1)]
 
 
 def budget(trace: Trace, stride: int) -> Signal:
-    """The signal whose thresholds are budgets, in multiples of the stride. A trace within its budget is not stopped."""
+    """Returns a signal whose thresholds are budgets, in multiples of the stride. It stops only longer traces."""
     cuts = trace.cuts[(trace.cuts % stride == 0) & (trace.cuts < trace.thinking_tokens)]
     return Signal.of(trace, cuts, cuts, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
 
 
 def within(trace: Trace, tokens: int) -> Signal:
-    """The signal of one budget, which stops a longer trace at its last cut within that many tokens."""
+    """Returns the signal of one budget, which stops a longer trace at its last cut within that many tokens."""
     if trace.thinking_tokens <= tokens:
         return Signal.of(trace, [], [], [])
     return Signal.of(trace, [trace.cuts[trace.cuts <= tokens][-1]], [0], [trace.forced_answer_at(tokens)], suffixes=1)
 
 
 def confidence(trace: Trace, stride: int) -> Signal:
-    """The forced answer's lead in log-odds, for a suffix at every check."""
+    """Returns the forced answer's lead in log-odds, for a suffix at every check."""
     cuts, logprobs, answers = _checks(trace, stride)
     ranked = np.sort(logprobs, axis=1)
     return Signal.of(trace, cuts, ranked[:, -1] - ranked[:, -2], answers, np.arange(len(cuts)) + 1)
 
 
 def stability(trace: Trace, stride: int) -> Signal:
-    """For how many checks the forced answer has been the same."""
+    """Returns for how many checks the forced answer has been the same."""
     cuts, logprobs, answers = _checks(trace, stride)
     checks = np.arange(len(cuts))
     since = np.maximum.accumulate(checks * (np.diff(logprobs.argmax(axis=1), prepend=-1) != 0))
@@ -61,7 +60,7 @@ SETTLING: dict[str, Callable[[Trace, int], Signal]] = {"confidence": confidence,
 
 
 def counterparts(run: Run, traces: Sequence[Trace]) -> dict[str, dict[Trace, Trace]]:
-    """Other traces of the same items and seeds: without thinking, and under the instruction. Some may have none."""
+    """Returns each trace's twin of the same item and seed, if it has one: without thinking, and instructed."""
     rivals = run.inner(RIVALS)
     others = [*(rivals.traces if rivals else ()), *run.traces]
     kinds = {
@@ -69,7 +68,7 @@ def counterparts(run: Run, traces: Sequence[Trace]) -> dict[str, dict[Trace, Tra
         "instruction": {(t.item.id, t.seed): t for t in others if (t.condition, t.dose) == (INSTRUCTED, "natural")},
     }
     found = {
-        name: {t: own[t.item.id, t.seed] for t in traces if (t.item.id, t.seed) in own and t.condition == PLAIN}
-        for name, own in kinds.items()
+        name: {t: twins[t.item.id, t.seed] for t in traces if (t.item.id, t.seed) in twins and t.condition == PLAIN}
+        for name, twins in kinds.items()
     }
-    return {name: own for name, own in found.items() if own}
+    return {name: twins for name, twins in found.items() if twins}

@@ -1,137 +1,183 @@
-"""The readouts in sentences, with every simpler method that is as good."""
+"""The readouts in sentences, with every simpler method that is as good, and their figure."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from itertools import cycle
+from pathlib import Path
 
-from secondthoughts.experiments.display.phrases import (
-    Numbers,
-    count,
-    direction,
-    listed,
-    number,
-    percent,
-    points,
-    verdict,
-)
+from matplotlib.figure import Figure
+
+from secondthoughts.activations import Run
+from secondthoughts.activations.colours import BLUE
+from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.phrases import count, direction, listed, number, percent, points, verdict
+from secondthoughts.experiments.display.style import AMBER, GREEN, GREY, INK, PURPLE, SKY, WIDTH
 from secondthoughts.experiments.stages.probe.section import source
+from secondthoughts.experiments.stages.readout import compute
 from secondthoughts.experiments.stages.readout.remedy import ALL, IMPLICATURE, LITERAL, RIGHTLY_CANCELLED
+from secondthoughts.experiments.stages.readout.result import Cell, ReadoutReport, ReadoutResult
+from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.statistics import Skipped
 
 NEAR = 1
 """Points within which a simpler method counts as being as good."""
+READOUT_COLOURS = {"entertained": BLUE, "settled": INK}
+COLOURS = READOUT_COLOURS | {"prompt-gate": SKY, "budget": GREY, "confidence": GREEN, "stability": PURPLE}
+MEASURES = {"accuracy": "Answers as expected (%)", "unchanged": "Answers unchanged (%)"}
 
 
-def readouts(result: Numbers) -> Iterator[str]:
-    yield from source(result, "readout")
-    everything = result["cells"][ALL]
-    if "held_out" in result:
-        where = "none of which had a say in the fit" if result["held_out"] else "each scored out of fold"
-        traces, groups = count(everything["traces"], "trace"), count(everything["groups"], "item group")
-        yield f"These figures are for {traces} in {groups}, {where}."
+def headline(run: Run, result: ReadoutResult) -> str:
+    parts, whole = [], result.cells[ALL]
+    if "settled" in whole.methods:
+        score = whole.score("settled")
+        parts.append(f"settled saves {percent(score.saving)} of tokens with {percent(score.unchanged)} unchanged")
+    if "entertained" in whole.methods:
+        parts.append(f"entertained gains {points(whole.score('entertained').gain)}")
+    return f"Over all traces, {'; '.join(parts)}."
+
+
+def findings(run: Run, result: ReadoutResult) -> Iterator[str]:
+    yield from source("readout", result.kept, result.used, result.seen)
+    whole = result.cells[ALL]
+    if not result.used:
+        where = "none of which had a say in the fit" if result.held_out else "each scored out of fold"
+        yield f"These figures are for {count(whole.traces, 'trace')} in {count(whole.groups, 'item group')}, {where}."
     for method, describe in (("entertained", _entertained), ("settled", _settled)):
-        if not (about := result["readouts"].get(method)):
-            continue
-        if "skipped" in about:
-            yield f"There is no {method} readout. {about['skipped']}"
-            continue
-        yield from _about(method, about, everything)
-        for name in (name for name in (method, f"{method}-plain") if name in everything["methods"]):
-            yield from describe(name, result)
-        for row in about.get("unseen", ()):
-            yield f"Fitted without {row['family']}, and scored on its groups: {_gains('entertained', row['cells'])}."
-            yield from _over_prompt_gate("entertained", row["cells"], about)
+        report = result.readouts.get(method)
+        if isinstance(report, Skipped):
+            yield f"There is no {method} readout. {report.skipped}"
+        elif report:
+            yield from _stopping(method, report, whole)
+            for name in (method, f"{method}-plain"):
+                if name in whole.methods:
+                    yield from describe(name, report, result)
+            for row in report.unseen:
+                yield f"Fitted without {row.family}, and scored on its groups: {_gains(method, row.cells)}."
+                yield from _over_prompt_gate(method, row.cells, report)
 
 
-def _about(method: str, about: Numbers, everything: Numbers) -> Iterator[str]:
-    stopped = everything["methods"][method]["stopped"]
-    sentence = f"The {method} readout answers {stopped} of {count(everything['traces'], 'trace')}"
-    if about["faithful"]:
-        sentence += f", after a median of {number(about['median_cut'])} tokens"
-        sentence += (
-            ", by a forced suffix"
-            if about["forced"]
-            else f". In {percent(about['faithful'])} a forced answer there agrees"
-        )
-    yield f"{sentence}. {about['promise']}"
-    if about.get("needed"):
+def _stopping(method: str, report: ReadoutReport, whole: Cell) -> Iterator[str]:
+    sentence = f"The {method} readout answers {whole.score(method).stopped} of {count(whole.traces, 'trace')}"
+    if report.faithful:
+        agrees = f". In {percent(report.faithful)} a forced answer there agrees"
+        sentence += f", after a median of {number(report.median_cut)} tokens"
+        sentence += ", by a forced suffix" if report.forced else agrees
+    yield f"{sentence}. {report.promise}"
+    if report.needed:
         yield (
-            f"A guarantee takes {about['needed']} item groups that the promise covers outside `train` and `test`, or "
+            f"A guarantee takes {report.needed} item groups that the promise covers outside `train` and `test`, or "
             "twice as many outside `test`. Without one, every group outside `test` has a part in the fit."
         )
-    if about["unsuited"]:
-        yield f"It does not know the options of {count(about['unsuited'], 'trace')}, and never stops those."
-    if "unfamiliar" not in about:
+    if report.unsuited:
+        yield f"It does not know the options of {count(report.unsuited, 'trace')}, and never stops those."
+    if report.unfamiliar is None:
         yield (
             "These figures are of format 1, from before a readout left unlike items alone. It now stops fewer traces. "
             "`secondthoughts readout` updates them, given residuals."
         )
-    elif about["unfamiliar"]:
+    elif report.unfamiliar:
         why = (
             "whose activations before thinking are unlike those that it was calibrated on"
-            if about["has_domain"]
+            if report.has_domain
             else "with new prompts, which a file of format 1 cannot judge. Fit it again with `secondthoughts readout`"
         )
-        yield f"It leaves alone {count(about['unfamiliar'], 'trace')} {why}."
+        yield f"It leaves alone {count(report.unfamiliar, 'trace')} {why}."
 
 
 def _lead_in(name: str) -> str:
     return "With the plain threshold, which has no guarantee" if name.endswith("-plain") else "Against natural thinking"
 
 
-def _gains(name: str, cells: Numbers) -> str:
-    kinds = [kind for kind in (IMPLICATURE, RIGHTLY_CANCELLED, LITERAL) if kind in cells] or [ALL]
-    gains = {kind: cells[kind]["methods"][name]["gain"] for kind in kinds}
+def _by_kind(cells: Mapping[str, Cell]) -> dict[str, Cell]:
+    """Returns the cell of each kind of item, with implicatures first, or that of all if there is just one kind."""
+    kinds = [kind for kind in (IMPLICATURE, RIGHTLY_CANCELLED, LITERAL) if kind in cells]
+    return {kind: cells[kind] for kind in kinds or [ALL]}
+
+
+def _gains(name: str, cells: Mapping[str, Cell]) -> str:
     return listed(
-        f"{points(gain)} on {cells[kind]['traces']} {'traces' if kind == ALL else f'{kind} traces'} "
-        f"({verdict(gain, 'a gain', 'a loss')})"
-        for kind, gain in gains.items()
+        f"{points(cell.score(name).gain)} on {cell.traces} {'traces' if kind == ALL else f'{kind} traces'} "
+        f"({verdict(cell.score(name).gain, 'a gain', 'a loss')})"
+        for kind, cell in _by_kind(cells).items()
     )
 
 
-def _entertained(name: str, result: Numbers) -> Iterator[str]:
-    cells = result["cells"]
+def _entertained(name: str, report: ReadoutReport, result: ReadoutResult) -> Iterator[str]:
+    cells = result.cells
     yield f"{_lead_in(name)}: {_gains(name, cells)}."
-    yield from _over_prompt_gate(name, cells, result["readouts"]["entertained"])
-    own = cells.get(IMPLICATURE, cells[ALL])
-    others = [cells[kind] for kind in (RIGHTLY_CANCELLED, LITERAL) if kind in cells]
-    simpler = [rival for rival in _rivals(own) if all(_as_good(cell, rival, name, "gain") for cell in (own, *others))]
-    if simpler and own["methods"][name]["gain"]["value"] > NEAR:
+    yield from _over_prompt_gate(name, cells, report)
+    main = cells.get(IMPLICATURE, cells[ALL])
+    kinds = [main, *(cells[kind] for kind in (RIGHTLY_CANCELLED, LITERAL) if kind in cells)]
+    simpler = [rival for rival in _rivals(main) if all(_is_as_good(cell, rival, name, "gain") for cell in kinds)]
+    if simpler and main.score(name).gain.value > NEAR:
         yield f"As good on every kind of item, without the thinking's activations: {listed(simpler)}."
-    if not result["checked"] and name == "entertained":
+    if not result.checked and name == "entertained":
         yield (
             "No item here is a control or has its reading rightly cancelled, so always answering pragmatically would "
             "score 100%. These figures do not show that the readout is safe to use."
         )
 
 
-def _over_prompt_gate(name: str, cells: Numbers, about: Numbers) -> Iterator[str]:
+def _over_prompt_gate(name: str, cells: Mapping[str, Cell], report: ReadoutReport) -> Iterator[str]:
     """A lead counts only if it is not paid for on other items, and if the readout reads any thinking at all."""
-    kinds = [kind for kind in (IMPLICATURE, RIGHTLY_CANCELLED, LITERAL) if kind in cells] or [ALL]
-    lead, *others = (cells[kind]["over_prompt_gate"].get(name) for kind in kinds)
+    lead, *others = (cell.over_prompt_gate.get(name) for cell in _by_kind(cells).values())
     if lead:
-        adds = direction(lead) > 0 and about["after_cut_0"] and all(direction(other) >= 0 for other in others)
+        adds = direction(lead) > 0 and report.after_cut_0 and all(direction(other) >= 0 for other in others)
         outcome = "The thinking adds to the prompt" if adds else "The trace is not shown to add anything"
         yield f"Its lead over the gate that sees only the prompt is {points(lead)}. {outcome}."
 
 
-def _settled(name: str, result: Numbers) -> Iterator[str]:
-    cell, budget = result["cells"][ALL], result["against_budget"][name]
-    ours = cell["methods"][name]
-    rival = "all the thinking" if budget["budget"] is None else f"a fixed budget of {number(budget['budget'])} tokens"
+def _settled(name: str, report: ReadoutReport, result: ReadoutResult) -> Iterator[str]:
+    cell, match = result.cells[ALL], result.against_budget[name]
+    score = cell.score(name)
+    budget = "all the thinking" if math.isnan(match.budget) else f"a fixed budget of {number(match.budget)} tokens"
     yield (
-        f"{_lead_in(name)}: it saves {percent(ours['saving'])} of the tokens, and {percent(ours['unchanged'])} of the "
-        f"answers are unchanged. To match that takes {rival}, against which it saves {percent(budget['saving'])}."
+        f"{_lead_in(name)}: it saves {percent(score.saving)} of the tokens, and {percent(score.unchanged)} of the "
+        f"answers are unchanged. To match that takes {budget}, against which it saves {percent(match.saving)}."
     )
-    simpler = [
-        rival for rival in _rivals(cell) if all(_as_good(cell, rival, name, what) for what in ("saving", "unchanged"))
-    ]
-    if simpler and ours["saving"]["value"] > NEAR:
+    simpler = [rival for rival in _rivals(cell) if _is_as_good(cell, rival, name, "saving", "unchanged")]
+    if simpler and score.saving.value > NEAR:
         yield f"As good in both, and simpler: {listed(simpler)}."
 
 
-def _rivals(cell: Numbers) -> list[str]:
-    return [name for name in cell["methods"] if not name.startswith(("natural", "entertained", "settled"))]
+def _rivals(cell: Cell) -> list[str]:
+    return [name for name in cell.methods if not name.startswith(("natural", "entertained", "settled"))]
 
 
-def _as_good(cell: Numbers, rival: str, ours: str, what: str) -> bool:
-    theirs = cell["methods"][rival]
-    whole = bool(theirs) and theirs["traces"] == cell["traces"]
-    return whole and theirs[what]["value"] >= cell["methods"][ours][what]["value"] - NEAR
+def _is_as_good(cell: Cell, rival: str, name: str, *measures: str) -> bool:
+    theirs, ours = cell.methods[rival], cell.methods[name]
+    if not theirs or theirs.traces < cell.traces:
+        return False
+    return all(getattr(theirs, measure).value >= getattr(ours, measure).value - NEAR for measure in measures)
+
+
+def readout(run: Run, result: ReadoutResult) -> Figure:
+    """Draws what each method gets for the tokens that it spends."""
+    figure, whole = Figure(figsize=(WIDTH, 4.0)), result.cells[ALL]
+    scores = {name: score for name, score in whole.methods.items() if score}
+    for axes, (measure, label) in zip(figure.subplots(1, 2, sharex=True), MEASURES.items(), strict=True):
+        for name, sweep in result.sweeps.items():
+            width = 2 if name in READOUT_COLOURS else 1.1
+            axes.plot(sweep.tokens, getattr(sweep, measure), color=COLOURS[name], linewidth=width, label=name)
+        markers = cycle("s^vDP")
+        for name, score in scores.items():
+            spot, colour = (score.tokens, getattr(score, measure).value), COLOURS.get(name.removesuffix("-plain"))
+            if colour:
+                axes.plot(*spot, "o", color=colour, markerfacecolor="white" if name.endswith("-plain") else colour)
+            elif not name.startswith("budget"):
+                told = name if score.traces == whole.traces else f"{name} (only {score.traces} traces)"
+                axes.plot(*spot, next(markers), color=AMBER, markeredgecolor=INK, markeredgewidth=0.5, label=told)
+        axes.set(xlabel="Mean tokens spent", ylabel=label)
+    style.shared_legend(figure)
+    return figure
+
+
+READOUT = Stage(
+    name="readout",
+    load=ReadoutResult.load,
+    findings=findings,
+    headline=headline,
+    template=Path(__file__).with_suffix(".html"),
+    figures=(readout,),
+    compute=compute.readout,
+)

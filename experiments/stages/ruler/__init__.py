@@ -1,1 +1,1 @@
-"""The stage ruler."""
+"""Can the forced answers be trusted? They are checked against other suffixes, and against free continuations."""

@@ -1,6 +1,6 @@
 """What `ruler` measured, and how well it agrees with the run's forced answers."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Self
 
 import numpy as np
@@ -8,21 +8,26 @@ from pydantic import BaseModel, ValidationError
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.files import write_text
-from secondthoughts.experiments.stages.results import Result
-from secondthoughts.experiments.statistics.intervals import Estimate, pearson, share
+from secondthoughts.experiments.stages.ruler.result import Continued, CueAgreement, RulerResult
+from secondthoughts.experiments.statistics import Estimate, Skipped, pearson, share
 
-RULER = "ruler.json"
-STRETCHES = {"early": 3 / 8, "midway": 5 / 8, "late": 1}
+FILE = "ruler.json"
+STRETCHES = {"anywhere": (-1, 1), "early": (-1, 3 / 8), "midway": (3 / 8, 5 / 8), "late": (5 / 8, 1)}
+"""Where a continuation sets out, as shares of the trace: after the first, and up to the second."""
 ORDERS = ("options listed in order", "options listed in reverse")
 
 
 class Cued(BaseModel):
+    """One trace's answers, as other cues force them."""
+
     cuts: list[int]
     logprobs: dict[str, list[list[float]]]
     """By the name of a cue, for each cut and option."""
 
 
 class Continuation(BaseModel):
+    """The answer that the model came to when it thought on freely from a cut."""
+
     trace: str
     cut: int
     sample: int
@@ -30,8 +35,8 @@ class Continuation(BaseModel):
     """As written, or as forced at its end where none was."""
 
 
-class Readings(BaseModel):
-    """They are kept by trace, so they stay true as the run grows."""
+class Measurements(BaseModel):
+    """All that `ruler` has measured. It is kept by trace, so it stays true as the run grows."""
 
     cued: dict[str, Cued] = {}
     continuations: list[Continuation] = []
@@ -39,11 +44,11 @@ class Readings(BaseModel):
     @classmethod
     def load(cls, run: Run) -> Self:
         try:
-            return cls.model_validate_json((run.path / RULER).read_bytes())
+            return cls.model_validate_json((run.path / FILE).read_bytes())
         except FileNotFoundError:
             return cls()
         except ValidationError as error:
-            raise UserError(f"{run.path / RULER} is damaged. Delete it, and run `secondthoughts ruler`.") from error
+            raise UserError(f"{run.path / FILE} is damaged. Delete it, and run `secondthoughts ruler`.") from error
 
     def among(self, trace_ids: Container[str]) -> Self:
         return type(self)(
@@ -52,26 +57,27 @@ class Readings(BaseModel):
         )
 
     def save(self, run: Run) -> None:
-        write_text(run.path / RULER, self.model_dump_json())
+        write_text(run.path / FILE, self.model_dump_json())
 
 
-def agreement(run: Run) -> Result:
+def agreement(run: Run) -> RulerResult | Skipped:
+    """Returns how well the run's forced answers agree with the stored measurements."""
     traces = {trace.id: trace for trace in run.traces}
-    readings = Readings.load(run).among(traces)  # the folder may have gained traces since the run was opened
-    if not readings.cued:
-        return {"skipped": "The forced answers have not been checked against others. `secondthoughts ruler` does that."}
-    names = next(iter(readings.cued.values())).logprobs
-    return {
-        "traces": len(readings.cued),
-        "cues": [{"cue": name} | _cue(readings, name, traces) for name in names],
-        "orders": _orders(readings, traces),
-        "continuations": _continuations(readings, traces),
-    }
+    measured = Measurements.load(run).among(traces)  # the folder may have gained traces since the run was opened
+    if not measured.cued:
+        advice = "`secondthoughts ruler` does that."
+        return Skipped(skipped=f"The forced answers have not been checked against others. {advice}")
+    return RulerResult(
+        traces=len(measured.cued),
+        cues=[_cue(measured, name, traces) for name in next(iter(measured.cued.values())).logprobs],
+        orders=_orders(measured, traces),
+        continuations=list(_continuations(measured, traces)),
+    ).rounded()
 
 
-def _cue(readings: Readings, name: str, traces: Mapping[str, Trace]) -> Result:
+def _cue(measured: Measurements, name: str, traces: Mapping[str, Trace]) -> CueAgreement:
     same, ours, theirs, masses, groups = [], [], [], [], []
-    for id_, cued in readings.cued.items():
+    for id_, cued in measured.cued.items():
         trace, logprobs = traces[id_], np.array(cued.logprobs[name])
         stored = trace.option_logprobs[np.searchsorted(trace.cuts, cued.cuts)]
         same += list(logprobs.argmax(axis=1) == stored.argmax(axis=1))
@@ -80,32 +86,19 @@ def _cue(readings: Readings, name: str, traces: Mapping[str, Trace]) -> Result:
         masses += list(np.exp(logprobs).sum(axis=1))
         groups += [trace.item.group] * len(cued.cuts)
     r = pearson(np.array(theirs), np.array(ours), groups)
-    return {"cuts": len(same), "same": share(same, groups), "r": r, "median_option_mass": np.median(masses)}
+    return CueAgreement(cue=name, cuts=len(same), same=share(same, groups), r=r, median_option_mass=np.median(masses))
 
 
-def _orders(readings: Readings, traces: Mapping[str, Trace]) -> Estimate:
-    """How often the two orders of the options give the same answer."""
-    answers = [np.argmax([cued.logprobs[name] for name in ORDERS], axis=-1) for cued in readings.cued.values()]
-    groups = [traces[id_].item.group for id_, cued in readings.cued.items() for _ in cued.cuts]
+def _orders(measured: Measurements, traces: Mapping[str, Trace]) -> Estimate:
+    answers = [np.argmax([cued.logprobs[name] for name in ORDERS], axis=-1) for cued in measured.cued.values()]
+    groups = [traces[id_].item.group for id_, cued in measured.cued.items() for _ in cued.cuts]
     return share(np.equal(*np.hstack(answers)), groups)
 
 
-def _continuations(readings: Readings, traces: Mapping[str, Trace]) -> list[Result]:
-    """Over all, and by how far into its trace each sets out."""
-    pairs = [(one, traces[one.trace]) for one in readings.continuations]
-    stretches = np.searchsorted(list(STRETCHES.values()), [one.cut / trace.thinking_tokens for one, trace in pairs])
-    parts = {"anywhere": pairs} | {
-        name: [pair for pair, own in zip(pairs, stretches, strict=True) if own == index]
-        for index, name in enumerate(STRETCHES)
-    }
-    return [
-        {
-            "from": name,
-            "count": len(own),
-            "same": share(
-                [one.answer == t.forced_answer_at(one.cut) for one, t in own], [t.item.group for _, t in own]
-            ),
-        }
-        for name, own in parts.items()
-        if own
-    ]
+def _continuations(measured: Measurements, traces: Mapping[str, Trace]) -> Iterator[Continued]:
+    same = np.array([row.answer == traces[row.trace].forced_answer_at(row.cut) for row in measured.continuations])
+    groups = np.array([traces[row.trace].item.group for row in measured.continuations])
+    starts = np.array([row.cut / traces[row.trace].thinking_tokens for row in measured.continuations])
+    for name, (after, until) in STRETCHES.items():
+        if (kept := (after < starts) & (starts <= until)).any():
+            yield Continued(start=name, count=int(kept.sum()), same=share(same[kept], groups[kept].tolist()))

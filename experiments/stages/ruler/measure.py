@@ -11,7 +11,7 @@ from secondthoughts.activations.digests import digest
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.stages.cells import closed_as_usual
-from secondthoughts.experiments.stages.ruler.compute import ORDERS, Continuation, Cued, Readings
+from secondthoughts.experiments.stages.ruler.compute import ORDERS, Continuation, Cued, Measurements
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing.locking import locked
 from secondthoughts.experiments.tracing.recording import reopen
@@ -26,7 +26,7 @@ RESAMPLED_AT = (0.25, 0.5, 0.75)
 """Shares of a trace's length."""
 
 
-def ruler(run: Run, traces: int = 32, continuations: int = 2, **settings: Any) -> Readings:
+def ruler(run: Run, traces: int = 32, continuations: int = 2, **settings: Any) -> Measurements:
     """Measures so many natural traces, with so many continuations from each of three cuts. It resumes, and can grow.
 
     `settings` are those of a `Study` that concern the model's place and the machine.
@@ -35,13 +35,13 @@ def ruler(run: Run, traces: int = 32, continuations: int = 2, **settings: Any) -
         return _measure(current, traces, continuations, *reopen(current, settings))
 
 
-def _measure(run: Run, traces: int, continuations: int, study: Study, checkpoint: Checkpoint) -> Readings:
+def _measure(run: Run, traces: int, continuations: int, study: Study, checkpoint: Checkpoint) -> Measurements:
     natural = [t for t in closed_as_usual(run, run.traces) if t.dose == "natural" and t.thinking_tokens and t.has_curve]
     if not (chosen := sorted(natural, key=lambda trace: digest(trace.id))[:traces]):
         raise UserError(f"{run.path} has no thinking of the dose `natural`, on which the ruler is checked.")
-    readings = Readings.load(run)
-    forcings = [_forcing(trace) for trace in chosen if trace.id not in readings.cued]
-    done = {(one.trace, one.cut, one.sample) for one in readings.continuations}
+    measured = Measurements.load(run)
+    forcings = [_forcing(trace) for trace in chosen if trace.id not in measured.cued]
+    done = {(one.trace, one.cut, one.sample) for one in measured.continuations}
     jobs = {
         (trace.id, cut, sample): _resampling(trace, cut, sample, run, checkpoint)
         for trace in chosen
@@ -51,7 +51,7 @@ def _measure(run: Run, traces: int, continuations: int, study: Study, checkpoint
     }
     if not (forcings or jobs):
         say(f"{run.path} already has these measurements.")
-        return readings
+        return measured
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
     keys = {(job.item.id, job.condition, job.seed): key for key, job in jobs.items()}
     tokens = (len(forcings) + len(jobs)) * sum(trace.thinking_tokens for trace in chosen) // len(chosen)
@@ -59,16 +59,16 @@ def _measure(run: Run, traces: int, continuations: int, study: Study, checkpoint
         how: dict[str, Any] = {"batch_size": study.batch_size, "on_step": meter.step}
         for forcing, logprobs in model.run_forcings(forcings, **how):
             by_cue = dict(zip(_cues(forcing.trace), logprobs.tolist(), strict=True))
-            readings.cued[forcing.trace.id] = Cued(cuts=list(forcing.cuts), logprobs=by_cue)
-            readings.save(run)
+            measured.cued[forcing.trace.id] = Cued(cuts=list(forcing.cuts), logprobs=by_cue)
+            measured.save(run)
             meter.finished += 1
         ends_only = Recording(cut_every=run.manifest.sampling.max_thinking + 1)
         for new in model.run_jobs(list(jobs.values()), run.manifest.sampling, ends_only, **how):
             id_, cut, sample = keys[new.item.id, new.condition, new.seed]
-            readings.continuations.append(Continuation(trace=id_, cut=cut, sample=sample, answer=final_answer(new)))
-            readings.save(run)
+            measured.continuations.append(Continuation(trace=id_, cut=cut, sample=sample, answer=final_answer(new)))
+            measured.save(run)
             meter.finished += 1
-    return readings
+    return measured
 
 
 def _cues(trace: Trace) -> dict[str, str]:

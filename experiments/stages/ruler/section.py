@@ -1,21 +1,37 @@
 """What `ruler` found, in sentences."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
-from secondthoughts.experiments.display.phrases import Numbers, count, decimal, percent
+from secondthoughts.activations import Run
+from secondthoughts.experiments.display.phrases import count, decimal, percent
+from secondthoughts.experiments.stages.ruler.compute import agreement
+from secondthoughts.experiments.stages.ruler.result import RulerResult
+from secondthoughts.experiments.stages.stage import Stage
 
 
-def ruler(result: Numbers) -> Iterator[str]:
-    for row in result["cues"]:
+def headline(run: Run, result: RulerResult) -> str:
+    worst = min(result.cues, key=lambda row: row.same.value)
+    return f"Under the cue that differs most, the forced answer is the same at {percent(worst.same)} of cuts."
+
+
+def findings(run: Run, result: RulerResult) -> Iterator[str]:
+    for row in result.cues:
         yield (
-            f"With {row['cue']}, the forced answer is the same at {percent(row['same'])} of "
-            f"{count(row['cuts'], 'cut')} in {count(result['traces'], 'trace')}, and the log-odds correlate at "
-            f"{decimal(row['r'])}. The options hold a median of {row['median_option_mass']:.0%} of the probability."
+            f"With {row.cue}, the forced answer is the same at {percent(row.same)} of {count(row.cuts, 'cut')} in "
+            f"{count(result.traces, 'trace')}, and the log-odds correlate at {decimal(row.r)}. The options hold a "
+            f"median of {row.median_option_mass:.0%} of the probability."
         )
-    yield f"The two orders agree with each other at {percent(result['orders'])} of those cuts."
-    if rows := result["continuations"]:
-        parts = ", ".join(f"{percent(row['same'])} of {row['count']} from {row['from']}" for row in rows[1:])
+    yield f"The two orders agree with each other at {percent(result.orders)} of those cuts."
+    if result.continuations:
+        whole, *stretches = result.continuations
+        parts = ", ".join(f"{percent(part.same)} of {part.count} from {part.start}" for part in stretches)
         yield (
-            f"Of {count(rows[0]['count'], 'free continuation')}, {percent(rows[0]['same'])} end in the answer that was "
-            f"forced where they set out: {parts} in the trace."
+            f"Of {count(whole.count, 'free continuation')}, {percent(whole.same)} end in the answer that was forced "
+            f"where they set out: {parts} in the trace."
         )
+
+
+RULER = Stage(
+    name="ruler", load=agreement, findings=findings, headline=headline, template=Path(__file__).with_suffix(".html")
+)

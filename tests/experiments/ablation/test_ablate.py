@@ -16,11 +16,11 @@ from secondthoughts.activations.storage.locks import Claim
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import STANDARD, Cohort
-from secondthoughts.experiments.ablation.evidence import merit, weigh
-from secondthoughts.experiments.ablation.laboratory import Laboratory
+from secondthoughts.experiments.ablation.evaluation import merit
 from secondthoughts.experiments.ablation.result import load_ablations
+from secondthoughts.experiments.ablation.runner import TrialRunner
 from secondthoughts.experiments.ablation.section import evidence
-from secondthoughts.experiments.ablation.store import Store
+from secondthoughts.experiments.ablation.store import OutcomeStore
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.stages.readout.rival_traces import rivals
@@ -128,7 +128,7 @@ def test_a_stored_suite_needs_no_weights_and_the_quick_one_does_not_replace_it(s
 
 
 def test_an_interrupted_run_resumes_to_the_same_outcomes(run, monkeypatch):
-    arm, add, count = "zero blocks.0.hook_attn_out window=4,4", Store.add, iter(range(1000))
+    arm, add, count = "zero blocks.0.hook_attn_out window=4,4", OutcomeStore.add, iter(range(1000))
     whole = Run.open(shutil.copytree(run.path, run.path.with_name("whole")))
     wanted = ablate(whole, arm, "fresh", dtype="float32")
 
@@ -137,10 +137,10 @@ def test_an_interrupted_run_resumes_to_the_same_outcomes(run, monkeypatch):
         if next(count) == 20:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Store, "add", interrupting)
+    monkeypatch.setattr(OutcomeStore, "add", interrupting)
     with pytest.raises(KeyboardInterrupt):
         ablate(run, arm, "fresh", dtype="float32")
-    assert len(Store(run).outcomes()) == 21
+    assert len(OutcomeStore(run).outcomes()) == 21
     ablate(run, arm, "fresh", dtype="float32")
     assert next(count) == len(table(whole)) > 21
     pd.testing.assert_frame_equal(table(run), table(whole), atol=1e-4)
@@ -283,7 +283,7 @@ def test_an_arm_that_wipes_the_answer_gains_nothing(run):
     assert [found["shift"]["value"], idle["log_odds_lead"]["value"]] == pytest.approx([0, 0], abs=1e-3)
     assert (found["broken"], idle["broken"]) == (100, 0)
     assert "broken in 100% of the traces" in said(found) and "Not supported: it mostly breaks" in said(found)
-    assert merit([outcome for key, outcome in Store(run).outcomes() if key == found["key"]]) == 0
+    assert merit([outcome for key, outcome in OutcomeStore(run).outcomes() if key == found["key"]]) == 0
 
 
 def test_few_traces_that_all_agree_get_no_verdict(run):
@@ -292,7 +292,7 @@ def test_few_traces_that_all_agree_get_no_verdict(run):
 
 
 def test_an_arms_fit_does_not_depend_on_its_neighbours(run, monkeypatch):
-    monkeypatch.setattr("secondthoughts.experiments.ablation.laboratory.MOST_REPLAYED", 2)
+    monkeypatch.setattr("secondthoughts.experiments.ablation.runner.MOST_REPLAYED", 2)
     arms, how = ["add blocks.0.hook_resid_post direction=difference", "mean blocks.0.hook_mlp_out"], {"traces": 1}
     assert ablate(run, arms[0], **how)["own"][0]["key"] == ablate(run, arms, **how)["own"][0]["key"]
 
@@ -302,7 +302,7 @@ def test_a_run_that_grows_keeps_its_fit_and_tests_on_more(run):
     assert set(Cohort.of(small).fitting) != set(Cohort.of(run).fitting)
     (first,), (second,) = (ablate(one, arm)["own"] for one in (small, run))
     assert first["key"] == second["key"] and second["traces"] > first["traces"]
-    parts = Store(run).ledger.cohort
+    parts = OutcomeStore(run).ledger.cohort
     assert not set(parts["fitting"]) & set(parts["testing"])
 
 
@@ -358,10 +358,13 @@ def test_no_group_is_on_both_sides_in_the_reference_run():
 
 def test_the_reference_runs_verdict_follows_from_its_stored_outcomes():
     run = Run.open(ROOT / "reference")
-    store, stored = Store(run), load_ablations(run)["suite"]["tests"][0]
+    store, stored = OutcomeStore(run), load_ablations(run)["suite"]["tests"][0]
     cohort = Cohort.of(run).after(store.ledger.cohort, run).within(STANDARD)
-    laboratory = Laboratory(store, study=None, checkpoint=None, fitting=cohort.fitting)
-    assert plain(weigh(store.ledger.arms[stored["key"]].arm, laboratory, cohort, stored["arms_tested"])) == stored
+    runner = TrialRunner(store, study=None, checkpoint=None, fitting=cohort.fitting)
+    assert (
+        plain(evaluation.evaluate(store.ledger.arms[stored["key"]].arm, runner, cohort, stored["arms_tested"]))
+        == stored
+    )
 
 
 def test_a_run_without_cancellations_or_residuals_still_gets_a_suite(tiny_folder, command):

@@ -1,0 +1,1 @@
+"""`compare`: one report across runs, with the paper's figures beside them."""

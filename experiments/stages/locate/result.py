@@ -1,0 +1,92 @@
+"""What the stage `locate` finds. Rates are in percent, and places in thinking tokens."""
+
+from secondthoughts.experiments.stages.probe.result import ProbeResult
+from secondthoughts.experiments.stages.stage import StoredResult
+from secondthoughts.experiments.statistics import Array, Band, Estimate, Result
+
+
+class Survival(Result):
+    """Of the traces that hold the reading throughout or cancel it, the share that still hold it."""
+
+    traces: int
+    positions: Array
+    rate: Band
+
+
+class FamilyCourses(Result):
+    family: str
+    reading: str
+    traces: int
+    kinds: dict[str, int]
+    cancellations: int
+    cancelled: Estimate
+    quartiles: Array | None
+    survival: Survival | None
+
+
+class Word(Result):
+    """In how many windows a word stands, before a cancellation and elsewhere."""
+
+    word: str
+    before: int
+    elsewhere: int
+    p: float
+
+
+class PrecedingWords(Result):
+    window: int
+    cancellations: int
+    unchanged: int
+    tested: int
+    top: list[Word]
+
+
+class Detection(Result):
+    """How one detector's cancellations agree with those of the forced answers."""
+
+    near: int
+    pairs: list[tuple[int, int | None]]
+    """Each cancellation's cut by forced answers, and by the detector."""
+    found: int
+    recall: Estimate
+    precision: Estimate
+    others: int
+    flagged: int
+    """Of the `others`, whose reading never changes, those in which it finds a cancellation."""
+    false_alarms: Estimate
+    lead: Estimate | None = None
+    """For a rival, the probe's recall less its own."""
+
+
+class Detectors(Result):
+    probe: Detection
+    rivals: dict[str, Detection]
+
+
+class Lag(Result):
+    """The probe's cut less the forced one."""
+
+    traces: int
+    mean: Estimate
+    quartiles: Array
+
+
+class Aligned(Result):
+    traces: int
+    offsets: Array
+    log_odds: dict[str, Array]
+    """By a layer's number, `probe` or `forced`, the mean at each offset from the cancellation."""
+
+
+class LocateResult(StoredResult):
+    stage = "locate"
+    tables = ("cancellations.csv",)
+    made_from = (ProbeResult,)
+
+    families: list[FamilyCourses]
+    words: PrecedingWords | None
+    probe: Detection | None
+    rivals: dict[str, Detection] = {}
+    held_out: Detectors | None = None
+    lag: Lag | None = None
+    aligned: Aligned | None = None
