@@ -20,6 +20,11 @@ def _option(panel: str, text: str, default: str | bool = False, *names: str) -> 
     return typer.Option(*names, help=text, show_default=default, rich_help_panel=panel)
 
 
+def flag(names: str, text: str, **more: Any) -> Any:
+    """Returns an option that takes no value. Without the empty metavar, `--help` would show it as taking a `<bool>`."""
+    return typer.Option(names, help=text, metavar="", **more)
+
+
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.", show_default=False)]
 
 Model = Annotated[
@@ -42,7 +47,8 @@ Wordings = Annotated[str | None, _option(WHAT, "For a public set, of 1,2,3.", "1
 Conditions = Annotated[str | None, _option(WHAT, "Arms, such as plain,load,seeded-intent.", "plain")]
 Rater = Annotated[str | None, _option(WHAT, "The model that codes open answers.", "the run's own")]
 Shard = Annotated[str | None, _option(WHAT, "I/N: only every Nth item, for a job array that shares one --out.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the traces, tokens, disk and time, and run nothing.")]
+DryRun = Annotated[bool, flag("--dry-run", "Print the traces, tokens, disk and time, and run nothing.")]
+Guarantee = Annotated[bool, flag("--guarantee/--no-guarantee", "Without it, the plain threshold is taken.")]
 Doses = Annotated[str | None, _option(WHAT, "Of off, empty, natural, token budgets and effort levels.", "off,natural")]
 Seeds = Annotated[int | None, _option(WHAT, "Traces for each item and dose.", "1")]
 
@@ -60,14 +66,22 @@ Readout = Annotated[
 ]
 
 Layers = Annotated[str | None, _option(RECORDING, "Such as 3,7, or all or none.", "four middle layers")]
-RecordPrompt = Annotated[bool | None, _option(RECORDING, "Record prompt tokens too.", False, "--record-prompt")]
+RecordPrompt = Annotated[bool | None, flag("--record-prompt", "Record prompt tokens too.", rich_help_panel=RECORDING)]
 RecordBranch = Annotated[
     bool | None,
-    _option(RECORDING, "At each cut, record a one-token branch and the answer's position.", False, "--record-branch"),
+    flag(
+        "--record-branch",
+        "At each cut, record a one-token branch and the answer's position.",
+        rich_help_panel=RECORDING,
+    ),
 ]
 CutEvery = Annotated[int | None, _option(RECORDING, "Force an answer every this many tokens.", "16")]
-CutSentences = Annotated[bool | None, _option(RECORDING, "Force one at sentence ends too.", False, "--cut-sentences")]
-Refine = Annotated[bool | None, _option(RECORDING, "Narrow each change of reading down to a token.", False, "--refine")]
+CutSentences = Annotated[
+    bool | None, flag("--cut-sentences", "Force one at sentence ends too.", rich_help_panel=RECORDING)
+]
+Refine = Annotated[
+    bool | None, flag("--refine", "Narrow each change of reading down to a token.", rich_help_panel=RECORDING)
+]
 
 Server = Annotated[
     str | None, _option(REMOTE, "The address of a vLLM or llama.cpp server, or of a closed model's API.")

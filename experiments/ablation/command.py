@@ -26,9 +26,9 @@ def ablate(
         int | None, typer.Option(min=0, help="The cut from which they think afresh.", show_default="the span's first")
     ] = None,
     study: Annotated[Path | None, typer.Option(help="Take the interventions of this study file.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Fewer traces, and the same controls.")] = False,
+    quick: Annotated[bool, o.flag("--quick", "Fewer traces, and the same controls.")] = False,
     traces: Annotated[int | None, typer.Option(min=1, help="Test on at most so many.", show_default="48")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the arms and the time, and run nothing.")] = False,
+    dry_run: Annotated[bool, o.flag("--dry-run", "List the arms and the time, and run nothing.")] = False,
     model: o.MovedModel = None,
     dtype: o.Dtype = None,
     device: o.Device = None,

@@ -12,9 +12,9 @@ from typing import Annotated
 
 import typer
 
+from secondthoughts.experiments import options as o
 from secondthoughts.experiments.cli import benchmarks, checks, reporting, tracing
 from secondthoughts.experiments.display.terminal import say, show
-from secondthoughts.experiments.options import GROUPS
 
 EXPERIMENTS = Path(__file__).parents[1]
 
@@ -41,7 +41,7 @@ def _show_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-Version = Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)]
+Version = Annotated[bool, o.flag("--version", "Show the version.", callback=_show_version, is_eager=True)]
 
 
 @app.callback()
@@ -52,7 +52,7 @@ def _options(_: Version = False) -> None:
 _stages = map(_commands_in, sorted(EXPERIMENTS.rglob("command.py")))
 for _group in (tracing.app, *_stages, reporting.app, checks.app, benchmarks.app):
     app.registered_commands += _group.registered_commands
-app.registered_commands.sort(key=lambda command: GROUPS.index(str(command.rich_help_panel)))
+app.registered_commands.sort(key=lambda command: o.GROUPS.index(str(command.rich_help_panel)))
 
 
 def main() -> None:

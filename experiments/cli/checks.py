@@ -15,7 +15,7 @@ app = typer.Typer()
 def items(
     context: typer.Context,
     source: Annotated[str | None, typer.Argument(help="A set's name or an item file.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print an item a line.")] = False,
+    as_json: Annotated[bool, o.flag("--json", "Print an item a line.")] = False,
     limit: o.Limit = None,
     where: o.Where = None,
     columns: o.Column = None,
@@ -58,7 +58,7 @@ def inspect(
 @app.command(rich_help_panel=o.CHECK)
 def verify(
     run: o.RunFolder,
-    repair: Annotated[bool, typer.Option("--repair", help="Move them to RUN/damaged. Nothing is deleted.")] = False,
+    repair: Annotated[bool, o.flag("--repair", "Move them to RUN/damaged. Nothing is deleted.")] = False,
 ) -> None:
     """Check every file of a run against its checksums, and name those that are damaged or missing."""
     from secondthoughts.activations import Run, UserError

@@ -21,8 +21,8 @@ def readout(
         float | None,
         typer.Option(help="Or that at most so many points are lost, outside implicatures."),
     ] = None,
-    guarantee: Annotated[bool, typer.Option(help="Without it, the plain cross-validated threshold is taken.")] = True,
-    forced: Annotated[bool, typer.Option("--forced", help="Answer by one forced suffix where it stops.")] = False,
+    guarantee: o.Guarantee = True,
+    forced: Annotated[bool, o.flag("--forced", "Answer by one forced suffix where it stops.")] = False,
 ) -> None:
     """Fit two rules that answer early from activations, and compare them with simpler ones."""
     from secondthoughts.experiments.stages.readout.compute import readout
