@@ -66,6 +66,14 @@ class Recording(Frozen):
     cut_sentences: bool = False
     refine: bool = False
 
+    @classmethod
+    def ends_only(cls, sampling: Sampling, layers: tuple[int, ...] = ()) -> Self:
+        """Returns a recording that forces answers only before the first thinking token and after the last.
+
+        Every trace has those two cuts. The spacing is wider than any trace that `sampling` allows, and adds no others.
+        """
+        return cls(layers=layers, cut_every=sampling.max_thinking + 1)
+
     @property
     def sites(self) -> tuple[Site, ...]:
         wanted = {"trace": True, "prompt": self.record_prompt}

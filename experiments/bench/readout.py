@@ -37,7 +37,7 @@ def bench_readout(run: Run, readout: Readout, traces: int, **settings: Any) -> s
     ) -> tuple[list[Trace], float]:
         sampling = run.manifest.sampling.model_copy(update=changes)
         jobs = plan_jobs(model.chat, chosen, ["natural"], range(seeds), sampling, model.shape.context, readout=watcher)
-        recording = Recording(layers=watcher.layers if watcher else (), cut_every=sampling.max_thinking + 1)
+        recording = Recording.ends_only(sampling, watcher.layers if watcher else ())
         start = time.perf_counter()
         made = list(model.run_jobs(jobs, sampling, recording, batch_size=study.batch_size))
         return sorted(made, key=lambda trace: trace.item.id), time.perf_counter() - start

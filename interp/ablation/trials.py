@@ -186,7 +186,7 @@ class Trial:
     ) -> Script:
         trace, arm, job = self.trace, self.arm, self._job(model, sampling)
         if not arm.curve:
-            recording = recording.model_copy(update={"cut_every": job.cap + 1})
+            recording = Recording.ends_only(sampling, recording.layers)
         thinker = Thinker(job, model.chat, sampling, recording, model.hardware.dtype_name, None)
         thinker.begin_with(trace.token_ids[: self.kept])
         thinker.curve = self.curve(recording)

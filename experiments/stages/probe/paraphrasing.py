@@ -31,7 +31,7 @@ def paraphrase(run: Run, limit: int = 64, **settings: Any) -> Run:
         raise UserError(f"{run.path} records no layers. `secondthoughts record --layers` adds them.")
     chat, folder = checkpoint.chat, run.path / PARAPHRASES
     sampling = run.manifest.sampling.model_copy(update={"max_answer": 0})
-    recording = Recording(layers=layers, cut_every=sampling.max_thinking + 1)
+    recording = Recording.ends_only(sampling, layers)
     # The manifest names no layers, so that those which the outer run gains later are no change of settings.
     manifest = run.manifest.model_copy(
         update={"sampling": sampling, "recording": recording.model_copy(update={"layers": ()})}

@@ -34,7 +34,7 @@ def rivals(run: Run, limit: int = 96, **settings: Any) -> Run:
     cells = by(lambda t: (kind_of(t), t.item.extra.get("format") if kind_of(t) == "implicature" else None), traces)
     # The instruction is about what a speaker means, which is no help in other tasks.
     chosen = [trace.item for trace in in_turn(cells.values())][: limit * any(t.item.pragmatic for t in traces)]
-    items, recording = [trace.item for trace in traces], Recording(cut_every=sampling.max_thinking + 1)
+    items, recording = [trace.item for trace in traces], Recording.ends_only(sampling)
     with RunWriter(run.path / RIVALS, run.manifest.model_copy(update={"recording": recording}), items) as writer:
         done = {trace.id for trace in (*run.traces, *writer.run.traces)}
         planned = plan_jobs(chat.under(CONDITIONS[INSTRUCTED]), chosen, ["natural"], [0], sampling, context)

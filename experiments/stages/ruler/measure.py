@@ -62,7 +62,7 @@ def _measure(run: Run, traces: int, continuations: int, study: Study, checkpoint
             measured.cued[forcing.trace.id] = Cued(cuts=list(forcing.cuts), logprobs=by_cue)
             measured.save(run)
             meter.finished += 1
-        ends_only = Recording(cut_every=run.manifest.sampling.max_thinking + 1)
+        ends_only = Recording.ends_only(run.manifest.sampling)
         for new in model.run_jobs(list(jobs.values()), run.manifest.sampling, ends_only, **how):
             id_, cut, sample = keys[new.item.id, new.condition, new.seed]
             measured.continuations.append(Continuation(trace=id_, cut=cut, sample=sample, answer=final_answer(new)))
