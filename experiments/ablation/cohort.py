@@ -44,48 +44,6 @@ class Cohort:
     bystanders: list[Trace]
     """Traces that end in a correct answer, which an intervention should leave to them."""
 
-    @classmethod
-    def of(cls, run: Run) -> Self:
-        """A third of the cancelled traces choose, from `train` if it has any. All others test."""
-        thinking = (trace for trace in closed_as_usual(run, fullest(run)) if trace.thinking_tokens)
-        traces = sorted(thinking, key=lambda trace: digest(trace.id))
-        if not traces:
-            raise UserError(f"{run.path} has no thinking to intervene on. Trace it with the dose `natural`.")
-        reading = max(trace.item.reading for trace in traces)  # the pragmatic one, if any item has it
-        with_reading = [trace for trace in traces if trace.item.reading == reading]
-        wanted = [trace for trace in with_reading if trace.item.expected == trace.item.target] or with_reading
-        lost = [trace for trace in wanted if _cancels(trace) and final_answer(trace) != trace.item.target]
-        cancelled = len(set(groups_of(lost))) >= FEWEST_CANCELLING
-        groups = by(lambda trace: trace.item.group, lost if cancelled else wanted)
-        split = any(held_out(trace) for trace in traces) and not all(held_out(groups[group][0]) for group in groups)
-
-        choosing: list[Trace] = []
-        third = max(sum(map(len, groups.values())) // 3, 1)
-        for group in sorted(groups, key=digest):
-            leaves_some = len(set(groups_of(choosing))) + 1 < len(groups)
-            if len(choosing) < third and leaves_some and not (split and held_out(groups[group][0])):
-                choosing += groups[group]
-        chosen = set(groups_of(choosing))
-
-        def develops(trace: Trace) -> bool:
-            if trace.item.group in groups:
-                return trace.item.group in chosen
-            return not held_out(trace) if split else int(digest(trace.item.group), 16) % 3 == 0
-
-        others = sorted(groups.keys() - chosen, key=digest)
-        if not cancelled:  # stand-ins would take every group, and leave none to bear side effects
-            del others[3::4]
-        testing = [trace for group in others for trace in groups[group]]
-        right = [t for t in traces if not develops(t) and t not in testing and final_answer(t) == t.item.correct]
-        return cls(
-            reading,
-            cancelled,
-            sorted(filter(develops, with_reading), key=lambda trace: not _cancels(trace)),
-            _mixed(choosing),
-            _mixed(testing),
-            _mixed(right),
-        )
-
     def after(self, earlier: Mapping[str, Sequence[str]], run: Run) -> Self:
         """Keeps the parts that traces were given before the run grew, so that none changes sides and no fit is lost."""
         traces = {trace.id: trace for trace in run.traces}
@@ -112,6 +70,48 @@ class Cohort:
     @property
     def fits_a_cancellation(self) -> bool:
         return any(map(_cancels, self.fitting))
+
+
+def split_traces(run: Run) -> Cohort:
+    """A third of the cancelled traces choose, from `train` if it has any. All others test."""
+    thinking = (trace for trace in closed_as_usual(run, fullest(run)) if trace.thinking_tokens)
+    traces = sorted(thinking, key=lambda trace: digest(trace.id))
+    if not traces:
+        raise UserError(f"{run.path} has no thinking to intervene on. Trace it with the dose `natural`.")
+    reading = max(trace.item.reading for trace in traces)  # the pragmatic one, if any item has it
+    with_reading = [trace for trace in traces if trace.item.reading == reading]
+    wanted = [trace for trace in with_reading if trace.item.expected == trace.item.target] or with_reading
+    lost = [trace for trace in wanted if _cancels(trace) and final_answer(trace) != trace.item.target]
+    cancelled = len(set(groups_of(lost))) >= FEWEST_CANCELLING
+    groups = by(lambda trace: trace.item.group, lost if cancelled else wanted)
+    split = any(held_out(trace) for trace in traces) and not all(held_out(groups[group][0]) for group in groups)
+
+    choosing: list[Trace] = []
+    third = max(sum(map(len, groups.values())) // 3, 1)
+    for group in sorted(groups, key=digest):
+        leaves_some = len(set(groups_of(choosing))) + 1 < len(groups)
+        if len(choosing) < third and leaves_some and not (split and held_out(groups[group][0])):
+            choosing += groups[group]
+    chosen = set(groups_of(choosing))
+
+    def develops(trace: Trace) -> bool:
+        if trace.item.group in groups:
+            return trace.item.group in chosen
+        return not held_out(trace) if split else int(digest(trace.item.group), 16) % 3 == 0
+
+    others = sorted(groups.keys() - chosen, key=digest)
+    if not cancelled:  # stand-ins would take every group, and leave none to bear side effects
+        del others[3::4]
+    testing = [trace for group in others for trace in groups[group]]
+    right = [t for t in traces if not develops(t) and t not in testing and final_answer(t) == t.item.correct]
+    return Cohort(
+        reading,
+        cancelled,
+        sorted(filter(develops, with_reading), key=lambda trace: not _cancels(trace)),
+        _mixed(choosing),
+        _mixed(testing),
+        _mixed(right),
+    )
 
 
 def _cancels(trace: Trace) -> bool:

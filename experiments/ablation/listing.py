@@ -62,7 +62,7 @@ def _sweep_lines(sweep: arms.Roles, finalists: int, attributed: Sequence[Trace])
 
     kinds = listed(" ".join(filter(None, [edit.operation, str(edit.direction or "")])) for edit in swept)
     return [
-        f"a sweep of {len(swept)} fresh arms on the window: {kinds}; layers {listed(one.hook.layer for one in swept)}; "
+        f"a sweep of {len(swept)} fresh arms on the window: {kinds}; layers {listed(edit.hook.layer for edit in swept)}; "
         f"strengths {listed(f'{strength:g}' for strength in arms.STRENGTHS)}",
         f"{finalists} finalists, which think on to the end",
         f"attribution to every head and MLP, in {count(len(attributed), 'trace')}",

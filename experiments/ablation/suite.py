@@ -9,7 +9,7 @@ import numpy as np
 from secondthoughts.activations import Arm, Run, UserError
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS
 from secondthoughts.experiments.ablation import arms, evaluation
-from secondthoughts.experiments.ablation.cohort import Cohort, Size
+from secondthoughts.experiments.ablation.cohort import Cohort, Size, split_traces
 from secondthoughts.experiments.ablation.listing import announce
 from secondthoughts.experiments.ablation.result import (
     AblationResult,
@@ -39,7 +39,7 @@ def run_ablations(
     with nullcontext(run) if dry_run else locked(run) as run:
         study, checkpoint = reopen(run, settings)
         store = OutcomeStore(run)
-        whole = Cohort.of(run).after(store.ledger.cohort, run)
+        whole = split_traces(run).after(store.ledger.cohort, run)
         cohort, store.ledger.cohort = whole.within(size), whole.parts
         sweep = {} if given else _sweep(run, cohort, checkpoint)
         runner = TrialRunner(store, study, checkpoint, cohort.fitting)

@@ -36,12 +36,13 @@ COUNTS = ["traces", "left_out"]
 
 def score_table(traces: Iterable[Trace]) -> pd.DataFrame:
     """Returns a row for each trace, with its answer's credit under each measure: in percent, or NaN for none."""
-    rows = [
-        [trace.item.group, trace.item.id, trace.condition, trace.dose, trace.seed]
-        + [100 * trace.item.credit(answer) if (answer := read(trace)) else np.nan for read in ANSWERS.values()]
-        for trace in traces
-    ]
-    table = pd.DataFrame(rows, columns=["group", "item", "condition", "dose", "seed", *ANSWERS])
+
+    def row(trace: Trace) -> list[object]:
+        answers = [read(trace) for read in ANSWERS.values()]
+        credits = [100 * trace.item.credit(answer) if answer else np.nan for answer in answers]
+        return [trace.item.group, trace.item.id, trace.condition, trace.dose, trace.seed, *credits]
+
+    table = pd.DataFrame(map(row, traces), columns=["group", "item", "condition", "dose", "seed", *ANSWERS])
     return table.astype(dict.fromkeys(ANSWERS, float))
 
 

@@ -15,7 +15,7 @@ from secondthoughts.activations import Arm, Run
 from secondthoughts.activations.storage.locks import Claim
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.ablation import ablate
-from secondthoughts.experiments.ablation.cohort import STANDARD, Cohort
+from secondthoughts.experiments.ablation.cohort import STANDARD, split_traces
 from secondthoughts.experiments.ablation.evaluation import merit
 from secondthoughts.experiments.ablation.result import load_ablations
 from secondthoughts.experiments.ablation.runner import TrialRunner
@@ -144,7 +144,7 @@ def test_an_interrupted_run_resumes_to_the_same_outcomes(run, monkeypatch):
     ablate(run, arm, "fresh", dtype="float32")
     assert next(count) == len(table(whole)) > 21
     pd.testing.assert_frame_equal(table(run), table(whole), atol=1e-4)
-    assert wanted["own"][0]["traces"] == len(Cohort.of(run).testing)
+    assert wanted["own"][0]["traces"] == len(split_traces(run).testing)
 
 
 def test_the_planted_direction_is_supported_and_another_is_not(run, planted_folder, command):
@@ -218,7 +218,7 @@ def test_a_run_made_with_a_readout_is_thought_afresh_to_its_end(run, planted_fol
 
 
 def test_fresh_thinking_is_scored_with_the_suffix_and_options_of_its_stored_trace(traced, planted_folder):
-    model, usual = Reasoner.load(planted_folder, dtype="float32"), Cohort.of(traced).testing[0]
+    model, usual = Reasoner.load(planted_folder, dtype="float32"), split_traces(traced).testing[0]
     suffix_ids = model.chat.continuation(" " + model.chat.suffix("natural"))
     stored = replace(usual, suffix_ids=suffix_ids, option_ids=usual.option_ids[::-1])
     sampling = traced.manifest.sampling.model_dump()
@@ -299,7 +299,7 @@ def test_an_arms_fit_does_not_depend_on_its_neighbours(run, monkeypatch):
 
 def test_a_run_that_grows_keeps_its_fit_and_tests_on_more(run):
     arm, small = "add blocks.0.hook_resid_post direction=difference", replace(run, traces=run.traces[:28])
-    assert set(Cohort.of(small).fitting) != set(Cohort.of(run).fitting)
+    assert set(split_traces(small).fitting) != set(split_traces(run).fitting)
     (first,), (second,) = (ablate(one, arm)["own"] for one in (small, run))
     assert first["key"] == second["key"] and second["traces"] > first["traces"]
     parts = OutcomeStore(run).ledger.cohort
@@ -311,7 +311,7 @@ def test_one_group_to_test_is_always_left(traced):
         next(t for t in traced.traces if t.thinking_tokens and t.item.family == f) for f in ("some", "control")
     )
     traces = [replace(t, item=replace(t.item, split=split)) for t, split in ((some, "train"), (control, "test"))]
-    assert Cohort.of(replace(traced, traces=traces)).testing == traces[:1]
+    assert split_traces(replace(traced, traces=traces)).testing == traces[:1]
 
 
 def test_a_push_towards_one_option_is_told_from_one_on_the_reading(suite):
@@ -346,7 +346,7 @@ def test_directions_find_a_planted_reading_and_cancel_a_mere_answer(traced):
 
 
 def test_no_group_is_on_both_sides_in_the_reference_run():
-    cohort = Cohort.of(Run.open(ROOT / "reference"))
+    cohort = split_traces(Run.open(ROOT / "reference"))
     develop, test = (
         {t.item.group for t in a + b}
         for a, b in ((cohort.fitting, cohort.choosing), (cohort.testing, cohort.bystanders))
@@ -359,7 +359,7 @@ def test_no_group_is_on_both_sides_in_the_reference_run():
 def test_the_reference_runs_verdict_follows_from_its_stored_outcomes():
     run = Run.open(ROOT / "reference")
     store, stored = OutcomeStore(run), load_ablations(run)["suite"]["tests"][0]
-    cohort = Cohort.of(run).after(store.ledger.cohort, run).within(STANDARD)
+    cohort = split_traces(run).after(store.ledger.cohort, run).within(STANDARD)
     runner = TrialRunner(store, study=None, checkpoint=None, fitting=cohort.fitting)
     assert (
         plain(evaluation.evaluate(store.ledger.arms[stored["key"]].arm, runner, cohort, stored["arms_tested"]))
