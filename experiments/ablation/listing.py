@@ -61,8 +61,9 @@ def _sweep_lines(sweep: arms.Roles, finalists: int, attributed: Sequence[Trace])
         return ", ".join(dict.fromkeys(map(str, values)))
 
     kinds = listed(" ".join(filter(None, [edit.operation, str(edit.direction or "")])) for edit in swept)
+    layers = listed(edit.hook.layer for edit in swept)
     return [
-        f"a sweep of {len(swept)} fresh arms on the window: {kinds}; layers {listed(edit.hook.layer for edit in swept)}; "
+        f"a sweep of {len(swept)} fresh arms on the window: {kinds}; layers {layers}; "
         f"strengths {listed(f'{strength:g}' for strength in arms.STRENGTHS)}",
         f"{finalists} finalists, which think on to the end",
         f"attribution to every head and MLP, in {count(len(attributed), 'trace')}",

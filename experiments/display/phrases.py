@@ -41,7 +41,7 @@ def decimal(estimate: Estimate | None, style: str = ".2f", unit: str = "") -> st
     if not estimate:
         return "n/a"
     value, low, high = (number(part, style) for part in (estimate.value, estimate.low, estimate.high))
-    has_interval = not math.isnan(estimate.low)
+    has_interval = not (math.isnan(estimate.low) and math.isnan(estimate.high))
     if math.isnan(estimate.value):  # too many answers are missing
         return f"{low} to {high}{unit}" if has_interval else "n/a"
     # An interval of no width says that every group agreed, and not that there is no doubt.
