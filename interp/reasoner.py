@@ -16,20 +16,18 @@ from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Tra
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import validated
 from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
-from secondthoughts.interp.engine.copies import unwrapped
-from secondthoughts.interp.engine.memory import Room, gigabytes
-from secondthoughts.interp.generation.jobs import Job, Observer, Watcher, plan_jobs
-from secondthoughts.interp.generation.recording import Replay
-from secondthoughts.interp.generation.starts import shared_starts
-from secondthoughts.interp.generation.suffixes import Forcing
-from secondthoughts.interp.generation.thinking import Thinker
+from secondthoughts.interp.engine.memory import plan_memory
+from secondthoughts.interp.generation.jobs import Job, Observer, Watcher, plan_jobs, shared_prefixes
+from secondthoughts.interp.generation.replay import CueReplay, Replay
+from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.models.chat import Chat
-from secondthoughts.interp.models.checkpoint import Checkpoint, Layers, Shape, end_ids, hash_tokenizer
+from secondthoughts.interp.models.checkpoint import Checkpoint, Layers, end_ids, hash_tokenizer, shape_of
 from secondthoughts.interp.models.detection import find_protocol, first_marker, refuse_hidden_thinking
-from secondthoughts.interp.models.hardware import Hardware
+from secondthoughts.interp.models.hardware import Hardware, hardware_of
 from secondthoughts.interp.models.protocol import Protocol
 from secondthoughts.interp.models.weights.fingerprints import Fingerprints
-from secondthoughts.interp.models.weights.loading import load_model, weight_bytes
+from secondthoughts.interp.models.weights.loading import load_model, memory_beside_weights
+from secondthoughts.interp.models.wrappers import unwrapped
 from secondthoughts.probes import Readout
 
 CHECK_TEXT = (
@@ -54,11 +52,11 @@ class Reasoner:
         self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol, ask), ends)
         if protocol is None and self.protocol.kind == "prompted":
             refuse_hidden_thinking(tokenizer, ask)
-        self.shape = Shape.of(model)
-        self.hardware = Hardware.of(model)
+        self.shape = shape_of(model)
+        self.hardware = hardware_of(model)
         self.most_memory = sys.maxsize
         """The bytes that traces may take beside the weights, if more than that is free."""
-        self.check = choose_engine(model, self.chat.encode(CHECK_TEXT), float32=self.hardware.dtype_name == "float32")
+        self.engine, self.why_not_packed = choose_engine(model, self.chat.encode(CHECK_TEXT), self.hardware.tolerance)
         self.fingerprints = Fingerprints(model)
         self._named: tuple[ModelInfo | None, str] | None = None if hasattr(model, "peft_config") else (None, "")
         """The model's name and hash, and its edits when it got them. An adapted model's are found when asked for."""
@@ -187,7 +185,7 @@ class Reasoner:
         on_step: Callable[[int], None] | None = None,
     ) -> Iterator[Trace]:
         """The traces of planned jobs. `on_step` hears how many tokens the model read in each step."""
-        starts, finished = shared_starts([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
+        starts, finished = shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
         dtype = self.hardware.dtype_name
 
         def finish(trace: Trace) -> None:
@@ -195,7 +193,7 @@ class Reasoner:
 
         tasks = (
             Task(
-                Thinker(job, self.chat, sampling, recording, dtype, watch, observe).script(finish),
+                TraceGenerator(job, self.chat, sampling, recording, dtype, watch, observe).script(finish),
                 self._branch(job, recording),
                 start,
                 job.most_tokens,
@@ -210,7 +208,7 @@ class Reasoner:
     ) -> Iterator[Trace]:
         """Stored traces again, with the layers and cuts that they lacked. The replays share one `Recording`."""
         traces = [replay.longest for replay in replays]
-        starts, finished = shared_starts([(trace.prompt_ids, trace.dose) for trace in traces]), deque[Trace]()
+        starts, finished = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces]), deque[Trace]()
         tasks = (
             Task(replay.script(finished.append), self._branch(trace, replay.recording), start)
             for replay, trace, start in zip(replays, traces, starts, strict=True)
@@ -223,16 +221,16 @@ class Reasoner:
                 tasks, finished, lengths, starts, None, recording, batch_size, on_step, residuals_only
             )
 
-    def run_forcings(
+    def run_cue_replays(
         self,
-        forcings: Sequence[Forcing],
+        forcings: Sequence[CueReplay],
         *,
         batch_size: int | None = None,
         on_step: Callable[[int], None] | None = None,
-    ) -> Iterator[tuple[Forcing, Float[np.ndarray, "cue cut option"]]]:
+    ) -> Iterator[tuple[CueReplay, Float[np.ndarray, "cue cut option"]]]:
         """The log-probabilities of the options after other cues than the protocol's."""
-        traces, finished = [forcing.trace for forcing in forcings], deque[tuple[Forcing, np.ndarray]]()
-        starts = shared_starts([(trace.prompt_ids, trace.dose) for trace in traces])
+        traces, finished = [forcing.trace for forcing in forcings], deque[tuple[CueReplay, np.ndarray]]()
+        starts = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces])
         tasks = (
             Task(forcing.script(finished.append), forcing.branch(self.chat), start)
             for forcing, start in zip(forcings, starts, strict=True)
@@ -241,7 +239,7 @@ class Reasoner:
         yield from self.serve(tasks, finished, lengths, starts, batch_size=batch_size, on_step=on_step)
 
     def _branch(self, asked: Job | Trace, recording: Recording) -> Branch:
-        return Branch(asked.suffix_ids, asked.option_ids, self.chat.peek_id if recording.record_branch else None)
+        return Branch(asked.suffix_ids, asked.option_ids, self.chat.branch_token if recording.record_branch else None)
 
     def serve(
         self,
@@ -260,19 +258,19 @@ class Reasoner:
             return
         hardware, recording = self.hardware, recording or Recording()
         free = min(hardware.free_memory(), self.most_memory)
-        room = Room.plan(self.shape, hardware, recording, lengths, starts, free, batch_size)
+        room = plan_memory(self.shape, hardware, recording, lengths, starts, free, batch_size)
         settings = EngineSettings(
             sampling or Sampling(),
             self.shape.layers(recording.layers),
             room.batch_size,
-            room.store_tokens,
+            room.cache_tokens,
             hardware.step_tokens,
             hardware.free_rows,
             residuals_only,
         )
         try:
             with self.fingerprints.held():
-                for count in self.check.engine.run(tasks, settings):
+                for count in self.engine.run(tasks, settings):
                     if on_step:
                         on_step(count)
                     if finished:
@@ -287,14 +285,3 @@ class Reasoner:
                     "The memory ran out. Finished traces are kept: go on with a lower --batch-size."
                 ) from error
             raise
-
-
-def memory_beside_weights(checkpoint: Checkpoint, hardware: Hardware) -> int:
-    """The bytes that will be free once the model is loaded. Refuses a model that does not fit."""
-    weights, free = weight_bytes(checkpoint, hardware), hardware.free_memory()
-    if weights > free:
-        raise UserError(
-            f"{checkpoint.name} needs {gigabytes(weights)} of memory for its weights in {hardware.dtype_name}, "
-            f"and {gigabytes(free)} is free on {hardware.device}."
-        )
-    return free - weights

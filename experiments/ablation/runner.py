@@ -18,11 +18,10 @@ from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.study import Study
 from secondthoughts.interp import Ablator, Outcome, Reasoner, TransformerLens
 from secondthoughts.interp.ablation import Trial, spans
-from secondthoughts.interp.ablation.ablator import source_of, tokens_for
-from secondthoughts.interp.ablation.divergence import divergence, has_divergence
-from secondthoughts.interp.ablation.material import fitted_at, needs_fit
+from secondthoughts.interp.ablation.ablator import divergence, has_divergence, source_of, tokens_for
+from secondthoughts.interp.ablation.activations import is_stored
+from secondthoughts.interp.ablation.fitting import fitted_at, needs_fit
 from secondthoughts.interp.ablation.operations import patch_rows
-from secondthoughts.interp.ablation.states import is_stored
 from secondthoughts.interp.models.checkpoint import Checkpoint
 
 MOST_REPLAYED = 24
@@ -80,7 +79,7 @@ class TrialRunner:
         return not entry or (all(file.is_file() for file in _files(entry.arm)) and self.key(entry.arm) != key)
 
     def trial(self, trace: Trace, arm: Arm) -> Trial:
-        """Raises `NoPlace` if the trace, or a patch's source, lacks the arm's tokens."""
+        """Raises `MissingSpan` if the trace, or a patch's source, lacks the arm's tokens."""
         for edit in arm.interventions:
             if edit.operation == "patch":
                 patch_rows(edit, trace, source_of(edit, trace, self._traces))
@@ -90,7 +89,7 @@ class TrialRunner:
         """Returns the trials whose traces have the tokens that their arms need."""
         trials = []
         for pair in dict.fromkeys(pair for work in works for pair in product(work.traces, work.roles)):
-            with suppress(spans.NoPlace):
+            with suppress(spans.MissingSpan):
                 trials.append(self.trial(*pair))
         return trials
 

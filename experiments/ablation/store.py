@@ -16,7 +16,7 @@ from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.activations.storage.shards import read_trace_shard, write_trace_shard
 from secondthoughts.activations.storage.writer import SECONDS_BETWEEN_SHARDS
 from secondthoughts.interp.ablation import Outcome, Trial
-from secondthoughts.interp.ablation.spans import NoPlace
+from secondthoughts.interp.ablation.spans import MissingSpan
 
 FOLDER, LEDGER = "ablations", "ledger.json"
 
@@ -93,7 +93,7 @@ class OutcomeStore:
         """Returns them with their keys. One whose window further cuts have moved is left out."""
         traces, found = {trace.id: trace for trace in self.run.traces}, []
         for key, _, id_ in self._stored:
-            with suppress(NoPlace, KeyError):
+            with suppress(MissingSpan, KeyError):
                 found.append((key, self.find(key, Trial(traces[id_], self.ledger.arms[key].arm))))
         order = {key: place for place, key in enumerate(self.ledger.arms)}
         distinct = {
@@ -128,7 +128,7 @@ class OutcomeStore:
 
 
 def _name(key: str, trial: Trial) -> OutcomeName:
-    stretches = [*trial.spans, *(blindfold.hidden for blindfold in trial.blindfolds)]
+    stretches = [*trial.spans, *(mask.hidden for mask in trial.masks)]
     # Further cuts change what a patch takes.
     cuts = [len(trial.trace.cuts) for edit in trial.arm.interventions if edit.operation == "patch"]
     place = digest([trial.kept, trial.stop, [span and (span.start, span.stop) for span in stretches], *cuts])

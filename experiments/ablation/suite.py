@@ -27,7 +27,7 @@ from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing.locking import locked
 from secondthoughts.experiments.tracing.recording import reopen
 from secondthoughts.interp.ablation.ablator import check_fit
-from secondthoughts.interp.ablation.material import needs_fit
+from secondthoughts.interp.ablation.fitting import needs_fit
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.probes.features import nearest_layers
 

@@ -18,9 +18,8 @@ from secondthoughts.experiments.study.design import USUAL_TAIL
 from secondthoughts.experiments.study.forecast import Costs, Forecast, check_disk
 from secondthoughts.experiments.study.plan import Plan, latest
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.engine.memory import gigabytes
 from secondthoughts.interp.models.chat import Chat
-from secondthoughts.interp.models.hardware import Hardware
+from secondthoughts.interp.models.hardware import Hardware, gigabytes
 from secondthoughts.interp.models.lens import read_lens
 from secondthoughts.interp.models.weights.loading import weight_bytes
 
@@ -92,8 +91,8 @@ class Tracer:
         model = Reasoner.load(self.plan.checkpoint, dtype=self.study.dtype, device=self.study.device)
         if self._memory:
             model.most_memory = self._memory - weight_bytes(self.plan.checkpoint, self.hardware)
-        if model.check.why_not_packed:
-            say(f"This model takes the slower, padded engine: {model.check.why_not_packed}.")
+        if model.why_not_packed:
+            say(f"This model takes the slower, padded engine: {model.why_not_packed}.")
         return model
 
     def costs(self, writer: RunWriter) -> Costs:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from secondthoughts.activations.frozen import Frozen
 from secondthoughts.experiments.bench.workload import Setup
-from secondthoughts.interp.models.weights.rates import Gauge
+from secondthoughts.interp.models.weights.benchmark import MatmulBenchmark
 
 
 class Rates(Frozen):
@@ -13,7 +13,7 @@ class Rates(Frozen):
     bandwidth: float
 
     @classmethod
-    def measure(cls, gauge: Gauge) -> "Rates":
+    def measure(cls, gauge: MatmulBenchmark) -> "Rates":
         return cls(flops=gauge.flops(gauge.hardware.step_tokens), bandwidth=gauge.bandwidth())
 
     @classmethod

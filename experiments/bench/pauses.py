@@ -11,7 +11,7 @@ import psutil
 
 from secondthoughts.experiments.bench.limit import Rates
 from secondthoughts.experiments.bench.workload import Timing
-from secondthoughts.interp.models.weights.rates import Gauge
+from secondthoughts.interp.models.weights.benchmark import MatmulBenchmark
 
 SECONDS_BETWEEN = 6.0
 SETTLING = 0.03
@@ -27,7 +27,7 @@ class Pause:
     rates: Rates
 
 
-def pausing(worker: psutil.Process, work: Future[Any], gauge: Gauge) -> list[Pause]:
+def pausing(worker: psutil.Process, work: Future[Any], gauge: MatmulBenchmark) -> list[Pause]:
     """Until the work is done, and once after, stop the worker every few seconds and measure the machine."""
     pauses, done = [], False
     while not done:

@@ -20,7 +20,7 @@ from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.experiments.bench.pauses import pausing, without
 from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
 from secondthoughts.experiments.display.terminal import duration, say
-from secondthoughts.interp.models.weights.rates import Gauge
+from secondthoughts.interp.models.weights.benchmark import MatmulBenchmark
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def bench(workload: Workload, path: Path, repeats: int = 3, only: Sequence[str] 
         raise UserError(
             f"{path} holds a benchmark with another --{changed[0].replace('_', '-')}. Choose another --out."
         )
-    gauge = Gauge(Setup.of(workload).hardware)  # a mistake is named here, and not in a child
+    gauge = MatmulBenchmark(Setup.of(workload).hardware)  # a mistake is named here, and not in a child
     for repeat in range(repeats):
         # Every other round runs backwards, so that a machine that slows down favours nobody.
         for name in names[::-1] if repeat % 2 else names:
@@ -104,7 +104,7 @@ def _choose(workload: Workload, only: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(["ours", *["script"] * ("hooked" in names), *names]))
 
 
-def _enter(name: str, workload: Workload, lengths: list[int] | None, gauge: Gauge) -> Entry:
+def _enter(name: str, workload: Workload, lengths: list[int] | None, gauge: MatmulBenchmark) -> Entry:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         worker = psutil.Process(child.submit(os.getpid).result())
         work = child.submit(_time, name, workload, lengths)

@@ -14,13 +14,13 @@ from transformers import AutoModelForCausalLM, Cache, GenerationConfig
 
 from secondthoughts.experiments.bench.expert import GROUPED, ReservedLayer
 from secondthoughts.experiments.bench.workload import Setup, Timing
-from secondthoughts.interp.engine.blocks import find_blocks
+from secondthoughts.interp.engine.hooks import find_blocks
 from secondthoughts.interp.generation.jobs import Job
-from secondthoughts.interp.models.weights import allocator
+from secondthoughts.interp.models.hardware import keep_freed_memory
 
 
 def plain_model(setup: Setup) -> Any:
-    allocator.keep_freed_memory()  # as ours has it
+    keep_freed_memory()  # as ours has it
     hardware = setup.hardware
     model = AutoModelForCausalLM.from_pretrained(
         setup.checkpoint.name, dtype=hardware.dtype, device_map=hardware.device

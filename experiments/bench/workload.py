@@ -10,8 +10,7 @@ from secondthoughts.activations import Recording, Sampling
 from secondthoughts.activations.frozen import Frozen
 from secondthoughts.experiments.items import load_items
 from secondthoughts.experiments.study.settings import DEFAULT_MODEL
-from secondthoughts.interp.generation.jobs import Job, plan_jobs
-from secondthoughts.interp.generation.starts import shared_starts
+from secondthoughts.interp.generation.jobs import Job, plan_jobs, shared_prefixes
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.hardware import Hardware
 
@@ -58,7 +57,7 @@ class Setup:
 
     @property
     def shared(self) -> list[int]:
-        return list(shared_starts([(job.prompt_ids, "natural") for job in self.jobs])[0])
+        return list(shared_prefixes([(job.prompt_ids, "natural") for job in self.jobs])[0])
 
     @property
     def batch_size(self) -> int:

@@ -14,16 +14,13 @@ from secondthoughts.activations import Recording, Trace, UserError
 from secondthoughts.activations.files import nearest_existing
 from secondthoughts.experiments.display.terminal import duration
 from secondthoughts.experiments.study.design import USUAL_TAIL, USUAL_THINKING
-from secondthoughts.interp.engine.memory import Room, gigabytes
-from secondthoughts.interp.generation.jobs import Job
-from secondthoughts.interp.generation.starts import shared_starts
+from secondthoughts.interp.engine.memory import plan_memory
+from secondthoughts.interp.generation.jobs import Job, shared_prefixes
 from secondthoughts.interp.models.checkpoint import Checkpoint
-from secondthoughts.interp.models.hardware import Hardware
-from secondthoughts.interp.models.weights.allocator import KEPT_BYTES
-from secondthoughts.interp.models.weights.linears import Form
-from secondthoughts.interp.models.weights.loading import form_of, weight_bytes
-from secondthoughts.interp.models.weights.rates import Gauge
-from secondthoughts.interp.reasoner import memory_beside_weights
+from secondthoughts.interp.models.hardware import KEPT_BYTES, Hardware, gigabytes
+from secondthoughts.interp.models.weights.benchmark import MatmulBenchmark
+from secondthoughts.interp.models.weights.linears import WeightFormat
+from secondthoughts.interp.models.weights.loading import memory_beside_weights, weight_bytes, weight_format
 
 LONGEST_TO_USUAL = 3
 SHARD_BYTES = 30_000
@@ -35,7 +32,7 @@ class Costs:
 
     def __init__(self, jobs: Sequence[Job], recording: Recording, stored: Sequence[Trace] = ()) -> None:
         self.jobs, self.recording, self.stored = jobs, recording, len(stored)
-        self.starts = shared_starts([(job.prompt_ids, job.doses[0]) for job in jobs])
+        self.starts = shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs])
         lengths = [trace.thinking_tokens for trace in stored if trace.dose == "natural"]
         self.usual = round(statistics.mean([*lengths, USUAL_THINKING]))
 
@@ -80,7 +77,9 @@ class Forecast:
         """Refuses work that does not fit in memory."""
         jobs, recording, shape = costs.jobs, costs.recording, checkpoint.shape
         free = memory_beside_weights(checkpoint, hardware)
-        room = Room.plan(shape, hardware, recording, [job.most_tokens for job in jobs], costs.starts, free, batch_size)
+        room = plan_memory(
+            shape, hardware, recording, [job.most_tokens for job in jobs], costs.starts, free, batch_size
+        )
         longest = max(job.most_thinking for job in jobs)
         tail = max(min(longest, LONGEST_TO_USUAL * costs.usual) - costs.usual, 0)
         seconds = seconds_for(costs.total(costs.usual), tail, checkpoint, hardware, room.batch_size)
@@ -113,14 +112,14 @@ class Forecast:
 
 def seconds_for(tokens: int, tail: int, checkpoint: Checkpoint, hardware: Hardware, rows: int | None = None) -> float:
     """Arithmetic bounds the steps of a full batch. Reading the weights bounds the `tail` steps of the last traces."""
-    form, rows = form_of(checkpoint, hardware), rows or hardware.batch_size
+    form, rows = weight_format(checkpoint, hardware), rows or hardware.batch_size
     full, alone = _flops(hardware, form, rows)
     return 2 * checkpoint.parameters * (tokens / full + tail / alone)
 
 
 @cache
-def _flops(hardware: Hardware, form: Form | None, rows: int) -> tuple[float, float]:
-    gauge = Gauge(hardware, form)
+def _flops(hardware: Hardware, form: WeightFormat | None, rows: int) -> tuple[float, float]:
+    gauge = MatmulBenchmark(hardware, form)
     return gauge.flops(rows), gauge.flops(1)
 
 

@@ -7,8 +7,7 @@ from secondthoughts.activations import UserError
 from secondthoughts.experiments.study.forecast import Costs, Forecast
 from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.experiments.study.settings import Study
-from secondthoughts.interp.engine.memory import gigabytes
-from secondthoughts.interp.models.hardware import Hardware
+from secondthoughts.interp.models.hardware import Hardware, gigabytes
 from secondthoughts.interp.models.weights.loading import weight_bytes
 
 KINDS = {"native": "native", "prompted": "prompted reasoning: asked for step by step, not the model's own thinking"}

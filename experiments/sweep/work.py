@@ -14,8 +14,7 @@ from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.experiments.sweep.cluster import Node
 from secondthoughts.experiments.sweep.estimate import HEADROOM
-from secondthoughts.interp.engine.memory import gigabytes
-from secondthoughts.interp.models.hardware import DTYPES, Hardware
+from secondthoughts.interp.models.hardware import DTYPES, Hardware, gigabytes
 from secondthoughts.interp.models.weights.loading import weight_bytes
 
 SHARD_TRACES = 16_384

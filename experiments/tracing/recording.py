@@ -20,7 +20,7 @@ from secondthoughts.experiments.study.forecast import check_disk
 from secondthoughts.experiments.tracing.importing import plan_imports
 from secondthoughts.interp import Protocol, Reasoner
 from secondthoughts.interp.generation.jobs import Job
-from secondthoughts.interp.generation.recording import Replay, plan_replays
+from secondthoughts.interp.generation.replay import Replay, plan_replays
 from secondthoughts.interp.models.checkpoint import Checkpoint
 
 COMPARED_TRACES = 8

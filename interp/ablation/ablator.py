@@ -4,18 +4,19 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from secondthoughts.activations import Intervention, ModelInfo, Recording, Sampling, Trace, UserError
+import torch
+
+from secondthoughts.activations import Arm, Intervention, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.intervention import Arms, as_arms
-from secondthoughts.interp.ablation.material import FitOn, Material, head_columns, own_vector, saved_vector
+from secondthoughts.interp.ablation.activations import place_of, read_states
+from secondthoughts.interp.ablation.fitting import FitOn, Material, head_columns, own_vector, saved_vector
 from secondthoughts.interp.ablation.operations import change_of, patch_rows, patching, shift_of
-from secondthoughts.interp.ablation.states import place_of, read_states
 from secondthoughts.interp.ablation.trials import Outcome, Trial
 from secondthoughts.interp.engine import Edit, PackedEngine, Task
-from secondthoughts.interp.engine.blocks import find_blocks
-from secondthoughts.interp.engine.edits import Change, locate
-from secondthoughts.interp.engine.store import PAGE_TOKENS
-from secondthoughts.interp.generation.starts import shared_starts
+from secondthoughts.interp.engine.hooks import Change, Marks, editing, find_blocks, locate
+from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS
+from secondthoughts.interp.generation.jobs import shared_prefixes
 from secondthoughts.interp.models.checkpoint import Layers, Shape
 from secondthoughts.interp.reasoner import Reasoner
 
@@ -79,8 +80,8 @@ class Ablator:
         on_step: Callable[[int], None] | None = None,
     ) -> Iterator[Outcome]:
         """In the order in which they finish."""
-        if any(trial.blindfolds for trial in trials) and not isinstance(self.model.check.engine, PackedEngine):
-            raise UserError(f"`block` needs the packed engine, and for this model {self.model.check.why_not_packed}.")
+        if any(trial.masks for trial in trials) and not isinstance(self.model.engine, PackedEngine):
+            raise UserError(f"`block` needs the packed engine, and for this model {self.model.why_not_packed}.")
         edits, finished = dict(zip(trials, self.edits(trials), strict=True)), deque[Outcome]()
         starts = shared_plan(trials)
         lengths = [trial.most_tokens(self.model, sampling) for trial in starts]
@@ -92,7 +93,7 @@ class Ablator:
                 length,
                 tuple(forks),
                 edits[trial],
-                trial.blindfolds,
+                trial.masks,
             )
             for (trial, (shared, *forks)), length in zip(starts.items(), lengths, strict=True)
         )
@@ -159,7 +160,7 @@ def shared_plan(trials: Sequence[Trial]) -> dict[Trial, list[tuple[int, ...]]]:
     for trial in trials:
         by_trace.setdefault(trial.trace, []).append(trial)
     plan = {}
-    commons = shared_starts([(trace.prompt_ids, trace.dose) for trace in by_trace])
+    commons = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in by_trace])
     for (trace, own), common in zip(by_trace.items(), commons, strict=True):
         tokens = tuple(trace.prompt_ids + trace.token_ids)
         forks = [tokens[:end] for end in sorted({trial.untouched for trial in own}) if end > len(common)]
@@ -176,3 +177,32 @@ def tokens_for(trials: Sequence[Trial]) -> int:
         for shorter, start in zip([(), *starts], starts, strict=False)
     }
     return sum(len(start) - known for start, known in links) + sum(trial.tokens for trial in trials)
+
+
+UNRELATED = (
+    "Rinse the rice until the water runs clear, then cover it and let it simmer for twelve minutes. The ferry leaves "
+    "the northern harbour at dawn and reaches the islands by noon, weather permitting. A triangle whose sides measure "
+    "three, four and five has a right angle. To undo the last change, press the key twice and save the file again. "
+    "In late autumn the geese gather on the flooded meadows before they fly south across the mountains."
+)
+
+
+def has_divergence(arm: Arm) -> bool:
+    """Patches and blocked sentences exist only in a trace, and the answer position only after one."""
+    return all(one.operation not in ("patch", "block") and one.span != "answer" for one in arm.interventions)
+
+
+@torch.inference_mode()
+def divergence(ablator: Ablator, arm: Arm) -> float:
+    """The mean KL divergence of the next token in nats, with the arm on every token but the first."""
+    model = ablator.model.model
+    ids = ablator.model.chat.encode(UNRELATED)[: ablator.model.shape.context]
+    marks, changed = Marks(), range(1, len(ids))
+    marks.tokens([Edit(one.hook, changed, ablator.change(one)) for one in arm.interventions], 0, range(len(ids)))
+
+    def logprobs(marks: Marks) -> torch.Tensor:
+        with editing(find_blocks(model), marks):
+            logits = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits
+        return logits[0, 1:].log_softmax(-1, dtype=torch.float32)
+
+    return float(torch.nn.functional.kl_div(logprobs(marks), logprobs(Marks()), reduction="batchmean", log_target=True))

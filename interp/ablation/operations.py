@@ -9,8 +9,8 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Intervention, Trace, UserError
 from secondthoughts.interp.ablation import spans
-from secondthoughts.interp.ablation.material import Material, head_columns
-from secondthoughts.interp.engine.edits import Change
+from secondthoughts.interp.ablation.fitting import Material, head_columns
+from secondthoughts.interp.engine.hooks import Change
 
 Shift = Change
 """The same, but it gives what is added to the values."""
@@ -72,7 +72,7 @@ def patch_rows(intervention: Intervention, trace: Trace, source: Trace) -> dict[
         first += -len(span) * same if offset is None else offset
         rows = {span.start + row - first: row for row in range(max(first, lowest), min(first + len(span), count))}
     if not rows:
-        raise spans.NoPlace(f"`{intervention}` finds nothing in {source.id} to patch {trace.id} with.")
+        raise spans.MissingSpan(f"`{intervention}` finds nothing in {source.id} to patch {trace.id} with.")
     return rows
 
 

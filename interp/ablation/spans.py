@@ -11,7 +11,7 @@ from secondthoughts.probes import follow
 ENDLESS = sys.maxsize
 
 
-class NoPlace(UserError):
+class MissingSpan(UserError):
     """This trace lacks the tokens that an intervention asks for. Another trace may have them."""
 
 
@@ -38,7 +38,7 @@ def positions(intervention: Intervention, trace: Trace) -> range | None:
     else:
         tokens = range(*map(int, span.split(":")))
     if tokens.start >= trace.thinking_tokens or not tokens:
-        raise NoPlace(f"The span {span} lies outside the {trace.thinking_tokens} thinking tokens of {trace.id}.")
+        raise MissingSpan(f"The span {span} lies outside the {trace.thinking_tokens} thinking tokens of {trace.id}.")
     return range(prompt + tokens.start, prompt + tokens.stop)
 
 
@@ -56,7 +56,7 @@ def hidden(intervention: Intervention, trace: Trace) -> list[range]:
         numbers = range(own[0], own[-1] + 1)
         numbers = numbers if intervention.sentences == CANCELLING else _beside(numbers)
     if absent := [number for number in numbers if not 0 <= number < len(sentences)]:
-        raise NoPlace(f"Trace {trace.id} has no sentence {absent[0]}: it has {len(sentences)}, counted from 0.")
+        raise MissingSpan(f"Trace {trace.id} has no sentence {absent[0]}: it has {len(sentences)}, counted from 0.")
     prompt = len(trace.prompt_ids)
     return [range(prompt + sentences[number].start, prompt + sentences[number].stop) for number in numbers]
 

@@ -9,25 +9,24 @@ import numpy as np
 from secondthoughts.activations import Arm, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.interp.ablation import spans
-from secondthoughts.interp.engine import Blindfold, Branch, Script
-from secondthoughts.interp.generation.cuts import Curve
+from secondthoughts.interp.engine import AttentionMask, Branch, Script
 from secondthoughts.interp.generation.jobs import Job, plan_jobs
-from secondthoughts.interp.generation.recording import first_recorded, hold
-from secondthoughts.interp.generation.thinking import Thinker
+from secondthoughts.interp.generation.recording import Curve, first_recorded, hold
+from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes.readout.signals import final_answer
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Raises `NoPlace` if the trace lacks the arm's tokens."""
+    """Raises `MissingSpan` if the trace lacks the arm's tokens."""
 
     trace: Trace
     arm: Arm
 
     def __post_init__(self) -> None:
         if (self.arm.start or 0) > self.trace.thinking_tokens:
-            raise spans.NoPlace(f"Trace {self.trace.id} ends before cut {self.arm.start}.")
+            raise spans.MissingSpan(f"Trace {self.trace.id} ends before cut {self.arm.start}.")
         _ = self.first_changed
 
     @cached_property
@@ -35,16 +34,16 @@ class Trial:
         return [spans.positions(intervention, self.trace) for intervention in self.arm.interventions]
 
     @cached_property
-    def _blocks(self) -> list[tuple[Blindfold, float]]:
+    def _blocks(self) -> list[tuple[AttentionMask, float]]:
         return [
-            (Blindfold(hidden, span), one.strength)
+            (AttentionMask(hidden, span), one.strength)
             for one, span in zip(self.arm.interventions, self.spans, strict=True)
             if one.operation == "block"
             for hidden in spans.hidden(one, self.trace)
         ]
 
     @property
-    def blindfolds(self) -> list[Blindfold]:
+    def masks(self) -> list[AttentionMask]:
         return [blindfold for blindfold, strength in self._blocks if strength]
 
     @cached_property
@@ -187,7 +186,7 @@ class Trial:
         trace, arm, job = self.trace, self.arm, self._job(model, sampling)
         if not arm.curve:
             recording = Recording.ends_only(sampling, recording.layers)
-        thinker = Thinker(job, model.chat, sampling, recording, model.hardware.dtype_name, None)
+        thinker = TraceGenerator(job, model.chat, sampling, recording, model.hardware.dtype_name, None)
         thinker.begin_with(trace.token_ids[: self.kept])
         thinker.curve = self.curve(recording)
         return thinker.script(emit)

@@ -6,13 +6,13 @@ serves scripts in packed batches over a paged key/value store, and `padded.py` s
 
 from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.check import choose_engine
-from secondthoughts.interp.engine.edits import Blindfold, Edit
+from secondthoughts.interp.engine.hooks import AttentionMask, Edit
 from secondthoughts.interp.engine.packed import PackedEngine
 from secondthoughts.interp.engine.padded import PaddedEngine
-from secondthoughts.interp.engine.streams import Engine, EngineSettings, Read, Reply, Script, Task
+from secondthoughts.interp.engine.sequence import Engine, EngineSettings, Read, Reply, Script, Task
 
 __all__ = [
-    "Blindfold",
+    "AttentionMask",
     "Branch",
     "Edit",
     "Engine",

@@ -15,7 +15,7 @@ from secondthoughts.interp.engine.cpu import rowwise
 from secondthoughts.interp.engine.cpu.rowwise import Spans
 from secondthoughts.interp.engine.cuda import tiles
 from secondthoughts.interp.engine.cuda.tiles import Tile
-from secondthoughts.interp.engine.store import Store
+from secondthoughts.interp.engine.kv_cache import KVCache
 
 NAME = "secondthoughts"
 
@@ -24,7 +24,7 @@ NAME = "secondthoughts"
 class Plan:
     """All that attention needs to know of one step."""
 
-    store: Store
+    store: KVCache
     writes: Int[torch.Tensor, "3 token"]
     """The row, page and slot of each token that joins its sequence."""
     tiles: list[Tile]

@@ -11,8 +11,8 @@ import torch
 from secondthoughts.interp.engine.attention import Plan
 from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.cuda.tiles import Tile
-from secondthoughts.interp.engine.edits import Blindfold
-from secondthoughts.interp.engine.store import PAGE_TOKENS, Lease, Store, pages_for
+from secondthoughts.interp.engine.hooks import AttentionMask
+from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS, KVCache, PageTable, pages_for
 
 FEW_ROWS = 8
 """With no more rows than this to a sequence, attention by tiles is bound by reading keys and values."""
@@ -34,31 +34,33 @@ class Batch:
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self._writes: list[tuple[int, int, int]] = []
-        self._views: dict[Lease, _View] = defaultdict(_View)
+        self._views: dict[PageTable, _View] = defaultdict(_View)
         self._branches: list[tuple[range, Branch]] = []
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def extend(
-        self, chain: Sequence[Lease], start: int, tokens: Sequence[int], blindfolds: Sequence[Blindfold] = ()
+        self, chain: Sequence[PageTable], start: int, tokens: Sequence[int], masks: Sequence[AttentionMask] = ()
     ) -> range:
         """Add tokens that join a sequence from position `start` on, and return their rows."""
         positions = range(start, start + len(tokens))
         rows = self._add(tokens, positions)
         self._writes += [(row, *chain[-1].slot(position)) for row, position in zip(rows, positions, strict=True)]
-        for hidden, alike in groupby(
-            positions, lambda at: [b.hidden for b in blindfolds if b.covers(at, answer=False)]
-        ):
+        for hidden, alike in groupby(positions, lambda at: [b.hidden for b in masks if b.covers(at, answer=False)]):
             self._look(chain, [(rows[position - start], position + 1) for position in alike], hidden)
         return rows
 
-    def branch(self, chain: Sequence[Lease], end: int, branch: Branch, blindfolds: Sequence[Blindfold] = ()) -> range:
+    def branch(
+        self,
+        chain: Sequence[PageTable],
+        end: int,
+        branch: Branch,
+        masks: Sequence[AttentionMask] = (),
+    ) -> range:
         """Add a branch that sees the first `end` tokens of a sequence, and return its rows."""
         rows = self._add(branch.tokens, [end + len(path) - 1 for path in branch.paths])
-        self._look(
-            chain, [(row, end) for row in rows], [b.hidden for b in blindfolds if b.covers(end - 1, answer=True)]
-        )
+        self._look(chain, [(row, end) for row in rows], [b.hidden for b in masks if b.covers(end - 1, answer=True)])
         self._branches.append((rows, branch))
         return rows
 
@@ -68,7 +70,7 @@ class Batch:
         self.positions += positions
         return rows
 
-    def _look(self, chain: Sequence[Lease], lookers: Sequence[tuple[int, int]], hidden: Sequence[range]) -> None:
+    def _look(self, chain: Sequence[PageTable], lookers: Sequence[tuple[int, int]], hidden: Sequence[range]) -> None:
         """Let each row see the positions before its end, but for the hidden ones. The last row looks furthest."""
         first, last = 0, lookers[-1][1]
         for gap in (*sorted(hidden, key=lambda gap: gap.start), range(last, last)):
@@ -80,9 +82,9 @@ class Batch:
                     view.ends += [min(end, until) for _, end in lookers]
             first = max(first, gap.stop)
 
-    def plan(self, store: Store) -> Plan:
+    def plan(self, store: KVCache) -> Plan:
         # Views of about the same height share a tile, so padding at most doubles one.
-        by_height: dict[int, list[tuple[Lease, _View]]] = defaultdict(list)
+        by_height: dict[int, list[tuple[PageTable, _View]]] = defaultdict(list)
         for lease, view in self._views.items():
             by_height[len(view.rows).bit_length()].append((lease, view))
         positions = np.array([*self.positions, 0])
@@ -92,7 +94,7 @@ class Batch:
         writes = torch.tensor(self._writes, dtype=torch.long).view(-1, 3).T
         return Plan(store, writes, tiles)
 
-    def _page_tile(self, views: list[tuple[Lease, _View]], positions: np.ndarray, store: Store) -> Tile:
+    def _page_tile(self, views: list[tuple[PageTable, _View]], positions: np.ndarray, store: KVCache) -> Tile:
         height = max(len(view.rows) for _, view in views)
         seen = [lease.pages[: pages_for(max(view.ends) - lease.start)] for lease, view in views]
         pages = [page for some in seen for page in some]

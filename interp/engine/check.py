@@ -1,6 +1,5 @@
 """The check on loading: an engine is used only after it has matched a plain forward pass of the same model."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,31 +7,22 @@ import torch
 
 from secondthoughts.activations import Sampling, UserError
 from secondthoughts.activations.residuals import to_float
-from secondthoughts.interp.engine.blocks import find_blocks, listening
 from secondthoughts.interp.engine.branch import Branch
+from secondthoughts.interp.engine.hooks import find_blocks, listening
 from secondthoughts.interp.engine.packed import PackedEngine
 from secondthoughts.interp.engine.padded import PaddedEngine
-from secondthoughts.interp.engine.streams import Engine, EngineSettings, Read, Reply, Script, Task
+from secondthoughts.interp.engine.sequence import Engine, EngineSettings, Read, Reply, Script, Task
 
-FLOAT32_TOLERANCE = 1e-3
-HALF_TOLERANCE = 0.1
 SHARED, STEPS, SUFFIX = 3, 2, 2
 
 
-@dataclass(frozen=True)
-class Choice:
-    engine: Engine
-    why_not_packed: str | None
-
-
-def choose_engine(model: Any, text_ids: list[int], *, float32: bool) -> Choice:
+def choose_engine(model: Any, text_ids: list[int], tolerance: float) -> tuple[Engine, str | None]:
     """The packed engine if it is right for this model, else the padded one. `text_ids` is 16 or more tokens of text."""
     # Two sequences of unequal length, with a shared start.
     sequences = [text_ids[:16], text_ids[:SHARED] + text_ids[8:16]]
     plain = [_plain(model, sequence) for sequence in sequences]
     if not all(np.isfinite(part).all() for parts in plain for part in parts):
         raise UserError(f"The model's outputs overflow in {model.dtype}. Try --dtype bfloat16 or float32.")
-    tolerance = FLOAT32_TOLERANCE if float32 else HALF_TOLERANCE
     failures: list[str] = []
     for engine in (PackedEngine(model), PaddedEngine(model)):
         try:
@@ -43,7 +33,7 @@ def choose_engine(model: Any, text_ids: list[int], *, float32: bool) -> Choice:
             failures.append(str(error))
             continue
         if gap <= tolerance:
-            return Choice(engine, failures[0] if failures else None)
+            return engine, failures[0] if failures else None
         failures.append(f"it differs from a plain forward pass by {gap:.1%}")
     raise UserError(f"{type(model).__name__} cannot be traced exactly. Packed: {failures[0]}. Padded: {failures[1]}.")
 
@@ -73,7 +63,7 @@ def _gap(engine: Engine, model: Any, sequences: list[list[int]], plain: list[tup
         for ids, got, top in zip(sequences, replies, options, strict=True)
     ]
     last_layer = len(find_blocks(model)) - 1
-    list(engine.run(tasks, EngineSettings(Sampling(), (last_layer,), batch_size=2, store_tokens=1024)))
+    list(engine.run(tasks, EngineSettings(Sampling(), (last_layer,), batch_size=2, cache_tokens=1024)))
     gaps = []
     for got, top, (residuals, logprobs) in zip(replies, options, plain, strict=True):
         ours = to_float(np.concatenate([piece[:, 0] for reply in got for piece in reply.residuals]))

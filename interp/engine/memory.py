@@ -2,66 +2,60 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from secondthoughts.activations import Recording, UserError
 from secondthoughts.interp.engine.cpu import rowwise
-from secondthoughts.interp.engine.store import PAGE_TOKENS, pages_for
+from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS, pages_for
 from secondthoughts.interp.models.checkpoint import Shape
-from secondthoughts.interp.models.hardware import Hardware
+from secondthoughts.interp.models.hardware import Hardware, gigabytes
 
 USABLE = 0.7
 """The share of free memory that traces may take. The rest is for the allocator's slack and for other programs."""
 
 
-def gigabytes(count: float) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e8 else f"{count / 1e6:.0f} MB"
-
-
 @dataclass(frozen=True)
-class Room:
+class MemoryPlan:
     batch_size: int
-    store_tokens: int
+    cache_tokens: int
     peak_bytes: int
     """At most, beside the weights: keys and values, residuals not yet on disk, and one step's own tensors."""
 
-    @classmethod
-    def plan(
-        cls,
-        shape: Shape,
-        hardware: Hardware,
-        recording: Recording,
-        lengths: Sequence[int],
-        starts: Sequence[tuple[int, ...]],
-        free: int,
-        batch_size: int | None = None,
-    ) -> Self:
-        """For sequences of at most these `lengths` and with these shared `starts`, when `free` bytes are left."""
-        if batch_size is not None and batch_size < 1:
-            raise UserError(f"A batch holds at least 1 trace, and not {batch_size}.")
-        batch_size = min(batch_size or hardware.batch_size, len(lengths))
-        # A shared prefix and what follows it each end in a partly filled page.
-        longest = (pages_for(max(lengths)) + 1) * PAGE_TOKENS
-        size = hardware.dtype.itemsize
-        recorded = len(recording.layers) * shape.d_model
-        branches = 2 * recorded // recording.cut_every * recording.record_branch
-        token_bytes = size * (shape.kv_values + recorded + branches)
-        rows = min(hardware.step_tokens + batch_size, 2 * longest * batch_size)
-        # Tiles hold a partial result for every page that a row sees.
-        partial = 0 if hardware.device.type == "cpu" and hardware.dtype in rowwise.DTYPES else pages_for(longest)
-        step_bytes = rows * shape.d_model * (64 * size + 8 * partial) + 4 * batch_size * shape.vocab * 8
-        fitting = int(USABLE * free - step_bytes) // token_bytes
-        if fitting < longest:
-            raise UserError(
-                f"A trace of {max(lengths)} tokens needs {gigabytes((longest * token_bytes + step_bytes) / USABLE)} of "
-                f"memory beside the weights, and {gigabytes(max(free, 0))} is free. Lower --max-thinking or "
-                "--batch-size, record fewer --layers, or use a smaller model."
-            )
-        # The longest sequences, all in the batch at once, each with the spare page that admission asks for.
-        own = sorted(pages_for(length - len(start)) + 1 for length, start in zip(lengths, starts, strict=True))
-        pages = sum(own[-batch_size:]) + sum(pages_for(len(start)) for start in set(starts))
-        store_tokens = min(fitting, pages * PAGE_TOKENS)
-        if shape.recurrent:  # padded batches cannot give memory back, and a cut copies their cache twice
-            batch_size = max(min(batch_size, fitting // (3 * longest)), 1)
-            store_tokens = 3 * batch_size * longest
-        return cls(batch_size, store_tokens, store_tokens * token_bytes + step_bytes)
+
+def plan_memory(
+    shape: Shape,
+    hardware: Hardware,
+    recording: Recording,
+    lengths: Sequence[int],
+    starts: Sequence[tuple[int, ...]],
+    free: int,
+    batch_size: int | None = None,
+) -> MemoryPlan:
+    """For sequences of at most these `lengths` and with these shared `starts`, when `free` bytes are left."""
+    if batch_size is not None and batch_size < 1:
+        raise UserError(f"A batch holds at least 1 trace, and not {batch_size}.")
+    batch_size = min(batch_size or hardware.batch_size, len(lengths))
+    # A shared prefix and what follows it each end in a partly filled page.
+    longest = (pages_for(max(lengths)) + 1) * PAGE_TOKENS
+    size = hardware.dtype.itemsize
+    recorded = len(recording.layers) * shape.d_model
+    branches = 2 * recorded // recording.cut_every * recording.record_branch
+    token_bytes = size * (shape.kv_values + recorded + branches)
+    rows = min(hardware.step_tokens + batch_size, 2 * longest * batch_size)
+    # Tiles hold a partial result for every page that a row sees.
+    partial = 0 if hardware.device.type == "cpu" and hardware.dtype in rowwise.DTYPES else pages_for(longest)
+    step_bytes = rows * shape.d_model * (64 * size + 8 * partial) + 4 * batch_size * shape.vocab * 8
+    fitting = int(USABLE * free - step_bytes) // token_bytes
+    if fitting < longest:
+        raise UserError(
+            f"A trace of {max(lengths)} tokens needs {gigabytes((longest * token_bytes + step_bytes) / USABLE)} of "
+            f"memory beside the weights, and {gigabytes(max(free, 0))} is free. Lower --max-thinking or "
+            "--batch-size, record fewer --layers, or use a smaller model."
+        )
+    # The longest sequences, all in the batch at once, each with the spare page that admission asks for.
+    own = sorted(pages_for(length - len(start)) + 1 for length, start in zip(lengths, starts, strict=True))
+    pages = sum(own[-batch_size:]) + sum(pages_for(len(start)) for start in set(starts))
+    cache_tokens = min(fitting, pages * PAGE_TOKENS)
+    if shape.recurrent:  # padded batches cannot give memory back, and a cut copies their cache twice
+        batch_size = max(min(batch_size, fitting // (3 * longest)), 1)
+        cache_tokens = 3 * batch_size * longest
+    return MemoryPlan(batch_size, cache_tokens, cache_tokens * token_bytes + step_bytes)

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 
 from secondthoughts.interp.engine.attention import following
-from secondthoughts.interp.engine.blocks import find_blocks, listening, to_host
 from secondthoughts.interp.engine.branch import score
-from secondthoughts.interp.engine.edits import editing
+from secondthoughts.interp.engine.hooks import editing, find_blocks, listening, to_host
+from secondthoughts.interp.engine.kv_cache import KVCache
 from secondthoughts.interp.engine.scheduler import Scheduler, Step
-from secondthoughts.interp.engine.store import Store
-from secondthoughts.interp.engine.streams import EngineSettings, Task, serve_draws
+from secondthoughts.interp.engine.sequence import EngineSettings, Task, serve_draws
 
 
 class NotPackable(RuntimeError):
@@ -36,7 +35,7 @@ class PackedEngine:
             yield len(step.batch) - len(guessed) + right
 
     @torch.inference_mode()
-    def _forward(self, step: Step, store: Store, settings: EngineSettings) -> tuple[np.ndarray, torch.Tensor]:
+    def _forward(self, step: Step, store: KVCache, settings: EngineSettings) -> tuple[np.ndarray, torch.Tensor]:
         def tensor(values: list[int]) -> torch.Tensor:
             return torch.tensor(values, dtype=torch.long, device=self.model.device)
 

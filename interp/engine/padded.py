@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from secondthoughts.interp.engine.blocks import find_blocks, listening, to_host
 from secondthoughts.interp.engine.branch import score
-from secondthoughts.interp.engine.edits import Marks, editing
-from secondthoughts.interp.engine.streams import EngineSettings, Stream, Task, serve_draws
+from secondthoughts.interp.engine.hooks import Marks, editing, find_blocks, listening, to_host
+from secondthoughts.interp.engine.sequence import EngineSettings, Stream, Task, serve_draws
 
 
 class PaddedEngine:

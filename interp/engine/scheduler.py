@@ -9,10 +9,9 @@ import numpy as np
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp.engine.batch import Batch
-from secondthoughts.interp.engine.drafts import Drafter
-from secondthoughts.interp.engine.edits import Marks
-from secondthoughts.interp.engine.store import Lease, Store, pages_for
-from secondthoughts.interp.engine.streams import EngineSettings, Reply, Stream, Task
+from secondthoughts.interp.engine.hooks import Marks
+from secondthoughts.interp.engine.kv_cache import KVCache, PageTable, pages_for
+from secondthoughts.interp.engine.sequence import EngineSettings, Reply, Stream, Task
 
 MOST_GUESSES = 4
 
@@ -23,7 +22,7 @@ class _Prefix:
 
     tokens: tuple[int, ...]
     shorter: list["_Prefix"]
-    lease: Lease
+    lease: PageTable
     read: int
     residuals: list[np.ndarray] = field(default_factory=list)
 
@@ -32,7 +31,7 @@ class _Prefix:
         return [*self.shorter, self]
 
     @property
-    def leases(self) -> list[Lease]:
+    def leases(self) -> list[PageTable]:
         return [link.lease for link in self.chain]
 
     @property
@@ -49,7 +48,7 @@ class _Seat:
 
     stream: Stream
     prefix: _Prefix
-    lease: Lease
+    lease: PageTable
     learnt: int
     """How many of its tokens the drafter has seen."""
 
@@ -78,7 +77,7 @@ class Scheduler:
 
     def __init__(self, tasks: Iterable[Task], settings: EngineSettings) -> None:
         self.settings = settings
-        self.store = Store(pages_for(settings.store_tokens) + 1)  # a prefix ends in a partly filled page
+        self.store = KVCache(pages_for(settings.cache_tokens) + 1)  # a prefix ends in a partly filled page
         self._fresh = map(Stream, tasks)
         self._waiting: deque[Stream] = deque()
         self._seats: list[_Seat] = []
@@ -126,7 +125,7 @@ class Scheduler:
                 self._waiting.appendleft(stream)
                 break
             stream.read = len(starts[-1])
-            self._seats.append(_Seat(stream, self._prefix(starts), Lease(stream.read), learnt=len(starts[0])))
+            self._seats.append(_Seat(stream, self._prefix(starts), PageTable(stream.read), learnt=len(starts[0])))
         # Only neighbouring tasks share a fork, so it is kept no longer than for the next one.
         self._drop_idle(
             lambda prefix: bool(prefix.shorter), [start for s in list(self._waiting)[:1] for start in _starts(s)]
@@ -137,7 +136,7 @@ class Scheduler:
         if starts[-1] not in self._prefixes:
             shorter = self._prefix(starts[:-1]).chain if len(starts) > 1 else []
             start = len(shorter[-1].tokens) if shorter else 0
-            self._prefixes[starts[-1]] = _Prefix(starts[-1], shorter, Lease(start), read=start)
+            self._prefixes[starts[-1]] = _Prefix(starts[-1], shorter, PageTable(start), read=start)
         return self._prefixes[starts[-1]]
 
     def _unseat(self, seat: _Seat) -> None:
@@ -193,7 +192,7 @@ class Scheduler:
         if count := min(stream.unread, max(limit - len(batch), 1)):
             start, stream.read = stream.read, stream.read + count
             self.store.resize(seat.lease, stream.read + len(guesses))
-            rows = batch.extend(chain, start, stream.tokens[start : stream.read] + guesses, task.blindfolds)
+            rows = batch.extend(chain, start, stream.tokens[start : stream.read] + guesses, task.masks)
             step.marks.tokens(task.edits, rows.start, stream.editable(start, len(rows)))
             if guesses:
                 step.guessers.append((stream, guesses))
@@ -206,7 +205,7 @@ class Scheduler:
                 step.draw_rows.append(rows[-1])
         while stream.branches and stream.branches[0] <= stream.read and len(batch) <= limit:
             end = stream.branches.popleft()
-            rows = batch.branch(chain, end, stream.branch, task.blindfolds)
+            rows = batch.branch(chain, end, stream.branch, task.masks)
             step.marks.answer(stream.branch_edits, rows[stream.branch.answer], end)
             step.branchers.append(stream)
             if nodes := stream.branch.recorded:
@@ -216,3 +215,32 @@ class Scheduler:
 
 def _starts(stream: Stream) -> list[tuple[int, ...]]:
     return list(dict.fromkeys([stream.task.shared, *stream.task.forks]))
+
+
+CONTEXTS = (4, 3, 2)
+MOST_ENTRIES = 2**17
+
+
+class Drafter:
+    """Remembers what last followed each run of a few tokens, in any trace. Thinking repeats itself and its question."""
+
+    def __init__(self) -> None:
+        self._following: dict[int, int] = {}
+
+    def learn(self, tokens: Sequence[int], start: int) -> None:
+        """Take in the tokens from position `start` on."""
+        if len(self._following) > MOST_ENTRIES:
+            self._following.clear()
+        for position in range(max(start, *CONTEXTS), len(tokens)):
+            for length in CONTEXTS:
+                self._following[hash(tuple(tokens[position - length : position]))] = tokens[position]
+
+    def guess(self, tokens: Sequence[int], most: int) -> list[int]:
+        context, guesses = list(tokens[-max(CONTEXTS) :]), list[int]()
+        while len(guesses) < most:
+            keys = (hash(tuple(context[-length:])) for length in CONTEXTS)
+            if (key := next((key for key in keys if key in self._following), None)) is None:
+                break
+            guesses.append(self._following[key])
+            context.append(self._following[key])
+        return guesses

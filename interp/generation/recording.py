@@ -1,15 +1,83 @@
-"""Keeping the residuals that an engine returns, and replaying stored traces for more of them."""
+"""Where along a trace answers are forced."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Generator, Iterable, Sequence
+from itertools import pairwise, product
 
 import numpy as np
 
-from secondthoughts.activations import Recording, Trace
-from secondthoughts.activations.residuals import HeldResiduals, Site
-from secondthoughts.interp.engine import Script
-from secondthoughts.interp.generation.cuts import Curve
-from secondthoughts.interp.models.options import forcing_tokens
+from secondthoughts.activations import Item, Recording, Trace
+from secondthoughts.activations.residuals import HeldResiduals, Residuals
+from secondthoughts.activations.sentences import ends_sentence
+from secondthoughts.activations.trace import CUT_SITES
+from secondthoughts.interp.engine import Read, Reply
+
+
+def is_cut(recording: Recording, tokens: Sequence[str], cut: int) -> bool:
+    """Whether an answer is due after `cut` tokens. It looks only back, so it holds while the trace is being written."""
+    return cut % recording.cut_every == 0 or (recording.cut_sentences and ends_sentence(tokens, cut))
+
+
+class Curve:
+    """The answers forced so far along one token sequence. Its budgets share them."""
+
+    def __init__(self, item: Item, prompt_length: int, recording: Recording) -> None:
+        self.item, self.prompt_length, self.recording = item, prompt_length, recording
+        self.logprobs: dict[int, np.ndarray] = {}
+        self.residuals: dict[int, np.ndarray] = {}
+        """When branches are recorded, [site, layer, d_model] for each cut."""
+
+    def learn(self, trace: Trace) -> None:
+        """Take over the answers of a stored trace of this sequence.
+
+        One that lacks an option is forced again whole, so that no log-odds compare a server's number with ours.
+        """
+        whole = ~np.isnan(trace.option_logprobs).any(axis=1)
+        self.logprobs.update(zip(trace.cuts[whole].tolist(), trace.option_logprobs[whole], strict=True))
+
+    def due(self, tokens: Sequence[str]) -> list[int]:
+        """The regular cuts of a trace with these tokens, its end included."""
+        return [cut for cut in range(len(tokens) + 1) if cut == len(tokens) or is_cut(self.recording, tokens, cut)]
+
+    def read(
+        self, cuts: Iterable[int], tokens: Sequence[int] = (), record_from: int | None = None, draw: float | None = None
+    ) -> Generator[Read, Reply, Reply]:
+        """Read tokens, and force an answer at those of the cuts that have none yet."""
+        lacking = sorted(set(cuts) - (self.residuals if self.recording.record_branch else self.logprobs).keys())
+        branches = [self.prompt_length + cut for cut in lacking]
+        reply = yield Read(tokens, record_from=record_from, branches=branches, draw=draw)
+        # An answer that is forced again for its residuals keeps its stored value, whatever the rounding now.
+        self.logprobs = dict(zip(lacking, reply.option_logprobs, strict=True)) | self.logprobs
+        self.residuals.update(zip(lacking, reply.branch_residuals, strict=False))
+        return reply
+
+    def complete(self, cuts: Collection[int]) -> Generator[Read, Reply, list[int]]:
+        """Measure these cuts and, when refining, narrow each change of reading between them down to a token."""
+        measured: list[int] = []
+        while cuts:
+            yield from self.read(cuts)
+            measured = sorted({*measured, *cuts})
+            cuts = self.middles(measured)
+        return measured
+
+    def middles(self, cuts: Sequence[int]) -> list[int]:
+        """When refining, the middle of each gap across which the log-odds change sign."""
+        if not self.recording.refine:
+            return []
+        odds = dict(zip(cuts, self.item.log_odds(self.at(cuts)), strict=True))
+        # Next to log-odds that are missing, neither comparison holds.
+        changes = [(a, b) for a, b in pairwise(cuts) if odds[a] > 0 >= odds[b] or odds[a] <= 0 < odds[b]]
+        return [(a + b) // 2 for a, b in changes if b - a > 1]
+
+    def at(self, cuts: Sequence[int]) -> np.ndarray:
+        return np.stack([self.logprobs[cut] for cut in cuts])
+
+    def with_branches(self, source: Residuals, cuts: Sequence[int]) -> Residuals:
+        """Add the residuals at these cuts, if branches are recorded. What is on disk already is left there."""
+        if not self.recording.record_branch:
+            return source
+        rows, held = np.stack([self.residuals[cut] for cut in cuts]), getattr(source, "arrays", {})
+        places = product(enumerate(CUT_SITES), enumerate(self.recording.layers))
+        return HeldResiduals(held | {(site, layer): rows[:, i, j] for (i, site), (j, layer) in places})
 
 
 def first_recorded(recording: Recording, prompt_length: int) -> int:
@@ -27,69 +95,3 @@ def hold(pieces: list[np.ndarray], recording: Recording, prompt_length: int, len
     layers = {layer: np.concatenate([p[:, index] for p in pieces]) for index, layer in enumerate(recording.layers)}
     pieces.clear()
     return HeldResiduals({(site, layer): rows[part] for site, part in sites.items() for layer, rows in layers.items()})
-
-
-@dataclass(frozen=True)
-class Replay:
-    """Stored traces that are starts of one token sequence, so that one pass serves them all."""
-
-    traces: Sequence[Trace]
-    recording: Recording
-
-    @property
-    def longest(self) -> Trace:
-        return max(self.traces, key=lambda trace: trace.thinking_tokens)
-
-    def _curve(self) -> Curve:
-        curve = Curve(self.longest.item, len(self.longest.prompt_ids), self.recording)
-        for trace in self.traces:
-            curve.learn(trace)
-        return curve
-
-    @property
-    def lacks_cuts(self) -> bool:
-        curve = self._curve()
-        return any(
-            trace.measured < trace.option_logprobs.size
-            or not set(curve.due(trace.tokens)) <= set(trace.cuts.tolist())
-            or curve.middles(trace.cuts.tolist())
-            or (self.recording.record_branch and self._layers_lacking(trace, "branch"))
-            for trace in self.traces
-        )
-
-    @property
-    def rows_lacking(self) -> int:
-        """How many residuals it adds, each of one token at one layer."""
-        trace = self.longest
-        return sum(trace.rows_at(site) * self._layers_lacking(trace, site) for site in self.recording.sites)
-
-    def _layers_lacking(self, trace: Trace, site: Site) -> int:
-        return len(set(self.recording.layers) - set(trace.layers_at(site)))
-
-    @property
-    def tokens(self) -> int:
-        """About how many tokens the model reads for it, leaving out the prompt, most of which is shared."""
-        curve, trace = self._curve(), self.longest
-        known = set() if self.recording.record_branch else curve.logprobs.keys()
-        cuts = len(set(curve.due(trace.tokens)) - known)
-        return trace.thinking_tokens + cuts * forcing_tokens(trace.suffix_ids, trace.option_ids)
-
-    def script(self, emit: Callable[[Trace], None]) -> Script:
-        longest, curve = self.longest, self._curve()
-        start = len(longest.prompt_ids)
-        tokens = longest.prompt_ids + longest.token_ids
-        reply = yield from curve.read(curve.due(longest.tokens), tokens, first_recorded(self.recording, start))
-        source = hold(reply.residuals, self.recording, start, longest.thinking_tokens)
-        for trace in self.traces:
-            cuts = yield from curve.complete({*trace.cuts.tolist(), *curve.due(trace.tokens)})
-            held = curve.with_branches(source, cuts)
-            emit(replace(trace, cuts=np.array(cuts), option_logprobs=curve.at(cuts), source=held))
-
-
-def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:
-    """A replay for each token sequence that lacks any of these layers or cuts, or a log-probability."""
-    sequences: dict[tuple[str, str], list[Trace]] = {}
-    for trace in traces:
-        sequences.setdefault((trace.item.id, trace.residual_key), []).append(trace)
-    replays = [Replay(group, recording) for group in sequences.values()]
-    return [replay for replay in replays if replay.lacks_cuts or replay.rows_lacking]

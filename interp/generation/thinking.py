@@ -12,15 +12,14 @@ from secondthoughts.activations.residuals import Residuals, to_float
 from secondthoughts.activations.trace import Ending
 from secondthoughts.interp.engine import Read, Reply, Script
 from secondthoughts.interp.generation.answering import Answerer
-from secondthoughts.interp.generation.cuts import Curve, is_cut
 from secondthoughts.interp.generation.jobs import Job, Observer, Watcher
-from secondthoughts.interp.generation.recording import first_recorded, hold
+from secondthoughts.interp.generation.recording import Curve, first_recorded, hold, is_cut
 from secondthoughts.interp.models.chat import Chat, Transcript
 from secondthoughts.probes.readout.live import LiveReadout
 from secondthoughts.probes.readout.signals import Stop
 
 
-class Thinker:
+class TraceGenerator:
     """Takes one job through an engine, and hands on each of its traces as soon as it is whole."""
 
     def __init__(

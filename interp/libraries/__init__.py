@@ -4,9 +4,7 @@
 TransformerLens and nnsight, and add what only one of them does.
 """
 
-from secondthoughts.interp.libraries.attribution import Attribution
-from secondthoughts.interp.libraries.bridge import TransformerLens
-from secondthoughts.interp.libraries.envoy import Applied, Nnsight, Positions
-from secondthoughts.interp.libraries.patching import Patching
+from secondthoughts.interp.libraries.bridge import Attribution, TransformerLens
+from secondthoughts.interp.libraries.envoy import Applied, Nnsight, Patching, Positions
 
 __all__ = ["Applied", "Attribution", "Nnsight", "Patching", "Positions", "TransformerLens"]

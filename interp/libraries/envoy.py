@@ -1,6 +1,6 @@
 """nnsight: interventions inside its traces, patching between two states, and the user's own functions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
@@ -11,18 +11,20 @@ import torch
 from jaxtyping import Float
 from transformers import DynamicCache
 
-from secondthoughts.activations import Trace, UserError
+from secondthoughts.activations import Intervention, Trace, UserError
 from secondthoughts.activations.intervention import Hook, Kind
-from secondthoughts.interp.ablation.taps import Taps
+from secondthoughts.interp.ablation.activations import Taps
+from secondthoughts.interp.ablation.operations import change_of, patching
 from secondthoughts.interp.engine import Branch, Edit, PackedEngine
-from secondthoughts.interp.engine.blocks import find_blocks
 from secondthoughts.interp.engine.branch import score
-from secondthoughts.interp.engine.copies import is_envoy, structural_copy
-from secondthoughts.interp.engine.edits import Marks, locate
+from secondthoughts.interp.engine.hooks import Marks, find_blocks, locate
 from secondthoughts.interp.libraries.layout import Fork, Layout, log_odds
 from secondthoughts.interp.libraries.library import Library
-from secondthoughts.interp.libraries.patching import HEADS, Patching, State, cuts_of
+from secondthoughts.interp.models.wrappers import is_envoy, structural_copy
+from secondthoughts.probes import follow
+from secondthoughts.probes.changes import bounds
 
+HEADS = "attn.hook_z"
 WHOLE = ("hook_attn_out", "hook_mlp_out", "hook_resid_post")
 
 
@@ -41,6 +43,50 @@ class Applied:
     option_logprobs: Float[np.ndarray, " option"]
     value: Any
     """What the function returned."""
+
+
+@dataclass(frozen=True, eq=False)
+class Patching:
+    """How the cancelled state's log-odds move when one site at its answer position takes the entertained state's."""
+
+    effects: Mapping[str, Float[np.ndarray, " layer *head"]]
+    """By kind of site. Only `attn.hook_z` has heads."""
+    entertained: float
+    cancelled: float
+    """The log-odds of both states, unpatched. A site that carries the whole change moves them by the difference."""
+    cuts: tuple[int, int]
+
+
+class State:
+    """A trace at a cut, split just before the answer position. All that comes earlier is read once."""
+
+    def __init__(self, trace: Trace, cut: int) -> None:
+        self.trace, self.cut = trace, cut
+        self.tokens = trace.prompt_ids + trace.token_ids[:cut] + trace.suffix_ids[:-1]
+        self.branch = Branch(trace.suffix_ids[-1:], trace.option_ids)
+
+    def patches(self, hook: Hook, values: Float[torch.Tensor, " d"], n_heads: int) -> list[Edit]:
+        """One for each head at `hook_z`, and else one for the whole site."""
+        parts = values.numpy().reshape(n_heads if hook.kind == HEADS else 1, -1)
+        edits = []
+        for head, part in enumerate(parts):
+            patch = Intervention("patch", str(hook), span="answer", heads=[head] * (hook.kind == HEADS))
+            edits.append(Edit(hook, None, change_of(patch, patching(patch, {len(self.tokens) - 1: part}), n_heads)))
+        return edits
+
+
+def cuts_of(trace: Trace, source: Trace | None, entertained: int | None, cancelled: int | None) -> tuple[int, int]:
+    """By default the nearest cuts that are firmly for and against the reading, or the ends of two traces."""
+    if source is not None:
+        defaults = source.thinking_tokens, trace.thinking_tokens
+    elif entertained is not None and cancelled is not None:
+        return entertained, cancelled
+    elif (cut := follow(trace.cuts, trace.log_odds).cut) is None:
+        raise UserError(f"Trace {trace.id} has no cancellation. Give both cuts, or another trace as the source.")
+    else:
+        first, last = bounds(trace.cuts, trace.log_odds, cut)
+        defaults = first - 1, last
+    return defaults[0] if entertained is None else entertained, defaults[1] if cancelled is None else cancelled
 
 
 class Nnsight(Library):
@@ -168,7 +214,7 @@ class Nnsight(Library):
     def _log_odds(self, state: State, edits: Sequence[Sequence[Edit]]) -> list[Float[torch.Tensor, ""]]:
         """Under each list of edits. With earlier tokens in a cache, a gradient's memory does not grow with them."""
         network, branch, cache = self.model.model, state.branch, None
-        if isinstance(self.model.check.engine, PackedEngine):  # a recurrent state is changed in place
+        if isinstance(self.model.engine, PackedEngine):  # a recurrent state is changed in place
             cache = DynamicCache(config=network.config)
             inputs = Layout(state.tokens, branch).inputs(network.device, network.dtype)
             with torch.no_grad():

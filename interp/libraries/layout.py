@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from secondthoughts.activations import Trace
 from secondthoughts.interp.engine import Branch, Edit
-from secondthoughts.interp.engine.edits import Marks
+from secondthoughts.interp.engine.hooks import Marks
 
 MOST_ROWS = 512
 """Of branches in one pass. Attention takes memory by the square of the rows, and many of them need logits."""

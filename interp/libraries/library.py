@@ -17,17 +17,17 @@ from secondthoughts.activations import Arm, Recording, Run, RunWriter, Sampling,
 from secondthoughts.activations.intervention import Arms, Hook, as_arms
 from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.interp.ablation.ablator import Ablator
-from secondthoughts.interp.ablation.taps import Taps
+from secondthoughts.interp.ablation.activations import Taps
 from secondthoughts.interp.ablation.trials import Outcome, Trial
 from secondthoughts.interp.engine import Branch, Edit, PackedEngine, Read, Reply, Script
-from secondthoughts.interp.engine.blocks import to_host
 from secondthoughts.interp.engine.branch import score
-from secondthoughts.interp.engine.copies import check_logits, refusing
-from secondthoughts.interp.engine.edits import Marks
-from secondthoughts.interp.generation.recording import first_recorded, hold, plan_replays
+from secondthoughts.interp.engine.hooks import Marks, to_host
+from secondthoughts.interp.generation.recording import first_recorded, hold
+from secondthoughts.interp.generation.replay import plan_replays
 from secondthoughts.interp.libraries.layout import Fork, Layout, plan
 from secondthoughts.interp.models.checkpoint import Layers
 from secondthoughts.interp.models.protocol import Protocol
+from secondthoughts.interp.models.wrappers import check_logits, refusing
 from secondthoughts.interp.reasoner import CHECK_TEXT, Reasoner
 
 Forward = Callable[[dict[str, Any], Marks], torch.Tensor]
@@ -90,7 +90,7 @@ class Library(ABC):
     ) -> list[Outcome]:
         """As `Ablator.run` in the mode replay. With no arms, the one outcome is that of leaving the model alone."""
         trials = [Trial(trace, arm) for arm in as_arms(arms) or [Arm()]]
-        if any(trial.arm.mode == "fresh" or trial.blindfolds for trial in trials):
+        if any(trial.arm.mode == "fresh" or trial.masks for trial in trials):
             raise UserError(f"{self.NAME} neither thinks afresh nor blocks attention here. `Ablator` does both.")
         self._check_trace(trace)
         recording, outcomes = Recording(layers=self.model.shape.layers(layers)), list[Outcome]()
@@ -113,7 +113,7 @@ class Library(ABC):
         self.model.check_traces(run.traces)
         self._follow_edits()
         recording = run.manifest.recording.model_copy(update={"layers": self.model.shape.layers(layers)})
-        peek = self.model.chat.peek_id if recording.record_branch else None
+        peek = self.model.chat.branch_token if recording.record_branch else None
         with RunWriter(run.path, run.manifest, []) as writer:
             for replay in plan_replays(writer.run.traces, recording):
                 branch = Branch(replay.longest.suffix_ids, replay.longest.option_ids, peek)
@@ -182,5 +182,5 @@ class Library(ABC):
         """A mask of our own replaces that of a sliding window, and recurrent layers and flash attention ignore it."""
         config = self.model.model.config.get_text_config()
         fits = length <= min(getattr(config, "sliding_window", None) or length, self.model.shape.context)
-        plain = isinstance(self.model.check.engine, PackedEngine) and config._attn_implementation in ("eager", "sdpa")
+        plain = isinstance(self.model.engine, PackedEngine) and config._attn_implementation in ("eager", "sdpa")
         return fits and plain

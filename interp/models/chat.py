@@ -123,7 +123,7 @@ class Chat:
         return self.continuation(self.protocol.closing)
 
     @cached_property
-    def peek_id(self) -> int:
+    def branch_token(self) -> int:
         """The token of a one-token branch: the closer's first, at which a model has most reason to sum up."""
         return self.continuation(self.protocol.closer.strip() or self.protocol.closer, after="\n")[0]
 

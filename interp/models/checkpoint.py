@@ -43,25 +43,6 @@ class Shape:
     recurrent: bool
     n_heads: int = 1
 
-    @classmethod
-    def of(cls, model: Any) -> Self:
-        config = model.config.get_text_config()
-        heads = getattr(config, "num_attention_heads", 1)
-        d_head = getattr(config, "head_dim", None) or config.hidden_size // heads
-        kv_heads = getattr(config, "num_key_value_heads", None) or heads
-        if hasattr(config, "qk_nope_head_dim"):  # latent attention hands over full keys
-            kv_heads, d_head = heads, config.qk_nope_head_dim + config.qk_rope_head_dim
-        types = set(getattr(config, "layer_types", None) or ())
-        return cls(
-            n_layers=config.num_hidden_layers,
-            d_model=config.hidden_size,
-            vocab=config.vocab_size,
-            kv_values=2 * config.num_hidden_layers * kv_heads * d_head,
-            context=_context(config),
-            recurrent=bool(types - ATTENTION_TYPES),
-            n_heads=heads,
-        )
-
     def layers(self, wanted: Layers) -> tuple[int, ...]:
         count = self.n_layers
         if wanted is None:
@@ -76,6 +57,25 @@ class Shape:
         if impossible := [layer for layer in layers if not 0 <= layer < count]:
             raise UserError(f"There is no layer {impossible[0]}: this model has layers 0 to {count - 1}.")
         return tuple(layers)
+
+
+def shape_of(model: Any) -> Shape:
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    d_head = getattr(config, "head_dim", None) or config.hidden_size // heads
+    kv_heads = getattr(config, "num_key_value_heads", None) or heads
+    if hasattr(config, "qk_nope_head_dim"):  # latent attention hands over full keys
+        kv_heads, d_head = heads, config.qk_nope_head_dim + config.qk_rope_head_dim
+    types = set(getattr(config, "layer_types", None) or ())
+    return Shape(
+        n_layers=config.num_hidden_layers,
+        d_model=config.hidden_size,
+        vocab=config.vocab_size,
+        kv_values=2 * config.num_hidden_layers * kv_heads * d_head,
+        context=_context(config),
+        recurrent=bool(types - ATTENTION_TYPES),
+        n_heads=heads,
+    )
 
 
 def _context(config: Any) -> int:
@@ -131,7 +131,7 @@ class Checkpoint:
             generation = None
         found = find_protocol(tokenizer, protocol, _asking_on_the_cpu(files, tokenizer))
         chat = Chat(tokenizer, found, end_ids(generation, text_config))
-        return cls(str(name), files, config, chat, Shape.of(skeleton), skeleton.num_parameters(), protocol is not None)
+        return cls(str(name), files, config, chat, shape_of(skeleton), skeleton.num_parameters(), protocol is not None)
 
     @property
     def outer_parameters(self) -> int:

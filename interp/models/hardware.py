@@ -1,5 +1,8 @@
 """The device: which to use, in what type, and how much it holds."""
 
+import ctypes
+import mmap
+import platform
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,13 +42,6 @@ class Hardware:
         fastest = torch.bfloat16 if has_fast_bfloat16(place) else torch.float32
         return cls(place, DTYPES.get(dtype, fastest), dtype == "int8", tuple(others))
 
-    @classmethod
-    def of(cls, model: Any) -> Self:
-        """Where a loaded model is."""
-        gpus = dict.fromkeys(parameter.device for parameter in model.parameters() if parameter.is_cuda)
-        int8 = any(hasattr(getattr(weight, "packing", None), "rounds_to_int8") for weight in model.parameters())
-        return cls(model.device, model.dtype, int8, tuple(gpu for gpu in gpus if gpu != model.device))
-
     @property
     def devices(self) -> tuple[torch.device, ...]:
         return self.device, *self.others
@@ -53,6 +49,11 @@ class Hardware:
     @property
     def dtype_name(self) -> str:
         return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+
+    @property
+    def tolerance(self) -> float:
+        """The relative difference from a plain forward pass that rounding explains."""
+        return 1e-3 if self.dtype_name == "float32" else 0.1
 
     @property
     def batch_size(self) -> int:
@@ -90,6 +91,13 @@ class Hardware:
         return min([psutil.virtual_memory().available, *_left_in_cgroups()])
 
 
+def hardware_of(model: Any) -> Hardware:
+    """Where a loaded model is."""
+    gpus = dict.fromkeys(parameter.device for parameter in model.parameters() if parameter.is_cuda)
+    int8 = any(hasattr(getattr(weight, "packing", None), "rounds_to_int8") for weight in model.parameters())
+    return Hardware(model.device, model.dtype, int8, tuple(gpu for gpu in gpus if gpu != model.device))
+
+
 def _left_in_cgroups() -> Iterator[int]:
     """A container or a Slurm job is killed at its own limit, or at that of any group above it."""
     if OWN_CGROUP.exists() and (found := re.search(r"^0::/(.*)", OWN_CGROUP.read_text(), re.MULTILINE)):
@@ -116,3 +124,31 @@ def _device(name: str) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UserError(f"The device {name!r} cannot be used here: {first_line(error)}") from error
+
+
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e8 else f"{count / 1e6:.0f} MB"
+
+
+_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 512 * 2**20
+"""How much freed memory the process may go on holding."""
+
+
+def keep_freed_memory() -> None:
+    """A layer frees what the next allocates. Handing that back to the system would cost a fault for every page."""
+    if _LIBC:
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
+
+
+def release_pages(weight: torch.Tensor) -> None:
+    """Give back the pages of a tensor that is never read again.
+
+    Weights are views of a mapped file, whose pages stay resident for as long as any one of them lives.
+    """
+    if _LIBC and weight.is_contiguous():
+        start = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE
+        length = (weight.data_ptr() + weight.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)

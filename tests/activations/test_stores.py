@@ -9,7 +9,7 @@ import torch
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.storage import verification
-from secondthoughts.interp.engine.store import PAGE_TOKENS, Lease, Store
+from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS, KVCache, PageTable
 from support import synthetic
 
 
@@ -39,9 +39,9 @@ def test_a_run_holds_the_fullest_copy_of_each_trace_whatever_the_order(tmp_path,
 @pytest.mark.parametrize("seed", range(6))
 @torch.inference_mode()
 def test_pages_keep_their_contents_as_sequences_grow_and_shrink(seed):
-    chance, store = random.Random(seed), Store(capacity=20)
+    chance, store = random.Random(seed), KVCache(capacity=20)
     keys, values = store.pools(0, torch.zeros(1, 1, 2), torch.zeros(1, 1, 2))
-    written = {Lease(chance.randrange(200)): [] for _ in range(5)}
+    written = {PageTable(chance.randrange(200)): [] for _ in range(5)}
     for mark in range(1, 80):
         lease, length = chance.choice(list(written)), chance.randrange(4 * PAGE_TOKENS)
         store.resize(lease, lease.start + length)

@@ -1,5 +1,7 @@
 """Random-weight models of many architectures, with a byte-level tokenizer."""
 
+from dataclasses import replace
+
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -97,3 +99,9 @@ def save(folder, network, tokens=None):
     network.save_pretrained(folder)
     (tokens or tokenizer()).save_pretrained(folder)
     return folder
+
+
+def limit_engine(monkeypatch, reasoner, **limits):
+    """Overrides some of the `EngineSettings` that the reasoner gives its engine."""
+    run = reasoner.engine.run
+    monkeypatch.setattr(reasoner.engine, "run", lambda tasks, settings: run(tasks, replace(settings, **limits)))

@@ -17,7 +17,7 @@ from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.study.forecast import Costs
 from secondthoughts.experiments.study.plan import Plan, latest
 from secondthoughts.interp.generation.jobs import Job, repeats_plain
-from secondthoughts.interp.generation.thinking import Thinker
+from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.models.chat import Chat
 
 
@@ -93,7 +93,7 @@ def _think(server: Server, study: Study, costs: Costs, writer: RunWriter, stored
         meter.finished = len(made)
 
     def think(job: Job) -> None:
-        thinker = Thinker(job, server.chat, study.sampling, costs.recording, SERVED + server.kind, None)
+        thinker = TraceGenerator(job, server.chat, study.sampling, costs.recording, SERVED + server.kind, None)
         known = foreseen.get((job.item.id, job.seed), []) if repeats_plain(job.under) and not job.unfinished else []
         ServedStream(server, job, study.sampling, step).serve(thinker.script(emit), known)
 

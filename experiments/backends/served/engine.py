@@ -1,4 +1,4 @@
-"""Serves a `Thinker`'s script from a server, in the place of the engines that have the weights."""
+"""Serves a `TraceGenerator`'s script from a server, in the place of the engines that have the weights."""
 
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -17,7 +17,7 @@ from secondthoughts.experiments.tracing.locking import locked
 from secondthoughts.experiments.tracing.recording import reopen
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.generation.jobs import Job, plan_jobs
-from secondthoughts.interp.generation.suffixes import Forcing
+from secondthoughts.interp.generation.replay import CueReplay
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.probes.readout.signals import final_answer
 
@@ -57,7 +57,7 @@ def _measure(run: Run, traces: int, continuations: int, study: Study, checkpoint
     tokens = (len(forcings) + len(jobs)) * sum(trace.thinking_tokens for trace in chosen) // len(chosen)
     with Meter(len(forcings) + len(jobs), tokens) as meter:
         how: dict[str, Any] = {"batch_size": study.batch_size, "on_step": meter.step}
-        for forcing, logprobs in model.run_forcings(forcings, **how):
+        for forcing, logprobs in model.run_cue_replays(forcings, **how):
             by_cue = dict(zip(_cues(forcing.trace), logprobs.tolist(), strict=True))
             measured.cued[forcing.trace.id] = Cued(cuts=list(forcing.cuts), logprobs=by_cue)
             measured.save(run)
@@ -84,8 +84,8 @@ def _nearest(trace: Trace, shares: Sequence[float]) -> list[int]:
     return sorted({int(trace.cuts[np.abs(trace.cuts - share * trace.thinking_tokens).argmin()]) for share in shares})
 
 
-def _forcing(trace: Trace) -> Forcing:
-    return Forcing(trace, _nearest(trace, np.linspace(0, 1, CUED_CUTS).tolist()), list(_cues(trace).values()))
+def _forcing(trace: Trace) -> CueReplay:
+    return CueReplay(trace, _nearest(trace, np.linspace(0, 1, CUED_CUTS).tolist()), list(_cues(trace).values()))
 
 
 def _resampling(trace: Trace, cut: int, sample: int, run: Run, checkpoint: Checkpoint) -> Job:

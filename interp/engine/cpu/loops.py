@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from secondthoughts.interp.engine.store import PAGE_TOKENS
-from secondthoughts.interp.models.weights import compiled
+from secondthoughts.interp import compiled
+from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS
 
 HEADS = 4
 """A product takes four query heads at a time, so that each key and value is loaded once for four uses."""

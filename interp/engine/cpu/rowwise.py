@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
+from secondthoughts.interp import compiled
 from secondthoughts.interp.engine.cpu.loops import HEADS, OWN, loops
 from secondthoughts.interp.engine.cuda.tiles import Tile
-from secondthoughts.interp.models.weights import compiled
 
 NO_SINK = -1e30
 DTYPES = torch.float32, torch.bfloat16

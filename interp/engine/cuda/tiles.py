@@ -12,8 +12,6 @@ import torch
 from einops import rearrange
 from jaxtyping import Bool, Float, Int
 
-from secondthoughts.interp.engine.cuda import kernels
-
 HIDDEN = -5e4
 """Far below any score, and within float16."""
 
@@ -71,7 +69,7 @@ def attend(
         else:
             tile_keys, tile_values = _take(keys, pages), _take(values, pages)
         asking = queries.index_select(0, real.flatten()).unflatten(0, rows.shape).transpose(1, 2).flatten(2, 3)
-        results = kernels.attend(asking, tile_keys, tile_values, mask, scaling, softcap)
+        results = attend_blocks(asking, tile_keys, tile_values, mask, scaling, softcap)
         mixed, log_sum = (_by_row(result, group) for result in results)
         peak.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(log_sum), log_sum, "amax")
         parts.append((rows.flatten(), mixed, log_sum))
@@ -94,3 +92,27 @@ def _take(pool: Float[torch.Tensor, "page kv_head slot d"], pages: slice | torch
 
 def _by_row(per_block: torch.Tensor, group: int) -> torch.Tensor:
     return rearrange(per_block, "block kv_head (query group) ... -> (block query) kv_head group ...", group=group)
+
+
+def attend_blocks(
+    queries: Float[torch.Tensor, "block kv_head query d_key"],
+    keys: Float[torch.Tensor, "block kv_head key d_key"],
+    values: Float[torch.Tensor, "block kv_head key d_value"],
+    mask: Float[torch.Tensor, "block 1 query key"],
+    scaling: float,
+    softcap: float | None,
+) -> tuple[Float[torch.Tensor, "block kv_head query d_value"], Float[torch.Tensor, "block kv_head query"]]:
+    # The public `scaled_dot_product_attention` calls this same kernel, and drops its log-sums.
+    fusable = not softcap and keys.shape[-1] == values.shape[-1]
+    if fusable and queries.is_cuda and keys.shape[-2] % 16 == 0 and keys.shape[-1] % 8 == 0:
+        bias = mask.expand(-1, queries.shape[1], -1, -1)
+        mixed, log_sum, *_ = torch.ops.aten._scaled_dot_product_efficient_attention(
+            queries, keys, values, bias, True, scale=scaling
+        )
+        return mixed, log_sum[:, :, : queries.shape[2]]
+    scores = (queries @ keys.mT).float()
+    if softcap:
+        scores, scaling = scores.mul_(scaling / softcap).tanh_(), softcap
+    weights = torch.add(mask, scores, alpha=scaling, out=scores).softmax(-1)
+    # The largest weight is exp(highest score - log_sum), which saves a second pass of exponentials.
+    return weights.to(values.dtype) @ values, scores.amax(-1) - weights.amax(-1).log_()

@@ -55,7 +55,7 @@ class Blocked(Packing):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.blocked, bias, "none", [], "")
 
 
-class Widened(Packing):
+class Upcast(Packing):
     """bfloat16 weights that are multiplied in float32: the same numbers in half the memory."""
 
     dtype = torch.float32
@@ -113,10 +113,10 @@ class Int8(Packing):
         return outputs if bias is None else outputs + bias
 
 
-Form = type[Blocked | Widened | Int8]
+WeightFormat = type[Blocked | Upcast | Int8]
 
 
-def fastest_form(hardware: Hardware) -> Form | None:
+def fastest_format(hardware: Hardware) -> WeightFormat | None:
     """None where the plain weight is the fastest."""
     if hardware.int8:
         return Int8

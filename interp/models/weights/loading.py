@@ -8,18 +8,18 @@ from torch import nn
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp.models.checkpoint import Checkpoint
-from secondthoughts.interp.models.hardware import Hardware
-from secondthoughts.interp.models.weights import allocator, panels
-from secondthoughts.interp.models.weights.linears import Blocked, Form, Int8, Widened, fastest_form
+from secondthoughts.interp.models.hardware import Hardware, gigabytes, keep_freed_memory, release_pages
+from secondthoughts.interp.models.weights import panels
+from secondthoughts.interp.models.weights.linears import Blocked, Int8, Upcast, WeightFormat, fastest_format
 from secondthoughts.interp.models.weights.packed import PackedWeight, pack
 
 LARGE = 2**18
 """Smaller matrices gain nothing from another form."""
-COPYING = (Blocked, Widened)
+COPYING = (Blocked, Upcast)
 """The forms that also serve a matrix with two uses."""
 
 
-def form_of(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
+def weight_format(checkpoint: Checkpoint, hardware: Hardware) -> WeightFormat | None:
     if checkpoint.quantised_bits:
         if hardware.int8:
             raise UserError(f"{checkpoint.name} is quantised already. Leave out --dtype int8.")
@@ -28,19 +28,19 @@ def form_of(checkpoint: Checkpoint, hardware: Hardware) -> Form | None:
     widens = narrow and hardware.device.type == "cpu" and hardware.dtype == torch.float32
     if widens and (adapter := checkpoint.files.adapter):
         widens = adapter.is_plain_lora  # any other would have its float32 weights rounded to the base's bfloat16
-    return fastest_form(hardware) or (Widened if widens else None)
+    return fastest_format(hardware) or (Upcast if widens else None)
 
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """Embeddings and the output matrix are counted in the type of the arithmetic, which they mostly keep."""
-    outer, form, size = checkpoint.outer_parameters, form_of(checkpoint, hardware), hardware.dtype.itemsize
-    bits = checkpoint.quantised_bits or (8 if form is Int8 else 16 if form is Widened else 8 * size)
+    outer, form, size = checkpoint.outer_parameters, weight_format(checkpoint, hardware), hardware.dtype.itemsize
+    bits = checkpoint.quantised_bits or (8 if form is Int8 else 16 if form is Upcast else 8 * size)
     copied = outer if form in COPYING and checkpoint.config.get_text_config().tie_word_embeddings else 0
     return size * outer + 2 * copied + bits * (checkpoint.parameters - outer) // 8
 
 
 def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
-    form = form_of(checkpoint, hardware)
+    form = weight_format(checkpoint, hardware)
     narrow = form and checkpoint.config.get_text_config().dtype == torch.bfloat16
     placement: dict[str, Any] = {"device_map": hardware.device}
     if hardware.others:
@@ -52,7 +52,7 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
             "embeddings for. Save the adapter with save_embedding_layers=True."
         )
     if hardware.device.type == "cpu":
-        allocator.keep_freed_memory()
+        keep_freed_memory()
     if form:
         _pack_linears(model, form, hardware.dtype)
     if narrow and hardware.dtype == torch.float32:
@@ -62,7 +62,7 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
     return model
 
 
-def _pack_linears(model: Any, form: Form, dtype: torch.dtype) -> None:
+def _pack_linears(model: Any, form: WeightFormat, dtype: torch.dtype) -> None:
     """One at a time, so that no second copy is held.
 
     A matrix with two uses, such as a tied embedding, keeps its values. Its packing is faster and not smaller.
@@ -75,8 +75,19 @@ def _pack_linears(model: Any, form: Form, dtype: torch.dtype) -> None:
             continue
         values, tied = linear.weight.detach(), uses[linear.weight.data_ptr()] > 1
         fits = form is Int8 or values.dtype == torch.bfloat16
-        fits &= form is not Widened or panels.fits(values)
+        fits &= form is not Upcast or panels.fits(values)
         if fits and values.numel() >= LARGE and (not tied or form in COPYING):
             pack(linear.weight, form(values.to(dtype) if form is Int8 else values), tied=tied)
             if not tied:
-                allocator.let_go(values)
+                release_pages(values)
+
+
+def memory_beside_weights(checkpoint: Checkpoint, hardware: Hardware) -> int:
+    """The bytes that will be free once the model is loaded. Refuses a model that does not fit."""
+    weights, free = weight_bytes(checkpoint, hardware), hardware.free_memory()
+    if weights > free:
+        raise UserError(
+            f"{checkpoint.name} needs {gigabytes(weights)} of memory for its weights in {hardware.dtype_name}, "
+            f"and {gigabytes(free)} is free on {hardware.device}."
+        )
+    return free - weights

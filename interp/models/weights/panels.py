@@ -19,7 +19,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from secondthoughts.interp.models.weights import compiled
+from secondthoughts.interp import compiled
 
 MOST_ROWS = 160
 """With more, reading the weights is a small part of a product in bfloat16, and oneDNN is as fast."""

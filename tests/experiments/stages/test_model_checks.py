@@ -20,7 +20,7 @@ from secondthoughts.experiments.stages.ruler.measure import ruler
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import trace
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.generation.suffixes import Forcing
+from secondthoughts.interp.generation.replay import CueReplay
 from secondthoughts.probes import Probe
 from support import planted
 
@@ -49,7 +49,7 @@ def result(run):
 def test_other_cues_match_plain_forward_passes(tiny_folder):
     model, plain = Reasoner.load(tiny_folder, dtype="float32"), AutoModelForCausalLM.from_pretrained(tiny_folder)
     thought, cues = model.think("Why?", ["Yes", "Not at all"], max_thinking=12), ["My answer is", "Answer (Yes or No):"]
-    ((_, logprobs),) = model.run_forcings([Forcing(thought, [0, 7], cues)])
+    ((_, logprobs),) = model.run_cue_replays([CueReplay(thought, [0, 7], cues)])
 
     @torch.no_grad()
     def expected(cue, cut, option):

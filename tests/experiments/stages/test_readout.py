@@ -21,7 +21,6 @@ from secondthoughts.experiments.study.conditions import INSTRUCTION
 from secondthoughts.experiments.tracing import asking, trace
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine import PaddedEngine
-from secondthoughts.interp.engine.check import Choice
 from secondthoughts.probes import Probe, Promise, Readout, ReadoutFit
 from secondthoughts.probes.splits import distinct_thinking
 from support import planted, synthetic
@@ -145,7 +144,7 @@ def test_a_live_trace_stops_where_the_offline_sweep_does(noisy, tiny_folder, for
 
 def test_entertained_stops_live_as_offline_on_the_padded_engine_too(run, result, planted_folder):
     readout, model = Readout.load(run.path / "readout.h5"), Reasoner.load(planted_folder, dtype="float32")
-    model.check = Choice(PaddedEngine(model.model), "it was asked not to")
+    model.engine = PaddedEngine(model.model)
     stored = {one.item: readout.stop(one) for one in run.traces[::8]}
     assert 0 < list(stored.values()).count(None) < len(stored)
     for one in model.trace(list(stored), readout=readout, **SETTINGS):
@@ -179,8 +178,8 @@ def test_so_does_the_packaged_probe_and_another_model_gets_none(caplog):
 def test_a_stopped_trace_gives_its_place_to_the_next(noisy, tiny_folder):
     run, readout = noisy
     model, counts = Reasoner.load(tiny_folder, dtype="float32"), []
-    serve = model.check.engine.run
-    model.check.engine.run = lambda *given: (counts.append(count) or count for count in serve(*given))
+    serve = model.engine.run
+    model.engine.run = lambda *given: (counts.append(count) or count for count in serve(*given))
     made = list(model.trace(run.items, readout=with_threshold(readout, 0), batch_size=2, max_thinking=500))
     assert {one.thinking_tokens for one in made} == {0} and len(counts) <= len(run.items)
     with pytest.raises(UserError, match="no item has those"):

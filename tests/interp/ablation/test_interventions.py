@@ -11,9 +11,8 @@ from secondthoughts.activations import Condition, Recording, Sampling, UserError
 from secondthoughts.interp import Ablator, Arm, Intervention, Reasoner
 from secondthoughts.interp.ablation import Trial
 from secondthoughts.interp.ablation.ablator import tokens_for
-from secondthoughts.interp.ablation.spans import NoPlace
+from secondthoughts.interp.ablation.spans import MissingSpan
 from secondthoughts.interp.engine import PaddedEngine
-from secondthoughts.interp.engine.check import Choice
 from secondthoughts.interp.engine.cpu import rowwise
 from secondthoughts.interp.generation.jobs import plan_jobs
 from support import oracle, planted, tiny
@@ -35,7 +34,7 @@ def traced(architecture="llama"):
 
 def padded(model):
     other = Reasoner(model.model, model.tokenizer)
-    other.check = Choice(PaddedEngine(model.model), "it was asked not to")
+    other.engine = PaddedEngine(model.model)
     return other
 
 
@@ -275,11 +274,11 @@ def test_arms_read_their_untouched_start_once_and_agree_when_memory_is_short(mon
     trials, counts = [Trial(trace, arm) for trace in traces[1:] for arm in arms], []
     roomy = list(Ablator(model).run_trials(trials, Sampling(), Recording(), on_step=counts.append))
     assert sum(counts) == tokens_for(trials) < sum(len(t.trace.prompt_ids) + 40 for t in trials) / 2
-    serve = model.check.engine.run
+    serve = model.engine.run
     monkeypatch.setattr(
-        model.check.engine,
+        model.engine,
         "run",
-        lambda tasks, s: serve(tasks, type(s)(**vars(s) | {"store_tokens": 640, "step_tokens": 7})),
+        lambda tasks, s: serve(tasks, type(s)(**vars(s) | {"cache_tokens": 640, "step_tokens": 7})),
     )
     tight = Ablator(model).run(traces[1:], arms)
     wanted = {(outcome.before, outcome.arm): outcome.log_odds for outcome in roomy}
@@ -333,7 +332,7 @@ def test_a_bad_intervention_is_told_its_fault(text, message):
 @pytest.mark.parametrize("text", [f"zero {POST} span=50:60", "block sentences=30", f"patch {POST} span=0:10"])
 def test_a_trace_without_the_tokens_is_refused(text):
     model, traces = traced()
-    with pytest.raises(NoPlace):
+    with pytest.raises(MissingSpan):
         Ablator(model).run(traces, text)
 
 

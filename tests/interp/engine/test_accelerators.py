@@ -6,7 +6,7 @@ import torch
 
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine import PackedEngine
-from secondthoughts.interp.engine.cuda.kernels import attend
+from secondthoughts.interp.engine.cuda.tiles import attend_blocks
 from support import oracle, tiny
 
 
@@ -25,7 +25,7 @@ def test_kernels_give_softmax_attention_and_its_log_sum(device, rows):
     queries, keys, values = torch.randn(3, 2, rows, 16), torch.randn(3, 2, 128, 16), torch.randn(3, 2, 128, 16)
     mask = -5e4 * (torch.rand(3, 1, rows, 128) < 0.5)
     scores = 0.3 * queries @ keys.mT + mask
-    mixed, log_sum = attend(*(tensor.to(device) for tensor in (queries, keys, values, mask)), 0.3, None)
+    mixed, log_sum = attend_blocks(*(tensor.to(device) for tensor in (queries, keys, values, mask)), 0.3, None)
     np.testing.assert_allclose(mixed.cpu(), scores.softmax(-1) @ values, atol=1e-4)
     np.testing.assert_allclose(log_sum.cpu(), scores.logsumexp(-1), atol=1e-4)
 
@@ -36,7 +36,7 @@ def test_an_accelerator_matches_plain_passes_on_the_cpu(tmp_path, device, archit
     model = tiny.model(architecture)
     reasoner = Reasoner.load(tiny.save(tmp_path, model), device=device, dtype="float32")
     assert len(reasoner.hardware.devices) == len(device.split(","))
-    assert isinstance(reasoner.check.engine, PackedEngine) == (architecture in tiny.PACKED)
+    assert isinstance(reasoner.engine, PackedEngine) == (architecture in tiny.PACKED)
     for trace in reasoner.trace(tiny.ITEMS, doses=["off", 7, "natural"], layers="all", max_thinking=30, max_answer=3):
         oracle.assert_exact(model, trace, tolerance=1e-3)
 

@@ -12,7 +12,7 @@ from secondthoughts.interp.engine import Branch
 from secondthoughts.interp.engine.batch import Batch
 from secondthoughts.interp.engine.cpu import rowwise
 from secondthoughts.interp.engine.cuda import tiles
-from secondthoughts.interp.engine.store import Lease, Store
+from secondthoughts.interp.engine.kv_cache import KVCache, PageTable
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
@@ -23,7 +23,7 @@ TREE = Branch([1, 2], [[[3, 4]], [[5, 6, 7]]])
 def ragged_step(group, dtype):
     """A step, its operands, and for each row the keys and values that it may see, oldest first."""
     torch.manual_seed(0)
-    store, batch, prefix, sees, fresh = Store(12), Batch(), Lease(), [], []
+    store, batch, prefix, sees, fresh = KVCache(12), Batch(), PageTable(), [], []
     keys, values = store.pools(0, *(torch.empty(0, KV_HEADS, d, dtype=dtype) for d in (D_KEY, D_VALUE)))
 
     def fill(lease, end):
@@ -34,7 +34,7 @@ def ragged_step(group, dtype):
 
     shared = fill(prefix, SHARED)
     for own, new in [(1, 1), (128, 1), (130, 3), (301, 1)]:
-        lease, end = Lease(SHARED), SHARED + own
+        lease, end = PageTable(SHARED), SHARED + own
         whole = shared + fill(lease, end)
         batch.extend([prefix, lease], end - new, [0] * new)
         sees += [whole[:position] for position in range(end - new + 1, end + 1)]

@@ -1,7 +1,5 @@
 """A trace is the same whatever shares its batch."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +7,6 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from secondthoughts.activations import Sampling
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.engine.memory import Room
 from secondthoughts.interp.engine.sampling import sample
 from secondthoughts.interp.models.hardware import Hardware
 from support import oracle, tiny
@@ -45,7 +42,7 @@ def test_seeds_differ_and_a_budget_is_the_start_of_the_natural_trace():
 def test_traces_that_lose_their_memory_go_on_unchanged(monkeypatch):
     reasoner = Reasoner(tiny.model(vocab_size=2000), tiny.tokenizer())
     settings = {"items": tiny.ITEMS[:1], "doses": ["natural"], "seeds": 3, "max_thinking": 400, "temperature": 1.0}
-    read, run = [], reasoner.check.engine.run
+    read, run = [], reasoner.engine.run
 
     def counting(*arguments):
         read.append(0)
@@ -53,9 +50,9 @@ def test_traces_that_lose_their_memory_go_on_unchanged(monkeypatch):
             read[-1] += count
             yield count
 
-    monkeypatch.setattr(reasoner.check.engine, "run", counting)
-    roomy, plan = traces_of(reasoner, **settings), Room.plan
-    monkeypatch.setattr(Room, "plan", lambda *arguments: replace(plan(*arguments), store_tokens=640))
+    monkeypatch.setattr(reasoner.engine, "run", counting)
+    roomy = traces_of(reasoner, **settings)
+    tiny.limit_engine(monkeypatch, reasoner, cache_tokens=640)
     assert_same(traces_of(reasoner, **settings), roomy)
     assert read[1] > read[0], "no trace was evicted and read again"
 

@@ -1,7 +1,5 @@
 """Both engines against plain forward passes."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,7 @@ from secondthoughts.activations import Recording, UserError
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine import PackedEngine, PaddedEngine
 from secondthoughts.interp.engine.cpu import rowwise
-from secondthoughts.interp.generation.recording import plan_replays
+from secondthoughts.interp.generation.replay import plan_replays
 from secondthoughts.interp.models.lens import read_lens
 from support import oracle, tiny
 
@@ -29,7 +27,7 @@ def test_the_packed_engine_matches_plain_passes(architecture, attention, monkeyp
         monkeypatch.setattr(rowwise, "suits", lambda _: False)
     model = tiny.model(architecture)
     reasoner = Reasoner(model, tiny.tokenizer())
-    assert isinstance(reasoner.check.engine, PackedEngine), reasoner.check.why_not_packed
+    assert isinstance(reasoner.engine, PackedEngine), reasoner.why_not_packed
     traces = traces_of(reasoner)
     assert len(traces) == len(tiny.ITEMS) * len(DOSES)
     assert any(trace.ending == "budget" and len(trace.prompt_ids) > tiny.WINDOW for trace in traces)
@@ -43,7 +41,7 @@ def test_hybrids_take_the_padded_engine_and_match_plain_passes(architecture):
     model = tiny.model(architecture)
     reasoner = Reasoner(model, tiny.tokenizer())
     assert reasoner.shape.recurrent
-    assert isinstance(reasoner.check.engine, PaddedEngine)
+    assert isinstance(reasoner.engine, PaddedEngine)
     for trace in traces_of(reasoner, ["off", 7, "natural"], refine=True):
         oracle.assert_exact(model, trace, tolerance=1e-3)
 
@@ -53,7 +51,7 @@ def test_both_engines_give_the_same_traces(architecture):
     """GPT-2 shows a position shifted by padding, and a sliding cache cannot be cropped."""
     reasoner = Reasoner(tiny.model(architecture), tiny.tokenizer())
     packed = traces_of(reasoner, refine=True)
-    reasoner.check = replace(reasoner.check, engine=PaddedEngine(reasoner.model))
+    reasoner.engine = PaddedEngine(reasoner.model)
     for ours, theirs in zip(packed, traces_of(reasoner, refine=True), strict=True):
         assert (ours.token_ids, ours.answer_ids) == (theirs.token_ids, theirs.answer_ids)
         np.testing.assert_allclose(ours.option_logprobs, theirs.option_logprobs, atol=1e-4)
@@ -97,7 +95,7 @@ def test_a_branch_reads_the_trace_and_does_not_join_it(architecture, replayed):
     for trace, without in zip(traces, plain, strict=True):
         assert trace.token_ids == without.token_ids
         np.testing.assert_allclose(trace.option_logprobs, without.option_logprobs, atol=1e-3)
-        for site, tokens in (("branch", [reasoner.chat.peek_id]), ("answer", trace.suffix_ids)):
+        for site, tokens in (("branch", [reasoner.chat.branch_token]), ("answer", trace.suffix_ids)):
             expected = [oracle.residuals(model, trace, trace.token_ids[:cut] + tokens)[1][-1] for cut in trace.cuts]
             np.testing.assert_allclose(trace.residuals(1, site), expected, atol=1e-3)
 
@@ -110,8 +108,8 @@ def test_a_model_that_packs_wrongly_falls_back():
 
     model.model.layers[0].mlp.register_forward_hook(leak)
     reasoner = Reasoner(model, tiny.tokenizer())
-    assert isinstance(reasoner.check.engine, PaddedEngine)
-    assert "differs from a plain forward pass" in reasoner.check.why_not_packed
+    assert isinstance(reasoner.engine, PaddedEngine)
+    assert "differs from a plain forward pass" in reasoner.why_not_packed
 
 
 def test_a_model_that_neither_engine_serves_is_refused():

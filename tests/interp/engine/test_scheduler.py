@@ -1,13 +1,11 @@
 """Whatever the scheduler's limits, each trace is made once, and is the one that its item gets alone."""
 
 import random
-from dataclasses import replace
 
 import pytest
 
 from secondthoughts.activations import Item
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.engine.memory import Room
 from secondthoughts.interp.models.hardware import Hardware
 from support import oracle, tiny
 
@@ -28,8 +26,7 @@ def test_random_jobs_under_random_limits(monkeypatch, seed):
         "top_k": chance.choice([0, 2]),
     }
     alone = {trace.id: trace for item in items for trace in reasoner.trace([item], batch_size=1, **settings)}
-    plan, room = Room.plan, chance.choice([512, 640, 4096])
-    monkeypatch.setattr(Room, "plan", lambda *arguments: replace(plan(*arguments), store_tokens=room))
+    tiny.limit_engine(monkeypatch, reasoner, cache_tokens=chance.choice([512, 640, 4096]))
     monkeypatch.setattr(Hardware, "step_tokens", chance.choice([16, 50, 512]))
     monkeypatch.setattr(Hardware, "free_rows", chance.choice([0, 4, 64]))
     chance.shuffle(items)

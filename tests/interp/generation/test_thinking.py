@@ -4,7 +4,7 @@ import pytest
 
 from secondthoughts.activations import Recording, UserError
 from secondthoughts.interp import Protocol, Reasoner
-from secondthoughts.interp.generation.cuts import is_cut
+from secondthoughts.interp.generation.recording import is_cut
 from support import planted
 
 SETTINGS = {"temperature": 1, "top_p": 1}

@@ -12,8 +12,8 @@ from secondthoughts.activations import Run, UserError
 from secondthoughts.interp import Ablator, Arm, Intervention, Reasoner
 from secondthoughts.interp.libraries import Nnsight, TransformerLens, layout
 from secondthoughts.interp.models.hardware import has_fast_bfloat16
-from secondthoughts.interp.models.weights import loading as weights
-from secondthoughts.interp.models.weights.linears import Blocked, Int8, Widened
+from secondthoughts.interp.models.weights import loading
+from secondthoughts.interp.models.weights.linears import Blocked, Int8, Upcast
 from support import oracle, planted, tiny
 
 SETTINGS = {"max_thinking": 16, "max_answer": 1, "temperature": 1.0, "top_k": 20, "cut_every": 8, "layers": "all"}
@@ -234,7 +234,7 @@ def test_a_users_own_wrapped_model_is_accepted(wrap, own, other, architecture):
     library = own(wrapped := wrap(network))
     assert library.wrapped is wrapped
     assert library.model.model.get_input_embeddings().weight.data_ptr() == embedding.data_ptr()
-    assert library.model.check.why_not_packed is None
+    assert library.model.why_not_packed is None
     trace = Reasoner(wrapped).think(tiny.ITEMS[2], **SETTINGS)
     oracle.assert_exact(tiny.model(architecture), trace)
     assert_as_the_engine([library, other(wrapped)], library.model, trace, ARMS[1])
@@ -257,12 +257,12 @@ def storages(network):
     return {getattr(tensor, "packing", None) or tensor.untyped_storage().data_ptr() for tensor in tensors}
 
 
-@pytest.mark.parametrize(("dtype", "form"), [("float32", Widened), ("bfloat16", Blocked), ("int8", Int8)])
+@pytest.mark.parametrize(("dtype", "form"), [("float32", Upcast), ("bfloat16", Blocked), ("int8", Int8)])
 def test_weights_in_another_form_are_shared_and_give_gradients(dtype, form, tmp_path, monkeypatch):
     able = {"bfloat16": has_fast_bfloat16(torch.device("cpu")), "int8": torch.cpu.get_capabilities().get("avx512_vnni")}
     if not able.get(dtype, True):
         pytest.skip(f"this processor has no fast {dtype}")
-    monkeypatch.setattr(weights, "LARGE", 1)
+    monkeypatch.setattr(loading, "LARGE", 1)
     narrow = tiny.model(hidden_size=64, intermediate_size=64, head_dim=16, initializer_range=0.08).bfloat16()
     model = Reasoner.load(tiny.save(tmp_path, narrow), dtype=dtype, device="cpu")
     assert isinstance(model.model.model.layers[0].self_attn.o_proj.weight.packing, form)

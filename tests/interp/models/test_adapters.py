@@ -19,7 +19,7 @@ from secondthoughts.activations.digests import digest
 from secondthoughts.interp import Nnsight, Reasoner, TransformerLens
 from secondthoughts.interp.models.checkpoint import Checkpoint, hash_tokenizer
 from secondthoughts.interp.models.lens import read_lens
-from secondthoughts.interp.models.weights import loading as weights
+from secondthoughts.interp.models.weights import loading
 from secondthoughts.interp.models.weights.packed import PackedWeight
 from support import oracle, tiny
 
@@ -35,7 +35,7 @@ def base(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def packing(monkeypatch):
-    monkeypatch.setattr(weights, "LARGE", 1)
+    monkeypatch.setattr(loading, "LARGE", 1)
 
 
 def adapted(base, seed=0, vocabulary=None, **settings):
@@ -75,7 +75,7 @@ def test_an_adapters_folder_gives_pefts_numbers(base, tmp_path, settings):
     wrapped = adapted(base, **settings)
     model = load(save(wrapped, tmp_path))
     trace, network = model.think("Why?", layers="all", **SHORT), wrapped.get_base_model()
-    assert model.check.why_not_packed is None
+    assert model.why_not_packed is None
     oracle.assert_exact(network, trace)
     assert np.abs(oracle.option_logprobs(load(base).model, trace, 0) - trace.option_logprobs[0]).max() > 0.01
     logits = network(torch.tensor([trace.prompt_ids])).logits[0, -1, :5].detach()

@@ -13,7 +13,7 @@ from secondthoughts.activations import UserError
 from secondthoughts.interp import Nnsight, Reasoner, TransformerLens
 from secondthoughts.interp.models.hardware import has_fast_bfloat16
 from secondthoughts.interp.models.lens import read_lens
-from secondthoughts.interp.models.weights import loading as weights
+from secondthoughts.interp.models.weights import loading
 from secondthoughts.interp.models.weights.checksums import BLOCK, condensed
 from secondthoughts.interp.models.weights.linears import Blocked, Int8
 from secondthoughts.interp.models.weights.packed import PackedWeight, pack
@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def model(folder, monkeypatch):
-    monkeypatch.setattr(weights, "LARGE", 1)
+    monkeypatch.setattr(loading, "LARGE", 1)
     return Reasoner.load(folder, dtype="float32", device="cpu")
 
 

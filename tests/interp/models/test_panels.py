@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from secondthoughts.interp.models.weights import compiled, panels
-from secondthoughts.interp.models.weights.linears import Blocked, Widened
+from secondthoughts.interp import compiled
+from secondthoughts.interp.models.weights import panels
+from secondthoughts.interp.models.weights.linears import Blocked, Upcast
 from secondthoughts.interp.models.weights.packed import pack, values_of
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -26,7 +27,7 @@ def packed(form, d_in, d_out, bias=False):
 
 @pytest.mark.parametrize(("d_in", "d_out", "bias"), [(1376, 512, True), (512, 1024, False)])
 def test_widened_weights_give_float32s_product(d_in, d_out, bias):
-    layer, exact = packed(Widened, d_in, d_out, bias), linear(d_in, d_out, bias).double()
+    layer, exact = packed(Upcast, d_in, d_out, bias), linear(d_in, d_out, bias).double()
     assert torch.equal(values_of(layer.weight).double(), exact.weight)
     for rows in [*range(1, 15), 200]:
         inputs = torch.randn(1, d_in, rows).mT
@@ -36,7 +37,7 @@ def test_widened_weights_give_float32s_product(d_in, d_out, bias):
 
 def test_gradients_pass_through_widened_weights():
     inputs = torch.ones(1, 512, requires_grad=True)
-    layer = packed(Widened, 512, 64, bias=True)
+    layer = packed(Upcast, 512, 64, bias=True)
     layer.bias.requires_grad_()
     layer(inputs)[0, 3].backward()
     assert torch.equal(inputs.grad[0], linear(512, 64).weight[3].float())

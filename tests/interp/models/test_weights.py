@@ -8,8 +8,8 @@ from secondthoughts.activations import UserError
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.hardware import Hardware, has_fast_bfloat16
-from secondthoughts.interp.models.weights import loading as weights
-from secondthoughts.interp.models.weights.linears import Blocked, Int8, Widened
+from secondthoughts.interp.models.weights import loading
+from secondthoughts.interp.models.weights.linears import Blocked, Int8, Upcast
 from secondthoughts.interp.models.weights.packed import values_of
 from support import oracle, tiny
 
@@ -23,7 +23,7 @@ def narrow_folder(tmp_path_factory):
 
 def test_widened_weights_give_float32s_numbers(narrow_folder):
     reasoner = Reasoner.load(narrow_folder, dtype="float32", device="cpu")
-    assert isinstance(reasoner.model.model.layers[0].mlp.up_proj.weight.packing, Widened)
+    assert isinstance(reasoner.model.model.layers[0].mlp.up_proj.weight.packing, Upcast)
     plain = AutoModelForCausalLM.from_pretrained(narrow_folder, dtype=torch.float32)
     oracle.assert_exact(plain, reasoner.think("Why?", max_thinking=20))
 
@@ -42,14 +42,14 @@ def test_blocked_weights_are_the_checkpoints(narrow_folder):
 
 @pytest.mark.skipif(not has_fast_bfloat16(torch.device("cpu")), reason="this processor has no fast bfloat16")
 def test_a_tied_output_matrix_is_blocked_and_its_embedding_stays_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "LARGE", 1)
+    monkeypatch.setattr(loading, "LARGE", 1)
     plain = tiny.model(hidden_size=256, tie_word_embeddings=True).bfloat16()
     checkpoint, hardware = Checkpoint.open(tiny.save(tmp_path, plain)), Hardware.choose("cpu")
     model, embedding = Reasoner.load(checkpoint, device="cpu").model, plain.get_input_embeddings().weight
     assert isinstance(model.lm_head.weight.packing, Blocked)
     assert torch.equal(model.lm_head.weight.packing.dense(), embedding)
     assert torch.equal(model.get_input_embeddings().weight, embedding)
-    assert weights.weight_bytes(checkpoint, hardware) == 2 * (plain.num_parameters() + embedding.numel())
+    assert loading.weight_bytes(checkpoint, hardware) == 2 * (plain.num_parameters() + embedding.numel())
 
 
 def test_missing_weights_are_not_filled_with_noise(tmp_path):

@@ -7,18 +7,18 @@ import torch
 from torch import nn
 
 from secondthoughts.interp.models.hardware import Hardware
-from secondthoughts.interp.models.weights.linears import Form, Widened, fastest_form
+from secondthoughts.interp.models.weights.linears import Upcast, WeightFormat, fastest_format
 
 MATRICES, OUTPUTS, INPUTS = 3, 8192, 2048
 WEIGHTS = MATRICES * OUTPUTS * INPUTS
 
 
-class Gauge:
-    def __init__(self, hardware: Hardware, form: Form | None = None) -> None:
+class MatmulBenchmark:
+    def __init__(self, hardware: Hardware, form: WeightFormat | None = None) -> None:
         """`form` is that of a checkpoint's weights, and by default the fastest."""
         self.hardware = hardware
-        form = form or fastest_form(hardware)
-        stored = torch.bfloat16 if form is Widened else hardware.dtype
+        form = form or fastest_format(hardware)
+        stored = torch.bfloat16 if form is Upcast else hardware.dtype
         self._layers = []
         for _ in range(MATRICES):
             weight = self._ones(OUTPUTS).to(stored)

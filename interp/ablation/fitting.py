@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from secondthoughts.activations import Intervention, ModelInfo, Trace, UserError
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Hook
-from secondthoughts.interp.ablation.states import Place, place_of, read_states
+from secondthoughts.interp.ablation.activations import Place, place_of, read_states
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes import Probe
 from secondthoughts.probes.directions import (

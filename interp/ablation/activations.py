@@ -1,17 +1,18 @@
 """A trace's values at any site: from the run where it has them, and else from a replay."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
+import torch
 from jaxtyping import Float
 
 from secondthoughts.activations import Trace
 from secondthoughts.activations.intervention import Hook
-from secondthoughts.interp.ablation.taps import Taps
-from secondthoughts.interp.engine import Branch, Read, Script, Task
-from secondthoughts.interp.generation.starts import shared_starts
+from secondthoughts.interp.engine import Branch, Edit, Read, Script, Task
+from secondthoughts.interp.generation.jobs import shared_prefixes
 from secondthoughts.interp.reasoner import Reasoner
 
 Place = Literal["trace", "prompt", "answer"]
@@ -40,7 +41,7 @@ def read_states(
             yield trace, {hook: trace.residuals(hook.layer, place) for hook in hooks}
         else:
             lacking.append(trace)
-    starts = shared_starts([(trace.prompt_ids[: 1 if place == "prompt" else None], trace.dose) for trace in lacking])
+    starts = shared_prefixes([(trace.prompt_ids[: 1 if place == "prompt" else None], trace.dose) for trace in lacking])
     finished = deque[tuple[Trace, States]]()
     tasks = (_task(trace, hooks, place, start, finished) for trace, start in zip(lacking, starts, strict=True))
     lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in lacking]
@@ -61,3 +62,27 @@ def _task(
         finished.append((trace, {hook: rows.numpy() for hook, rows in zip(hooks, taps.rows(wanted), strict=True)}))
 
     return Task(script(), Branch(trace.suffix_ids, trace.option_ids), start, edits=taps.edits)
+
+
+class Taps:
+    """Keeps the values at some positions, which count as in `Edit`."""
+
+    def __init__(
+        self, hooks: Iterable[Hook], positions: range | None = None, dtype: torch.dtype = torch.float32
+    ) -> None:
+        self._seen: dict[Hook, dict[int, torch.Tensor]] = {hook: {} for hook in hooks}
+        self.edits = [Edit(hook, positions, partial(_keep, seen, dtype)) for hook, seen in self._seen.items()]
+
+    def at(self, position: int) -> dict[Hook, Float[torch.Tensor, " d"]]:
+        return {hook: seen[position] for hook, seen in self._seen.items()}
+
+    def rows(self, positions: Sequence[int]) -> list[Float[torch.Tensor, "token d"]]:
+        """For each site."""
+        return [torch.stack([seen[position] for position in positions]) for seen in self._seen.values()]
+
+
+def _keep(
+    seen: dict[int, torch.Tensor], dtype: torch.dtype, values: Float[torch.Tensor, "row d"], positions: Sequence[int]
+) -> Float[torch.Tensor, "row d"]:
+    seen.update(zip(positions, values.detach().to("cpu", dtype), strict=True))
+    return values

@@ -12,9 +12,8 @@ from torch import nn
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import first_line
-from secondthoughts.interp.engine.check import FLOAT32_TOLERANCE, HALF_TOLERANCE
 from secondthoughts.interp.models.adapters import adapted_model, is_peft_model
-from secondthoughts.interp.models.hardware import Hardware
+from secondthoughts.interp.models.hardware import hardware_of
 
 
 def is_bridge(model: Any) -> bool:
@@ -84,5 +83,5 @@ def check_logits(plain: Any, ids: list[int], logits: Float[torch.Tensor, " vocab
     """Refuses logits that are not those of a plain forward pass after these tokens."""
     wanted = plain(torch.tensor([ids], device=plain.device), logits_to_keep=1, use_cache=False).logits[0, -1].float()
     gap = float((logits.to(wanted) - wanted).norm() / wanted.norm())
-    if not gap <= (FLOAT32_TOLERANCE if Hardware.of(plain).dtype_name == "float32" else HALF_TOLERANCE):
+    if not gap <= hardware_of(plain).tolerance:
         raise UserError(f"{whose} differs from a plain forward pass of {type(plain).__name__} by {gap:.1%}.")

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Sampling
 from secondthoughts.interp.engine.branch import Branch
-from secondthoughts.interp.engine.edits import Blindfold, Edit
+from secondthoughts.interp.engine.hooks import AttentionMask, Edit
 from secondthoughts.interp.engine.sampling import sample
 
 
@@ -63,7 +63,7 @@ class Task:
     forks: tuple[tuple[int, ...], ...] = ()
     """Longer starts that a few other tasks have too, shortest first. No edit or blindfold reaches into them."""
     edits: Sequence[Edit] = ()
-    blindfolds: Sequence[Blindfold] = ()
+    masks: Sequence[AttentionMask] = ()
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class EngineSettings:
     sampling: Sampling
     layers: tuple[int, ...]
     batch_size: int
-    store_tokens: int
+    cache_tokens: int
     """How many tokens' keys and values fit in memory. It must cover the longest sequence."""
     step_tokens: int = 512
     """The most tokens in a step, beyond one for each live script."""

@@ -13,7 +13,7 @@ def pages_for(tokens: int) -> int:
 
 
 @dataclass(eq=False)
-class Lease:
+class PageTable:
     """The pages of one sequence, in order. The first holds position `start`; a shared prefix holds those before."""
 
     start: int = 0
@@ -24,7 +24,7 @@ class Lease:
         return self.pages[page], offset
 
 
-class Store:
+class KVCache:
     """A pool of pages for each layer, with those in use kept at its front.
 
     A decoding tile is then one slice of the pool in place, however ragged the sequences are.
@@ -32,7 +32,7 @@ class Store:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._owners: list[Lease] = []
+        self._owners: list[PageTable] = []
         self._pools: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     @property
@@ -58,12 +58,12 @@ class Store:
             self._pools.append((keys, values))
         return self._pools[layer]
 
-    def lacking(self, lease: Lease, end: int) -> int:
+    def lacking(self, lease: PageTable, end: int) -> int:
         """How many more pages the lease needs for the positions before `end`."""
         return pages_for(max(end - lease.start, 0)) - len(lease.pages)
 
     @torch.inference_mode()
-    def resize(self, lease: Lease, end: int) -> None:
+    def resize(self, lease: PageTable, end: int) -> None:
         """Give the lease just the pages for the positions before `end`."""
         while self.lacking(lease, end) > 0:
             for keys, values in self._pools:
