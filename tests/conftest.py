@@ -62,3 +62,11 @@ def command(monkeypatch, capsys, tmp_path):
         return SimpleNamespace(out=out, err=err)
 
     return call
+
+
+@pytest.fixture
+def unrendered_figures(monkeypatch):
+    """Collects a report's figures in the place of rendering them, which would take most of its time."""
+    figures = []
+    monkeypatch.setattr("secondthoughts.experiments.display.style._save", lambda made, _: figures.append(made) or b"")
+    return figures

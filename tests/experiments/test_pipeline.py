@@ -12,10 +12,12 @@ from secondthoughts.activations import Run
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report import report
+from secondthoughts.experiments.report.document import summarise
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import trace
 from secondthoughts.probes import Probe
 from support import planted
+from support.traced import page_of
 
 KEYS = ["trace", "item", "family", "condition", "dose", "seed"]
 FLAGS = ["--temperature", 1, "--top-p", 1, "--cut-every", 4, "--refine", "--dtype", "float32"]
@@ -90,6 +92,15 @@ def test_the_report_is_one_offline_page_with_every_figure(run):
     assert "drift towards one answer is not ruled out" in page
 
 
+def test_the_terminal_gets_a_line_for_each_stage_and_the_page_all_of_its_findings(run):
+    summary, page = summarise(run), page_of(run.path)
+    _, *lines = summary.headlines()
+    assert [line.split()[0].lower() for line in lines if not line.startswith("Caution")] == list(summary.results)
+    for stage in ("effects", "curves", "probe", "locate", "readout"):
+        assert all(sentence in page for sentence in summary.findings(stage))
+
+
+@pytest.mark.usefixtures("unrendered_figures")
 def test_the_run_command_does_the_same_job(run, command, planted_folder, item_file):
     said = command("run", "--model", planted_folder, "--items", item_file, "--out", "again", "--batch-size", 7, *FLAGS)
     assert said.err.index("Expect about") < said.err.index("tokens/s")
@@ -104,13 +115,14 @@ def test_saved_probes_and_readouts_apply_to_another_run(run, command, planted_fo
     assert "fitted on 2 of these traces' prompts" in command("probe", "new", "--use", run.path / "probe.h5").out
     assert "answers 2 of 4 traces" in command("readout", "new", "--use", run.path / "readout.h5").out
     new = Run.open("new")
-    estimates = np.concatenate([Probe.load(run.path / "probe.h5").track(one)[one.cuts] for one in new.traces])
+    estimates = np.concatenate([Probe.load(run.path / "probe.h5").track(trace)[trace.cuts] for trace in new.traces])
     curves = table(new, "curves")
     np.testing.assert_allclose(curves["probe"], np.where(curves["family"] == "some", estimates, np.nan), atol=1e-5)
     assert not (new.path / "probe.h5").exists()
     assert "not a probe file" in command("probe", "new", "--use", run.path / "readout.h5", status=2).err
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_results_from_before_the_run_grew_are_not_reported(run, command, planted_folder, item_file):
     shutil.copytree(run.path, "grown")
     command(
@@ -120,16 +132,3 @@ def test_results_from_before_the_run_grew_are_not_reported(run, command, planted
     assert not (Run.open("grown").path / "cancellations.csv").exists()
     assert "probe" not in table(Run.open("grown"), "curves")
     assert not (Run.open("grown").path / "figures" / "heat_map.png").exists()
-
-
-def test_ask_shows_the_reading_and_the_answer(command, planted_folder):
-    out = command("ask", "Why?", "--options", "Yes,No", "--model", planted_folder, "--temperature", 0).out
-    assert re.search(r" a15\[\+\d\.\d\] a16", out)
-    assert "Written answer: Answer: Yes" in out
-
-
-def test_ask_gives_the_log_odds_of_the_pragmatic_answer(command, planted_folder):
-    out = command("ask", "Why?", "--pragmatic", "No", "--model", planted_folder, "--temperature", 0).out
-    assert "Log-odds: -8.0 before thinking" in out
-    assert "not one of the options" in command("ask", "Why?", "--pragmatic", "Maybe", status=2).err
-    assert "two options" in command("ask", "Why?", "--options", "A,B,C", "--pragmatic", "A", status=2).err

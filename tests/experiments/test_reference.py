@@ -1,12 +1,18 @@
+"""The reference run, whose traces and results are stored with the source."""
+
 import shutil
 
 import pytest
 
 from secondthoughts.activations import Run
+from secondthoughts.experiments.ablation.result import AblationResult
 from secondthoughts.experiments.items import load_items
-from secondthoughts.experiments.stages.results import is_current, load_result
+from secondthoughts.experiments.stages.locate.result import LocateResult
+from secondthoughts.experiments.stages.probe.result import ProbeResult
+from secondthoughts.experiments.stages.readout.result import ReadoutResult
 from secondthoughts.probes import Probe, Readout
 from support import ROOT
+from support.traced import page_of
 
 REFERENCE = ROOT / "reference"
 
@@ -18,7 +24,7 @@ def test_the_reference_run_can_still_grow_on_the_builtin_items():
 
 def test_the_stored_results_and_the_packaged_probe_are_of_these_traces():
     run, probe = Run.open(REFERENCE), Probe.packaged()
-    assert all(is_current(run, stage) for stage in ("probe", "locate", "ablate", "readout"))
+    assert all(result.is_current(run) for result in (ProbeResult, LocateResult, AblationResult, ReadoutResult))
     probe.origin.check(run.manifest.model)
     assert all(probe.origin.saw(trace) for trace in run.traces if trace.thinking_tokens and probe.suits(trace.item))
 
@@ -27,12 +33,14 @@ def test_the_stored_results_and_the_packaged_probe_are_of_these_traces():
 def test_the_packaged_readouts_are_those_of_the_stored_result(method):
     run, readout = Run.open(REFERENCE), Readout.packaged(method)
     readout.origin.check(run.manifest.model)
-    stored = load_result(run, "readout")["readouts"][method]
-    assert readout.calibration.guaranteed and readout.threshold == pytest.approx(stored["threshold"], abs=1e-5)
+    stored = ReadoutResult.load(run).readouts[method]
+    assert readout.calibration.guaranteed and readout.threshold == pytest.approx(stored.threshold, abs=1e-5)
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_the_reference_run_is_reported_without_model_or_residuals(command):
     shutil.copytree(REFERENCE, "run", ignore=shutil.ignore_patterns("residuals"))
     assert "this is its stored result" in command("probe", "run").out
     assert "within 32 tokens of where forced answers put them" in command("locate", "run").out
-    assert "some (flipped)" in command("report", "run").out
+    assert len(command("report", "run").out.splitlines()) <= 14
+    assert "some (flipped)" in page_of("run")

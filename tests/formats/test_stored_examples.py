@@ -12,6 +12,7 @@ import pytest
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import FORMAT_VERSION
 from secondthoughts.probes import Probe, Readout
+from support.traced import page_of
 
 HERE = Path(__file__).parent
 
@@ -33,13 +34,15 @@ def test_a_stored_run_probe_and_readout_give_their_numbers(example):
         for site, total in then["residuals"].items():
             assert trace.residuals(1, site).sum(dtype=float) == pytest.approx(total)
         np.testing.assert_allclose(probe.track(trace)[trace.cuts], then["probe"], atol=1e-3)
-        assert [stop and [stop.cut, stop.answer] for stop in (one.stop(trace) for one in readouts)] == then["stops"]
+        assert [stop and [stop.cut, stop.answer] for stop in (rule.stop(trace) for rule in readouts)] == then["stops"]
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_a_stored_run_is_whole_and_is_reported_with_its_results(example, command):
     shutil.copytree(example[0].path, "run")
     assert "is whole" in command("verify", "run").out
-    said = command("report", "run").out
+    command("report", "run")
+    said = page_of("run")
     assert "The probe puts" in said and "The settled readout answers" in said
 
 
@@ -51,11 +54,11 @@ def test_the_manual_reads_them_with_h5py_alone():
     theirs, probe, readout = manual.read_traces(run.path), run.path / "probe.h5", run.path / "readout-settled.h5"
     assert theirs.keys() == {trace.id for trace in run.traces}
     for trace in run.traces:
-        own, stop = theirs[trace.id], Readout.load(readout).stop(trace)
-        assert own["token_ids"].tolist() == trace.token_ids
-        assert np.array_equal(own["option_logprobs"], trace.option_logprobs)
+        stored, stop = theirs[trace.id], Readout.load(readout).stop(trace)
+        assert stored["token_ids"].tolist() == trace.token_ids
+        assert np.array_equal(stored["option_logprobs"], trace.option_logprobs)
         for site in run.manifest.recording.sites:
-            assert np.array_equal(manual.read_residuals(run.path, own, 1, site), trace.residuals(1, site))
-        found = manual.track(probe, run.path, own, vars(trace.item))
+            assert np.array_equal(manual.read_residuals(run.path, stored, 1, site), trace.residuals(1, site))
+        found = manual.track(probe, run.path, stored, vars(trace.item))
         np.testing.assert_allclose(found, Probe.load(probe).track(trace), atol=1e-3)
-        assert manual.settle(readout, run.path, own) == (stop and (stop.cut, stop.answer))
+        assert manual.settle(readout, run.path, stored) == (stop and (stop.cut, stop.answer))

@@ -1,5 +1,7 @@
 """Runs made without a model: noise in which one direction of one layer carries the reading."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from secondthoughts.activations import Item, Manifest, ModelInfo, Recording, Run, RunWriter, Sampling, Trace
@@ -55,9 +57,9 @@ def step(change, length=60, before=4, after=-4):
 
 
 def run(folder, traces, manifest=MANIFEST):
-    with RunWriter(folder, manifest, list(dict.fromkeys(one.item for one in traces))) as writer:
-        for one in traces:
-            writer.add(one)
+    with RunWriter(folder, manifest, list(dict.fromkeys(made.item for made in traces))) as writer:
+        for made in traces:
+            writer.add(made)
     return Run.open(folder)
 
 
@@ -65,3 +67,31 @@ def cancelling(count=30, signal=1.0):
     """Two traces in three change their reading, each at a token of its own. Returns the traces and those tokens."""
     changes = [int(at) if n % 3 else None for n, at in enumerate(np.random.default_rng(1).integers(12, 46, count))]
     return [trace(item(n), step(change or 99), signal=signal) for n, change in enumerate(changes)], changes
+
+
+def mixed_formats(state):
+    """Plain and flipped questions whose readings rise or fall. Residuals carry the `reading`, or else the answer."""
+    traces, random = [], np.random.default_rng(0)
+    for number in range(48):
+        flipped = number % 2
+        labels = {"pragmatic": "No", "literal": "Yes"} if flipped else {}
+        asked = item(number, extra={"format": ["plain", "flipped"][flipped]}, **labels)
+        reading = random.choice([-1, 1]) * step(random.integers(10, 50))
+        traces.append(trace(asked, reading, signal=-1 if flipped and state == "answer" else 1))
+    return traces
+
+
+def of_kind(number, kind, **fields):
+    """A trace whose first state lies in the cluster of its kind of question."""
+    made = trace(item(number, **fields), step(8 + number % 12, length=24))
+    made.source.arrays["trace", 1][0, kind] += 4
+    return made
+
+
+def with_threshold(readout, threshold):
+    return replace(readout, calibration=readout.calibration.model_copy(update={"threshold": threshold}))
+
+
+def eager(readout):
+    """Returns a readout that stops whatever it may stop, at once."""
+    return with_threshold(readout, 0)

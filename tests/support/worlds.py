@@ -1,5 +1,6 @@
 """Runs in which each kind of answer is pragmatic at a planted rate."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from secondthoughts.activations.storage.manifest import Lineage
 from secondthoughts.experiments.items import SETS
 from secondthoughts.experiments.study.conditions import CONDITIONS
 from support import synthetic
+
+FALL, RISE = {"off": 100, "natural": 0}, {"off": 0, "natural": 100}
 
 
 def traces(family, rates, count=60, *, public=False, **extra):
@@ -45,3 +48,33 @@ def run(*parts, **about):
     """In memory alone."""
     own = [trace for part in parts for trace in part]
     return Run(Path("nowhere"), manifest(**about), list({trace.item.id: trace.item for trace in own}.values()), own)
+
+
+def with_items(traces, **fields):
+    return [replace(trace, item=replace(trace.item, **fields)) for trace in traces]
+
+
+def with_own_groups(traces):
+    return [replace(trace, item=replace(trace.item, group=trace.item.id)) for trace in traces]
+
+
+def capped(traces):
+    return [trace if trace.dose == "off" else replace(trace, answer="", ending="cap") for trace in traces]
+
+
+def unforced(traces):
+    return [replace(trace, option_logprobs=trace.option_logprobs * np.nan) for trace in traces]
+
+
+def no_effect(rising, falling_capped, steady):
+    """As many items rise as fall, and those that fall think too long to write an answer."""
+    return [
+        *traces("some", RISE, rising, note="up"),
+        *capped(with_own_groups(traces("some", FALL, falling_capped, note="down"))),
+        *with_own_groups(traces("some", {"off": 100, "natural": 100}, steady, note="level")),
+    ]
+
+
+def findings(stage, run):
+    """Returns one stage's sentences on a run, without the cost of the whole report."""
+    return stage.sentences(run, stage.load(run))

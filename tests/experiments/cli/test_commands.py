@@ -29,21 +29,22 @@ def no_loading(monkeypatch):
     monkeypatch.setattr(Reasoner, "load", lambda *_, **__: pytest.fail("the weights were loaded"))
 
 
-@pytest.mark.parametrize("architecture", [*tiny.PACKED, *tiny.HYBRID])
+@pytest.mark.parametrize("architecture", ["llama", "gpt_oss", "qwen3_5_text"])
 def test_ctrl_c_keeps_finished_traces_and_resuming_changes_nothing(trace, monkeypatch, architecture):
+    """Full attention and sliding windows take the packed engine, and a hybrid takes the padded one."""
     flags = ["--model", tiny.save(Path("model"), tiny.model(architecture)), "--limit", 3]
     trace(*flags, "--out", "whole")
     add, added = RunWriter.add, []
 
-    def interrupt_at_the_third(writer, one):
-        add(writer, one)
-        added.append(one.id)
+    def interrupt_at_the_third(writer, stored):
+        add(writer, stored)
+        added.append(stored.id)
         if len(added) == 3:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(RunWriter, "add", interrupt_at_the_third)
     assert "the same command resumes" in trace(*flags, "--batch-size", 2, status=130).err
-    assert {one.id for one in Run.open("run").traces} == set(added)
+    assert {stored.id for stored in Run.open("run").traces} == set(added)
     assert "Adding 3 traces to the 3" in trace(*flags, "--batch-size", 1).err
     oracle.assert_same_runs("run", "whole")
 
@@ -54,12 +55,12 @@ def test_a_run_grows_by_items_seeds_and_doses(trace):
     trace("--limit", 2, "--doses", "11")
     trace("--doses", "natural")
     trace(*everything)
-    ours, theirs = ({one.id: one for one in Run.open(folder).traces} for folder in ("run", "whole"))
+    ours, theirs = ({stored.id: stored for stored in Run.open(folder).traces} for folder in ("run", "whole"))
     assert ours.keys() == theirs.keys()
-    for id_, one in ours.items():
-        assert (one.token_ids, one.answer_ids) == (theirs[id_].token_ids, theirs[id_].answer_ids)
-        np.testing.assert_allclose(one.log_odds, theirs[id_].log_odds, atol=1e-4)
-        np.testing.assert_allclose(one.residuals(1), theirs[id_].residuals(1), rtol=2**-7, atol=1e-4)
+    for id_, stored in ours.items():
+        assert (stored.token_ids, stored.answer_ids) == (theirs[id_].token_ids, theirs[id_].answer_ids)
+        np.testing.assert_allclose(stored.log_odds, theirs[id_].log_odds, atol=1e-4)
+        np.testing.assert_allclose(stored.residuals(1), theirs[id_].residuals(1), rtol=2**-7, atol=1e-4)
 
 
 def test_a_finished_run_loads_no_model(trace, request):
@@ -82,10 +83,10 @@ def test_another_model_template_or_sampling_is_refused(trace, tiny_folder, reque
 def test_export_holds_what_the_model_read(trace, command):
     trace("--doses", "off,9,natural")
     lines, model = [json.loads(line) for line in command("export", "run").out.splitlines()], tiny.model()
-    assert [line["trace"] for line in lines] == [one.id for one in Run.open("run").traces]
-    for line, one in zip(lines, Run.open("run").traces, strict=True):
+    assert [line["trace"] for line in lines] == [stored.id for stored in Run.open("run").traces]
+    for line, stored in zip(lines, Run.open("run").traces, strict=True):
         expected = np.stack([oracle.option_logprobs(model, SimpleNamespace(**line), cut) for cut in line["cuts"]])
-        np.testing.assert_allclose(line["log_odds"], one.item.log_odds(expected), atol=1e-4)
+        np.testing.assert_allclose(line["log_odds"], stored.item.log_odds(expected), atol=1e-4)
 
 
 def test_record_rebuilds_residuals_and_adds_layers_and_cuts(trace, command):
@@ -98,7 +99,7 @@ def test_record_rebuilds_residuals_and_adds_layers_and_cuts(trace, command):
     command("record", "bare", "--layers", "0,2", "--cut-every", 8, "--dtype", "float32")
     grown = Run.open("bare")
     assert grown.layers == (0, 1, 2)
-    assert all(set(range(0, one.thinking_tokens, 8)) <= set(one.cuts) for one in grown.traces)
+    assert all(set(range(0, stored.thinking_tokens, 8)) <= set(stored.cuts) for stored in grown.traces)
     assert "already has" in command("record", "bare", "--layers", "all").err
     trace("--layers", 1, "--out", "bare", "--limit", 5)
     assert (Run.open("bare").layers, Run.open("bare").manifest.recording.cut_every) == ((0, 1, 2), 8)
@@ -106,6 +107,7 @@ def test_record_rebuilds_residuals_and_adds_layers_and_cuts(trace, command):
 
 
 @pytest.mark.parametrize("flags", [[], ["--doses", "off"], ["--limit", 1, "--layers", "none", "--max-answer", 0]])
+@pytest.mark.usefixtures("unrendered_figures")
 def test_stages_with_too_little_say_so_and_the_run_goes_on(trace, flags):
     out = trace(*flags, name="run").out
     page = Path("run/report.html").read_text()
@@ -171,7 +173,7 @@ def test_a_study_file_holds_the_same_settings(command, tiny_folder):
     Path("study/study.toml").write_text(settings)
     command("trace", "study/study.toml", "--seeds", 1)
     run = Run.open("run")
-    assert ([one.dose for one in run.traces], run.manifest.recording.refine) == (["off", "4"], True)
+    assert ([stored.dose for stored in run.traces], run.manifest.recording.refine) == (["off", "4"], True)
     Path("study/study.toml").write_text("max_thinkng = 3")
     assert "max_thinkng" in command("trace", "study/study.toml", status=2).err
 
@@ -197,13 +199,13 @@ def test_record_brings_in_edited_traces(trace, command):
     lines.append({"item": edited["item"], "text": "Hm, no.", "condition": "typed"})
     Path("traces.jsonl").write_text("\n".join(map(json.dumps, lines)))
     command("record", "run", "--traces", "traces.jsonl", "--dtype", "float32")
-    new = {one.condition: one for one in Run.open("run").traces if one.condition != "plain"}
+    new = {stored.condition: stored for stored in Run.open("run").traces if stored.condition != "plain"}
     assert len(Run.open("run").traces) == 8 + 2
     assert (new["imported"].token_ids, new["typed"].text) == (edited["token_ids"], "Hm, no.")
-    for one in new.values():
-        oracle.assert_exact(tiny.model(), one, tolerance=0.1)
+    for stored in new.values():
+        oracle.assert_exact(tiny.model(), stored, tolerance=0.1)
         np.testing.assert_allclose(
-            one.option_logprobs[-1], oracle.option_logprobs(tiny.model(), one, one.cuts[-1]), atol=1e-4
+            stored.option_logprobs[-1], oracle.option_logprobs(tiny.model(), stored, stored.cuts[-1]), atol=1e-4
         )
     assert "already has" in command("record", "run", "--traces", "traces.jsonl").err
     for line, message in [({"item": "none", "text": ""}, "no item"), (lines[-1] | {"text": "Other"}, "other tokens")]:

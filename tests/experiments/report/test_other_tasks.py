@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 
 from secondthoughts.activations import Item
-from secondthoughts.experiments.report.figures import FIGURES
-from secondthoughts.experiments.report.summary import summarise
 from secondthoughts.experiments.stages.curves.compute import curves
 from support import synthetic
 
@@ -30,10 +29,10 @@ def four_way(number, lead, dose="natural"):
 def test_an_option_that_leads_with_less_than_half_is_the_answer(tmp_path):
     run = synthetic.run(tmp_path, [four_way(number, [0.5] * 9) for number in range(4)])
     assert all((trace.log_odds < 0).all() and trace.forced_answer == trace.item.correct for trace in run.traces)
-    assert [row["rate"].value for row in curves(run)] == [pytest.approx([100] * 3)] * 2
+    assert [row.rate.value for row in curves(run).curves] == [pytest.approx([100] * 3)] * 2
 
 
-def test_no_stage_figure_or_page_speaks_of_implicature(command, tmp_path):
+def test_no_stage_figure_or_page_speaks_of_implicature(command, tmp_path, unrendered_figures):
     leads = [synthetic.step(14 + number if number % 3 else 99, before=5 if number % 7 else -4) for number in range(30)]
     doses = {"off": 1, "8": 9, "16": 17, "natural": None}
     traces = [four_way(number, lead[:end], dose) for number, lead in enumerate(leads) for dose, end in doses.items()]
@@ -44,8 +43,6 @@ def test_no_stage_figure_or_page_speaks_of_implicature(command, tmp_path):
     assert "hold the correct answer and then abandon it" in said and "The settled readout answers" in said
     unread = r"<(script|style).*?</\1>|<[^>]*>|figures/\w+\.pdf"
     page = re.sub(unread, " ", page, flags=re.DOTALL)
-    summary = summarise(run)
-    figures = filter(None, (draw(summary) for draw in FIGURES.values()))
-    labels = [text.get_text() for figure in figures for text in figure.findobj(lambda one: hasattr(one, "get_text"))]
+    labels = [text.get_text() for figure in unrendered_figures for text in figure.findobj(Text)]
     assert "Not yet abandoned (%)" in labels
     assert not FOREIGN.findall("\n".join([said, html.unescape(page), *labels]))

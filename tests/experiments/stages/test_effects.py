@@ -6,39 +6,49 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secondthoughts.experiments.display.phrases import direction, leading
 from secondthoughts.experiments.items import load_items
-from secondthoughts.experiments.report import findings
-from secondthoughts.experiments.report.figures import FIGURES
-from secondthoughts.experiments.report.summary import summarise
+from secondthoughts.experiments.report import report
+from secondthoughts.experiments.report.overview import cautions, overview
 from secondthoughts.experiments.stages.cells import by_format
-from secondthoughts.experiments.stages.curves.compute import curves
-from secondthoughts.experiments.stages.effects.compute import effects
-from secondthoughts.experiments.stages.hypotheses import analyse
-from secondthoughts.experiments.stages.hypotheses.figures import budgets
-from secondthoughts.experiments.stages.results import plain
-from secondthoughts.experiments.statistics.effects import effect_of, pair
+from secondthoughts.experiments.stages.effects import section
+from secondthoughts.experiments.stages.effects.answers import answers_of
+from secondthoughts.experiments.stages.effects.compute import dose_effects, effects
+from secondthoughts.experiments.stages.effects.section import EFFECTS
+from secondthoughts.experiments.stages.hypotheses.compute import analyse
 from support import synthetic, worlds
-
-FALL, RISE = {"off": 100, "natural": 0}, {"off": 0, "natural": 100}
-
-
-def with_items(traces, **fields):
-    return [replace(trace, item=replace(trace.item, **fields)) for trace in traces]
+from support.worlds import FALL, RISE, capped, findings, no_effect, unforced, with_items, with_own_groups
 
 
-def capped(traces):
-    return [trace if trace.dose == "off" else replace(trace, answer="", ending="cap") for trace in traces]
+def test_forced_answers_lead_when_the_cap_leaves_few_written_ones():
+    before = [synthetic.trace(synthetic.item(n), [4], dose="off") for n in range(12)]
+    after = [synthetic.trace(off.item, synthetic.step(9), answer="", ending="cap") for off in before[1:]]
+    after.append(synthetic.trace(before[0].item, synthetic.step(99)))
+    (sentence,) = findings(EFFECTS, worlds.run(before, after))
+    assert "of forced answers" in sentence
+    assert "over 12 items, a fall" in sentence
 
 
-def unforced(traces):
-    return [replace(trace, option_logprobs=trace.option_logprobs * np.nan) for trace in traces]
+def test_an_effect_counts_only_answers_that_commit():
+    items = [synthetic.item(number) for number in range(4)]
+    before = [synthetic.trace(item, [4], dose="off") for item in items]
+    after = [synthetic.trace(item, synthetic.step(at)) for item, at in zip(items, (9, 99, 99, 9), strict=True)]
+    after[3] = replace(after[3], answer="", ending="cap")
+    run = worlds.run(before, after)
+    (row,) = effects(run).effects
+    assert (row.written.items, row.measure) == (3, "forced") and np.isnan(row.written.effect.value)
+    assert (row.forced.items, row.forced.effect.value) == (4, -50)
+    assert "1 of 4 traces hit the cap" in next(cautions(overview(run)))
 
 
-def both_effects(run):
-    """The first family's, as `report` and `compare` have it."""
-    row = effects(run)[0]
-    return row["written"]["effect"].value, analyse(run)["families"][0]["effect"].value
+def test_an_effect_has_its_spread_over_seeds_and_its_commit_rate():
+    seeds = [worlds.traces("some", {"off": 100, "natural": rate}, 20) for rate in (20, 40, 90)]
+    traces = [replace(trace, seed=seed) for seed, part in enumerate(seeds) for trace in part]
+    (row,) = effects(worlds.run(traces)).effects
+    assert (row.written.effect.value, row.written.seed_sd) == pytest.approx((-50, np.std([20, 40, 90], ddof=1)))
+    (row,) = effects(
+        worlds.run([replace(t, answer="") if t.seed and t.dose == "natural" else t for t in traces])
+    ).effects
+    assert (row.written.committed.value, row.counted.effect.value) == pytest.approx((100 / 3, -50))
 
 
 @pytest.mark.parametrize("column", ["wording", "format", "class", "variety", "labels", "study"])
@@ -46,84 +56,60 @@ def both_effects(run):
 def test_a_users_column_takes_no_item_from_a_result(column, cells):
     parts = worlds.traces("some", FALL, 6, **{column: cells[0]}), worlds.traces("some", RISE, 18, **{column: cells[1]})
     run = worlds.run(*parts)
-    assert both_effects(run) == (50, 50)
-    assert analyse(run)["hypotheses"][0]["claims"][0]["estimate"].value == 50
+    study = analyse(run)
+    assert dose_effects(answers_of(run))[0].written.effect.value == study.families[0].effect.value == 50
+    assert study.hypotheses[0].claims[0].estimate.value == 50
 
 
-def test_a_users_wordings_all_have_their_curves_and_free_text_has_none():
-    run = worlds.run(*(worlds.traces(family, FALL, 2, wording=wording) for family in "abcde" for wording in "123"))
-    assert len(leading(curves(run))) == 15
-    noted = [worlds.traces("some", FALL, 1, wording=f"Sentence {number}") for number in range(20)]
-    assert [(row["format"], row["traces"]) for row in curves(worlds.run(*noted))] == [("", 20)]
+def test_a_users_format_splits_items_that_have_only_a_correct_answer():
+    parts = worlds.traces("control", FALL, 2, format="choice"), worlds.traces("control", RISE, 2, format="cloze")
+    run = worlds.run(*(with_items(part, pragmatic=None, literal=None, correct="Yes") for part in parts))
+    assert [row.format for row in effects(run).effects_by_format] == ["choice", "cloze"]
+    controls = [replace(parts[0][0], item=item) for item in load_items("builtin") if item.family == "control"]
+    assert list(by_format(controls)) == [("control", "")]
 
 
-def test_a_familys_name_alone_does_not_make_it_an_implicature(command, tmp_path):
-    def sums(family):
-        return with_items(worlds.traces(family, FALL, 12), pragmatic=None, literal=None, correct="Yes")
+def test_other_formats_and_wordings_stand_apart_and_change_no_finding():
+    def put(form, rate, family="some", wording="1"):
+        return worlds.traces(family, {"off": 50, "natural": rate}, 20, public=True, format=form, wording=wording)
 
-    assert analyse(worlds.run(sums("indirect")))["hypotheses"] == []
-    assert analyse(worlds.run(worlds.traces("verb", FALL, **{"class": "neither"})))["hypotheses"] == []
-    synthetic.run(tmp_path / "run", sums("scale"), worlds.manifest("Qwen/Qwen3-4B"))
-    command("compare", "run", "--out", "both")
-    assert pd.read_csv("both/effects.csv")["paper_effect"].isna().all()
-
-
-def test_questions_count_as_flipped_only_if_no_is_pragmatic():
-    straight, turned = (worlds.traces("some", FALL, 12, format=form) for form in ("inference", "flipped"))
-    assert len(analyse(worlds.run(straight, turned))["drift"]) == 1
-    assert analyse(worlds.run(straight, with_items(turned, pragmatic="Yes", literal="No")))["drift"] == []
-
-
-def test_report_and_compare_give_a_family_one_effect(command, tmp_path):
-    rates = {"inference": 80, "flipped": 20, "felicity": 50}
-    traces = [t for form, r in rates.items() for t in worlds.traces("some", {"off": 90, "natural": r}, 10, format=form)]
-    # One family's missing answers must not change how another is measured.
-    traces += capped(worlds.traces("or", FALL, 40))
-    traces[1] = replace(traces[1], answer="No")
-    synthetic.run(tmp_path / "run", traces)
-    said = command("report", "run").out
-    assert "or: 100% of forced answers" in said and "some: 90% of written answers" in said
-    command("compare", "run", "--out", "both")
-    alone, beside = (pd.read_csv(f"{folder}/effects.csv").set_index("family") for folder in ("run", "both"))
-    columns = ["effect", "low", "high", "items", "before", "after", "measure", "left_out", "traces"]
-    assert beside.loc["some", "effect"] == pytest.approx(100 * (14 - 27) / 30)
-    pd.testing.assert_frame_equal(beside[columns], alone[columns])
-    assert list(alone.loc["or", ["effect", "measure", "committed", "written_left_out"]]) == [-100, "forced", 0, 40]
-
-
-def no_effect(rising, falling_capped, steady):
-    """As many items rise as fall, and those that fall think too long to write an answer."""
-    return [
-        *worlds.traces("some", RISE, rising, note="up"),
-        *capped(with_own_groups(worlds.traces("some", FALL, falling_capped, note="down"))),
-        *with_own_groups(worlds.traces("some", {"off": 100, "natural": 100}, steady, note="level")),
-    ]
-
-
-def with_own_groups(traces):
-    return [replace(trace, item=replace(trace.item, group=trace.item.id)) for trace in traces]
+    run = worlds.run(
+        put("flipped", 90),
+        put("inference", 0, wording="2"),
+        put("inference", 20),
+        put("no-utterance", 30, "some-unsaid"),
+    )
+    found = effects(run)
+    by_format = {row.format: row.written.effect.value for row in found.effects_by_format}
+    assert by_format == {"flipped": 40, "inference, wording 2": -50, "inference": -30, "no-utterance": -20}
+    (drift,) = (study := analyse(run)).drift
+    assert study.families[0].effect.value == found.effects[0].written.effect.value == -30
+    assert [drift.flipped.value, drift.no_utterance.value, drift.beyond.value] == [40, -20, -10]
 
 
 @pytest.mark.parametrize("sizes", [(21, 19, 0), (12, 12, 140)])
 def test_survivors_make_no_effect(sizes):
-    summary = summarise(worlds.run(no_effect(*sizes)))
-    (sentence,) = findings(summary)["effects"]
+    run = worlds.run(no_effect(*sizes))
+    found, study = effects(run), analyse(run)
+    (sentence,) = EFFECTS.sentences(run, found)
     assert "of forced answers" in sentence and "no clear change" in sentence
     assert f"{sizes[1]} of {2 * sum(sizes)} traces have no written one" in sentence
-    assert summary["effects"][0]["written"]["effect"]["low"] < 0
-    assert summary["study"]["families"][0]["effect"]["value"] == pytest.approx(100 * (sizes[0] - sizes[1]) / sum(sizes))
-    assert summary["study"]["hypotheses"][0]["verdict"] != "supported"
+    assert found.effects[0].written.effect.low < 0
+    assert study.families[0].effect.value == pytest.approx(100 * (sizes[0] - sizes[1]) / sum(sizes))
+    assert study.hypotheses[0].verdict != "supported"
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_without_forced_answers_the_interval_covers_whatever_the_rest_might_say(command, tmp_path):
-    summary = summarise(synthetic.run(tmp_path / "run", unforced(no_effect(20, 20, 0))))
-    (sentence,) = findings(summary)["effects"]
+    run = synthetic.run(tmp_path / "run", unforced(no_effect(20, 20, 0)))
+    summary = report(run)
+    (sentence,) = summary.findings("effects")
     assert "too many traces left out for a verdict" in sentence and "20 of 80 traces have no answer" in sentence
     assert "100" not in sentence
-    claim = summary["study"]["hypotheses"][0]["claims"][0]
-    assert claim["outcome"] == "open" and claim["estimate"]["low"] < 0
-    assert FIGURES["effects"](summary).axes[0].get_yticklabels()[0].get_text() == "some, 20 left out"
-    command("report", "run")
+    claim = summary.results["hypotheses"].hypotheses[0].claims[0]
+    assert claim.outcome == "open" and claim.estimate.low < 0
+    figure = section.effects(run, summary.results["effects"])
+    assert figure.axes[0].get_yticklabels()[0].get_text() == "some, 20 left out"
     command("compare", "run", "--out", "both")
     for folder in ("run", "both"):
         row = pd.read_csv(f"{folder}/effects.csv").iloc[0]
@@ -131,104 +117,31 @@ def test_without_forced_answers_the_interval_covers_whatever_the_rest_might_say(
         assert (row["left_out"], row["traces"]) == (20, 80)
 
 
-def test_a_slope_is_no_artefact_of_one_budgets_survivors():
-    level = worlds.traces("some", {"off": 50, "128": 50, "512": 50, "natural": 50}, 40)
-    traces = [replace(t, answer="") if t.dose == "512" and t.answer == "Yes" else t for t in level]
-    summary = summarise(worlds.run(traces))
-    assert [row["rate"]["value"] for row in summary["study"]["dose_response"]["rates"]] == [50] * 4
-    assert "Forced answers count for some" in " ".join(findings(summary)["dose_response"])
-    said = " ".join(findings(summarise(worlds.run(unforced(traces))))["dose_response"])
-    assert "No dose-response model was fitted. 20 of 160 traces have no answer" in said
-    assert "leave out 20 traces with a budget of 512" in said
-
-
-def test_missing_answers_that_depend_on_the_answer_make_no_false_finding():
-    """Thinking changes nothing here, and up to 60% of the thinking traces that would say No have no answer."""
-    random, found, found_by_survivors = np.random.default_rng(0), 0, 0
-    items = pd.DataFrame({"group": list(map(str, range(100))), "item": list(map(str, range(100)))})
-    for lost in np.linspace(0, 0.6, 100):
-        before, after = 100.0 * random.integers(2, size=(2, 100))
-        after[(after == 0) & (random.random(100) < lost)] = np.nan
-        pairs = pair(items.assign(written=before), items.assign(written=after), "written")
-        found += abs(direction(plain(effect_of(pairs))))
-        found_by_survivors += abs(direction(plain(effect_of(pairs.dropna()))))
-    assert found <= 5 and found_by_survivors >= 15
-
-
-def test_an_arm_is_no_artefact_of_its_survivors_either():
-    traces = no_effect(21, 19, 0)
-    armed = [replace(t, dose="natural", condition="plain" if t.dose == "off" else "instructed") for t in traces]
-    assert analyse(worlds.run(armed))["arms"][0]["against_plain"].value == pytest.approx(5)
-
-
 def test_a_few_missing_answers_leave_a_clear_effect_as_it_is():
     answered = worlds.traces("some", {"off": 70, "natural": 32}, 93)
     missing = capped(with_own_groups(worlds.traces("some", {"off": 70, "natural": 0}, 7, note="long")))
-    summary = summarise(worlds.run(answered, missing))
-    alone, effect = (
-        plain(effects(worlds.run(answered))[0]["written"]["effect"]),
-        summary["study"]["families"][0]["effect"],
-    )
-    assert [effect[name] for name in ("value", "low", "high", "p")] == [alone[n] for n in ("value", "low", "high", "p")]
-    (sentence,) = findings(summary)["effects"]
+    run = worlds.run(answered, missing)
+    alone, effect = effects(worlds.run(answered)).effects[0].written.effect, analyse(run).families[0].effect
+    assert (effect.value, effect.low, effect.high, effect.p) == (alone.value, alone.low, alone.high, alone.p)
+    (sentence,) = findings(EFFECTS, run)
     assert "of written answers" in sentence and "over 93 items, a fall. That leaves out 7 of 200 traces" in sentence
 
 
 def test_of_many_rows_the_report_tells_the_dose_that_compare_takes():
     run = worlds.run(*(worlds.traces(family, {"low": 80, "high": 20, "natural": 50}, 10) for family in "abcdefg"))
-    assert all("20% with high effort" in sentence for sentence in findings(summarise(run))["effects"])
-
-
-def test_a_family_is_compared_at_the_fullest_dose_that_it_has(command, tmp_path):
-    stopped = "settled-0123abcd"
-    own_doses = {"some": ("natural", stopped), "or": ("128", stopped), "modal": (stopped,), "verb": ()}
-    traces = [
-        trace
-        for family, doses in own_doses.items()
-        for trace in worlds.traces(family, {"off": 100} | dict(zip(doses, (0, 50), strict=False)), 12)
-    ]
-    synthetic.run(tmp_path / "run", traces)
-    said = " ".join(command("compare", "run", "--out", "both").out.split())
-    rows = pd.read_csv("both/effects.csv")[["family", "top", "effect"]].to_numpy().tolist()
-    assert sorted(rows) == [["modal", stopped, -100], ["or", "128", -100], ["some", "natural", -100]]
-    assert "on or is that of a budget of 128" in said and "no estimate for verb" in said
+    assert all("20% with high effort" in sentence for sentence in findings(EFFECTS, run))
 
 
 def test_a_run_with_only_a_readout_has_its_effect_and_judges_no_hypothesis():
     run = worlds.run(worlds.traces("some", {"off": 100, "entertained-0123abcd": 50}, 12))
-    assert both_effects(run) == (-50, -50) and analyse(run)["hypotheses"] == []
+    study = analyse(run)
+    assert effects(run).effects[0].written.effect.value == study.families[0].effect.value == -50
+    assert study.hypotheses == []
 
 
-def test_a_users_format_splits_items_that_have_only_a_correct_answer():
-    parts = worlds.traces("control", FALL, 2, format="choice"), worlds.traces("control", RISE, 2, format="cloze")
-    run = worlds.run(*(with_items(part, pragmatic=None, literal=None, correct="Yes") for part in parts))
-    assert [row["format"] for row in effects(run, by_format=True)] == ["choice", "cloze"]
-    controls = [replace(parts[0][0], item=item) for item in load_items("builtin") if item.family == "control"]
-    assert list(by_format(controls)) == [("control", "")]
-
-
-@pytest.mark.parametrize("family", ["some", "ludwig"])
-def test_survivors_give_a_dose_no_rate(family):
-    level = worlds.traces(family, {"off": 50, "128": 50, "natural": 50}, 24)
-    lost = [replace(t, answer="") if t.dose == "natural" and t.answer == "No" else t for t in level]
-    summary = summarise(worlds.run(unforced(lost)))
-    response = summary["study"]["dose_response"]
-    assert [row["rate"]["value"] for row in response["rates"]] == [50, 50, None]
-    assert response["rates"][-1]["rate"]["low"] < 50
-    np.testing.assert_array_equal(budgets(summary).axes[0].lines[0].get_ydata(), [50, 50, np.nan])
-    assert "has only a bar" in " ".join(findings(summary)["dose_response"])
-    if family == "ludwig":
-        assert [response["particularised"][-1][name]["value"] for name in ("accuracy", "literal_errors")] == [None] * 2
-
-
-def test_survivors_give_no_rho():
-    """The model's answers are unrelated to people's, and only those that agree with them are written."""
-    traces = []
-    for number, trace in enumerate(worlds.traces("scale", {"natural": 50}, 40)):
-        is_high = number % 2
-        item = replace(trace.item, extra={"human_rate": str(0.2 + 0.6 * is_high)})
-        traces.append(replace(trace, item=item, answer=trace.answer if (trace.answer == "Yes") == is_high else ""))
-    summary = summarise(worlds.run(unforced(traces)))
-    rho = summary["study"]["people"][0]["rho"]
-    assert rho["value"] is None and rho["low"] < 0
-    assert "give no rho: it may be anything from" in findings(summary)["people"][0]
+def test_forced_answers_count_where_the_baseline_wrote_none():
+    traces = [
+        replace(t, answer="") if t.dose == "off" else t for t in worlds.traces("or", {"off": 80, "natural": 60}, 10)
+    ]
+    study = analyse(worlds.run(traces))
+    assert (study.measure, study.families[0].effect.value) == ("forced", -20)

@@ -9,6 +9,8 @@ import pytest
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments import stages
+from secondthoughts.experiments.stages.probe import targets
+from secondthoughts.experiments.statistics import Skipped
 from support import synthetic
 
 FILES = {
@@ -61,7 +63,7 @@ def test_a_kill_during_the_fit_leaves_the_old_probe(grown, tmp_path, monkeypatch
         raise KeyboardInterrupt
 
     folder = shutil.copytree(grown.path, tmp_path / "run")
-    monkeypatch.setattr(stages.targets, "options", interrupt)
+    monkeypatch.setattr(targets, "options", interrupt)
     with pytest.raises(KeyboardInterrupt):
         stages.probe(Run.open(folder))
     for name in ("probe.h5", "probe-final.h5", "stages/probe.json", "cancellations.csv"):
@@ -72,4 +74,5 @@ def test_a_readout_that_can_no_longer_be_fitted_does_not_stay_beside_the_new_one
     run = Run.open(shutil.copytree(grown.path, tmp_path / "run"))
     assert (run.path / "readout-entertained.h5").exists()
     result = stages.readout(replace(run, traces=[replace(trace, answer="Yes") for trace in run.traces]))
-    assert "skipped" in result["readouts"]["entertained"] and not (run.path / "readout-entertained.h5").exists()
+    assert isinstance(result.readouts["entertained"], Skipped)
+    assert not (run.path / "readout-entertained.h5").exists()

@@ -1,16 +1,15 @@
 """Each verdict rule, on data that support it and on data that do not."""
 
-import json
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 
-from secondthoughts.experiments.stages.hypotheses import Answers, analyse, lineages
-from secondthoughts.experiments.stages.hypotheses import claims as hypotheses
+from secondthoughts.experiments.stages.hypotheses import claims, lineages
+from secondthoughts.experiments.stages.hypotheses.answers import study_answers
+from secondthoughts.experiments.stages.hypotheses.compute import analyse
 from secondthoughts.experiments.stages.hypotheses.verdicts import Claim, Hypothesis, judge
-from secondthoughts.experiments.statistics.intervals import Estimate
-from support import synthetic, worlds
+from secondthoughts.experiments.statistics import Estimate
+from support import worlds
 from support.worlds import traces
 
 FALL, RISE = {"off": 90, "natural": 30}, {"off": 30, "natural": 90}
@@ -31,8 +30,8 @@ def framed(context_under_truth):
 
 
 def scales(human):
-    own = traces("scale", {"off": 50, "natural": 50})
-    return [replace(t, item=replace(t.item, extra={"human_rate": str(human(n // 2))})) for n, t in enumerate(own)]
+    made = traces("scale", {"off": 50, "natural": 50})
+    return [replace(t, item=replace(t.item, extra={"human_rate": str(human(n // 2))})) for n, t in enumerate(made)]
 
 
 def seeded(intent, natural=10):
@@ -43,8 +42,8 @@ def seeded(intent, natural=10):
 
 def marked(where):
     """Every trace starts pragmatic, and those that end literal change at token 4."""
-    own = traces("some", FALL, 100)
-    return [replace(t, tokens=[" So", " technically", *t.tokens[2:]]) if t.tokens and where(t) else t for t in own]
+    made = traces("some", FALL, 100)
+    return [replace(t, tokens=[" So", " technically", *t.tokens[2:]]) if t.tokens and where(t) else t for t in made]
 
 
 WORLDS = {
@@ -61,8 +60,8 @@ WORLDS = {
 }
 
 
-def verdicts(own):
-    return {row["id"]: row["verdict"] for row in analyse(worlds.run(own))["hypotheses"]}
+def verdicts(world):
+    return {row.id: row.verdict for row in analyse(worlds.run(world)).hypotheses}
 
 
 @pytest.mark.parametrize("name", WORLDS)
@@ -87,16 +86,16 @@ def test_one_refuted_claim_is_enough():
 def test_a_claim_that_is_barely_significant_does_not_survive_the_correction():
     barely = Hypothesis("a", "", "", [Claim("", Estimate(11, 1, 21, 200), 1)])
     nothing = Hypothesis("b", "", "", [Claim("", Estimate(0, -20, 20, 200), 1)] * 3)
-    assert [judge(table)[0]["verdict"] for table in ([barely], [barely, nothing])] == ["supported", "inconclusive"]
+    assert [judge(table)[0].verdict for table in ([barely], [barely, nothing])] == ["supported", "inconclusive"]
 
 
 def model(rates, **lineage):
     run = worlds.run(traces("some", rates), **lineage)
-    return lineages.Model("", run.manifest.lineage, Answers.of(run))
+    return lineages.Model("", run.manifest.lineage, study_answers(run))
 
 
 def across(models, name):
-    return next(row["verdict"] for row in judge(hypotheses.across_models(models)) if row["id"] == name)
+    return next(row.verdict for row in judge(claims.across_models(models)) if row.id == name)
 
 
 def test_the_rule_for_size_goes_both_ways():
@@ -113,18 +112,4 @@ def test_the_rule_for_training_goes_both_ways(rates, verdict):
 
 def test_the_literal_rate_is_ranked_against_the_step_of_rl():
     steps = [model({"few-shot/off": rate}, stage="RL", step=step) for step, rate in {300: 20, 0: 80, 100: 50}.items()]
-    assert lineages.training(steps)[0]["rl_steps"]["rho"] == 1
-
-
-def test_compare_sets_runs_beside_the_paper(tmp_path, command):
-    for name, rates, stage in (("Qwen/Qwen3-4B", FALL, "RL"), ("<b>base", RISE, "base")):
-        own = traces("some", rates | {"128": 50, "few-shot/off": rates["natural"]}, 20)
-        synthetic.run(tmp_path / "runs" / stage, own, worlds.manifest(name, parameters=4e9, stage=stage))
-    assert "some: a clear fall in 1 and a clear rise in 1 of 2 runs" in command("compare", "runs", "--out", "both").out
-    row = pd.read_csv("both/effects.csv").set_index("model").loc["Qwen3-4B"]
-    assert (row["effect"], row["paper_effect"], row["paper_high"]) == (-60, -37.2, -17.9)
-    drawn = {path.stem for path in tmp_path.glob("both/figures/*.pdf")}
-    assert drawn == {"effects", "heat_map", "curves", "budgets", "sizes", "stages"}
-    assert "<b>base" not in (tmp_path / "both/compare.html").read_text()
-    assert json.loads((tmp_path / "both/compare.json").read_text())["hypotheses"][1]["verdict"] == "supported"
-    assert "is a run" in command("compare", "runs", "--out", "runs/RL", status=2).err
+    assert next(lineages.training(steps)).rl_steps.rho == 1

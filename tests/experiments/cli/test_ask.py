@@ -1,0 +1,78 @@
+"""`ask`, on the planted model."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from secondthoughts.experiments.tracing import asking
+from secondthoughts.interp import Reasoner
+from secondthoughts.probes import Probe, ProbeFit
+from support import planted
+
+
+def test_ask_shows_the_reading_and_the_answer(command, planted_folder):
+    out = command("ask", "Why?", "--options", "Yes,No", "--model", planted_folder, "--temperature", 0).out
+    assert re.search(r" a15\[\+\d\.\d\] a16", out)
+    assert "Written answer: Answer: Yes" in out
+
+
+def test_ask_gives_the_log_odds_of_the_pragmatic_answer(command, planted_folder):
+    out = command("ask", "Why?", "--pragmatic", "No", "--model", planted_folder, "--temperature", 0).out
+    assert "Log-odds: -8.0 before thinking" in out
+    assert "not one of the options" in command("ask", "Why?", "--pragmatic", "Maybe", status=2).err
+    assert "two options" in command("ask", "Why?", "--options", "A,B,C", "--pragmatic", "A", status=2).err
+
+
+def test_ask_colours_each_token_by_the_probe(probed_run, command, planted_folder, tiny_folder, monkeypatch):
+    settings = {"temperature": 1, "top_p": 1, "cut_every": 64}
+    model = Reasoner.load(planted_folder, dtype="float32")
+    seed = next(seed for seed in range(20) if planted.change_of(model.think("Why?", seed=seed, **settings)))
+    flags = ["--probe", probed_run.path / "probe.h5", "--pragmatic", "Yes", "--seed", seed, "--dtype", "float32"]
+    flags += [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    out = command("ask", "Why?", "--model", planted_folder, *flags).out
+    painted = re.findall(r"48;2;(\d+);\d+;(\d+)m( [ab]\d\d| however)\x1b", out)
+    words = [word for *_, word in painted]
+    assert [int(red) > int(blue) for red, blue, _ in painted] == [
+        planted.MARKER in words[: n + 1] for n in range(len(words))
+    ]
+    assert "(held then cancelled)" in out
+    assert "means nothing for the residuals of" in command("ask", "Why?", "--model", tiny_folder, *flags, status=2).err
+
+
+@pytest.fixture(scope="module")
+def probe_file(implicatures, tmp_path_factory):
+    ProbeFit.of(implicatures).probe.save(path := tmp_path_factory.mktemp("probe") / "probe.h5")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("question", "flags", "why"),
+    [
+        ("Question 99?", ["--pragmatic", "Yes"], None),
+        ("Question 99?", ["--pragmatic", "Yes", "--options", "No,Yes"], None),
+        ("Question 99?", ["--options", "No,Yes"], "--pragmatic names it"),
+        ("Question 99?", ["--pragmatic", "No"], "not fitted on enough questions whose pragmatic answer is No"),
+        ("A control, 1?", ["--pragmatic", "Yes"], "unlike those that it was calibrated on"),
+    ],
+)
+def test_ask_never_colours_against_the_forced_answer(
+    probe_file, planted_folder, command, monkeypatch, question, flags, why
+):
+    for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm", "COLUMNS": "300"}.items():
+        monkeypatch.setenv(name, value)
+    settings = "--model", planted_folder, "--probe", probe_file, "--temperature", 0, "--dtype", "float32"
+    out = command("ask", question, *flags, *settings).out
+    first = float(re.search(r"Log-odds: (\S+) before", out)[1])
+    painted = re.findall(r"48;2;(\d+);\d+;(\d+)m a\d\d\x1b", out)
+    assert {int(blue) > int(red) for red, blue in painted} == {first > 0}
+    assert (why in out and "Probe:" not in out) if why else "Probe:" in out
+
+
+def test_the_packaged_probe_bears_a_new_commit_of_its_model_and_another_model_gets_none(caplog):
+    newer = Probe.packaged().origin.model.model_copy(update={"commit": "new"})
+    assert asking._choose(None, SimpleNamespace(name=newer.name, info=newer)).origin.model == newer
+    assert "this is another" in caplog.text
+    assert asking._choose(None, SimpleNamespace(name="other", info=newer)) is None

@@ -1,0 +1,49 @@
+"""Every result that is stored with the source loads as its model, and writes back the same JSON."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from secondthoughts.activations import Run, UserError
+from secondthoughts.experiments.ablation.result import AblationResult, ArmTest, OutdatedTest
+from secondthoughts.experiments.stages.locate.result import LocateResult
+from secondthoughts.experiments.stages.probe.result import ProbeResult
+from secondthoughts.experiments.stages.readout.result import ReadoutResult
+from support import ROOT
+
+RUNS = ("reference", "reference/unseen", "tests/formats/1/run", "tests/formats/2/run")
+MODELS = {model.stage: model for model in (ProbeResult, LocateResult, ReadoutResult, AblationResult)}
+ABLATIONS = ROOT / "reference/stages/ablate.json"
+
+
+@pytest.mark.parametrize("folder", RUNS)
+def test_a_stored_result_loads_as_its_model_and_writes_back_equal_json(folder):
+    run, files = Run.open(ROOT / folder), list((ROOT / folder).glob("stages/*.json"))
+    assert files
+    for file in files:
+        result = MODELS[file.stem].load(run)
+        assert type(result) is MODELS[file.stem]
+        assert result.as_json() == json.loads(file.read_text())["result"]
+
+
+def test_an_ablation_test_of_format_1_keeps_only_its_name():
+    stored = json.loads(ABLATIONS.read_text())["result"]
+    tests = stored["suite"]["tests"]
+    assert all(type(test) is ArmTest for test in AblationResult.model_validate(stored).suite.tests)
+    for test in tests:
+        del test["arms_tested"]  # as in format 1
+    result = AblationResult.model_validate(stored)
+    assert [type(test) for test in result.suite.tests] == [OutdatedTest] * len(tests)
+    named = [{name: test[name] for name in ("arm", "key", "mode", "start")} | {"outdated": True} for test in tests]
+    assert result.rounded().as_json()["suite"] == stored["suite"] | {"tests": named}
+
+
+@pytest.mark.parametrize("test", [{"arm": "zero blocks.0.hook_mlp_out"}, {"arms_tested": 1}, None], ids=json.dumps)
+def test_a_damaged_ablation_test_does_not_pass_for_one_of_format_1(test, tmp_path):
+    run = Run.open(shutil.copytree(ROOT / "tests/formats/1/run", tmp_path / "run"))
+    stamped = {"fingerprint": run.fingerprint, "result": {"own": [test]}}
+    (run.path / "stages/ablate.json").write_text(json.dumps(stamped))
+    with pytest.raises(UserError, match=re.escape("stages/ablate.json is damaged")):
+        AblationResult.load(run)
