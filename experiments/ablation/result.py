@@ -105,9 +105,9 @@ class OutdatedTest(NamedArm):
     @model_validator(mode="before")
     @classmethod
     def _only_named(cls, stored: Any) -> Any:
-        if "arms_tested" in stored:
-            raise ValueError("this test is of today's kind")
-        return {name: stored[name] for name in NamedArm.model_fields} | {"outdated": True}
+        if not isinstance(stored, dict) or "arms_tested" in stored:
+            raise ValueError("this is no test of format 1")
+        return {name: stored[name] for name in NamedArm.model_fields if name in stored} | {"outdated": True}
 
 
 class Candidate(Result):

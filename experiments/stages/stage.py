@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from matplotlib.figure import Figure
 
-from secondthoughts.activations import Run
+from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.storage.outputs import REPORT, move_outdated
@@ -98,9 +98,10 @@ class StoredResult(Result):
             return Skipped(skipped=f"`secondthoughts {cls.stage}` has not been run here yet.")
         if not cls.is_current(run):
             return Skipped(skipped=f"The run has grown since, or changed. `secondthoughts {cls.stage}` updates it.")
-        if "skipped" in stored["result"]:
-            return Skipped(**stored["result"])
-        return validated(cls, stored["result"], f"{cls._path(run)} is damaged, and has to be removed")
+        result, complaint = stored.get("result"), f"{cls._path(run)} is damaged, and has to be removed"
+        if not (isinstance(result, dict) and result):
+            raise UserError(f"{complaint}: it holds no result.")
+        return validated(Skipped, result, complaint) if "skipped" in result else validated(cls, result, complaint)
 
     @classmethod
     def irreplaceable(cls, run: Run) -> Self | None:
@@ -152,8 +153,9 @@ class StoredResult(Result):
 
     @classmethod
     def _stored(cls, run: Run) -> dict[str, Any]:
-        """Returns nothing if the file is missing or cut short. Running the stage again mends both."""
+        """Returns nothing if the file is missing, cut short or no JSON object. Running the stage again mends that."""
         try:
-            return json.loads(cls._path(run).read_text(encoding="utf-8"))
+            stored = json.loads(cls._path(run).read_text(encoding="utf-8"))
         except (FileNotFoundError, ValueError):
             return {}
+        return stored if isinstance(stored, dict) else {}
