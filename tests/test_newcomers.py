@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = ("activations", "probes", "interp", "experiments")
 
 
+@pytest.mark.slow
 def test_the_wheel_has_every_file_and_runs_the_whole_job(tmp_path, planted_folder):
     source, site = tmp_path / "source", tmp_path / "site"
     for package in PACKAGES:
@@ -34,6 +35,7 @@ def test_the_wheel_has_every_file_and_runs_the_whole_job(tmp_path, planted_folde
     assert out.startswith(str(site)) and list(tmp_path.glob("runs/*/report.html"))
 
 
+@pytest.mark.slow
 @pytest.mark.weights
 def test_the_tutorial_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -43,14 +45,16 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     assert sum("image/png" in out.get("data", ()) for cell in notebook.cells for out in cell.get("outputs", ())) == 2
 
 
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
 def test_the_manuals_links_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+    broken = []
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "docs/tutorial.ipynb"):
+        for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
             target = page.parent / name if name else page
-            assert target.exists(), (page, name)
-            if anchor:
-                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in titles], (
-                    page,
-                    anchor,
-                )
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert not broken
