@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.digests import digest
-from secondthoughts.experiments.items.order import in_turn
+from secondthoughts.experiments.items import round_robin
 from secondthoughts.experiments.stages.cells import by, closed_as_usual, fullest, groups_of
 from secondthoughts.probes import follow
 from secondthoughts.probes.readout.signals import final_answer
@@ -121,4 +121,4 @@ def _cancels(trace: Trace) -> bool:
 def _mixed(traces: Iterable[Trace]) -> list[Trace]:
     """Returns each family and expected answer in turn, so that the first few are a fair sample."""
     cells = by(lambda trace: (trace.item.expected, trace.item.family), sorted(traces, key=lambda t: digest(t.id)))
-    return in_turn(cells[key] for key in sorted(cells, key=lambda key: key[::-1]))
+    return round_robin(cells[key] for key in sorted(cells, key=lambda key: key[::-1]))

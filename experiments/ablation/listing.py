@@ -1,21 +1,19 @@
 """Saying what `ablate` will do, and how long it will take."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from secondthoughts.activations import Arm, Trace
 from secondthoughts.experiments.ablation import arms, evaluation
 from secondthoughts.experiments.ablation.cohort import Cohort, Size
-from secondthoughts.experiments.ablation.runner import TrialRunner, Work, works_for
+from secondthoughts.experiments.ablation.runner import TrialRunner, TrialSet, trial_sets
 from secondthoughts.experiments.display.phrases import count, words_for
 from secondthoughts.experiments.display.terminal import duration, say
-from secondthoughts.experiments.study.forecast import seconds_for
+from secondthoughts.experiments.study.forecast import hardware_of, seconds_for
 from secondthoughts.interp.ablation.ablator import tokens_for
-from secondthoughts.interp.models.hardware import Hardware
 
 
 def announce(runner: TrialRunner, cohort: Cohort, size: Size, given: Sequence[Arm], sweep: arms.Roles) -> None:
@@ -23,10 +21,8 @@ def announce(runner: TrialRunner, cohort: Cohort, size: Size, given: Sequence[Ar
     kind = f"{words_for(cohort.reading).past} trace" if cohort.cancelled else "trace"
     names, rounds, tokens = {arm: f"{arm} ({arm.mode})" for arm in given}, [], 0
     if sweep:
-        finalists, attributed = (
-            arms.finalists(evaluation.ranked(sweep, runner, cohort)),
-            cohort.choosing[: size.attributed],
-        )
+        finalists = arms.finalists(evaluation.ranked(sweep, runner, cohort))
+        attributed = cohort.choosing[: size.attributed]
         falls = np.array([1.0, 0.0])
         heads, mlps = falls[:, None, None], falls[:, None]
         if not (tokens := runner.tokens_to_attribute(attributed)):
@@ -36,7 +32,7 @@ def announce(runner: TrialRunner, cohort: Cohort, size: Size, given: Sequence[Ar
         names |= {arms.blocking(): f"{arms.blocking()} (replay)"} if runner.can_block else {}
         for arm in arms.top_sites(heads, mlps):
             names[arm] = f"zero the top {'heads' if arm.interventions[0].heads else 'MLPs'} at the answer (replay)"
-        rounds = [[Work(sweep, cohort.choosing)], [Work(finalists, cohort.choosing)]]
+        rounds = [[TrialSet(sweep, cohort.choosing)], [TrialSet(finalists, cohort.choosing)]]
         say(f"Chosen on {count(len(cohort.choosing), kind)}:")
         for line in _sweep_lines(sweep, len(finalists), attributed):
             say(f"  {line}")
@@ -44,20 +40,21 @@ def announce(runner: TrialRunner, cohort: Cohort, size: Size, given: Sequence[Ar
     for arm, name in names.items():
         roles = Counter(arms.controls(arm).values())
         say(f"  {name}, beside {', '.join(f'{n} {role}' if n > 1 else role for role, n in roles.items())}")
-    lacking = [runner.lacking(works) for works in (*rounds, works_for(list(names), cohort))]
-    if runner.study.dtype != "auto" and (others := runner.store.dtypes - {runner.study.dtype}):
+    lacking = [runner.lacking(sets) for sets in (*rounds, trial_sets(list(names), cohort))]
+    machine = runner.model.machine
+    if machine.dtype != "auto" and (others := runner.store.dtypes - {machine.dtype}):
         say(f"Outcomes in {' and '.join(sorted(others))} are reused. Remove {runner.store.folder} to avoid that.")
     if any(lacking):
         tokens += sum(map(tokens_for, lacking)) + runner.tokens_to_fit(chain(*lacking))
-        study, longest = runner.study, [max((trial.tokens for trial in trials), default=0) for trials in lacking]
-        seconds = seconds_for(tokens, sum(longest), runner.checkpoint, Hardware.choose(study.device, study.dtype))
+        longest = [max((trial.tokens for trial in trials), default=0) for trials in lacking]
+        seconds = seconds_for(tokens, sum(longest), runner.checkpoint, hardware_of(machine))
         say(f"That is {tokens:,} tokens, or about {duration(seconds)} if fresh traces are as long as the stored ones.")
 
 
 def _sweep_lines(sweep: arms.Roles, finalists: int, attributed: Sequence[Trace]) -> list[str]:
     swept = [arm.interventions[0] for arm, role in sweep.items() if role == arms.SWEEP]
 
-    def listed(values: Any) -> str:
+    def listed(values: Iterable[object]) -> str:
         return ", ".join(dict.fromkeys(map(str, values)))
 
     kinds = listed(" ".join(filter(None, [edit.operation, str(edit.direction or "")])) for edit in swept)

@@ -1,7 +1,7 @@
 """Measuring on a run whatever its store lacks. The model is loaded only once something does."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -13,49 +13,48 @@ from secondthoughts.activations.intervention import FITTED_DIRECTIONS, WINDOW
 from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
 from secondthoughts.experiments.ablation.store import OutcomeStore, StoredArm, TraceAttribution
+from secondthoughts.experiments.backends.local import LocalModel
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
-from secondthoughts.experiments.study import Study
-from secondthoughts.interp import Ablator, Outcome, Reasoner, TransformerLens
+from secondthoughts.interp import Ablator, Outcome, TransformerLens
 from secondthoughts.interp.ablation import Trial, spans
 from secondthoughts.interp.ablation.ablator import divergence, has_divergence, source_of, tokens_for
 from secondthoughts.interp.ablation.activations import is_stored
 from secondthoughts.interp.ablation.fitting import fitted_at, needs_fit
 from secondthoughts.interp.ablation.operations import patch_rows
-from secondthoughts.interp.models.checkpoint import Checkpoint
 
 MOST_REPLAYED = 24
 """Where a site is not among the run's, only so many traces are fitted on, since each must be replayed."""
 
 
 @dataclass(frozen=True)
-class Work:
+class TrialSet:
     """Some arms, each of which is to be run on the same traces."""
 
     roles: arms.Roles
     traces: Sequence[Trace]
 
 
-def works_for(tested: Sequence[Arm], cohort: Cohort) -> list[Work]:
+def trial_sets(tested: Sequence[Arm], cohort: Cohort) -> list[TrialSet]:
     """Returns each arm with its controls, and with the no-op on the bystanders."""
     beside = [arm for arm in tested if arms.has_side_effects(arm)]
-    return [Work({arm: arms.TEST} | arms.controls(arm), cohort.testing) for arm in tested] + [
-        Work({arm: arms.SIDE_EFFECT, arms.no_op(arm): arms.NO_OP}, cohort.bystanders) for arm in beside
+    return [TrialSet({arm: arms.TEST} | arms.controls(arm), cohort.testing) for arm in tested] + [
+        TrialSet({arm: arms.SIDE_EFFECT, arms.no_op(arm): arms.NO_OP}, cohort.bystanders) for arm in beside
     ]
 
 
 class TrialRunner:
     """Runs arms on a run's traces, and finds the outcomes that are stored already."""
 
-    def __init__(self, store: OutcomeStore, study: Study, checkpoint: Checkpoint, fitting: list[Trace]) -> None:
-        self.run, self.study, self.checkpoint, self.fitting, self.store = store.run, study, checkpoint, fitting, store
+    def __init__(self, store: OutcomeStore, model: LocalModel, fitting: list[Trace]) -> None:
+        self.run, self.store, self.fitting = store.run, store, fitting
+        self.model, self.checkpoint = model, model.checkpoint
         self._keys: dict[Arm, str] = {}
         self._traces = {trace.id: trace for trace in self.run.traces}
 
     @cached_property
     def ablator(self) -> Ablator:
-        model = Reasoner.load(self.checkpoint, dtype=self.study.dtype, device=self.study.device)
-        return Ablator(model, self.fit_on, self.run.traces)
+        return Ablator(self.model.load(), self.fit_on, self.run.traces)
 
     def fit_on(self, intervention: Intervention) -> list[Trace]:
         recording, hook = self.run.manifest.recording, intervention.hook
@@ -74,7 +73,7 @@ class TrialRunner:
         return self._keys[arm]
 
     def is_superseded(self, key: str) -> bool:
-        """Whether its arm would now be fitted or read otherwise. Of a file that has gone, that cannot be told."""
+        """Returns whether its arm would now be fitted or read otherwise, as far as the files that are left tell."""
         entry = self.store.ledger.arms.get(key)
         return not entry or (all(file.is_file() for file in _files(entry.arm)) and self.key(entry.arm) != key)
 
@@ -85,20 +84,20 @@ class TrialRunner:
                 patch_rows(edit, trace, source_of(edit, trace, self._traces))
         return Trial(trace, arm)
 
-    def trials(self, works: Iterable[Work]) -> list[Trial]:
+    def trials(self, sets: Iterable[TrialSet]) -> list[Trial]:
         """Returns the trials whose traces have the tokens that their arms need."""
         trials = []
-        for pair in dict.fromkeys(pair for work in works for pair in product(work.traces, work.roles)):
+        for pair in dict.fromkeys(pair for trial_set in sets for pair in product(trial_set.traces, trial_set.roles)):
             with suppress(spans.MissingSpan):
                 trials.append(self.trial(*pair))
         return trials
 
     def outcomes(self, arm: Arm, traces: Sequence[Trace]) -> list[Outcome]:
-        found = (self.store.find(self.key(arm), trial) for trial in self.trials([Work({arm: ""}, traces)]))
+        found = (self.store.find(self.key(arm), trial) for trial in self.trials([TrialSet({arm: ""}, traces)]))
         return [outcome for outcome in found if outcome]
 
-    def lacking(self, works: Iterable[Work]) -> list[Trial]:
-        return [trial for trial in self.trials(works) if not self.store.find(self.key(trial.arm), trial)]
+    def lacking(self, sets: Iterable[TrialSet]) -> list[Trial]:
+        return [trial for trial in self.trials(sets) if not self.store.find(self.key(trial.arm), trial)]
 
     @property
     def can_block(self) -> bool:
@@ -115,13 +114,14 @@ class TrialRunner:
         }
         return sum(trace.thinking_tokens for trace, _ in replays)
 
-    def measure(self, title: str, works: Sequence[Work]) -> None:
-        for work in works:
-            for arm, role in work.roles.items():
+    def measure(self, title: str, sets: Sequence[TrialSet]) -> None:
+        """Runs the trials that have no stored outcome, and stores theirs."""
+        for trial_set in sets:
+            for arm, role in trial_set.roles.items():
                 entry = self.store.ledger.arms.setdefault(self.key(arm), StoredArm(arm=arm))
-                entry.roles |= {trace.id: role for trace in work.traces}
+                entry.roles |= {trace.id: role for trace in trial_set.traces}
         self.store.save_ledger()
-        if not (trials := self.lacking(works)):
+        if not (trials := self.lacking(sets)):
             return
         ablator = self.ablator
         say(f"{title}:")
@@ -131,14 +131,12 @@ class TrialRunner:
                 meter.step(tokens)
                 self.store.write_if_due()
 
-            sampling, batch_size = self.run.manifest.sampling, self.study.batch_size
+            sampling, batch_size = self.run.manifest.sampling, self.model.machine.batch_size
             recording = Recording(cut_every=self.run.manifest.recording.cut_every)
-            try:
-                for outcome in ablator.run_trials(trials, sampling, recording, batch_size=batch_size, on_step=step):
+            with closing(self.store):
+                outcomes = ablator.run_trials(trials, sampling, recording, batch_size=batch_size, on_step=step)
+                for outcome in meter.count(outcomes):
                     self.store.add(self.key(outcome.arm), outcome)
-                    meter.finished += 1
-            finally:
-                self.store.close()
 
     def divergence(self, arm: Arm) -> float | None:
         known = self.store.ledger.divergences

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 
@@ -19,30 +18,28 @@ from secondthoughts.experiments.ablation.result import (
     OutdatedTest,
     Suite,
 )
-from secondthoughts.experiments.ablation.runner import TrialRunner, Work, works_for
+from secondthoughts.experiments.ablation.runner import TrialRunner, TrialSet, trial_sets
 from secondthoughts.experiments.ablation.store import OutcomeStore
 from secondthoughts.experiments.ablation.table import write_table
 from secondthoughts.experiments.statistics import Skipped
-from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.tracing.locking import locked
-from secondthoughts.experiments.tracing.recording import reopen
+from secondthoughts.experiments.study import ModelOptions, Study
+from secondthoughts.experiments.tracing import locked
+from secondthoughts.experiments.tracing.reopening import reopen
 from secondthoughts.interp.ablation.ablator import check_fit
 from secondthoughts.interp.ablation.fitting import needs_fit
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.probes.features import nearest_layers
 
 
-def run_ablations(
-    run: Run, given: Sequence[Arm], size: Size, dry_run: bool, settings: dict[str, Any]
-) -> AblationResult:
+def run_ablations(run: Run, given: Sequence[Arm], size: Size, dry_run: bool, options: ModelOptions) -> AblationResult:
     """Tests the given arms, or with none the suite's. It stores what it finds beside the earlier results."""
-    with nullcontext(run) if dry_run else locked(run) as run:
-        study, checkpoint = reopen(run, settings)
-        store = OutcomeStore(run)
+    with nullcontext() if dry_run else locked(run) as writer:
+        run = writer.run if writer else run
+        model, store = reopen(run, options), OutcomeStore(run)
         whole = split_traces(run).after(store.ledger.cohort, run)
         cohort, store.ledger.cohort = whole.within(size), whole.parts
-        sweep = {} if given else _sweep(run, cohort, checkpoint)
-        runner = TrialRunner(store, study, checkpoint, cohort.fitting)
+        sweep = {} if given else _sweep(run, cohort, model.checkpoint)
+        runner = TrialRunner(store, model, cohort.fitting)
         for arm in given:
             _check(arm, runner, cohort)
         announce(runner, cohort, size, given, sweep)
@@ -75,7 +72,7 @@ def _check(arm: Arm, runner: TrialRunner, cohort: Cohort) -> None:
             raise UserError(f"`{edit}` is fitted on other item groups than it is tested on, and the run has just one.")
         if edit.direction == "difference" and not cohort.fits_a_cancellation:
             raise UserError("No trace to fit on has a cancellation, which `difference` needs. Try direction=probe.")
-    if not runner.trials([Work({arm: arms.TEST}, cohort.testing)]):
+    if not runner.trials([TrialSet({arm: arms.TEST}, cohort.testing)]):
         runner.trial(cohort.testing[0], arm)  # raises, and names what the trace lacks
 
 
@@ -93,7 +90,7 @@ def _sweep(run: Run, cohort: Cohort, checkpoint: Checkpoint) -> arms.Roles:
 
 def _suite(runner: TrialRunner, cohort: Cohort, size: Size, sweep: arms.Roles) -> Suite:
     def choose(title: str, roles: arms.Roles) -> list[Candidate]:
-        runner.measure(title, [Work(roles, cohort.choosing)])
+        runner.measure(title, [TrialSet(roles, cohort.choosing)])
         return [evaluation.candidate(arm, role, runner.outcomes(arm, cohort.choosing)) for arm, role in roles.items()]
 
     swept = choose("The sweep", sweep)
@@ -120,7 +117,7 @@ def _suite(runner: TrialRunner, cohort: Cohort, size: Size, sweep: arms.Roles) -
 
 
 def _test(tested: Sequence[Arm], runner: TrialRunner, cohort: Cohort) -> list[ArmTest | OutdatedTest]:
-    runner.measure("The tests and their controls", works_for(tested, cohort))
+    runner.measure("The tests and their controls", trial_sets(tested, cohort))
     placed = [arm for arm in tested if runner.outcomes(arm, cohort.testing)]
     return [evaluation.evaluate(arm, runner, cohort, len(tested)) for arm in placed]
 

@@ -1,170 +1,136 @@
-"""`trace`: everything is checked, then the model is loaded, then it thinks."""
+"""A model whose weights are loaded on this machine."""
 
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from secondthoughts.activations import Manifest, Run, RunWriter, Trace, UserError
-from secondthoughts.activations.lens import Lens
-from secondthoughts.activations.residuals import HeldResiduals
+from secondthoughts.activations import Lens, Manifest, Run, Trace, UserError
+from secondthoughts.activations.doses import NATURAL, OFF
 from secondthoughts.activations.run import LENS, read_items
 from secondthoughts.activations.storage.locks import WHOLE, Claim, ItemShard
-from secondthoughts.activations.storage.manifest import MANIFEST
 from secondthoughts.activations.triggers import write_triggers
+from secondthoughts.experiments.backends import Backend, Emit
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
-from secondthoughts.experiments.study import Study
+from secondthoughts.experiments.study import Design, Machine, Study
 from secondthoughts.experiments.study.design import USUAL_TAIL
-from secondthoughts.experiments.study.forecast import Costs, Forecast, check_disk
-from secondthoughts.experiments.study.plan import Plan, latest
+from secondthoughts.experiments.study.forecast import Forecast, PendingJobs, check_disk, hardware_of
+from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.models.chat import Chat
-from secondthoughts.interp.models.hardware import Hardware, gigabytes
+from secondthoughts.interp.models.checkpoint import Checkpoint
+from secondthoughts.interp.models.hardware import gigabytes
 from secondthoughts.interp.models.lens import read_lens
 from secondthoughts.interp.models.weights.loading import weight_bytes
 
 TRACES_FOR_A_MEAN = 8
 
 
-def trace(study: Study, shard: ItemShard = WHOLE) -> Run:
-    """Make the traces that the study's folder lacks, of all its items or of a shard of them."""
-    tracer = Tracer(study)
-    for reason in tracer.plan.design.left_out:
-        say(reason)
-    run = tracer.trace(shard)
-    if shard == WHOLE:
-        write_triggers(run, tracer.plan.checkpoint.chat.spell)
-    return run
+class LocalModel:
+    """A checkpoint on this machine, whose weights are loaded once there is work for them."""
+
+    def __init__(self, checkpoint: Checkpoint, machine: Machine) -> None:
+        self.checkpoint, self.machine = checkpoint, machine
+        self.loaded: Reasoner | None = None
+
+    def load(self) -> Reasoner:
+        self.loaded = self.loaded or Reasoner.load(
+            self.checkpoint, dtype=self.machine.dtype, device=self.machine.device
+        )
+        return self.loaded
+
+    def generate(self, pending: PendingJobs, meter: Meter, emit: Emit) -> None:
+        """Runs the jobs, and revises the meter's estimate as it learns how long the model thinks."""
+        jobs, model, lengths = pending.jobs, self.load(), [pending.usual_thinking] * TRACES_FOR_A_MEAN
+        rows = self.machine.batch_size or hardware_of(self.machine).batch_size
+        meter.limit_last_batch(rows, max(job.most_thinking + min(job.tail, USUAL_TAIL) for job in jobs))
+        for trace in model.run_jobs(jobs, pending.sampling, pending.recording, batch_size=rows, on_step=meter.step):
+            emit(trace)
+            if trace.dose == "natural":
+                lengths.append(trace.thinking_tokens)
+                # Short traces finish first, so the mean is taken only once a whole batch has had its turn.
+                if len(lengths) % rows == 0:
+                    meter.expected = pending.tokens_at(sum(lengths) // len(lengths))
+
+    def save_lens(self, folder: Path) -> None:
+        """Stores the lens for the first token of every spelling of the run's options, unless the run has it.
+
+        Any shard may do it, since each sees all of the items.
+        """
+        chat = self.checkpoint.chat
+        with Claim(folder, WHOLE).turn:
+            chats = [chat, *map(chat.under, Manifest.read(folder).conditions.values())]
+            cues = {under.suffix(dose) for under in chats for dose in (OFF, NATURAL)}
+            items = {tuple(item.options): item for item in read_items(folder)}.values()
+            options = (option for cue in cues for item in items for option in chat.option_ids_after(item, cue))
+            wanted = {ids[0] for option in options for ids in option}
+            saved = set(Lens.load(folder / LENS).token_ids.tolist()) if (folder / LENS).exists() else set()
+            if wanted - saved and (lens := read_lens(self.load().model, wanted | saved)):
+                lens.save(folder / LENS)
 
 
-def dry_run(study: Study) -> str:
-    tracer = Tracer(study)
-    plan = tracer.plan
-    costs = tracer.costs(plan.writer(dry_run=True))
-    lines = [
-        f"{plan.checkpoint.name} has {len(plan.design.items):,} items to answer, in {study.folder}.",
-        *plan.design.left_out,
-        f"Traces  {costs.traces:,} to make, of {plan.design.traces:,}",
-    ]
-    if costs.jobs:
-        try:
-            forecast = Forecast.of(costs, plan.checkpoint, tracer.hardware, study.batch_size)
-        except UserError as error:  # the study may be meant for another machine
-            return "\n".join([*lines, f"It cannot run here. {error} `sweep --dry-run` estimates it for a GPU."])
-        lines += forecast.lines(f"{tracer.hardware.dtype_name} on {tracer.hardware.device}")
-    return "\n".join(lines)
+class LocalBackend(Backend[PendingJobs]):
+    """Traces with the engine, and so records residuals too."""
 
-
-def save_lens(model: Reasoner, folder: Path) -> None:
-    """For the first token of every way to spell an option. Any shard may do it, since each sees all of the items."""
-    with Claim(folder, WHOLE).turn:
-        wanted, saved = _lens_tokens(model.chat, folder), _saved_lens_tokens(folder)
-        if wanted - saved and (lens := read_lens(model.model, wanted | saved)):
-            lens.save(folder / LENS)
-
-
-def _saved_lens_tokens(folder: Path) -> set[int]:
-    return set(Lens.load(folder / LENS).token_ids.tolist()) if (folder / LENS).exists() else set()
-
-
-def _lens_tokens(chat: Chat, folder: Path) -> set[int]:
-    chats = [chat, *map(chat.under, Manifest.read(folder).conditions.values())]
-    cues = {under.suffix(dose) for under in chats for dose in ("off", "natural")}
-    items = {tuple(item.options): item for item in read_items(folder)}.values()
-    return {ids[0] for cue in cues for item in items for option in chat.option_ids_after(item, cue) for ids in option}
-
-
-class Tracer:
-    """Loads its model once, and only if there is work for it."""
-
-    def __init__(self, study: Study, plan: Plan | None = None, memory: int = 0) -> None:
-        """`memory` is a worker's share of its node's, in bytes. Without one, all that is free may be used."""
-        self.study, self.hardware, self.plan = study, Hardware.choose(study.device, study.dtype), plan or Plan.of(study)
-        self._memory = memory
-        self._planned_on: set[str] = set()
-        """The run's shards when its jobs were last planned."""
+    def __init__(self, study: Study, design: Design | None = None, memory: int | None = None) -> None:
+        """A sweep's worker gives the `design`, and its share of the node's `memory` in bytes."""
+        self._hardware, self._plan, self._memory = hardware_of(study), Plan(study, design), memory
+        self._model = LocalModel(self._plan.checkpoint, study)
+        self.study, self.design, self.manifest = study, self._plan.design, self._plan.manifest
         self.made = 0
-        """Traces so far, which another thread may watch."""
+        """The number of traces so far, which another thread may watch."""
 
-    @cached_property
-    def model(self) -> Reasoner:
-        model = Reasoner.load(self.plan.checkpoint, dtype=self.study.dtype, device=self.study.device)
+    def plan(self, run: Run | None, shard: ItemShard) -> PendingJobs:
+        return self._plan.pending(run, shard)
+
+    def forecast(self, pending: PendingJobs) -> list[str]:
+        if not pending.jobs:
+            return []
+        try:
+            return [pending.tokens_line(), *Forecast(pending, self._plan.checkpoint, self.study).lines()]
+        except UserError as error:  # the study may be meant for another machine
+            return [f"It cannot run here. {error} `sweep --dry-run` estimates it for a GPU."]
+
+    @contextmanager
+    def session(self, pending: PendingJobs) -> Iterator[None]:
+        if pending.jobs and not self._model.loaded:
+            self._announce(pending)
+            if why := self._model.load().why_not_packed:
+                say(f"This model takes the slower, padded engine: {why}.")
         if self._memory:
-            model.most_memory = self._memory - weight_bytes(self.plan.checkpoint, self.hardware)
-        if model.why_not_packed:
-            say(f"This model takes the slower, padded engine: {model.why_not_packed}.")
-        return model
+            self._model.load().most_memory = self._memory - weight_bytes(self._plan.checkpoint, self._hardware)
+        try:
+            yield
+        except KeyboardInterrupt:
+            say(f"Stopped. {self.study.folder} keeps every finished trace, and the same command resumes.")
+            raise
 
-    def costs(self, writer: RunWriter) -> Costs:
-        """Of what is left to do. A run may record more than was asked for, and its traces are kept alike."""
-        run = writer.stored()
-        self._planned_on = set(run.index if run else ())
-        stored, recording = (run.traces, run.manifest.recording) if run else ([], self.plan.recording)
-        return Costs(self.plan.jobs(stored, writer.shard), recording, stored)
-
-    def trace(self, shard: ItemShard = WHOLE) -> Run:
-        """Returns the run, with the traces of this shard."""
-        plan, folder = self.plan, self.study.folder
-        writer = plan.writer(shard)
-        if not (costs := self.costs(writer)).jobs and (folder / MANIFEST).exists():
-            writer.register()
-            if (saved := _saved_lens_tokens(folder)) and _lens_tokens(plan.checkpoint.chat, folder) - saved:
-                save_lens(self.model, folder)
-            say(f"{folder} already holds these traces.")
-            return writer.stored() or Run.open(folder)
-        if costs.jobs and "model" not in vars(self):
-            self._announce(costs)
-        model = self.model
-        with writer:
-            stored, jobs, recording = writer.run.traces, costs.jobs, costs.recording
-            # Planned again under the lock, since another process may have added traces meanwhile.
-            if writer.run.index.keys() != self._planned_on:
-                jobs = plan.jobs(stored, shard)
-            save_lens(model, folder)
-            try:
-                made = self._think(Costs([job for job in jobs if not job.waits], recording, stored), writer)
-                if any(job.waits for job in jobs):
-                    self._think(Costs(plan.jobs(latest([*stored, *made]), shard), recording, stored), writer)
-            except KeyboardInterrupt:
-                say(f"Stopped. {folder} keeps every finished trace, and the same command resumes.")
-                raise
-        return writer.stored() or writer.run
-
-    def _announce(self, costs: Costs) -> None:
-        study, checkpoint, readout = self.study, self.plan.checkpoint, self.plan.readout
-        forecast = Forecast.of(costs, checkpoint, self.hardware, study.batch_size)
+    def _announce(self, pending: PendingJobs) -> None:
+        study, checkpoint, readout = self.study, self._plan.checkpoint, self._plan.readout
+        forecast = Forecast(pending, checkpoint, study)
         free = check_disk(study.folder, forecast.disk)
-        say(f"{costs.work} in {study.folder}. Expect {forecast}.")
-        say(f"{checkpoint.name} runs in {self.hardware.dtype_name} on {self.hardware.device}.")
+        say(f"{pending} in {study.folder}. Expect {forecast}.")
+        say(f"{checkpoint.name} runs in {forecast.place}.")
         if (most := forecast.most_disk) > free:
             say(f"If every trace runs to its cap they need {gigabytes(most)}, and {gigabytes(free)} is free.")
         if checkpoint.chat.protocol.kind == "prompted":
             say("This is prompted reasoning: the model is asked to think step by step, and has no thinking of its own.")
-        if (cap := min(job.cap for job in costs.jobs)) < study.max_thinking:
+        if (cap := min(job.cap for job in pending.jobs)) < study.max_thinking:
             say(f"The model's {checkpoint.shape.context} positions cap some traces at {cap} thinking tokens.")
         if readout:
             say(f"The {readout.method} readout watches, as the dose {readout.dose}. {readout.calibration}")
-            if others := sum(readout.options_of(item) is None for item in self.plan.design.items):
+            if others := sum(readout.options_of(item) is None for item in self.design.items):
                 say(f"It does not know the options of {others} items, which think as usual.")
 
-    def _think(self, costs: Costs, writer: RunWriter) -> list[Trace]:
-        """Returns the traces, without their residuals."""
-        if not costs.jobs:
-            return []
-        made, lengths = [], [costs.usual] * TRACES_FOR_A_MEAN
-        jobs, batch_size = costs.jobs, self.study.batch_size or self.hardware.batch_size
-        most_steps = max(job.most_thinking + min(job.tail, USUAL_TAIL) for job in jobs)
-        with Meter(costs.traces, costs.total(costs.usual), batch_size, most_steps) as meter:
-            for trace in self.model.run_jobs(
-                jobs, self.study.sampling, costs.recording, batch_size=batch_size, on_step=meter.step
-            ):
-                writer.add(trace)
-                made.append(replace(trace, source=HeldResiduals()))
-                meter.finished += 1
-                self.made += 1
-                if trace.dose == "natural":
-                    lengths.append(trace.thinking_tokens)
-                    # Short traces finish first, so the mean is taken only once a whole batch has had its turn.
-                    if len(lengths) % batch_size == 0:
-                        meter.expected = costs.total(sum(lengths) // len(lengths))
-        return made
+    def generate(self, pending: PendingJobs, meter: Meter, emit: Emit) -> None:
+        def count(trace: Trace) -> None:
+            emit(trace)
+            self.made += 1
+
+        self._model.save_lens(self.study.folder)
+        self._model.generate(pending, meter, count)
+
+    def finish(self, run: Run, shard: ItemShard) -> None:
+        if (run.path / LENS).exists():  # the run may have gained options, even if it lacked no trace
+            self._model.save_lens(run.path)
+        if shard == WHOLE:
+            write_triggers(run, self._plan.checkpoint.chat.spell)

@@ -4,14 +4,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from secondthoughts.activations import Item, Recording, Run, Trace
 from secondthoughts.activations.digests import digest
-from secondthoughts.experiments.tracing.recording import reopen
-from secondthoughts.interp import Reasoner
+from secondthoughts.experiments.study import ModelOptions
+from secondthoughts.experiments.tracing.reopening import reopen
 from secondthoughts.interp.generation.jobs import plan_jobs
 from secondthoughts.probes import Readout
 from secondthoughts.probes.readout.live import LiveReadout
@@ -22,15 +22,17 @@ from secondthoughts.probes.splits import held_out
 WATCHED_TOKENS, ROUNDS = 32, 3
 
 
-def bench_readout(run: Run, readout: Readout, traces: int, **settings: Any) -> str:
-    """On the run's items, from outside `train` if it has any. Answers are forced only at a trace's two ends."""
+def bench_readout(run: Run, readout: Readout, traces: int, **options: Unpack[ModelOptions]) -> str:
+    """Times the run's items with the readout and without, and returns sentences on the result.
+
+    The items are from outside `train` if the run has any. Answers are forced only at a trace's two ends.
+    """
     natural = [trace for trace in run.traces if trace.dose == "natural"] or run.traces
-    items = sorted(
-        {trace.item for trace in list(filter(held_out, natural)) or natural}, key=lambda item: digest(item.id)
-    )
-    study, checkpoint = reopen(run, settings)
-    readout.origin.check(checkpoint.info)
-    model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
+    unseen = list(filter(held_out, natural)) or natural
+    items = sorted({trace.item for trace in unseen}, key=lambda item: digest(item.id))
+    reopened = reopen(run, options)
+    readout.origin.check(reopened.checkpoint.info)
+    model = reopened.load()
 
     def think(
         watcher: Readout | None, chosen: Sequence[Item], seeds: int = 1, **changes: int
@@ -39,7 +41,7 @@ def bench_readout(run: Run, readout: Readout, traces: int, **settings: Any) -> s
         jobs = plan_jobs(model.chat, chosen, ["natural"], range(seeds), sampling, model.shape.context, readout=watcher)
         recording = Recording.ends_only(sampling, watcher.layers if watcher else ())
         start = time.perf_counter()
-        made = list(model.run_jobs(jobs, sampling, recording, batch_size=study.batch_size))
+        made = list(model.run_jobs(jobs, sampling, recording, batch_size=reopened.machine.batch_size))
         return sorted(made, key=lambda trace: trace.item.id), time.perf_counter() - start
 
     # Seeds of one item share their prompt, so nearly all of this time is thinking.
@@ -64,7 +66,7 @@ def _tokens(traces: Sequence[Trace]) -> int:
 
 
 def _seconds_watching(readout: Readout, traces: Sequence[Trace]) -> float:
-    """The same work again, alone: beside the model it is far below the noise."""
+    """Times the watching again by itself, since beside the model it is far below the noise."""
     seconds = 0.0
     for trace in traces:
         states = np.stack([trace.residuals(layer) for layer in readout.layers], axis=1)

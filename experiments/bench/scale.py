@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from secondthoughts.activations import Item, Manifest, ModelInfo, Recording, RunWriter, Trace
-from secondthoughts.activations.doses import Dose
-from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.study.design import USUAL_THINKING, Abilities, Design
+from secondthoughts.activations import Dose, Item, Manifest, ModelInfo, Recording, RunWriter, Trace
+from secondthoughts.experiments.study import Study, ThinkingModes, design_study
+from secondthoughts.experiments.study.design import USUAL_THINKING
 
 IDS = np.random.default_rng(0).integers(50_000, size=USUAL_THINKING).tolist()
 WORDS = [f" w{token}" for token in IDS]
@@ -33,19 +32,19 @@ print(f"{len(run.traces):,} traces in {len(run.index):,} shards open in {time.pe
 
 
 def bench_sweep(study: Study, workers: int) -> str:
-    """Each in a fresh process, from its start to the report."""
+    """Times a sweep with one worker and with more, each in a fresh process, from its start to the report."""
     seconds = []
     for count in (1, workers):
         with tempfile.TemporaryDirectory() as folder:
             settings = study.model_copy(update={"out": Path(folder)}).model_dump_json(exclude_unset=True)
             seconds.append(_timed(SWEEP, settings, str(count))[0])
-    one, more = seconds
-    return f"1 worker: {one:.0f} s. {workers} workers: {more:.0f} s, which is {one / more:.2f} times as fast."
+    alone, shared = seconds
+    return f"1 worker: {alone:.0f} s. {workers} workers: {shared:.0f} s, which is {alone / shared:.2f} times as fast."
 
 
 def bench_open(study: Study) -> str:
-    """The traces are those that the study asks of one model, with made-up tokens."""
-    design = Design.of(study.each_model()[0], Abilities())
+    """Times the opening of a run with made-up tokens, and as many traces as the study asks of one model."""
+    design = design_study(study.each_model()[0], ThinkingModes())
     model = ModelInfo(name="synthetic", commit="none", architecture="none", n_layers=1, d_model=1)
     manifest = Manifest(model=model, protocol={}, template={}, sampling=study.sampling, recording=Recording())
     with tempfile.TemporaryDirectory() as folder:
@@ -57,12 +56,12 @@ def bench_open(study: Study) -> str:
     return f"{said}, with one of them read. With Python's start and the imports it is {seconds:.2f} s."
 
 
-def _made_up(item: Item, condition: str, dose: str, seed: int, cut_every: int) -> Trace:
-    cuts = np.append(np.arange(0, length := Dose(dose).most_thinking(USUAL_THINKING), cut_every), length)
+def _made_up(item: Item, condition: str, dose: Dose, seed: int, cut_every: int) -> Trace:
+    cuts = np.append(np.arange(0, length := dose.most_thinking(USUAL_THINKING), cut_every), length)
     return Trace(
         item=item,
         condition=condition,
-        dose=Dose(dose),
+        dose=dose,
         seed=seed,
         prompt_ids=IDS[:100],
         token_ids=IDS[:length],

@@ -65,25 +65,25 @@ def trace(
     settings, part = o.study_of(context, study), ItemShard.parse(shard) if shard else WHOLE
     if shard and context.info_name == "run":
         raise UserError("--shard is for `trace`. Once every shard is done, `run` without it does the rest.")
-    from secondthoughts.experiments import stages
+    from secondthoughts.experiments import stages, tracing
     from secondthoughts.experiments.report import write_tables
-    from secondthoughts.experiments.tracing import rating, routes
+    from secondthoughts.experiments.tracing import rating
 
     if dry_run:
-        show(routes.dry_run(settings))
+        show(tracing.dry_run(settings))
         return
     if settings.interventions:
         from secondthoughts.experiments.ablation import ablate, suite
 
         suite.check_study(settings)
-    run = routes.trace(settings, part)
+    run = tracing.trace(settings, part)
     if part != WHOLE:
         show(
             f"{run.path} holds the {len(run.traces)} traces of shard {shard}. Without --shard, this writes the tables."
         )
         return
     if coding := rating.rating_of(run, settings):
-        routes.trace(coding)
+        tracing.trace(coding)
     for sentence in _what_is_left_out(run):
         say(sentence)
     if context.info_name == "trace":

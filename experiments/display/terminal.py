@@ -9,21 +9,24 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Users' and models' text, with the characters that would steer a terminal spelt out."""
+    """Returns the text with the characters that would steer a terminal spelt out."""
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def say(text: str) -> None:
+    """Prints progress or advice on standard error."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
-    print(printable(text))
+    """Prints a result on standard output. A character that its encoding lacks is spelt out, as on standard error."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 @contextmanager
 def clock() -> Iterator[None]:
-    """A sign of life in a terminal, for a stage that may take minutes and has no steps to count."""
+    """Shows a sign of life in a terminal, for a stage that may take minutes and has no steps to count."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
@@ -35,6 +38,7 @@ def clock() -> Iterator[None]:
 
 
 def duration(seconds: float) -> str:
+    """Returns a rounded length of time, such as `40 s`, `12 min` or `2.5 h`."""
     if seconds < 90:
         return f"{max(round(seconds), 1)} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import TypeVar
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.digests import digest
@@ -15,10 +16,10 @@ from secondthoughts.experiments.items.columns import as_row, column_name, split_
 from secondthoughts.experiments.items.downloads import DATA_FOLDER, credit
 from secondthoughts.experiments.items.files import read_item_file
 from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
-from secondthoughts.experiments.items.order import in_turn
 from secondthoughts.experiments.items.public import categories, degen, figqa, imppres, knowledge, nope, replies, scales
 
 ALL = "all"
+Member = TypeVar("Member")
 
 
 @dataclass(frozen=True)
@@ -163,5 +164,10 @@ def _sample(items: list[Item], limit: int) -> list[Item]:
     families: dict[str, list[Item]] = {item.family: [] for item in items}
     for item in sorted(items, key=lambda item: digest(item.group)):
         families[item.family].append(item)
-    chosen = {item.id for item in in_turn(families.values())[:limit]}
+    chosen = {item.id for item in round_robin(families.values())[:limit]}
     return [item for item in items if item.id in chosen]
+
+
+def round_robin(groups: Iterable[Iterable[Member]]) -> list[Member]:
+    """Returns the first of each group, then the second of each, and so on, so that any start is a fair sample."""
+    return [member for member in chain.from_iterable(zip_longest(*groups)) if member is not None]

@@ -8,9 +8,9 @@ import numpy as np
 from secondthoughts.activations import ModelInfo, Run, Sampling, Trace
 from secondthoughts.experiments.display.phrases import count, dose_name
 from secondthoughts.experiments.display.style import MOST_PANELS
+from secondthoughts.experiments.items.ratings import coded, coded_by, rating_item
 from secondthoughts.experiments.stages.cells import by, groups_of, reading_of
 from secondthoughts.experiments.statistics import Array, Estimate, Result, share
-from secondthoughts.experiments.tracing.ratings import coded, coded_by, rating_item
 
 LOW_MASS = 0.5
 WORRYING_SHARE = 0.1

@@ -1,13 +1,12 @@
 """What a study asks of one model: which items, under which conditions, at which doses and seeds."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, product
 from pathlib import Path
-from typing import Self
 
-from secondthoughts.activations import Condition, Item, UserError
-from secondthoughts.activations.doses import Dose
+from secondthoughts.activations import Condition, Dose, Item, UserError
+from secondthoughts.activations.doses import EMPTY, NATURAL, OFF
 from secondthoughts.activations.storage.selection import Sources
 from secondthoughts.experiments.items import SETS, load_items
 from secondthoughts.experiments.study.parts import Part, distinct
@@ -22,83 +21,85 @@ USUAL_TAIL = 160
 
 
 @dataclass(frozen=True)
-class Abilities:
-    """What decides whether an arm applies to a model."""
+class ThinkingModes:
+    """The ways in which a model can think, which decide whether an arm applies to it."""
 
-    baseline: str = "off"
-    efforts: tuple[str, ...] = ()
-    thinks: bool = True
-    """By itself, and not only when it is prompted to."""
+    baseline: str = OFF
+    efforts: Sequence[str] = ()
+    is_native: bool = True
+    """Whether it thinks by itself, and not only when it is prompted to."""
 
 
 @dataclass(frozen=True)
 class Block:
-    """Items that are all put in the same ways."""
+    """Items that are all put under one condition, at the same doses and seeds."""
 
     condition: Condition
-    doses: tuple[str, ...]
+    doses: tuple[Dose, ...]
     seeds: tuple[int, ...]
     items: Sequence[Item]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Design:
-    items: list[Item] = field(default_factory=list)
-    blocks: list[Block] = field(default_factory=list)
-    """In the order of the study's parts. No trace is in two of them."""
-    left_out: list[str] = field(default_factory=list)
-    """Why some arms do not apply."""
-    sources: Sources = field(default_factory=Sources)
+    """Every trace that a study asks of one model."""
 
-    @classmethod
-    def of(cls, study: Study, model: Abilities) -> Self:
-        design, only = cls(), study.subject.conditions
-        wanted: dict[tuple[Condition, str], dict[int, dict[str, None]]] = {}
-        loaded = [(part, part.items_by_source()) for part in study.every_part]
-        for part, by_source in loaded:
-            items = distinct(chain(*by_source.values()))
-            asked = part.doses or [*[BASELINE] * (not study.readout), "natural"]
-            conditions = [one for one in part.conditions if only is None or one.name in only]
-            for condition, doses in design._arms(conditions, _spelt_out(asked, model), model):
-                design.items += items
-                for item in items:
-                    for seed in range(1 if condition.scored else part.seeds):
-                        wanted.setdefault((condition, item.id), {}).setdefault(seed, {}).update(dict.fromkeys(doses))
-        design.items, design.left_out = distinct(design.items), list(dict.fromkeys(design.left_out))
-        if not wanted:
-            raise UserError(" ".join(["The study leaves this model nothing to do.", *design.left_out]))
-        if len(design.conditions_of(condition for condition, _ in wanted)) < len({one for one, _ in wanted}):
-            raise UserError("Two different conditions have one name.")
-        design.sources = _sources(study, loaded)
-        design.blocks = list(_blocks(wanted, {item.id: item for item in design.items}))
-        return design
-
-    @staticmethod
-    def conditions_of(conditions: Iterable[Condition]) -> dict[str, Condition]:
-        return {condition.name: condition for condition in conditions}
+    items: list[Item]
+    blocks: list[Block]
+    """They are in the order of the study's parts, and no trace is in two of them."""
+    notes: list[str]
+    """Sentences on what is left out for this model, and why."""
+    sources: Sources
 
     @property
     def conditions(self) -> dict[str, Condition]:
-        return self.conditions_of(block.condition for block in self.blocks)
+        return {block.condition.name: block.condition for block in self.blocks}
 
     @property
     def traces(self) -> int:
         return sum(len(block.items) * len(block.doses) * len(block.seeds) for block in self.blocks)
 
-    def _arms(
-        self, conditions: Sequence[Condition], doses: list[str], model: Abilities
-    ) -> Iterator[tuple[Condition, list[str]]]:
-        """An arm that changes only the thinking brings along the plain one, with which it is compared."""
-        for condition in conditions:
-            own = _doses_under(condition, doses)
-            if condition.prompted and not (model.thinks and model.baseline == "off"):
-                self.left_out.append(f"`{condition.name}` is left out: it takes a model whose thinking can be off.")
-            elif not own:
-                self.left_out.append(f"`{condition.name}` is left out where it suits none of the doses.")
-            else:
-                if condition.changes_only_thinking:
-                    yield Condition(), doses
-                yield condition, own
+
+def design_study(study: Study, modes: ThinkingModes) -> Design:
+    """Reads the study's items, and returns the traces that it asks of a model which thinks in these ways."""
+    items, notes, only = list[Item](), list[str](), study.model_spec.conditions
+    wanted: dict[tuple[Condition, str], dict[int, dict[Dose, None]]] = {}
+    loaded = [(part, part.items_by_source()) for part in study.every_part]
+    for part, by_source in loaded:
+        part_items = distinct(chain(*by_source.values()))
+        asked = part.doses or ([NATURAL] if study.readout else [BASELINE, NATURAL])
+        conditions = [condition for condition in part.conditions if only is None or condition.name in only]
+        for condition, doses in _arms(conditions, _spelt_out(asked, modes), modes, notes):
+            items += part_items
+            for item, seed in product(part_items, range(1 if condition.scored else part.seeds)):
+                wanted.setdefault((condition, item.id), {}).setdefault(seed, {}).update(dict.fromkeys(doses))
+    items = distinct(items)
+    if not wanted:
+        raise nothing_to_do(notes)
+    if len({condition.name for condition, _ in wanted}) < len({condition for condition, _ in wanted}):
+        raise UserError("Two different conditions have one name.")
+    blocks = _blocks(wanted, {item.id: item for item in items})
+    return Design(items, blocks, list(dict.fromkeys(notes)), _sources(study, loaded))
+
+
+def nothing_to_do(notes: Iterable[str]) -> UserError:
+    return UserError(" ".join(["The study leaves this model nothing to do.", *dict.fromkeys(notes)]))
+
+
+def _arms(
+    conditions: Sequence[Condition], doses: list[Dose], modes: ThinkingModes, notes: list[str]
+) -> Iterator[tuple[Condition, list[Dose]]]:
+    """Yields each condition that applies with its doses, and adds a note for each that does not."""
+    for condition in conditions:
+        suitable = _doses_under(condition, doses)
+        if condition.prompted and not (modes.is_native and modes.baseline == OFF):
+            notes.append(f"`{condition.name}` is left out: it takes a model whose thinking can be off.")
+        elif not suitable:
+            notes.append(f"`{condition.name}` is left out where it suits none of the doses.")
+        else:
+            if condition.changes_only_thinking:  # it is compared with the plain one
+                yield Condition(), doses
+            yield condition, suitable
 
 
 def _sources(study: Study, loaded: Sequence[tuple[Part, dict[str, list[Item]]]]) -> Sources:
@@ -115,27 +116,28 @@ def _sources(study: Study, loaded: Sequence[tuple[Part, dict[str, list[Item]]]])
     return Sources(asked, held, study.title if "title" in study.model_fields_set else None, study.out is None)
 
 
-def _spelt_out(doses: Iterable[str | int], model: Abilities) -> list[str]:
-    aliases = {BASELINE: [model.baseline], EFFORTS: list(model.efforts), "0": ["empty"]}
-    return [one for dose in (str(dose).strip().lower() for dose in doses) for one in aliases.get(dose, [dose])]
+def _spelt_out(doses: Iterable[str | int], modes: ThinkingModes) -> list[Dose]:
+    aliases: dict[str, Sequence[str]] = {BASELINE: [modes.baseline], EFFORTS: modes.efforts, "0": [EMPTY]}
+    names = (str(dose).strip().lower() for dose in doses)
+    return [Dose(dose) for name in names for dose in aliases.get(name, [name])]
 
 
-def _doses_under(condition: Condition, doses: list[str]) -> list[str]:
+def _doses_under(condition: Condition, doses: list[Dose]) -> list[Dose]:
     if condition.scored:
-        return ["off"]
+        return [OFF]
     if condition.stop_phrase:
-        return [dose for dose in doses if dose.isdecimal()]
+        return [dose for dose in doses if dose.budget is not None]
     if condition.prompted:
-        return [dose for dose in doses if dose.isdecimal() or dose == "natural"]
-    return [dose for dose in doses if Dose(dose).thinks] if condition.changes_only_thinking else doses
+        return [dose for dose in doses if dose.sequence == NATURAL]
+    return [dose for dose in doses if dose.thinks] if condition.changes_only_thinking else doses
 
 
-def _blocks(wanted: dict[tuple[Condition, str], dict[int, dict[str, None]]], items: dict[str, Item]) -> Iterator[Block]:
-    alike: dict[tuple[Condition, tuple[str, ...], tuple[int, ...]], list[Item]] = {}
-    for (condition, id_), by_seed in wanted.items():
-        seeds: dict[tuple[str, ...], list[int]] = {}
-        for seed, doses in by_seed.items():
-            seeds.setdefault(tuple(doses), []).append(seed)
-        for named, own in seeds.items():
-            alike.setdefault((condition, named, tuple(own)), []).append(items[id_])
-    return (Block(*how, own) for how, own in alike.items())
+def _blocks(wanted: dict[tuple[Condition, str], dict[int, dict[Dose, None]]], items: dict[str, Item]) -> list[Block]:
+    alike: dict[tuple[Condition, tuple[Dose, ...], tuple[int, ...]], list[Item]] = {}
+    for (condition, id_), doses_by_seed in wanted.items():
+        seeds_by_doses: dict[tuple[Dose, ...], list[int]] = {}
+        for seed, named in doses_by_seed.items():
+            seeds_by_doses.setdefault(tuple(named), []).append(seed)
+        for doses, seeds in seeds_by_doses.items():
+            alike.setdefault((condition, doses, tuple(seeds)), []).append(items[id_])
+    return [Block(*how, members) for how, members in alike.items()]

@@ -3,16 +3,17 @@
 import shutil
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
 import psutil
 
-from secondthoughts.activations import Recording, Trace, UserError
+from secondthoughts.activations import Recording, Sampling, Trace, UserError
 from secondthoughts.activations.files import nearest_existing
 from secondthoughts.experiments.display.terminal import duration
+from secondthoughts.experiments.study import Machine
 from secondthoughts.experiments.study.design import USUAL_TAIL, USUAL_THINKING
 from secondthoughts.interp.engine.memory import plan_memory
 from secondthoughts.interp.generation.jobs import Job, shared_prefixes
@@ -27,62 +28,75 @@ SHARD_BYTES = 30_000
 """A generous share of a trace shard."""
 
 
-class Costs:
-    """How many tokens the model reads for some jobs, given how long it thinks."""
+@dataclass(frozen=True)
+class PendingJobs:
+    """Jobs that are yet to run, and how many tokens the model reads for them."""
 
-    def __init__(self, jobs: Sequence[Job], recording: Recording, stored: Sequence[Trace] = ()) -> None:
-        self.jobs, self.recording, self.stored = jobs, recording, len(stored)
-        self.starts = shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs])
-        lengths = [trace.thinking_tokens for trace in stored if trace.dose == "natural"]
-        self.usual = round(statistics.mean([*lengths, USUAL_THINKING]))
+    jobs: Sequence[Job]
+    sampling: Sampling
+    recording: Recording
+    stored: Sequence[Trace] = ()
+    """The run's traces so far, which tell how long the model thinks."""
+
+    @cached_property
+    def prefixes(self) -> list[tuple[int, ...]]:
+        """For each job, the prefix of its prompt that it shares with others."""
+        return shared_prefixes([(job.prompt_ids, job.doses[0]) for job in self.jobs])
+
+    @cached_property
+    def usual_thinking(self) -> int:
+        lengths = [trace.thinking_tokens for trace in self.stored if trace.dose == "natural"]
+        return round(statistics.mean([*lengths, USUAL_THINKING]))
+
+    @property
+    def most_thinking(self) -> int:
+        return max((job.most_thinking for job in self.jobs), default=0)
 
     @property
     def traces(self) -> int:
         return sum(len(job.doses) for job in self.jobs)
 
     @property
-    def work(self) -> str:
-        """The start of a sentence that says what is about to be done."""
+    def tokens(self) -> int:
+        return self.tokens_at(self.usual_thinking)
+
+    def ready(self) -> Self:
+        """Returns the jobs that build on no other."""
+        return replace(self, jobs=[job for job in self.jobs if not job.waits])
+
+    def tokens_at(self, thinking: int) -> int:
+        """Returns how many tokens the model reads if it thinks for so many in each trace, or up to its cap."""
+        tokens = sum(map(len, set(self.prefixes)))
+        for job, prefix in zip(self.jobs, self.prefixes, strict=True):
+            length = len(job.given) if job.given else min(thinking, job.most_thinking)
+            cuts = 0 if job.unfinished else length // self.recording.cut_every + 1
+            answers = len(job.doses) * min(job.tail, USUAL_TAIL) // 2
+            tokens += len(job.prompt_ids) - len(prefix) + length + answers
+            tokens += cuts * (job.forcing_tokens + self.recording.record_branch)
+        return tokens
+
+    def tokens_line(self) -> str:
+        """Returns a dry run's line on the tokens."""
+        usual, most = min(self.usual_thinking, self.most_thinking), self.tokens_at(self.most_thinking)
+        return f"Tokens  {self.tokens:,} if traces average {usual}, and {most:,} at their caps"
+
+    def __str__(self) -> str:
+        """Returns the start of a sentence that says what is about to be done."""
         finishing = sum(len(job.doses) for job in self.jobs if job.unfinished)
-        adding = f"Adding {self.traces - finishing:,} traces" + (f" to the {self.stored:,}" if self.stored else "")
+        adding = f"Adding {self.traces - finishing:,} traces" + (f" to the {len(self.stored):,}" if self.stored else "")
         if not finishing:
             return adding
         answers = f"{finishing:,} answers that were cut off or are undecided"
         return f"{adding}, and finishing {answers}," if self.traces > finishing else f"Finishing {answers}"
 
-    def total(self, thinking: int) -> int:
-        tokens = sum(map(len, set(self.starts)))
-        for job, start in zip(self.jobs, self.starts, strict=True):
-            length = min(thinking, job.most_thinking)
-            cuts = 0 if job.unfinished else length // self.recording.cut_every + 1
-            answers = len(job.doses) * min(job.tail, USUAL_TAIL) // 2
-            tokens += len(job.prompt_ids) - len(start) + length + answers
-            tokens += cuts * (job.forcing_tokens + self.recording.record_branch)
-        return tokens
 
-
-@dataclass(frozen=True)
 class Forecast:
-    usual_thinking: int
-    seconds: float
-    memory: int
-    disk: int
-    most_disk: int
-    """If every trace ran to its cap."""
-    tokens: int
-    most_tokens: int
+    """The seconds, and the bytes of memory and disk, that some jobs will take. Refuses what does not fit in memory."""
 
-    @classmethod
-    def of(cls, costs: Costs, checkpoint: Checkpoint, hardware: Hardware, batch_size: int | None) -> Self:
-        """Refuses work that does not fit in memory."""
-        jobs, recording, shape = costs.jobs, costs.recording, checkpoint.shape
-        free = memory_beside_weights(checkpoint, hardware)
-        room = plan_memory(
-            shape, hardware, recording, [job.most_tokens for job in jobs], costs.starts, free, batch_size
-        )
-        longest = max(job.most_thinking for job in jobs)
-        tail = max(min(longest, LONGEST_TO_USUAL * costs.usual) - costs.usual, 0)
-        seconds = seconds_for(costs.total(costs.usual), tail, checkpoint, hardware, room.batch_size)
+    def __init__(self, pending: PendingJobs, checkpoint: Checkpoint, machine: Machine) -> None:
+        jobs, recording, shape, hardware = pending.jobs, pending.recording, checkpoint.shape, hardware_of(machine)
+        free, lengths = memory_beside_weights(checkpoint, hardware), [job.most_tokens for job in jobs]
+        memory = plan_memory(shape, hardware, recording, lengths, pending.prefixes, free, machine.batch_size)
 
         def disk(thinking: int) -> int:
             tokens = sum(min(thinking, job.most_thinking) + 1 for job in jobs)
@@ -90,16 +104,19 @@ class Forecast:
             rows += recording.record_branch * 2 * (tokens // recording.cut_every + len(jobs))
             return 2 * rows * len(recording.layers) * shape.d_model + SHARD_BYTES * len(jobs)
 
+        self.usual_thinking = usual = min(pending.usual_thinking, pending.most_thinking)
+        tail = min(pending.most_thinking, LONGEST_TO_USUAL * usual) - usual
+        self.seconds = seconds_for(pending.tokens, tail, checkpoint, hardware, memory.batch_size)
         process = psutil.Process().memory_info().rss + KEPT_BYTES if hardware.device.type == "cpu" else 0
-        memory = process + weight_bytes(checkpoint, hardware) + room.peak_bytes
-        sizes = disk(costs.usual), disk(longest), costs.total(costs.usual), costs.total(longest)
-        return cls(min(costs.usual, longest), seconds, memory, *sizes)
+        self.memory = process + weight_bytes(checkpoint, hardware) + memory.peak_bytes
+        self.disk, self.most_disk = disk(usual), disk(pending.most_thinking)
+        """The second is for traces that all run to their caps."""
+        self.place = f"{hardware.dtype_name} on {hardware.device}"
 
-    def lines(self, where: str) -> list[str]:
+    def lines(self) -> list[str]:
         return [
-            f"Tokens  {self.tokens:,} if traces average {self.usual_thinking}, and {self.most_tokens:,} at their caps",
             f"Disk    {gigabytes(self.disk)}, and {gigabytes(self.most_disk)} at their caps",
-            f"Time    about {duration(self.seconds)} in {where}, with up to {gigabytes(self.memory)} of memory",
+            f"Time    about {duration(self.seconds)} in {self.place}, with up to {gigabytes(self.memory)} of memory",
         ]
 
     def __str__(self) -> str:
@@ -110,21 +127,29 @@ class Forecast:
         )
 
 
+def hardware_of(machine: Machine) -> Hardware:
+    return Hardware.choose(machine.device, machine.dtype)
+
+
 def seconds_for(tokens: int, tail: int, checkpoint: Checkpoint, hardware: Hardware, rows: int | None = None) -> float:
-    """Arithmetic bounds the steps of a full batch. Reading the weights bounds the `tail` steps of the last traces."""
+    """Returns the time for so many tokens in batches of `rows`, and then `tail` steps of the last traces.
+
+    Arithmetic bounds the steps of a full batch, and reading the weights bounds the others.
+    """
     form, rows = weight_format(checkpoint, hardware), rows or hardware.batch_size
-    full, alone = _flops(hardware, form, rows)
+    full, alone = measure_flops(hardware, form, rows)
     return 2 * checkpoint.parameters * (tokens / full + tail / alone)
 
 
 @cache
-def _flops(hardware: Hardware, form: WeightFormat | None, rows: int) -> tuple[float, float]:
-    gauge = MatmulBenchmark(hardware, form)
-    return gauge.flops(rows), gauge.flops(1)
+def measure_flops(hardware: Hardware, form: WeightFormat | None, rows: int) -> tuple[float, float]:
+    """Returns the FLOP/s that this device reaches on a batch of so many rows, and on a single row."""
+    benchmark = MatmulBenchmark(hardware, form)
+    return benchmark.flops(rows), benchmark.flops(1)
 
 
 def check_disk(folder: Path, needed: int) -> int:
-    """The free bytes where the folder is or will be. Refuses fewer than are needed."""
+    """Returns the free bytes where the folder is or will be. Refuses fewer than are needed."""
     free = shutil.disk_usage(nearest_existing(folder)).free
     if needed > free:
         raise UserError(

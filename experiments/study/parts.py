@@ -15,14 +15,16 @@ from secondthoughts.experiments.study.conditions import CONDITIONS
 
 
 def as_list(value: Any) -> Any:
-    """A flag gives a list as `a,b`."""
-    return [one.strip() for one in value.split(",")] if isinstance(value, str) else value
+    """Splits a list that a flag gave as `a,b`, and returns any other value as it is."""
+    return [entry.strip() for entry in value.split(",")] if isinstance(value, str) else value
 
 
 class Part(Frozen):
+    """Some items, and how they are put. The fields are the options of `trace` with the same names."""
+
     items: str | list[str] = Field(default="builtin", min_length=1)
     limit: int | None = Field(default=None, ge=1)
-    """For each set, format and wording."""
+    """It holds for each set, format and wording."""
     where: dict[str, list[str]] = {}
     columns: dict[str, str] = {}
     formats: list[str] = []
@@ -40,12 +42,12 @@ class Part(Frozen):
     def _look_up(cls, conditions: Any) -> Any:
         if not isinstance(conditions := as_list(conditions), list | tuple):
             return conditions
-        for one in conditions:
-            if isinstance(one, str) and one not in CONDITIONS:
-                raise ValueError(f"there is no condition {one!r} ({did_you_mean(one, CONDITIONS)})")
-            if isinstance(one, dict) and one.get("name", "plain") in CONDITIONS:
+        for given in conditions:
+            if isinstance(given, str) and given not in CONDITIONS:
+                raise ValueError(f"there is no condition {given!r} ({did_you_mean(given, CONDITIONS)})")
+            if isinstance(given, dict) and given.get("name", "plain") in CONDITIONS:
                 raise ValueError("give a condition of your own a name that none of ours has")
-        return [CONDITIONS[one] if isinstance(one, str) else one for one in conditions]
+        return [CONDITIONS[given] if isinstance(given, str) else given for given in conditions]
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -73,6 +75,7 @@ class Part(Frozen):
         return [self.items] if isinstance(self.items, str) and Path(self.items).is_file() else as_list(self.items)
 
     def check(self) -> None:
+        """Refuses an unknown set, format or wording, without reading a file."""
         for source in self.sources:
             check_source(source, self.formats, self.wordings, self.columns)
 
@@ -85,7 +88,7 @@ class Part(Frozen):
 
 
 def distinct(items: Iterable[Item]) -> list[Item]:
-    """Sets may overlap."""
+    """Returns each item once, since sets may overlap."""
     by_id: dict[str, Item] = {}
     for item in items:
         if by_id.setdefault(item.id, item) != item:

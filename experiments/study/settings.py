@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from pydantic import Field, field_validator
 
@@ -10,6 +10,7 @@ from secondthoughts.activations import Arm, Item, ModelInfo, Recording, Sampling
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import did_you_mean, validated
 from secondthoughts.activations.files import read_toml
+from secondthoughts.activations.frozen import Frozen
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
 from secondthoughts.activations.storage.manifest import Lineage
 from secondthoughts.experiments.items import SETS
@@ -24,7 +25,24 @@ CLOSED = "api:"
 PATHS = ("model", "models", "name", "items", "protocol", "readout", "rater")
 
 
-class Subject(Lineage):
+class Machine(Frozen):
+    """How a model is run here. None of it is fixed by a run."""
+
+    dtype: str = "auto"
+    device: str = "auto"
+    batch_size: int | None = Field(default=None, ge=1)
+
+
+class ModelOptions(TypedDict, total=False):
+    """The keywords of a function that loads a run's model: where that is now if it has moved, and the `Machine`."""
+
+    model: str | None
+    dtype: str | None
+    device: str | None
+    batch_size: int | None
+
+
+class ModelSpec(Lineage):
     """One of a study's models, with what holds for it alone."""
 
     name: str
@@ -43,17 +61,25 @@ class Subject(Lineage):
         return self.is_closed or bool(self.server)
 
     @property
+    def lineage(self) -> Lineage:
+        return Lineage(**self.model_dump(include=set(Lineage.model_fields)))
+
+    @property
     def short_name(self) -> str:
-        """Fit for a folder."""
+        """A name that is fit for a folder."""
         return re.sub(r"[^\w.+-]", "-", Path(self.name.removeprefix(CLOSED)).resolve().name)
 
 
-class Study(Sampling, Part):
-    """A study file has these keys. They are the options of `trace`, with `_` for `-`."""
+class Study(Machine, Sampling, Part):
+    """The settings of a run: the model, the items, how it thinks, and what is recorded.
+
+    The fields are the options of the command `trace`, with `_` for `-`, and are also the keys of a study file.
+    For example, `Study(items="demo", max_thinking=900, out="runs/mine")`.
+    """
 
     model: str = DEFAULT_MODEL
-    models: list[Subject] = []
-    """For `sweep`. Each is a name, or a table."""
+    models: list[ModelSpec] = []
+    """The models of a `sweep`. Each is a name, or a table."""
     parts: list[Part] = []
     """Each takes from the study what it does not set."""
     title: str = "study"
@@ -69,9 +95,6 @@ class Study(Sampling, Part):
     readout: str | None = None
     rater: str | None = None
     """The model that codes open answers. By default the run's own."""
-    dtype: str = "auto"
-    device: str = "auto"
-    batch_size: int | None = Field(default=None, ge=1)
     server: str | None = None
     """The address of a vLLM or llama.cpp server that has the model loaded, or for a closed model of its API."""
     efforts: list[str] | None = None
@@ -79,18 +102,18 @@ class Study(Sampling, Part):
     concurrency: int = Field(default=8, ge=1)
     """Requests that are open at once."""
     max_cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
-    """In dollars, for each closed model's run, with what it has cost already."""
+    """The most dollars that each closed model's run may cost, with what it has cost already."""
     prices: tuple[float, float] | None = None
     """Dollars for a million tokens in and out, in place of LiteLLM's."""
     interventions: list[Arm] = []
-    """For `ablate`. Each is a text as for `--intervention`, or a table. In a file, `mode` and `start` hold for all."""
+    """The arms for `ablate`, as texts or tables. In a file, `mode` and `start` hold for all."""
 
     _split_lists = field_validator("efforts", "prices", mode="before")(as_list)
 
     @field_validator("models", mode="before")
     @classmethod
-    def _as_subjects(cls, models: Any) -> Any:
-        return [{"name": one} if isinstance(one, str) else one for one in as_list(models)]
+    def _as_specs(cls, models: Any) -> Any:
+        return [{"name": entry} if isinstance(entry, str) else entry for entry in as_list(models)]
 
     @field_validator("interventions", mode="before")
     @classmethod
@@ -103,28 +126,28 @@ class Study(Sampling, Part):
 
     @classmethod
     def read(cls, path: str | Path | None = None, **overrides: Any) -> Self:
-        """A study file's settings, or a shipped study's, under those of the overrides that are not None."""
+        """Returns the settings of a study file or a shipped study, under those of the overrides that are not None."""
         given = {name: value for name, value in overrides.items() if value is not None}
         settings = {"title": Path(path).stem} | _read_file(path) if path else {}
         if "models" in given and isinstance(settings.get("models"), list):  # each keeps what the file says of it
-            tables = {one.get("name"): one for one in settings["models"] if isinstance(one, dict)}
-            given["models"] = [
-                tables.get(one, one) if isinstance(one, str) else one for one in as_list(given["models"])
-            ]
+            tables = {table.get("name"): table for table in settings["models"] if isinstance(table, dict)}
+            named = as_list(given["models"])
+            given["models"] = [tables.get(name, name) if isinstance(name, str) else name for name in named]
         if isinstance(parts := settings.get("parts"), list) and all(isinstance(part, dict) for part in parts):
             kept = [{name: value for name, value in part.items() if name not in given} for part in parts]
             settings["parts"] = [] if "items" in given else kept
         study = validated(cls, settings | given, f"Bad settings in {path}" if path else "Bad settings")
         for part in study.every_part:
             part.check()
-        known = {*CONDITIONS, *(one.name for part in study.every_part for one in part.conditions)}
-        for subject in study.models:
-            if unknown := sorted(set(subject.conditions or ()) - known):
-                raise UserError(f"{subject.name} has no condition {unknown[0]!r} ({did_you_mean(unknown[0], known)}).")
+        known = {*CONDITIONS, *(condition.name for part in study.every_part for condition in part.conditions)}
+        for spec in study.models:
+            if unknown := sorted(set(spec.conditions or ()) - known):
+                raise UserError(f"{spec.name} has no condition {unknown[0]!r} ({did_you_mean(unknown[0], known)}).")
         return study
 
     @property
     def every_part(self) -> list[Part]:
+        """The parts with what they take from the study. A study without parts is a single one."""
         shared = {name: getattr(self, name) for name in Part.model_fields}
         return [
             part.model_copy(update={name: value for name, value in shared.items() if name not in part.model_fields_set})
@@ -132,7 +155,7 @@ class Study(Sampling, Part):
         ]
 
     @property
-    def subject(self) -> Subject:
+    def model_spec(self) -> ModelSpec:
         """The model that `trace` takes, with what `models` says of it."""
         if self.models and "model" not in self.model_fields_set:
             if len(self.models) > 1:
@@ -140,16 +163,17 @@ class Study(Sampling, Part):
             name = self.models[0].name
         else:
             name = self.model
-        subject = next((one for one in self.models if one.name == name), Subject(name=name))
+        spec = next((spec for spec in self.models if spec.name == name), ModelSpec(name=name))
         shared = ("protocol", "server", "efforts")
-        return subject.model_copy(update={name: getattr(subject, name) or getattr(self, name) for name in shared})
+        return spec.model_copy(update={name: getattr(spec, name) or getattr(self, name) for name in shared})
 
     @property
     def folder(self) -> Path:
+        """The folder of the run that `trace` makes."""
         if self.models:  # each has a folder of its own, as `sweep` lays them out
-            return self._folder_of(self.subject)
+            return self.sweep_folder / self._folder_names.get(self.model_spec.name, self.model_spec.short_name)
         items = self.title if self.parts else "-".join(Path(source).stem for source in self.sources)
-        return self.out or Path("runs") / f"{self.subject.short_name}-{items}"
+        return self.out or Path("runs") / f"{self.model_spec.short_name}-{items}"
 
     @property
     def sweep_folder(self) -> Path:
@@ -159,19 +183,16 @@ class Study(Sampling, Part):
     def _folder_names(self) -> dict[str, str]:
         """Of models with one short name, the later ones get a hash as well, so that adding one moves no folder."""
         names: dict[str, str] = {}
-        for one in self.models:
-            taken = one.short_name.lower() in map(str.lower, names.values())
-            names.setdefault(one.name, one.short_name + f"-{digest(one.name)[:6]}" * taken)
+        for spec in self.models:
+            taken = spec.short_name.lower() in map(str.lower, names.values())
+            names.setdefault(spec.name, f"{spec.short_name}-{digest(spec.name)[:6]}" if taken else spec.short_name)
         return names
 
     def each_model(self) -> list[Self]:
-        """A study for each model, with a folder directly under `out`. If `model` is given, for that one alone."""
-        models = self.models or [self.subject]
-        names = [self.model] if "model" in self.model_fields_set else dict.fromkeys(one.name for one in models)
+        """Returns a study for each model, or for `model` if that is given, with a folder directly under `out`."""
+        models = self.models or [self.model_spec]
+        names = [self.model] if "model" in self.model_fields_set else dict.fromkeys(spec.name for spec in models)
         return [self.model_copy(update={"model": name, "models": models}) for name in names]
-
-    def _folder_of(self, subject: Subject) -> Path:
-        return self.sweep_folder / self._folder_names.get(subject.name, subject.short_name)
 
     @property
     def sampling(self) -> Sampling:
@@ -184,6 +205,7 @@ class Study(Sampling, Part):
         return Readout.for_model(self.readout, model, model.d_model) if self.readout else None
 
     def load_items(self) -> list[Item]:
+        """Returns the items of all the parts."""
         return distinct(item for part in self.every_part for item in part.load_items())
 
 
@@ -214,4 +236,4 @@ def _with_files_in(folder: Path, arm: Arm) -> Arm:
         is_file = isinstance(direction, str) and direction not in FITTED_DIRECTIONS and (folder / direction).exists()
         return folder / direction if is_file else direction
 
-    return arm.but(interventions=[one.but(direction=found(one.direction)) for one in arm.interventions])
+    return arm.but(interventions=[edit.but(direction=found(edit.direction)) for edit in arm.interventions])

@@ -20,26 +20,28 @@ from secondthoughts.activations.errors import first_line
 
 OBJECT_STORE_BYTES = 200_000_000
 """Only plans pass through it. Results go to disk."""
-SECONDS_FOR_A_SURVEY = 120
+SECONDS_FOR_A_CHECK = 120
 
 
 @dataclass(frozen=True)
 class Node:
+    """What a machine of the cluster has."""
+
     cores: int
     memory: int
     gpus: int
     gpu_memory: int
-    """Of its smallest one."""
+    """The bytes of its smallest GPU."""
 
-    @classmethod
-    def of(cls, node: dict[str, Any], gpu_memory: int = 0) -> "Node":
-        """From an entry of `ray.nodes()`."""
-        cores, memory, gpus = (int(node["Resources"].get(name, 0)) for name in ("CPU", "memory", "GPU"))
-        return cls(cores, memory, gpus, gpu_memory)
+
+def node_of(entry: dict[str, Any], gpu_memory: int = 0) -> Node:
+    """Reads an entry of `ray.nodes()`."""
+    cores, memory, gpus = (int(entry["Resources"].get(name, 0)) for name in ("CPU", "memory", "GPU"))
+    return Node(cores, memory, gpus, gpu_memory)
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """Under which Ray is imported and started, so that it listens on loopback, only to us, and reports to nobody.
+    """Returns the variables under which Ray listens on loopback, only to us, and reports to nobody.
 
     Even with usage reports off, Ray asks the clouds' metadata addresses where it is, unless the home folder holds a
     cluster's configuration. So its services get another home, with an empty one.
@@ -52,10 +54,10 @@ def private_environment(home: Path) -> dict[str, str]:
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    """To the cluster at this address, or else to a Ray of our own."""
+    """Connects to the cluster at this address, or else starts a Ray of our own."""
     # We and the workers need the real home again, for the model cache and the hub's token.
     homes = dict.fromkeys(("HOME", "USERPROFILE"), str(Path.home()))
-    own: dict[str, Any] = {
+    private: dict[str, Any] = {
         "include_dashboard": False,
         "object_store_memory": OBJECT_STORE_BYTES,
         "runtime_env": {"env_vars": homes},
@@ -67,7 +69,7 @@ def connected(address: str | None) -> Iterator[None]:
         import ray
 
         try:
-            ray.init(address or "local", log_to_driver=False, logging_level="ERROR", **{} if address else own)
+            ray.init(address or "local", log_to_driver=False, logging_level="ERROR", **{} if address else private)
         except (ray.exceptions.RayError, ConnectionError, ValueError, RuntimeError) as error:
             raise UserError(f"Ray could not be reached at {address or 'this machine'}: {error}") from error
         os.environ.update(homes)
@@ -77,18 +79,18 @@ def connected(address: str | None) -> Iterator[None]:
             ray.shutdown()
 
 
-def survey(folder: Path) -> list[Node]:
-    """The nodes that can work. Refuses a cluster where one lacks this release, or cannot share the folder."""
+def check_nodes(folder: Path) -> list[Node]:
+    """Returns the nodes that can work. Refuses a cluster where any lacks this release, or cannot share the folder."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     alive = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     if not alive:
         raise UserError("No node of the cluster has a CPU to work with. Start its workers first.")
-    look, nodes = ray.remote(num_cpus=0, max_calls=1)(_look_around), []
+    inspect, nodes = ray.remote(num_cpus=0, max_calls=1)(_inspect_node), []
     with tempfile.TemporaryDirectory(prefix=".check-", dir=folder) as shared:
         asked = [
-            look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+            inspect.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
                 Path(shared).resolve() / node["NodeID"], bool(node["Resources"].get("GPU"))
             )
             for node in alive
@@ -96,7 +98,7 @@ def survey(folder: Path) -> list[Node]:
         for node, answer in zip(alive, asked, strict=True):
             name = f"The node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
             try:
-                release, gpu_memory = ray.get(answer, timeout=SECONDS_FOR_A_SURVEY)
+                release, gpu_memory = ray.get(answer, timeout=SECONDS_FOR_A_CHECK)
             except ray.exceptions.RayError as error:
                 raise UserError(f"{name} cannot run secondthoughts: {cause_of(error)}") from error
             if release != version("secondthoughts"):
@@ -106,12 +108,12 @@ def survey(folder: Path) -> list[Node]:
                     f"{name} cannot write to, or lock a file in, this machine's {folder.resolve()}. For a cluster, "
                     "`out` must be on a file system with locks that every node mounts at the same path."
                 )
-            nodes.append(Node.of(node, gpu_memory))
+            nodes.append(node_of(node, gpu_memory))
     return nodes
 
 
-def _look_around(mark: Path, has_gpus: bool) -> tuple[str, int]:
-    """Runs on a node. Leaves its mark if it can."""
+def _inspect_node(mark: Path, has_gpus: bool) -> tuple[str, int]:
+    """Runs on a node. Leaves its mark if it can, and returns its release and the bytes of its smallest GPU."""
     if mark.parent.is_dir():
         with suppress(OSError, NotImplementedError), filelock.FileLock(mark.with_suffix(".lock")):
             mark.touch()
@@ -123,7 +125,7 @@ def _look_around(mark: Path, has_gpus: bool) -> tuple[str, int]:
 
 
 def cause_of(error: BaseException) -> str:
-    """On one line, without the traceback that Ray adds."""
+    """Returns the error on one line, without the traceback that Ray adds."""
     cause = getattr(error, "cause", None) or error
     text = first_line(cause)
     return text if isinstance(cause, UserError) else f"{type(cause).__name__}: {text}"

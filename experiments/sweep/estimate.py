@@ -1,13 +1,11 @@
 """What a sweep would take, from stated assumptions. A model whose `parameters` the study gives is not downloaded."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.doses import Dose
-from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.study.design import USUAL_TAIL, USUAL_THINKING, Abilities, Block, Design
+from secondthoughts.experiments.study import Study, ThinkingModes, design_study
+from secondthoughts.experiments.study.design import USUAL_TAIL, USUAL_THINKING, Block
 
 CHARACTERS_PER_TOKEN, SUFFIX_TOKENS = 4, 11
 BYTES_PER_TRACE, BYTES_PER_TOKEN = 1000, 4
@@ -17,24 +15,27 @@ HEADROOM = 1.25
 """Times the weights, so that there is room for keys and values."""
 
 
-@dataclass(frozen=True)
-class Size:
-    traces: int = 0
-    tokens: int = 0
+class Size(NamedTuple):
+    """How much a study asks of one model."""
+
+    traces: int
+    tokens: int
     """All that the model reads."""
-    thinking: int = 0
+    thinking: int
     """Tokens that have residuals. A budget shares those of its natural trace."""
 
-    @classmethod
-    def of(cls, study: Study, design: Design) -> Self:
-        return cls(design.traces, *map(sum, zip(*(_count(study, block) for block in design.blocks), strict=True)))
+
+def _size(study: Study) -> Size:
+    design = design_study(study, ThinkingModes(efforts=study.model_spec.efforts or ()))
+    tokens, thinking = zip(*(_count(study, block) for block in design.blocks), strict=True)
+    return Size(design.traces, sum(tokens), sum(thinking))
 
 
 def _count(study: Study, block: Block) -> tuple[int, int]:
     lengths: dict[str, int] = {}
     for dose in block.doses:
-        most = Dose(dose).most_thinking(min(study.max_thinking, USUAL_THINKING))
-        lengths[Dose(dose).sequence] = max(lengths.get(Dose(dose).sequence, 0), most)
+        most = dose.most_thinking(min(study.max_thinking, USUAL_THINKING))
+        lengths[dose.sequence] = max(lengths.get(dose.sequence, 0), most)
     prompts = sum(len(item.prompt + block.condition.after) for item in block.items) // CHARACTERS_PER_TOKEN
     along = sum(length + (length // study.cut_every + 1) * SUFFIX_TOKENS for length in lengths.values())
     answers = 0 if block.condition.scored else len(block.doses) * min(study.max_answer, USUAL_TAIL) // 2
@@ -43,20 +44,21 @@ def _count(study: Study, block: Block) -> tuple[int, int]:
 
 
 def estimate(study: Study) -> str:
+    """Returns a table of each model's traces, tokens, disk and GPU hours, and the assumptions behind it."""
     sizes: dict[str, Size] = {}
     rows: list[tuple] = []
     notes = []
     study.load_items()
-    for one in study.each_model():
-        subject = one.subject
+    for each in study.each_model():
+        spec = each.model_spec
         try:
-            if (key := str((subject.conditions, subject.efforts))) not in sizes:
-                sizes[key] = Size.of(one, Design.of(one, Abilities(efforts=tuple(subject.efforts or ()))))
-            rows.append((subject.name, *_costs(one, sizes[key])))
+            if (key := str((spec.conditions, spec.efforts))) not in sizes:
+                sizes[key] = _size(each)
+            rows.append((spec.name, *_costs(each, sizes[key])))
         except UserError as error:
-            notes.append(f"{subject.name} is not counted: {error}")
-        if subject.is_closed:
-            notes.append(f"`trace --dry-run --model {subject.name}` gives its price.")
+            notes.append(f"{spec.name} is not counted: {error}")
+        if spec.is_closed:
+            notes.append(f"`trace --dry-run --model {spec.name}` gives its price.")
     rows.append((f"All {len(rows)}", *(sum(row[column] for row in rows) for column in range(1, 5))))
     width = max(len(row[0]) for row in rows)
     table = [f"{'Model':{width}}{'Traces':>12}{'Tokens':>16}{'Disk, GB':>12}{'GPU hours':>12}"]
@@ -67,16 +69,16 @@ def estimate(study: Study) -> str:
 
 
 def _costs(study: Study, size: Size) -> tuple[int, int, float, float]:
-    subject, disk = study.subject, BYTES_PER_TRACE * size.traces + BYTES_PER_TOKEN * size.thinking
-    if subject.is_remote:
+    spec, disk = study.model_spec, BYTES_PER_TRACE * size.traces + BYTES_PER_TOKEN * size.thinking
+    if spec.is_remote:
         return size.traces, size.tokens, disk, 0
-    if parameters := subject.parameters:
+    if parameters := spec.parameters:
         width = 1.8 * parameters ** (1 / 3)
         layers = _layers(study.layers, depth=round(parameters / (12 * width**2) * 2))
     else:
         from secondthoughts.interp.models.checkpoint import Checkpoint
 
-        checkpoint = Checkpoint.open(subject.name, subject.protocol)
+        checkpoint = Checkpoint.open(spec.name, spec.protocol)
         parameters, width = checkpoint.parameters, checkpoint.shape.d_model
         layers = len(checkpoint.shape.layers(study.layers))
     gpus = math.ceil(HEADROOM * 2 * parameters / GPU_BYTES)
@@ -87,7 +89,9 @@ def _costs(study: Study, size: Size) -> tuple[int, int, float, float]:
 def _layers(wanted: str | int | list[int] | None, depth: int) -> int:
     if isinstance(wanted, str):
         return {"all": depth, "none": 0}.get(wanted, wanted.count(",") + 1)
-    return len(wanted) if isinstance(wanted, list) else 4 if wanted is None else 1
+    if wanted is None:
+        return 4
+    return len(wanted) if isinstance(wanted, list) else 1
 
 
 def _assumptions(study: Study) -> list[str]:

@@ -13,39 +13,43 @@ from secondthoughts.experiments.display.phrases import count
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.report import compare, write_tables
 from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.sweep.cluster import Node, cause_of, connected, survey
-from secondthoughts.experiments.sweep.work import Work
-from secondthoughts.experiments.tracing import routes
+from secondthoughts.experiments.sweep.cluster import Node, cause_of, check_nodes, connected
+from secondthoughts.experiments.sweep.work import ShardQueue
+from secondthoughts.experiments.tracing import trace
 from secondthoughts.experiments.tracing.rating import rating_of
 
 
 def sweep(
     study: Study, workers: int | None = None, address: str | None = None, cores: int | None = None
 ) -> dict[str, str]:
-    """By model, why it failed, or "" if it did not. It resumes. `cores` are those of each worker."""
+    """Traces and compares the study's models, and returns by model why it failed, or "" if it did not.
+
+    The same call again resumes. `cores` are those of each worker.
+    """
     if not find_spec("ray"):
         raise UserError('`sweep` needs Ray: pip install ".[ray]". `trace --shard I/N` does without.')
     if (study.sweep_folder / MANIFEST).exists():
         raise UserError(f"{study.sweep_folder} is a run. A sweep needs a folder of its own, for a run of each model.")
     study.load_items()  # a mistake in them would fail every model alike
     study.sweep_folder.mkdir(parents=True, exist_ok=True)
-    studies = {one.subject.name: one for one in study.each_model()}
+    studies = {each.model_spec.name: each for each in study.each_model()}
     with ExitStack() as stack:
         (sweeper := Sweeper(study, stack, workers, address, cores)).trace(studies)
         ratings = {}
-        for name in sweeper.unharmed(studies):
-            with sweeper.blaming(name):
+        for name in sweeper.without_failure(studies):
+            with sweeper.catching(name):
                 if rating := rating_of(Run.open(studies[name].folder), studies[name]):
                     ratings[name] = rating
         sweeper.trace(ratings)
-    folders = {name: one.folder for name, one in studies.items() if (one.folder / MANIFEST).exists()}
+    folders = {name: each.folder for name, each in studies.items() if (each.folder / MANIFEST).exists()}
     readable = []
     for name, folder in folders.items():
-        with sweeper.blaming(name):
+        with sweeper.catching(name):
             write_tables(run := Run.open(folder))
-            readable += [folder] * bool(run.traces)
+            if run.traces:
+                readable.append(folder)
     failures = {name: sweeper.failures.get(name, "") for name in studies}
-    summary = [{"model": name, "run": one.folder.name, "failure": failures[name]} for name, one in studies.items()]
+    summary = [{"model": name, "run": studies[name].folder.name, "failure": why} for name, why in failures.items()]
     write_text(study.sweep_folder / "sweep.json", json.dumps(summary, indent=1) + "\n")
     # Runs of the folder that this command did not name stay in the report.
     others = sorted({path.parent for path in study.sweep_folder.glob(f"*/{MANIFEST}")} - set(folders.values()))
@@ -64,7 +68,7 @@ class Sweeper:
         self.failures: dict[str, str] = {}
 
     @contextmanager
-    def blaming(self, name: str) -> Iterator[None]:
+    def catching(self, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -74,36 +78,36 @@ class Sweeper:
         self.failures.setdefault(name, reason)
         say(f"{name} failed: {reason}")
 
-    def unharmed(self, names: Iterable[str]) -> list[str]:
+    def without_failure(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self.failures]
 
     def trace(self, studies: dict[str, Study]) -> None:
-        works = {}
+        queues = {}
         for name, study in studies.items():
-            with self.blaming(name):
-                if not study.subject.is_remote:
-                    works[name] = Work.of(study)
-                    for reason in works[name].plan.design.left_out:
+            with self.catching(name):
+                if not study.model_spec.is_remote:
+                    queues[name] = ShardQueue(study)
+                    for reason in queues[name].plan.design.notes:
                         say(f"{name}: {reason}")
-        if open_ := [work for work in works.values() if work.lacking]:
-            self._schedule(open_)
-        for name in self.unharmed(studies):
-            if name in works and works[name].failure:
-                self._fail(name, works[name].failure)
+        if unfinished := [queue for queue in queues.values() if queue.lacking]:
+            self._schedule(unfinished)
+        for name in self.without_failure(studies):
+            if name in queues and queues[name].failure:
+                self._fail(name, queues[name].failure)
                 continue
-            with self.blaming(name):
-                if name not in works:  # its work is done elsewhere, and needs no worker
-                    routes.trace(studies[name])
+            with self.catching(name):
+                if name not in queues:  # its work is done elsewhere, and needs no worker
+                    trace(studies[name])
                 elif studies[name].record_prompt:
-                    write_triggers(Run.open(studies[name].folder), works[name].plan.checkpoint.chat.spell)
+                    write_triggers(Run.open(studies[name].folder), queues[name].plan.checkpoint.chat.spell)
 
-    def _schedule(self, works: Sequence[Work]) -> None:
+    def _schedule(self, queues: Sequence[ShardQueue]) -> None:
         if not self._nodes:
             self._stack.enter_context(connected(self._address))
-            self._nodes = survey(self._folder)
-        from secondthoughts.experiments.sweep.schedule import Schedule  # Ray is imported only by `connected`
+            self._nodes = check_nodes(self._folder)
+        from secondthoughts.experiments.sweep.schedule import Scheduler  # Ray is imported only by `connected`
 
-        schedule = Schedule(works, self._nodes, self._workers, self._cores)
-        traces = sum(work.lacking.total() for work in works)
-        say(f"Adding {count(traces, 'trace')} to {count(len(works), 'run')}, with {count(schedule.workers, 'worker')}.")
-        schedule.run()
+        scheduler = Scheduler(queues, self._nodes, self._workers, self._cores)
+        traces = count(sum(queue.lacking.total() for queue in queues), "trace")
+        say(f"Adding {traces} to {count(len(queues), 'run')}, with {count(scheduler.workers, 'worker')}.")
+        scheduler.run()

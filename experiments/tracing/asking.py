@@ -23,29 +23,32 @@ FOLLOWING = ("current", "options", "paraphrase")
 
 
 def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None = None) -> None:
-    """`probe` is a file, or `none`. By default it is the one that comes with the package, if that is for this model."""
-    checkpoint = Checkpoint.open(study.subject.name, study.subject.protocol)
+    """Prints one trace as it is thought, and then its answers.
+
+    `probe` is a file, or `none`. By default it is the one that comes with the package, if that is for this model.
+    """
+    checkpoint = Checkpoint.open(study.model_spec.name, study.model_spec.protocol)
     readout = study.load_readout(checkpoint.info)
     jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context, readout=readout)
     chosen = _choose(probe, checkpoint)
-    painter = Painter(item, LiveTrack(chosen, item) if chosen else None)
-    say(f"Loading {checkpoint.name}" + ", for prompted reasoning" * (checkpoint.chat.protocol.kind == "prompted") + ".")
+    printer = TokenPrinter(item, LiveTrack(chosen, item) if chosen else None)
+    purpose = ", for prompted reasoning" if checkpoint.chat.protocol.kind == "prompted" else ""
+    say(f"Loading {checkpoint.name}{purpose}.")
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
     layers = sorted({*(chosen.layers if chosen else ()), *(readout.layers if readout else ())})
 
     def observe(state: np.ndarray) -> None:
-        painter.see(dict(zip(layers, state, strict=True)))
+        printer.see(dict(zip(layers, state, strict=True)))
 
     (trace,) = model.run_jobs(
-        jobs, study.sampling, study.recording(tuple(layers)), watch=painter.paint, observe=observe
+        jobs, study.sampling, study.recording(tuple(layers)), watch=printer.print_token, observe=observe
     )
     first, last, cut = trace.log_odds[0], trace.log_odds[-1], follow(trace.cuts, trace.log_odds).cut
-    lines = [
-        f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens.",
-        *[f"{item.target} was held, then {words_for(item.reading).past} by token {cut}."] * (cut is not None),
-    ]
-    if painter.live:
-        track = painter.live.probe.track(trace)
+    lines = [f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens."]
+    if cut is not None:
+        lines.append(f"{item.target} was held, then {words_for(item.reading).past} by token {cut}.")
+    if printer.live:
+        track = printer.live.probe.track(trace)
         kind = follow_track(track, study.cut_every).kind.replace("-", " ")
         lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
     lines += [
@@ -55,7 +58,7 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
         else f"Written answer: {ENDINGS.get(trace.ending) or trace.answer_text or 'none'}",
         *([trace.reason, str(readout.calibration)] if readout else ()),
     ]
-    painter.console.print(Text(printable("\n".join(lines))))
+    printer.console.print(Text(printable("\n".join(lines))))
 
 
 def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
@@ -73,7 +76,7 @@ def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
     return packaged.for_model(packaged.origin.at_commit_of(checkpoint.info).model)
 
 
-class Painter:
+class TokenPrinter:
     """Prints each token on the colour of its reading: the probe's if it suits the question, else the forced one."""
 
     def __init__(self, item: Item, live: LiveTrack | None) -> None:
@@ -81,7 +84,7 @@ class Painter:
         self._item, self._reading, self._begun = item, 0.0, False
 
     def see(self, states: Mapping[int, np.ndarray]) -> None:
-        """Take each layer's state after a token. The first, from before any thinking, decides on the probe."""
+        """Takes each layer's state after a token. The first, from before any thinking, decides on the probe."""
         if not self._begun:
             self._begin(states)
         if self.live:
@@ -105,7 +108,7 @@ class Painter:
     def _tinted(text: str, log_odds: float) -> Text:
         return Text(printable(text), f"black on {tint(log_odds)}")
 
-    def paint(self, text: str, forced: float | None) -> None:
+    def print_token(self, text: str, forced: float | None) -> None:
         if self.live:
             self._reading = self.live.after(text)
         elif forced is not None:

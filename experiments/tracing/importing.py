@@ -29,27 +29,22 @@ class Line(BaseModel):
 
 
 def plan_imports(path: Path, run: Run, checkpoint: Checkpoint) -> list[Job]:
-    """A job for each line that thinks, unless the run has that trace already."""
+    """Returns a job for each line that thinks, unless the run has that trace already."""
     known, jobs = {trace.id: trace.token_ids for trace in run.traces}, []
     with path.open(encoding="utf-8-sig") as lines:
         for number, text in enumerate(lines, start=1):
             try:
-                if text.strip() and (
-                    job := _job(validated(Line, json.loads(text), "It is no trace"), run, checkpoint, known)
-                ):
+                line = validated(Line, json.loads(text), "It is no trace") if text.strip() else None
+                if line and (job := _job(line, run, checkpoint, known)):
                     jobs.append(job)
             except ValueError as error:
                 raise UserError(f"{path}, line {number}: {error}") from error
     return jobs
 
 
-def _condition_named(name: str, run: Run) -> Condition:
-    """The run's condition of this name, or else ours. Any other name is only a label, and has the plain prompt."""
-    return run.manifest.conditions.get(name) or CONDITIONS.get(name) or Condition()
-
-
 def _job(line: Line, run: Run, checkpoint: Checkpoint, known: dict[str, list[int]]) -> Job | None:
-    chat = checkpoint.chat.under(_condition_named(line.condition, run))
+    # A name that neither the run nor the package knows is only a label, and has the plain prompt.
+    chat = checkpoint.chat.under((CONDITIONS | run.manifest.conditions).get(line.condition, Condition()))
     if not (dose := Dose(chat.dose(line.dose))).thinks:
         return None
     if chat.condition.scored:

@@ -2,7 +2,8 @@
 
 from secondthoughts.activations import RunWriter
 from secondthoughts.activations.storage import writer
-from secondthoughts.experiments.backends import local as tracing
+from secondthoughts.experiments import tracing
+from secondthoughts.experiments.backends.local import LocalBackend
 
 
 def trace(study, writing):
@@ -10,5 +11,5 @@ def trace(study, writing):
     enter = RunWriter.__enter__
     RunWriter.__enter__ = lambda self: writing.send(True) or enter(self)
     writer.SECONDS_BETWEEN_SHARDS = 0.001
-    tracing.Tracer._announce = lambda *_: None  # a forecast takes longer than these traces
+    LocalBackend._announce = lambda *_: None  # a forecast takes longer than these traces
     tracing.trace(study)

@@ -1,17 +1,27 @@
-"""`trace` for a model behind an API: the cost is told, then the questions are asked. Needs no torch."""
+"""A model behind an API: the cost is told, and then the questions are asked. Needs no torch."""
 
 import json
 import statistics
-import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
 
-from secondthoughts.activations import Run, RunWriter, Trace, UserError
-from secondthoughts.experiments.backends.closed.caller import THOUGHT_WHEN_OFF, Caller
-from secondthoughts.experiments.backends.closed.questions import Question, Questionnaire
-from secondthoughts.experiments.backends.closed.spending import Ledger, Prices, Spending, dollars, paying_run
-from secondthoughts.experiments.backends.crew import Crew
-from secondthoughts.experiments.backends.secrecy import Secrets, public_address
+from secondthoughts.activations import Dose, Run, Trace, UserError
+from secondthoughts.activations.storage.locks import ItemShard
+from secondthoughts.experiments.backends import Backend, Emit
+from secondthoughts.experiments.backends.closed.client import THOUGHT_WHEN_OFF, Client
+from secondthoughts.experiments.backends.closed.plan import ClosedPlan, Question
+from secondthoughts.experiments.backends.closed.spending import (
+    CostCap,
+    Prices,
+    Spending,
+    dollars,
+    paying_run,
+    prices_of,
+)
+from secondthoughts.experiments.backends.redaction import public_address
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.study import Study
@@ -21,105 +31,94 @@ BYTES_PER_TOKEN = 4
 USUAL_ANSWER = 50
 
 
-def trace(study: Study) -> Run:
-    """Ask the questions whose answers the study's folder lacks."""
-    asked, writer, run = _plan(study)
-    for note in asked.notes:
-        say(note)
-    estimate = Estimate(asked, run.traces if run else [])
-    if run and not estimate.questions:
-        writer.register()
-        say(f"{study.folder} already holds these traces.")
-        return Run.open(study.folder)
-    prices = Prices.of(asked.listing, study.prices)
-    say(f"Adding {len(estimate.questions):,} traces in {study.folder}. {' '.join(estimate.sentences(prices))}")
-    if study.max_cost is None and prices != Prices(0, 0):
-        raise UserError("A paid model needs a cap. Give --max-cost, the most dollars that the run may cost in all.")
-    if not study.subject.server and (missing := asked.listing.missing_keys()):
-        raise UserError(f"{asked.listing.name} needs a key. Set {' or '.join(missing)} in the environment.")
-    secrets = Secrets(study.subject.server)
-    with secrets.kept_from_logs(), writer, Ledger(study.folder, study.max_cost or 0) as ledger:
-        # Read again under the lock, since another process may have paid for answers meanwhile.
-        estimate = Estimate(asked, writer.run.traces)
-        try:
-            _ask(Caller(asked, prices, ledger, secrets, Crew()), estimate, writer)
-        finally:
-            say(_spent(ledger.spending))
-    return Run.open(study.folder)
+@dataclass(frozen=True)
+class PendingQuestions:
+    """The questions that are yet to be asked."""
+
+    questions: list[Question]
+    tokens: int
+    """How many the model writes for them, if it answers as in the stored traces."""
+
+    @property
+    def traces(self) -> int:
+        return len(self.questions)
+
+    def ready(self) -> Self:
+        return self
 
 
-def dry_run(study: Study) -> str:
-    """Nothing is sent, and no key is needed."""
-    asked, _, run = _plan(study)
-    estimate = Estimate(asked, run.traces if run else [])
-    lines = [
-        f"{study.subject.name} has {len(asked.design.items):,} items to answer, in {study.folder}.",
-        *asked.notes,
-        f"Traces  {len(estimate.questions):,} to make, of {asked.design.traces:,}",
-        *(f"Dose    {dose}: {json.dumps(settings)}" for dose, settings in asked.settings.items()),
-    ]
-    try:
-        return "\n".join([*lines, *estimate.sentences(Prices.of(asked.listing, study.prices))])
-    except UserError as error:  # a sweep's dry run goes on to its other models
-        return "\n".join([*lines, str(error)])
+class ClosedBackend(Backend[PendingQuestions]):
+    """Traces through LiteLLM, which gives answers and token counts. A dry run sends nothing, and needs no key."""
 
+    def __init__(self, study: Study) -> None:
+        if server := study.model_spec.server:
+            public_address(server)
+        self._plan = ClosedPlan(study)
+        self.study, self.design, self.manifest = study, self._plan.design, self._plan.manifest
+        self._reasons: list[str] = []
+        """For each new trace, why it has no answer, or else nothing."""
 
-def _plan(study: Study) -> tuple[Questionnaire, RunWriter, Run | None]:
-    if server := study.subject.server:
-        public_address(server)
-    asked = Questionnaire(study)
-    writer = RunWriter(study.folder, asked.manifest, asked.design.items, sources=asked.design.sources)
-    return asked, writer, writer.stored()
+    def plan(self, run: Run | None, shard: ItemShard) -> PendingQuestions:
+        questions = self._plan.questions(stored := run.traces if run else [])
+        thinking = {dose: self._usual_thinking(dose, stored) for dose in {question.dose for question in questions}}
+        most = self._plan.dosing.most_tokens
+        return PendingQuestions(questions, sum(min(thinking[q.dose] + USUAL_ANSWER, most) for q in questions))
 
-
-class Estimate:
-    """The questions that are left, and their tokens if they are answered like those that are stored."""
-
-    def __init__(self, asked: Questionnaire, stored: Sequence[Trace]) -> None:
-        self.asked, self.questions = asked, asked.questions(stored)
-        thinking = {dose: self._usual_thinking(dose, stored) for dose in {one.dose for one in self.questions}}
-        most = asked.dosing.most_tokens
-        self.read = sum(len(question.text.encode()) for question in self.questions) // BYTES_PER_TOKEN
-        self.written = sum(min(thinking[question.dose] + USUAL_ANSWER, most) for question in self.questions)
-
-    def _usual_thinking(self, dose: str, stored: Sequence[Trace]) -> int:
+    def _usual_thinking(self, dose: Dose, stored: Sequence[Trace]) -> int:
         if counts := [t.reported_tokens for t in stored if t.dose == dose and t.reported_tokens is not None]:
             return round(statistics.mean(counts))
-        return 0 if dose == "off" else min(self.asked.dosing.budget(dose) or USUAL_THINKING, USUAL_THINKING)
+        return 0 if dose == "off" else min(self._plan.dosing.budget(dose) or USUAL_THINKING, USUAL_THINKING)
 
-    def sentences(self, prices: Prices) -> list[str]:
-        study, expected = self.asked.study, prices.cost(self.read, self.written)
-        worst = sum(prices.worst(question.text, self.asked.dosing.most_tokens) for question in self.questions)
+    def forecast(self, pending: PendingQuestions) -> list[str]:
+        lines = [f"Dose    {dose}: {json.dumps(settings)}" for dose, settings in self._plan.settings.items()]
+        try:
+            return lines + self._costs(pending, prices_of(self._plan.api_model, self.study.prices))
+        except UserError as error:  # a sweep's dry run goes on to its other models
+            return [*lines, str(error)]
+
+    def _costs(self, pending: PendingQuestions, prices: Prices) -> list[str]:
+        read = sum(len(question.text.encode()) for question in pending.questions) // BYTES_PER_TOKEN
+        expected, max_cost = prices.cost(read, pending.tokens), self.study.max_cost
+        worst = sum(prices.worst(question.text, self._plan.dosing.most_tokens) for question in pending.questions)
         sentences = [
-            f"Expect about {dollars(expected)} for {self.read:,} tokens in and {self.written:,} out, at "
+            f"Expect about {dollars(expected)} for {read:,} tokens in and {pending.tokens:,} out, at "
             f"${prices.read:g} and ${prices.written:g} a million, and {dollars(worst)} if every reply runs to its cap."
         ]
-        if (before := Spending.read(paying_run(study.folder))).total:
+        if (before := Spending.read(paying_run(self.study.folder))).total:
             sentences.append(_spent(before))
-        if study.max_cost is not None and before.total + expected > study.max_cost:
-            sentences.append(f"--max-cost {study.max_cost:g} will probably stop the run before its end.")
+        if max_cost is not None and before.total + expected > max_cost:
+            sentences.append(f"--max-cost {max_cost:g} will probably stop the run before its end.")
         return sentences
 
+    @contextmanager
+    def session(self, pending: PendingQuestions) -> Iterator[None]:
+        study, model = self.study, self._plan.api_model
+        prices = prices_of(model, study.prices)
+        say(f"Adding {pending.traces:,} traces in {study.folder}. {' '.join(self._costs(pending, prices))}")
+        if study.max_cost is None and prices != Prices(0, 0):
+            raise UserError("A paid model needs a cap. Give --max-cost, the most dollars that the run may cost in all.")
+        if not study.model_spec.server and (missing := model.missing_keys()):
+            raise UserError(f"{model.name} needs a key. Set {' or '.join(missing)} in the environment.")
+        self._client = client = Client(self._plan, prices, CostCap(study.folder, study.max_cost or 0))
+        with client.redactor.redacting_logs(), client.cap:
+            try:
+                yield
+                for reason, count in Counter(filter(None, self._reasons)).items():
+                    say(f"{count} of these traces {'has' if count == 1 else 'have'} no answer. {reason}")
+            finally:
+                say(_spent(client.cap.spending))
 
-def _ask(caller: Caller, estimate: Estimate, writer: RunWriter) -> None:
-    reasons, turn = Counter[str](), threading.Lock()
-
-    def ask(question: Question) -> None:
-        trace, written = caller.ask(question)
-        writer.add(trace)
-        with turn:
-            reasons[trace.reason] += 1
-            meter.finished += 1
+    def generate(self, pending: PendingQuestions, meter: Meter, emit: Emit) -> None:
+        def ask(question: Question) -> None:
+            trace, written = self._client.ask(question)
+            emit(trace)
             meter.step(written)
-        if trace.reason == THOUGHT_WHEN_OFF:
-            raise UserError(f"{THOUGHT_WHEN_OFF} Take its lowest effort level for the baseline, in place of `off`.")
-        caller.asked.check_thought(trace)
+            self._reasons.append(trace.reason)
+            if trace.reason == THOUGHT_WHEN_OFF:
+                raise UserError(f"{THOUGHT_WHEN_OFF} Take its lowest effort level for the baseline, in place of `off`.")
+            self._plan.check_thought(trace)
 
-    with Meter(len(estimate.questions), estimate.written) as meter:
-        caller.crew.run(ask, estimate.questions, caller.asked.study.concurrency)
-    for reason, count in reasons.items():
-        if reason:
-            say(f"{count} of these traces {'has' if count == 1 else 'have'} no answer. {reason}")
+        self._client.pool.run(ask, pending.questions, self.study.concurrency)
 
 
 def _spent(spending: Spending) -> str:

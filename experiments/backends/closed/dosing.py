@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from secondthoughts.activations import Sampling
-from secondthoughts.experiments.backends.closed.gateway import Listing
+from secondthoughts.activations import Dose, Sampling
+from secondthoughts.activations.doses import NATURAL, OFF
+from secondthoughts.experiments.backends.closed.gateway import ApiModel
 
 BUDGETS = {
     r"claude": range(1024, 2**31),
@@ -28,14 +29,16 @@ LEVELS = ("minimal", *USUAL_EFFORTS, "xhigh", "max")
 
 
 class Dosing:
-    def __init__(self, listing: Listing, sampling: Sampling, efforts: list[str] | None) -> None:
+    """The doses that a closed model takes, and the request settings for each."""
+
+    def __init__(self, api_model: ApiModel, sampling: Sampling, efforts: list[str] | None) -> None:
         """`efforts` are the user's, and `none` among them says that the thinking can be switched off."""
-        self.listing, self.sampling = listing, sampling
+        self.api_model, self.sampling = api_model, sampling
         self._given = [effort.strip().lower() for effort in efforts or ()]
-        self._reasons = bool(listing.facts.get("supports_reasoning"))
-        self._is_claude = "claude" in listing.model
-        self._budgets = next((own for name, own in BUDGETS.items() if re.search(name, listing.model)), range(0))
-        self._has_levels = not self._budgets or bool(listing.facts.get("supports_adaptive_thinking"))
+        self._reasons = bool(api_model.facts.get("supports_reasoning"))
+        self._is_claude = "claude" in api_model.model
+        self._budgets = next((taken for name, taken in BUDGETS.items() if re.search(name, api_model.model)), range(0))
+        self._has_levels = not self._budgets or bool(api_model.facts.get("supports_adaptive_thinking"))
 
     @property
     def most_tokens(self) -> int:
@@ -44,30 +47,31 @@ class Dosing:
 
     def most_tokens_with(self, max_answer: int) -> int:
         wanted = self.sampling.max_thinking + max_answer
-        return min(wanted, self.listing.facts.get("max_output_tokens") or wanted)
+        return min(wanted, self.api_model.facts.get("max_output_tokens") or wanted)
 
     @cached_property
     def sampled(self) -> dict[str, float]:
         """The study's sampling, if the model takes it at every dose. Most that think refuse it or ignore it."""
         settings = {"temperature": self.sampling.temperature, "top_p": self.sampling.top_p}
-        takes = not (self._reasons or self._is_claude) or "gemini-2.5" in self.listing.model
-        return settings if takes and {*settings.values()} <= {*_values(self.listing.would_send(settings))} else {}
+        takes = not (self._reasons or self._is_claude) or "gemini-2.5" in self.api_model.model
+        return settings if takes and {*settings.values()} <= {*_values(self.api_model.would_send(settings))} else {}
 
-    def settings(self, dose: str) -> dict[str, Any]:
-        """For LiteLLM's `completion`."""
+    def settings(self, dose: Dose) -> dict[str, Any]:
+        """Returns the keywords for LiteLLM's `completion`."""
         return {"max_tokens": self.most_tokens} | self.sampled | self._thinking(dose)
 
-    def _thinking(self, dose: str) -> dict[str, Any]:
+    def _thinking(self, dose: Dose) -> dict[str, Any]:
         if dose == "natural" or (dose == "off" and self._never_thinks):
             return {}
         if dose == "off":
             return {"thinking": {"type": "disabled"}} if self._is_claude else {"reasoning_effort": "none"}
         if budget := self.budget(dose):
             return {"thinking": {"type": "enabled", "budget_tokens": budget}}
-        return {"reasoning_effort": dose}
+        return {"reasoning_effort": str(dose)}
 
-    def budget(self, dose: str) -> int | None:
-        return int(dose) if dose.isdecimal() else self._effort_budgets.get(dose)
+    def budget(self, dose: Dose) -> int | None:
+        """Returns the thinking tokens that the dose allows, if it is sent as a number of them."""
+        return self._effort_budgets.get(dose, dose.budget)
 
     @cached_property
     def _effort_budgets(self) -> dict[str, int]:
@@ -77,51 +81,52 @@ class Dosing:
 
     @property
     def _never_thinks(self) -> bool:
-        return bool(self.listing.facts) and not (self._reasons or self._given)
+        return bool(self.api_model.facts) and not (self._reasons or self._given)
 
     @property
     def thinks_by_default(self) -> bool:
-        facts = self.listing.facts
+        facts = self.api_model.facts
         if self._is_claude:
             return bool(facts.get("thinking_always_on") or facts.get("thinking_on_by_default"))
-        default_off = facts.get("default_reasoning_effort") == "none" or "gemini-2.5-flash-lite" in self.listing.model
+        default_off = facts.get("default_reasoning_effort") == "none" or "gemini-2.5-flash-lite" in self.api_model.model
         return not (self._never_thinks or default_off)
 
     @cached_property
     def has_off(self) -> bool:
         if self._never_thinks:
             return True
-        if self.listing.facts.get("thinking_always_on"):
+        if self.api_model.facts.get("thinking_always_on"):
             return False
-        own_switch = self._reasons and (bool(self._budgets) or self.listing.provider == "deepseek")
-        listed = self.listing.facts.get("supports_none_reasoning_effort", own_switch)
-        return bool(listed or "none" in (*self._given, *self._declared)) and self._survives("off")
+        has_switch = self._reasons and (bool(self._budgets) or self.api_model.provider == "deepseek")
+        listed = self.api_model.facts.get("supports_none_reasoning_effort", has_switch)
+        return bool(listed or "none" in (*self._given, *self._declared)) and self._survives(OFF)
 
     @property
     def _declared(self) -> list[str]:
-        return self.listing.facts.get("reasoning_effort_levels") or []
+        return self.api_model.facts.get("reasoning_effort_levels") or []
 
     @cached_property
     def _levels(self) -> list[str]:
         if not self._has_levels:
             return list(self._effort_budgets)
-        if self.listing.provider == "deepseek" and self._reasons:
+        if self.api_model.provider == "deepseek" and self._reasons:
             return list(DEEPSEEK_EFFORTS)
-        facts = self.listing.facts
-        usual = self._declared or USUAL_EFFORTS * self._reasons
+        facts = self.api_model.facts
+        usual = self._declared or (USUAL_EFFORTS if self._reasons else ())
         return [level for level in LEVELS if facts.get(f"supports_{level}_reasoning_effort", level in usual)]
 
     @property
-    def efforts(self) -> list[str]:
-        """From the lowest. Some may not fit the study's cap on thinking."""
-        return [effort for effort in self._given if effort not in ("none", "off")] or self._levels
+    def efforts(self) -> list[Dose]:
+        """The effort levels, from the lowest. Some may not fit the study's cap on thinking."""
+        given = [effort for effort in self._given if effort not in ("none", "off")]
+        return list(map(Dose, given or self._levels))
 
     @cached_property
-    def baseline(self) -> str:
-        return "off" if self.has_off else next((e for e in self.efforts if not self.why_not(e)), "natural")
+    def baseline(self) -> Dose:
+        return OFF if self.has_off else next((effort for effort in self.efforts if not self.why_not(effort)), NATURAL)
 
-    def why_not(self, dose: str) -> str:
-        """Why the dose cannot be given just as it is, or "" if it can."""
+    def why_not(self, dose: Dose) -> str:
+        """Returns why the dose cannot be given just as it is, or "" if it can."""
         if dose == "natural":
             return ""
         if dose == "off":
@@ -131,14 +136,14 @@ class Dosing:
         if (budget := self.budget(dose)) is not None:
             return self._why_not_budget(budget)
         # The user knows better than a table that may be out of date, but not better than the rules above.
-        open_ended = self._has_levels and self.listing.provider != "deepseek"
+        open_ended = self._has_levels and self.api_model.provider != "deepseek"
         if dose not in self._levels and not (open_ended and dose in self._given):
             known = f"has the levels {', '.join(self._levels)}" if self._levels else "has no known levels"
-            return f"the model {known}" + ", and --efforts names others" * open_ended
+            return f"the model {known}, and --efforts names others" if open_ended else f"the model {known}"
         return "" if self._survives(dose) else "LiteLLM would not send this level as it is"
 
     def _why_not_budget(self, budget: int) -> str:
-        if not (self._budgets and budget and self._survives(str(budget))):
+        if not (self._budgets and budget and self._survives(Dose(budget))):
             return "the model takes no token budget"
         if budget < self._budgets.start:
             return f"the model's smallest budget is {self._budgets.start} tokens"
@@ -148,18 +153,18 @@ class Dosing:
             return f"a budget of {budget} tokens does not fit within --max-thinking {self.sampling.max_thinking}"
         return ""
 
-    def _survives(self, dose: str) -> bool:
-        return self.is_in(dose, self.listing.would_send(self._thinking(dose)))
+    def _survives(self, dose: Dose) -> bool:
+        return self.is_in(dose, self.api_model.would_send(self._thinking(dose)))
 
-    def is_in(self, dose: str, request: Any) -> bool:
-        """Whether a request, in any provider's words, has the dose's own value."""
-        own = {"none", "disabled", 0} if dose == "off" else {self.budget(dose) or dose}
-        return not self._thinking(dose) or not own.isdisjoint(_values(request))
+    def is_in(self, dose: Dose, request: object) -> bool:
+        """Returns whether a request, in any provider's words, has the dose's own value."""
+        values = {"none", "disabled", 0} if dose == "off" else {self.budget(dose) or dose}
+        return not self._thinking(dose) or not values.isdisjoint(_values(request))
 
 
-def _values(setting: Any) -> Iterator[str | float]:
+def _values(setting: object) -> Iterator[str | float]:
     if isinstance(setting, dict):
         for inner in setting.values():
             yield from _values(inner)
-    elif type(setting) in (str, int, float):  # False would pass for a budget of 0
+    elif isinstance(setting, str | int | float) and not isinstance(setting, bool):  # False would pass for a budget of 0
         yield setting

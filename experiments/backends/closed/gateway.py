@@ -3,9 +3,8 @@
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import did_you_mean
@@ -27,33 +26,23 @@ def litellm() -> Any:
     return litellm
 
 
-@dataclass(frozen=True)
-class Listing:
-    """A model as LiteLLM knows it."""
+class ApiModel:
+    """A closed model as LiteLLM knows it."""
 
-    provider: str
-    model: str
-    facts: Mapping[str, Any]
-    """Its entry in LiteLLM's table of prices and abilities. Empty if it has none."""
-
-    @classmethod
-    def of(cls, name: str) -> Self:
-        provider, _, model = name.removeprefix(CLOSED).partition("/")
-        if not model:
+    def __init__(self, name: str) -> None:
+        self.name = name.removeprefix(CLOSED)
+        self.provider, _, self.model = self.name.partition("/")
+        if not self.model:
             raise UserError(f"A closed model is named {CLOSED}PROVIDER/MODEL, as in {CLOSED}openai/gpt-5, not {name}.")
-        if provider not in (known := [getattr(one, "value", one) for one in litellm().provider_list]):
-            raise UserError(f"LiteLLM has no provider {provider!r} ({did_you_mean(provider, known)}).")
-        table = litellm().model_cost
-        bare = table.get(model, {})
-        own = bare if bare.get("litellm_provider", "").startswith(provider) else {}
-        return cls(provider, model, table.get(f"{provider}/{model}", own))
+        if self.provider not in (known := [getattr(entry, "value", entry) for entry in litellm().provider_list]):
+            raise UserError(f"LiteLLM has no provider {self.provider!r} ({did_you_mean(self.provider, known)}).")
+        unprefixed = litellm().model_cost.get(self.model, {})
+        is_same = unprefixed.get("litellm_provider", "").startswith(self.provider)
+        self.facts: Mapping[str, Any] = litellm().model_cost.get(self.name, unprefixed if is_same else {})
+        """Its entry in LiteLLM's table of prices and abilities. Empty if it has none."""
 
-    @property
-    def name(self) -> str:
-        return f"{self.provider}/{self.model}"
-
-    def would_send(self, settings: Mapping[str, Any]) -> Any:
-        """These settings in the provider's words, or None if LiteLLM refuses them."""
+    def would_send(self, settings: Mapping[str, Any]) -> object:
+        """Returns these settings in the provider's words, or None if LiteLLM refuses them."""
         logger = logging.getLogger("LiteLLM")  # it warns of what it drops, and here that is only a question
         disabled, logger.disabled = logger.disabled, True
         try:
@@ -66,5 +55,5 @@ class Listing:
             logger.disabled = disabled
 
     def missing_keys(self) -> list[str]:
-        """Only API keys count: a cloud's credentials can come from files that LiteLLM does not look at here."""
+        """Returns the API keys that are not set. A cloud's other credentials may be in files, so they do not count."""
         return [key for key in litellm().validate_environment(self.name)["missing_keys"] if key.endswith("_API_KEY")]

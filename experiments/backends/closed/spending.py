@@ -15,8 +15,8 @@ from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import RunBusy
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.storage.manifest import MANIFEST
-from secondthoughts.experiments.backends.closed.gateway import Listing
-from secondthoughts.experiments.tracing.ratings import RATINGS
+from secondthoughts.experiments.backends.closed.gateway import ApiModel
+from secondthoughts.experiments.items.ratings import RATINGS
 
 SPENDING, LOCK = "spending.json", ".spending-lock"
 FRAMING_TOKENS = 128
@@ -34,37 +34,38 @@ class Prices:
     read: float
     written: float
 
-    @classmethod
-    def of(cls, listing: Listing, given: tuple[float, float] | None) -> Self:
-        if given:
-            if not all(0 <= price < math.inf for price in given):
-                raise UserError(f"--prices are dollars, 0 or more, and not {given[0]},{given[1]}.")
-            return cls(*given)
-        names = "input_cost_per_token", "output_cost_per_token", "output_cost_per_reasoning_token"
-        read, *written = (1e6 * (listing.facts.get(name) or 0) for name in names)
-        if not max(written):
-            raise UserError(
-                f"LiteLLM has no prices for {listing.name}. Give the dollars for a million tokens in and out, "
-                "as in --prices 1.25,10, or --prices 0,0 if it is free."
-            )
-        return cls(read, max(written))
-
     def cost(self, read: float, written: float) -> float:
         return (read * self.read + written * self.written) / 1e6
 
     def worst(self, text: str, most_tokens: int) -> float:
-        """No tokenizer makes more tokens of a text than it has bytes."""
+        """Returns the most that a request can cost. No tokenizer makes more tokens of a text than it has bytes."""
         return self.cost(len(text.encode()) + FRAMING_TOKENS, most_tokens)
 
 
+def prices_of(model: ApiModel, given: tuple[float, float] | None) -> Prices:
+    """Returns the prices that the user gave, or else LiteLLM's."""
+    if given:
+        if not all(0 <= price < math.inf for price in given):
+            raise UserError(f"--prices are dollars, 0 or more, and not {given[0]},{given[1]}.")
+        return Prices(*given)
+    names = "input_cost_per_token", "output_cost_per_token", "output_cost_per_reasoning_token"
+    read, *written = (1e6 * (model.facts.get(name) or 0) for name in names)
+    if not max(written):
+        raise UserError(
+            f"LiteLLM has no prices for {model.name}. Give the dollars for a million tokens in and out, "
+            "as in --prices 1.25,10, or --prices 0,0 if it is free."
+        )
+    return Prices(read, max(written))
+
+
 def paying_run(folder: Path) -> Path:
-    """The run whose cap holds for requests made for this folder. For a rater's run, that is the run that it rates."""
+    """Returns the run whose cap holds for this folder. For a rater's run, that is the run that it rates."""
     folder = folder.resolve()
     return folder.parent if folder.name == RATINGS and (folder.parent / MANIFEST).is_file() else folder
 
 
 class Spending(BaseModel):
-    """As it is kept in the run."""
+    """What a run has cost, as it is kept in `spending.json`."""
 
     answered: float = Field(default=0, ge=0)
     """Dollars for the replies that came."""
@@ -91,13 +92,13 @@ class Spending(BaseModel):
 
     @property
     def total(self) -> float:
-        """With its raters'."""
+        """The dollars in all, with those of its raters."""
         return self.answered + self.unanswered + (self.rater.total if self.rater else 0)
 
 
 @dataclass
 class Bill:
-    """For one request. Unless `dollars` is set, it is taken to have cost the most that it could."""
+    """The cost of one request. Unless `dollars` is set, it is taken to have cost the most that it could."""
 
     dollars: float | None = None
     tokens_read: int = 0
@@ -105,7 +106,7 @@ class Bill:
     model: str = ""
 
 
-class Ledger:
+class CostCap:
     """Holds a run and its rater to one cap, across threads, commands and kills. It spends inside its `with` block."""
 
     def __init__(self, folder: Path, cap: float) -> None:
@@ -135,7 +136,7 @@ class Ledger:
         self._lock.release()
 
     def _share_of(self, spending: Spending) -> Spending:
-        """The part of a run's spending that these requests are entered in."""
+        """Returns the part of a run's spending that these requests are entered in."""
         if not self._is_rater:
             return spending
         spending.rater = spending.rater or Spending()
@@ -143,7 +144,10 @@ class Ledger:
 
     @contextmanager
     def reserving(self, worst: float) -> Iterator[Bill]:
-        """Waits while open requests, which mostly cost less than their worst, keep this one from fitting."""
+        """Reserves the most that a request can cost, and yields its bill to fill in.
+
+        It waits while open requests, which mostly cost less than their worst, keep this one from fitting.
+        """
         with self._changed:
             self._changed.wait_for(lambda: self._fits(worst) or not self._open)
             if self._overrun:

@@ -1,109 +1,88 @@
-"""`trace` for an open model on a server: the same plan, jobs and scripts as here, without the residuals."""
+"""An open model on a server: the same plan, jobs and scripts as for a local one, without the residuals."""
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
-from secondthoughts.activations import Recording, Run, RunWriter, Trace, UserError
+from secondthoughts.activations import Recording, Run, Trace, UserError
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.storage.locks import ItemShard
 from secondthoughts.activations.trace import SERVED
-from secondthoughts.experiments.backends.secrecy import public_address
+from secondthoughts.experiments.backends import Backend, Emit
+from secondthoughts.experiments.backends.redaction import public_address
 from secondthoughts.experiments.backends.served.connection import Connection
 from secondthoughts.experiments.backends.served.engine import ServedStream
-from secondthoughts.experiments.backends.served.sameness import check_server
-from secondthoughts.experiments.backends.served.servers import Server, find_server
+from secondthoughts.experiments.backends.served.servers import check_server, find_server
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.study.forecast import Costs
-from secondthoughts.experiments.study.plan import Plan, latest
+from secondthoughts.experiments.study.forecast import PendingJobs
+from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.interp.generation.jobs import Job, repeats_plain
 from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.models.chat import Chat
 
 
-def trace(study: Study) -> Run:
-    """Make the traces that the study's folder lacks."""
-    plan, writer, costs = _plan(study)
-    for reason in plan.design.left_out:
-        say(reason)
-    if not costs.jobs and writer.stored():
-        writer.register()
-        say(f"{study.folder} already holds these traces.")
-        return Run.open(study.folder)
-    with Connection(study.subject.server or "") as connection, connection.secrets.kept_from_logs():
-        server = find_server(connection, plan.checkpoint)
-        check_server(server, plan.checkpoint, costs.jobs)
-        say(f"{costs.work} in {study.folder}. {connection.name} is {server.kind}.")
-        with writer:
-            # Planned again under the lock, since another process may have added traces meanwhile.
-            stored, recording = list(writer.run.traces), costs.recording
-            jobs = plan.jobs(stored)
-            made = _think(server, study, Costs([job for job in jobs if not job.waits], recording), writer, [])
-            if any(job.waits for job in jobs):
-                stored = latest([*stored, *made])
-                made += _think(server, study, Costs(plan.jobs(stored), recording), writer, stored)
-    if missing := sum(trace.option_logprobs.size - trace.measured for trace in made):
-        total = sum(trace.option_logprobs.size for trace in made)
-        say(f"{missing:,} of {total:,} log-probabilities are missing: the server did not list those options.")
-    say(f"`secondthoughts record {study.folder}` adds the residuals{' and these' * bool(missing)}, from the weights.")
-    return Run.open(study.folder)
+class ServedBackend(Backend[PendingJobs]):
+    """Traces through vLLM or llama.cpp. Only a session contacts the server, which need not be up for a dry run."""
 
+    def __init__(self, study: Study, address: str) -> None:
+        public_address(address)
+        if study.readout:
+            raise UserError("A readout watches activations, and a server gives none. Leave out --readout or --server.")
+        self._address, self._plan = address, Plan(study)
+        self.study, self.design, self.manifest = study, self._plan.design, self._plan.manifest
+        self._made: list[Trace] = []
 
-def dry_run(study: Study) -> str:
-    """The server is not contacted, so it need not be up yet."""
-    plan, _, costs = _plan(study)
-    longest = max((job.most_thinking for job in costs.jobs), default=0)
-    usual, address = min(costs.usual, longest), public_address(study.subject.server or "")
-    return "\n".join(
-        [
-            f"{plan.checkpoint.name} has {len(plan.design.items):,} items to answer at {address}, in {study.folder}.",
-            *plan.design.left_out,
-            f"Traces  {costs.traces:,} to make, of {plan.design.traces:,}",
-            f"Tokens  {costs.total(usual):,} if traces average {usual}, and {costs.total(longest):,} at their caps",
-            f"Context {max((job.most_tokens for job in costs.jobs), default=0):,} tokens for each request",
+    def plan(self, run: Run | None, shard: ItemShard) -> PendingJobs:
+        pending = self._plan.pending(run, shard)
+        # The manifest keeps the layers and sites, for `record` to add.
+        cuts_only = Recording(**pending.recording.model_dump(include={"cut_every", "cut_sentences", "refine"}))
+        return replace(pending, recording=cuts_only)
+
+    def forecast(self, pending: PendingJobs) -> list[str]:
+        context = max((job.most_tokens for job in pending.jobs), default=0)
+        return [
+            pending.tokens_line(),
+            f"Context {context:,} tokens for each request to {public_address(self._address)}",
         ]
-    )
 
+    @contextmanager
+    def session(self, pending: PendingJobs) -> Iterator[None]:
+        with Connection(self._address) as connection, connection.redactor.redacting_logs():
+            self._server = find_server(connection, self._plan.checkpoint)
+            check_server(self._server, self._plan.checkpoint, pending.jobs)
+            say(f"{pending} in {self.study.folder}. {connection.name} is {self._server.kind}.")
+            yield
+        total = sum(trace.option_logprobs.size for trace in self._made)
+        if missing := total - sum(trace.measured for trace in self._made):
+            say(f"{missing:,} of {total:,} log-probabilities are missing: the server did not list those options.")
+        added = "the residuals and these" if missing else "the residuals"
+        say(f"`secondthoughts record {self.study.folder}` adds {added}, from the weights.")
 
-def _plan(study: Study) -> tuple[Plan, RunWriter, Costs]:
-    public_address(study.subject.server or "")
-    if study.readout:
-        raise UserError("A readout watches activations, and a server gives none. Leave out --readout or --server.")
-    plan = Plan.of(study)
-    writer = plan.writer()
-    run = writer.stored()
-    stored, recording = (run.traces, run.manifest.recording) if run else ([], plan.recording)
-    # The manifest keeps the layers and sites, for `record` to add.
-    cuts_only = Recording(**recording.model_dump(include={"cut_every", "cut_sentences", "refine"}))
-    return plan, writer, Costs(plan.jobs(stored), cuts_only, stored)
+    def generate(self, pending: PendingJobs, meter: Meter, emit: Emit) -> None:
+        server, foreseen = self._server, _plain_thinking(pending.stored, self._server.chat)
 
+        def keep(trace: Trace) -> None:
+            emit(trace)
+            self._made.append(trace)
 
-def _think(server: Server, study: Study, costs: Costs, writer: RunWriter, stored: Sequence[Trace]) -> list[Trace]:
-    if not costs.jobs:
-        return []
-    made, turn, foreseen = list[Trace](), threading.Lock(), _plain_thinking(stored, server.chat)
+        def think(job: Job) -> None:
+            generator = TraceGenerator(
+                job, server.chat, pending.sampling, pending.recording, SERVED + server.kind, None
+            )
+            repeats = repeats_plain(job.under) and not job.unfinished
+            known = foreseen.get((job.item.id, job.seed), []) if repeats else []
+            ServedStream(server, job, pending.sampling, meter.step).serve(generator.script(keep), known)
 
-    def step(tokens: int) -> None:
-        with turn:
-            meter.step(tokens)
-
-    def emit(trace: Trace) -> None:
-        writer.add(trace)
-        made.append(trace)
-        meter.finished = len(made)
-
-    def think(job: Job) -> None:
-        thinker = TraceGenerator(job, server.chat, study.sampling, costs.recording, SERVED + server.kind, None)
-        known = foreseen.get((job.item.id, job.seed), []) if repeats_plain(job.under) and not job.unfinished else []
-        ServedStream(server, job, study.sampling, step).serve(thinker.script(emit), known)
-
-    with Meter(costs.traces, costs.total(costs.usual)) as meter:
-        server.connection.crew.run(think, costs.jobs, int(min(study.concurrency, server.slots)))
-    return made
+        server.connection.pool.run(think, pending.jobs, int(min(self.study.concurrency, server.slots)))
 
 
 def _plain_thinking(stored: Sequence[Trace], chat: Chat) -> dict[tuple[str, int], list[int]]:
-    """By item and seed, with how it ended. Here a random stream repeats that, but a server would draw it afresh."""
+    """Returns the plain condition's longest thinking with its end, by item and seed.
+
+    On a local model the random stream repeats it for a stop phrase, but a server would draw it afresh.
+    """
     thinking = {}
     plain = (trace for trace in stored if trace.condition == PLAIN and trace.dose.sequence == "natural")
     for trace in sorted(plain, key=lambda trace: (trace.thinking_tokens, trace.ending != "budget")):

@@ -8,8 +8,7 @@ from functools import cache
 import numpy as np
 from jaxtyping import Float
 
-from secondthoughts.activations import Sampling, UserError
-from secondthoughts.activations.doses import Dose
+from secondthoughts.activations import Dose, Sampling, UserError
 from secondthoughts.experiments.backends.served.servers import Server
 from secondthoughts.interp.engine import Branch, Read, Reply, Script
 from secondthoughts.interp.generation.jobs import Job
@@ -32,10 +31,10 @@ class ServedStream:
         self.server, self.job, self.sampling, self.on_step = server, job, sampling, on_step
         self._tokens: list[int] = []
         self._ahead: deque[int] = deque()
-        self._answer_start = len(job.prompt_ids) if not Dose(job.doses[0]).thinks else None
+        self._answer_start = None if Dose(job.doses[0]).thinks else len(job.prompt_ids)
 
     def serve(self, script: Script, foreseen: Sequence[int] = ()) -> None:
-        """`foreseen` is thinking that was drawn before, with its end, and has to come out the same."""
+        """Runs the script. `foreseen` is thinking that was drawn before, with its end, and has to come out the same."""
         with suppress(StopIteration):
             request = next(script)
             self._ahead.extend(foreseen[len(request.tokens) - len(self.job.prompt_ids) :])
@@ -78,10 +77,11 @@ class ServedStream:
 def forced_answer(
     server: Server, context: list[int], option_ids: Sequence[Sequence[Sequence[int]]]
 ) -> Float[np.ndarray, " option"]:
-    """Each option's spellings added up, with a request for each token that is not the last of its spelling.
+    """Returns each option's log-probability after the context, summed over its spellings.
 
-    A token that is not listed is no likelier than the last that is, and all such together have what the list leaves
-    over at most. An option is NaN unless that shows its unlisted spellings to be negligible.
+    It takes a request for each token that is not the last of its spelling. A token that is not listed is no likelier
+    than the last that is, and all such together have what the list leaves over at most. An option is NaN unless that
+    shows its unlisted spellings to be negligible.
     """
     every = [tuple(ids) for spellings in option_ids for ids in spellings]
 

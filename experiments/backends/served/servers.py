@@ -1,4 +1,4 @@
-"""Raw completions with token ids, in the words of vLLM and of llama.cpp."""
+"""Raw completions with token ids from vLLM and from llama.cpp, and the check that either has the right model."""
 
 import json
 import math
@@ -9,13 +9,20 @@ from pathlib import PurePath
 from typing import Any
 
 from secondthoughts.activations import Sampling, UserError
-from secondthoughts.experiments.backends.served.connection import Connection, Refusal
+from secondthoughts.experiments.backends.served.connection import Connection, RequestRejected
+from secondthoughts.interp.generation.jobs import Job
 from secondthoughts.interp.models.chat import Chat
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.source import repository_of
 
+SAMPLED_TOKENS = 500
+SIZE_TOLERANCE = 0.1
+"""A conversion may add or leave out small parts, such as a layer that drafts tokens."""
+
 
 class Server(ABC):
+    """A server that has the model loaded. Only token ids pass between it and the tokenizer here."""
+
     kind: str
     context: int
     slots: float = math.inf
@@ -27,11 +34,11 @@ class Server(ABC):
 
     @abstractmethod
     def generate(self, ids: Sequence[int], most: int, sampling: Sampling, seed: int, stop: str | None) -> list[int]:
-        """Tokens that follow, up to and including the end of the turn or the last token of `stop`."""
+        """Returns the tokens that follow, up to and including the end of the turn or the last token of `stop`."""
 
     @abstractmethod
     def logprobs(self, ids: Sequence[int], wanted: Collection[int]) -> dict[int, float]:
-        """Of the next token, before any temperature: all that are `wanted`, or else the likeliest."""
+        """Returns the next token's log-probabilities at temperature 1: all that are `wanted`, or the likeliest."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
@@ -104,7 +111,7 @@ class LlamaCpp(Server):
         body = {"prompt": list(ids), "cache_prompt": True, "mirostat": 0, "response_fields": [field]} | settings
         try:
             return self.connection.ask("/completion", body)[field]
-        except Refusal as refusal:
+        except RequestRejected as refusal:
             if "Failed to parse input" not in str(refusal):
                 raise
         # It parses even a raw completion as chat, and fails on bytes that are not UTF-8, as after a split character.
@@ -141,6 +148,7 @@ class LlamaCpp(Server):
 
 
 def find_server(connection: Connection, checkpoint: Checkpoint) -> Server:
+    """Returns the server behind the connection, by what it says of itself."""
     listed = connection.ask("/v1/models")
     cards = listed.get("data") or [] if isinstance(listed, dict) else []
     owners = {card.get("owned_by") for card in cards}
@@ -162,3 +170,50 @@ def find_server(connection: Connection, checkpoint: Checkpoint) -> Server:
         f"{connection.name} has {', '.join(card['id'] for card in cards)}, and not {checkpoint.name}. "
         f"If they are the same weights, start it with --served-model-name {name}."
     )
+
+
+def check_server(server: Server, checkpoint: Checkpoint, jobs: Sequence[Job]) -> None:
+    """Refuses a server whose model has other sizes or tokens than the checkpoint, or no room for the jobs."""
+    if difference := _other_size(server, checkpoint) or _other_tokens(server, checkpoint, jobs):
+        raise UserError(f"{server.connection.name} does not have {checkpoint.name}: {difference}.")
+    if (needed := max(job.most_tokens for job in jobs)) > server.context:
+        raise UserError(
+            f"{server.connection.name} has room for {server.context} tokens in a request, and a trace may need "
+            f"{needed}. Start it with a longer context, or lower --max-thinking."
+        )
+
+
+def _other_size(server: Server, checkpoint: Checkpoint) -> str:
+    if not (sizes := server.card.get("meta")):
+        return ""
+    shape, ours, theirs = checkpoint.shape, checkpoint.parameters, sizes["n_params"]
+    if sizes["n_embd"] != shape.d_model:
+        return f"its model is {sizes['n_embd']} wide, and not {shape.d_model}"
+    untied = ours + 2 * shape.vocab * shape.d_model - checkpoint.outer_parameters
+    if all(abs(theirs / count - 1) > SIZE_TOLERANCE for count in (ours, untied)):
+        return f"its model has {theirs:,} parameters, and not {ours:,}"
+    return ""
+
+
+def _other_tokens(server: Server, checkpoint: Checkpoint, jobs: Sequence[Job]) -> str:
+    """Tokens are decoded and not encoded, since llama.cpp splits some texts otherwise with the same vocabulary."""
+    chat = checkpoint.chat
+    used = {token for job in jobs for token in job.prompt_ids + job.suffix_ids}
+    used |= {token for job in jobs for spellings in job.option_ids for ids in spellings for token in ids}
+    size = chat.tokenizer.vocab_size
+    sample = sorted(used | chat.stop_ids | set(range(0, size, max(size // SAMPLED_TOKENS, 1))))
+    # Spaces and parts of characters are written in more than one way.
+    ids = [token for token in sample if (text := chat.decode([token]).strip()).isascii() and text.isprintable()]
+
+    def differ(tokens: Sequence[int]) -> bool:
+        return "".join(server.decode(tokens).split()) != "".join(chat.decode(tokens).split())
+
+    try:
+        if not differ(ids):
+            return ""
+        while len(ids) > 1:
+            half = ids[: len(ids) // 2]
+            ids = half if differ(half) else ids[len(half) :]
+        return f"its tokenizer reads token {ids[0]} as {server.decode(ids)!r}, and not as {chat.decode(ids)!r}"
+    except RequestRejected as refusal:
+        return f"its tokenizer cannot read this one's tokens ({str(refusal).rstrip('.')})"

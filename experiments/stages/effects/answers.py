@@ -10,9 +10,9 @@ import pandas as pd
 from secondthoughts.activations import Dose, Run
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import NATURAL, OFF
+from secondthoughts.experiments.items.ratings import coded
 from secondthoughts.experiments.stages.cells import by, by_format, checks_among
 from secondthoughts.experiments.statistics.effects import Pairs, mean_of, pair, score_table
-from secondthoughts.experiments.tracing.ratings import coded
 
 Side = tuple[str, str]
 """A dose and a condition."""

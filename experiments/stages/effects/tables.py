@@ -5,11 +5,11 @@ from pathlib import Path
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.display.tables import write_table, write_trace_table
+from secondthoughts.experiments.items.ratings import coded, coded_by
 from secondthoughts.experiments.stages.effects.answers import answers_of
 from secondthoughts.experiments.stages.effects.compute import dose_effects
 from secondthoughts.experiments.stages.effects.result import DoseEffect, PairedAnswers
 from secondthoughts.experiments.statistics.effects import ANSWERS
-from secondthoughts.experiments.tracing.ratings import coded, coded_by
 
 NUMBERS = ("effect", "low", "high", "items", "before", "after", "committed", "seed_sd", "p_holm")
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from secondthoughts.activations import Item, Run, Trace
+from secondthoughts.experiments.items.ratings import coded
 from secondthoughts.experiments.items.sets import is_public
 from secondthoughts.experiments.stages.effects.answers import Answers, answers_of
 from secondthoughts.experiments.statistics import Effect, Estimate, intervals
@@ -20,7 +21,6 @@ from secondthoughts.experiments.statistics.effects import (
     groups,
     measure_for,
 )
-from secondthoughts.experiments.tracing.ratings import coded
 
 GENERALISED, PARTICULARISED = "generalised", "particularised"
 CLASSES = {

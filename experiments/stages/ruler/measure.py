@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import product
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from secondthoughts.activations import Recording, Run, Trace, UserError
+from secondthoughts.activations import Recording, Run, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
+from secondthoughts.experiments.backends.local import LocalModel
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.stages.cells import closed_as_usual
 from secondthoughts.experiments.stages.ruler.compute import ORDERS, Continuation, Cued, Measurements
-from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.tracing.locking import locked
-from secondthoughts.experiments.tracing.recording import reopen
-from secondthoughts.interp import Reasoner
+from secondthoughts.experiments.study import ModelOptions
+from secondthoughts.experiments.tracing import locked
+from secondthoughts.experiments.tracing.reopening import reopen
 from secondthoughts.interp.generation.jobs import Job, plan_jobs
 from secondthoughts.interp.generation.replay import CueReplay
 from secondthoughts.interp.models.checkpoint import Checkpoint
@@ -26,48 +27,55 @@ RESAMPLED_AT = (0.25, 0.5, 0.75)
 """Shares of a trace's length."""
 
 
-def ruler(run: Run, traces: int = 32, continuations: int = 2, **settings: Any) -> Measurements:
-    """Measures so many natural traces, with so many continuations from each of three cuts. It resumes, and can grow.
+class Resampling(NamedTuple):
+    """One continuation: the id of a trace, the cut from which the model thinks on, and the number of the sample."""
 
-    `settings` are those of a `Study` that concern the model's place and the machine.
-    """
-    with locked(run) as current:
-        return _measure(current, traces, continuations, *reopen(current, settings))
+    trace: str
+    cut: int
+    sample: int
+
+    @property
+    def stream(self) -> str:
+        """The name of its random stream, which its job has for a condition. The sample is the job's seed."""
+        return f"{self.trace} from {self.cut}"
 
 
-def _measure(run: Run, traces: int, continuations: int, study: Study, checkpoint: Checkpoint) -> Measurements:
+def ruler(run: Run, traces: int = 32, continuations: int = 2, **options: Unpack[ModelOptions]) -> Measurements:
+    """Measures so many natural traces, with so many continuations from each of three cuts. It resumes, and can grow."""
+    with locked(run) as writer:
+        return _measure(writer.run, traces, continuations, reopen(writer.run, options))
+
+
+def _measure(run: Run, traces: int, continuations: int, model: LocalModel) -> Measurements:
     natural = [t for t in closed_as_usual(run, run.traces) if t.dose == "natural" and t.thinking_tokens and t.has_curve]
     if not (chosen := sorted(natural, key=lambda trace: digest(trace.id))[:traces]):
         raise UserError(f"{run.path} has no thinking of the dose `natural`, on which the ruler is checked.")
-    measured = Measurements.load(run)
-    forcings = [_forcing(trace) for trace in chosen if trace.id not in measured.cued]
-    done = {(one.trace, one.cut, one.sample) for one in measured.continuations}
+    measured, sampling = Measurements.load(run), run.manifest.sampling
+    replays = [_cue_replay(trace) for trace in chosen if trace.id not in measured.cued]
+    done = {Resampling(row.trace, row.cut, row.sample) for row in measured.continuations}
     jobs = {
-        (trace.id, cut, sample): _resampling(trace, cut, sample, run, checkpoint)
+        resampling: _job(trace, resampling, sampling, model.checkpoint)
         for trace in chosen
-        for cut in _nearest(trace, RESAMPLED_AT)
-        for sample in range(continuations)
-        if (trace.id, cut, sample) not in done and cut < trace.thinking_tokens
+        for cut, sample in product(_nearest(trace, RESAMPLED_AT), range(continuations))
+        if cut < trace.thinking_tokens and (resampling := Resampling(trace.id, cut, sample)) not in done
     }
-    if not (forcings or jobs):
+    if not (replays or jobs):
         say(f"{run.path} already has these measurements.")
         return measured
-    model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
-    keys = {(job.item.id, job.condition, job.seed): key for key, job in jobs.items()}
-    tokens = (len(forcings) + len(jobs)) * sum(trace.thinking_tokens for trace in chosen) // len(chosen)
-    with Meter(len(forcings) + len(jobs), tokens) as meter:
-        how: dict[str, Any] = {"batch_size": study.batch_size, "on_step": meter.step}
-        for forcing, logprobs in model.run_cue_replays(forcings, **how):
-            by_cue = dict(zip(_cues(forcing.trace), logprobs.tolist(), strict=True))
-            measured.cued[forcing.trace.id] = Cued(cuts=list(forcing.cuts), logprobs=by_cue)
+    reasoner, rows = model.load(), model.machine.batch_size
+    by_stream = {(resampling.stream, resampling.sample): resampling for resampling in jobs}
+    tokens = (len(replays) + len(jobs)) * sum(trace.thinking_tokens for trace in chosen) // len(chosen)
+    with Meter(len(replays) + len(jobs), tokens) as meter:
+        for replay, logprobs in meter.count(reasoner.run_cue_replays(replays, batch_size=rows, on_step=meter.step)):
+            by_cue = dict(zip(_cues(replay.trace), logprobs.tolist(), strict=True))
+            measured.cued[replay.trace.id] = Cued(cuts=list(replay.cuts), logprobs=by_cue)
             measured.save(run)
-            meter.finished += 1
-        ends_only = Recording.ends_only(run.manifest.sampling)
-        for new in model.run_jobs(list(jobs.values()), run.manifest.sampling, ends_only, **how):
-            id_, cut, sample = keys[new.item.id, new.condition, new.seed]
-            measured.continuations.append(Continuation(trace=id_, cut=cut, sample=sample, answer=final_answer(new)))
+        ends_only = Recording.ends_only(sampling)
+        continued = reasoner.run_jobs(list(jobs.values()), sampling, ends_only, batch_size=rows, on_step=meter.step)
+        for trace in meter.count(continued):
+            resampling = by_stream[trace.condition, trace.seed]
+            measured.continuations.append(Continuation(**resampling._asdict(), answer=final_answer(trace)))
             measured.save(run)
-            meter.finished += 1
     return measured
 
 
@@ -84,14 +92,14 @@ def _nearest(trace: Trace, shares: Sequence[float]) -> list[int]:
     return sorted({int(trace.cuts[np.abs(trace.cuts - share * trace.thinking_tokens).argmin()]) for share in shares})
 
 
-def _forcing(trace: Trace) -> CueReplay:
+def _cue_replay(trace: Trace) -> CueReplay:
     return CueReplay(trace, _nearest(trace, np.linspace(0, 1, CUED_CUTS).tolist()), list(_cues(trace).values()))
 
 
-def _resampling(trace: Trace, cut: int, sample: int, run: Run, checkpoint: Checkpoint) -> Job:
-    """A job that takes the trace up to the cut for a stored budget, and thinks on with a random stream of its own."""
-    sampling, context, kept = run.manifest.sampling, checkpoint.shape.context, trace.cuts <= cut
-    (job,) = plan_jobs(checkpoint.chat, [trace.item], ["natural"], [sample], sampling, context)
+def _job(trace: Trace, resampling: Resampling, sampling: Sampling, checkpoint: Checkpoint) -> Job:
+    """Returns a job that takes the trace up to the cut for a stored budget, and thinks on from there."""
+    cut, context, kept = resampling.cut, checkpoint.shape.context, trace.cuts <= resampling.cut
+    (job,) = plan_jobs(checkpoint.chat, [trace.item], ["natural"], [resampling.sample], sampling, context)
     start = replace(
         trace,
         token_ids=trace.token_ids[:cut],
@@ -100,4 +108,4 @@ def _resampling(trace: Trace, cut: int, sample: int, run: Run, checkpoint: Check
         option_logprobs=trace.option_logprobs[kept],
         ending="budget",
     )
-    return replace(job.scored_like(trace), prompt_ids=trace.prompt_ids, known=start, condition=f"{trace.id} from {cut}")
+    return replace(job.scored_like(trace), prompt_ids=trace.prompt_ids, known=start, condition=resampling.stream)

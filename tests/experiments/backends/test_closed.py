@@ -19,14 +19,15 @@ import pytest
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.storage.migration import from_format_1
-from secondthoughts.experiments.backends import crew
-from secondthoughts.experiments.backends.closed import caller, dosing, gateway
-from secondthoughts.experiments.backends.closed.spending import Ledger, Spending
+from secondthoughts.experiments import tracing
+from secondthoughts.experiments.backends import pool
+from secondthoughts.experiments.backends.closed import client, dosing, gateway
+from secondthoughts.experiments.backends.closed.spending import CostCap, Spending
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.report.summary import summarise
 from secondthoughts.experiments.stages.hypotheses.answers import Answers
 from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.tracing import rating, routes
+from secondthoughts.experiments.tracing import rating
 from secondthoughts.interp.models.protocol import PROMPTED
 from support import providers
 from support.mock import HANG, HANG_UP, Failure, listening
@@ -49,7 +50,7 @@ def api(monkeypatch, tmp_path):
     Path("items.jsonl").write_text("\n".join(map(json.dumps, rows)))
     with listening(providers.reply_to) as mock:
         mock.waits = []
-        monkeypatch.setattr(crew.Crew, "pause", lambda _, seconds: mock.waits.append(seconds))
+        monkeypatch.setattr(pool.RequestPool, "sleep", lambda _, seconds: mock.waits.append(seconds))
         yield mock
 
 
@@ -65,7 +66,7 @@ def study(api):
 
 @pytest.fixture
 def trace(study):
-    return lambda *model, **settings: routes.trace(study(*model, **settings))
+    return lambda *model, **settings: tracing.trace(study(*model, **settings))
 
 
 def test_answers_and_counts_reach_the_tables_and_are_paid_for_once(api, command):
@@ -82,7 +83,7 @@ def test_answers_and_counts_reach_the_tables_and_are_paid_for_once(api, command)
     ] * 2
     assert all(t.cuts.tolist() == [0] and np.isnan(t.option_logprobs).all() and not t.token_ids for t in run.traces)
     assert ",417," in (RUN / "answers.csv").read_text()
-    prices = gateway.Listing.of(GPT).facts
+    prices = gateway.ApiModel(GPT).facts
     expected = 40 * prices["input_cost_per_token"] + (8 + 2 * 417) * prices["output_cost_per_token"]
     assert Spending.read(RUN).total == pytest.approx(expected)
 
@@ -221,31 +222,31 @@ BLOCKED = {
 @pytest.mark.parametrize(
     ("model", "reply", "expected"),
     [
-        (GPT, openai(None, 5, refusal="I cannot."), (caller.REFUSED, "unclosed", 5)),
-        (GPT, openai("No", finish="content_filter"), (caller.REFUSED, "unclosed", None)),
+        (GPT, openai(None, 5, refusal="I cannot."), (client.REFUSED, "unclosed", 5)),
+        (GPT, openai("No", finish="content_filter"), (client.REFUSED, "unclosed", None)),
         (
             GPT,
             Failure(400, "Invalid prompt: flagged as violating our usage policy."),
-            (caller.REFUSED, "unclosed", None),
+            (client.REFUSED, "unclosed", None),
         ),
-        (GPT, openai(None, 0, refusal="I cannot."), (caller.REFUSED, "unclosed", None)),
-        (DEEPSEEK, Failure(400, "Content Exists Risk"), (caller.REFUSED, "unclosed", None)),
-        (CLAUDE, Failure(400, "Output blocked by content filtering policy"), (caller.REFUSED, "unclosed", None)),
-        (GPT, openai(" ", 5), (caller.EMPTY, "closed", 5)),
-        (GPT, openai(" ", 0), (caller.EMPTY, "unclosed", None)),
+        (GPT, openai(None, 0, refusal="I cannot."), (client.REFUSED, "unclosed", None)),
+        (DEEPSEEK, Failure(400, "Content Exists Risk"), (client.REFUSED, "unclosed", None)),
+        (CLAUDE, Failure(400, "Output blocked by content filtering policy"), (client.REFUSED, "unclosed", None)),
+        (GPT, openai(" ", 5), (client.EMPTY, "closed", 5)),
+        (GPT, openai(" ", 0), (client.EMPTY, "unclosed", None)),
         (GPT, openai('Yes. {"finish_reason": "abort"}'), ("", "closed", None)),
-        (GPT, openai("", 90, "length"), (caller.CUT_IN_THINKING, "cap", 90)),
-        (GPT, openai("Yes, unless", 80, "length"), (caller.CUT_IN_ANSWER, "closed", 80)),
+        (GPT, openai("", 90, "length"), (client.CUT_IN_THINKING, "cap", 90)),
+        (GPT, openai("Yes, unless", 80, "length"), (client.CUT_IN_ANSWER, "closed", 80)),
         (GPT, openai('Yes. {"reasoning_tokens": 7}'), ("", "closed", None)),
         (GPT, openai("The answer is No. Or is it?</think>Yes"), ("", "closed", None)),
-        (GPT, openai("<think>The answer is No.", finish="length"), (caller.CUT_IN_THINKING, "cap", None)),
-        (CLAUDE, anthropic("No", finish="refusal"), (caller.REFUSED, "unclosed", None)),
-        (CLAUDE, anthropic(None, 90, "max_tokens", "Hm."), (caller.CUT_IN_THINKING, "cap", 90)),
+        (GPT, openai("<think>The answer is No.", finish="length"), (client.CUT_IN_THINKING, "cap", None)),
+        (CLAUDE, anthropic("No", finish="refusal"), (client.REFUSED, "unclosed", None)),
+        (CLAUDE, anthropic(None, 90, "max_tokens", "Hm."), (client.CUT_IN_THINKING, "cap", 90)),
         (CLAUDE, anthropic(thinking=60, summary="In short, yes."), ("", "closed", 60)),
         (CLAUDE, anthropic(summary="In short, yes."), ("", "closed", None)),
-        (GEMINI, gemini(None, finish="SAFETY"), (caller.REFUSED, "unclosed", None)),
-        (GEMINI, BLOCKED, (caller.REFUSED, "unclosed", None)),
-        (GEMINI, gemini(None, 90, "MAX_TOKENS"), (caller.CUT_IN_THINKING, "cap", 90)),
+        (GEMINI, gemini(None, finish="SAFETY"), (client.REFUSED, "unclosed", None)),
+        (GEMINI, BLOCKED, (client.REFUSED, "unclosed", None)),
+        (GEMINI, gemini(None, 90, "MAX_TOKENS"), (client.CUT_IN_THINKING, "cap", 90)),
         (GEMINI, gemini(thinking=60), ("", "closed", 60)),
         (GEMINI, gemini(), ("", "closed", 0)),
         (DEEPSEEK, openai(thinking=60, reasoning_content="No?"), ("", "closed", 60)),
@@ -282,11 +283,11 @@ NO_FINISH = openai("Yes", 40) | {"choices": [{"index": 0, "message": {"role": "a
     ],
 )
 def test_an_aborted_reply_is_asked_for_again_and_never_counts_as_finished(api, trace, model, reply, end):
-    api.first = [reply] * (caller.ASKINGS_IF_ABORTED + 1)
+    api.first = [reply] * (client.ASKINGS_IF_ABORTED + 1)
     api.answer = lambda request: providers.reply_to(request, text="No", thinking=70)
     aborted, whole = trace(model, limit=2, **PRICED).traces
     assert (aborted.answer, aborted.finished, whole.answer, whole.finished) == ("", False, "No", True)
-    assert aborted.reason == f"{caller.ABORTED}, with the finish reason {end}."
+    assert aborted.reason == f"{client.ABORTED}, with the finish reason {end}."
     assert np.isnan(aborted.tokens_spent) and Spending.read(RUN).total >= 4 * 42 + 72
     asked = len(api.requests)
     assert [again.answer for again in trace(model, limit=2, **PRICED).traces] == ["No", "No"]
@@ -385,7 +386,7 @@ def test_what_a_rater_spent_in_its_own_folder_still_counts(api, trace, open_item
 
 def test_a_run_and_its_rater_cannot_spend_at_once(api, trace, rate, open_items):
     trace(**open_items, limit=1)
-    with Ledger(RUN, 1000), pytest.raises(UserError, match="Another process is paying"):
+    with CostCap(RUN, 1000), pytest.raises(UserError, match="Another process is paying"):
         rate(1000)
     assert len(api.requests) == 1
 
@@ -430,7 +431,7 @@ def test_retries_wait_as_long_as_asked_and_count_what_may_have_been_paid_for(api
 
 
 def test_time_outs_use_up_the_cap(api, trace, monkeypatch):
-    monkeypatch.setattr(crew, "TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.2)
     api.answer = lambda _: HANG
     with pytest.raises(UserError, match=r"has cost \$200.00"):
         trace(**PRICED | {"max_cost": 250})
@@ -440,7 +441,7 @@ def test_time_outs_use_up_the_cap(api, trace, monkeypatch):
 @pytest.mark.parametrize(
     ("failure", "requests", "message"),
     [
-        (Failure(429), crew.ATTEMPTS, "tried 7 times"),
+        (Failure(429), pool.ATTEMPTS, "tried 7 times"),
         (Failure(429, headers={"Retry-After": "7200"}), 1, "asks to wait 2.0 h"),
         (Failure(404, "There is no such model."), 1, "There is no such model"),
     ],
@@ -508,7 +509,7 @@ def test_keys_reach_no_run_message_or_log(api, trace, model, caplog, capsys):
 
 def test_a_missing_key_or_extra_is_named(trace, monkeypatch):
     monkeypatch.delenv("DEEPSEEK_API_KEY")
-    monkeypatch.setattr(caller.Caller, "ask", lambda *_: pytest.fail("a request would have been sent"))
+    monkeypatch.setattr(client.Client, "ask", lambda *_: pytest.fail("a request would have been sent"))
     with pytest.raises(UserError, match="Set DEEPSEEK_API_KEY"):
         trace(DEEPSEEK, server=None)
     gateway.litellm.cache_clear()

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from secondthoughts.activations import Item, Run, Sampling, UserError
-from secondthoughts.experiments.backends import crew
+from secondthoughts.experiments import tracing
+from secondthoughts.experiments.backends import pool
 from secondthoughts.experiments.backends.closed.spending import Spending
 from secondthoughts.experiments.backends.served import connection, engine, servers
 from secondthoughts.experiments.study import Study
-from secondthoughts.experiments.tracing import recording as replaying
-from secondthoughts.experiments.tracing import routes
+from secondthoughts.experiments.tracing import recording
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine.sampling import sample
 from secondthoughts.interp.models.checkpoint import Checkpoint
@@ -62,7 +62,7 @@ def llama_planted(tmp_path_factory):
 def vllm(network, tiny_folder, monkeypatch):
     with listening(Vllm(network, tiny.tokenizer(), f"/models/{tiny_folder.name}")) as mock:
         mock.waits = []
-        monkeypatch.setattr(crew.Crew, "pause", lambda _, seconds: mock.waits.append(seconds))
+        monkeypatch.setattr(pool.RequestPool, "sleep", lambda _, seconds: mock.waits.append(seconds))
         yield mock
 
 
@@ -75,7 +75,7 @@ def either(request):
 def trace(tiny_folder):
     def call(server, **settings):
         usual = {"model": str(tiny_folder), "items": "tiny.jsonl", "out": RUN, "dtype": "float32"}
-        return routes.trace(Study.read(**usual | SMALL | settings, server=server))
+        return tracing.trace(Study.read(**usual | SMALL | settings, server=server))
 
     return call
 
@@ -92,7 +92,7 @@ def test_greedy_traces_are_the_local_ones_and_record_adds_the_residuals(trace, e
         assert [getattr(ours, name) for name in same] == [getattr(theirs, name) for name in same]
         assert ours.cuts.tolist() == theirs.cuts.tolist()
 
-    recorded = replaying.record(served, dtype="float32")
+    recorded = recording.record(served, dtype="float32")
     assert "by a median of 0.000.\n" in capsys.readouterr().err
     assert recorded.layers == local.layers != ()
     np.testing.assert_array_equal(recorded.lens.weight, local.lens.weight)
@@ -111,7 +111,7 @@ def test_options_that_are_not_listed_are_missing_until_recorded(trace, llama_tin
     known = ~np.isnan(stored)
     assert known.any() and not known.all()
     np.testing.assert_allclose(stored[known], exact[known], atol=2 * engine.MOST_UNSEEN)
-    for one in replaying.record(served, dtype="float32").traces:
+    for one in recording.record(served, dtype="float32").traces:
         oracle.assert_exact(network, one)
 
 
@@ -282,7 +282,7 @@ def test_a_llama_cpp_with_another_model_is_refused(trace, llama_tiny, sizes, wor
 
 def test_record_notices_other_weights_of_the_same_size(trace, llama_tiny, capsys):
     other = tiny.save(Path("other"), tiny.model(initializer_range=1.0))
-    replaying.record(trace(llama_tiny, model=str(other), doses="off"), dtype="float32")
+    recording.record(trace(llama_tiny, model=str(other), doses="off"), dtype="float32")
     assert "probably had other weights" in capsys.readouterr().err
 
 

@@ -21,8 +21,7 @@ from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.experiments.sweep import cluster
-from secondthoughts.experiments.sweep.work import Request
-from secondthoughts.experiments.sweep.worker import Worker
+from secondthoughts.experiments.sweep.work import Resources, Worker, resources_for
 from secondthoughts.interp.models.hardware import Hardware
 from secondthoughts.interp.models.weights.loading import weight_bytes
 from support import planted, tiny
@@ -121,7 +120,7 @@ def test_two_nodes_match_one_process_though_a_worker_is_killed(command, tmp_path
     # A relative path leads each process to a folder of its own, as a disk that is not shared would.
     monkeypatch.setattr(Path, "resolve", lambda path: path.relative_to(tmp_path) if ".check-" in path.name else path)
     with cluster.connected(two_nodes.address), pytest.raises(UserError, match="every node mounts at the same path"):
-        cluster.survey(tmp_path)
+        cluster.check_nodes(tmp_path)
 
 
 def test_a_ray_of_its_own_goes_on_past_models_that_fail_and_resumes(command, tmp_path, tiny_folder):
@@ -140,9 +139,9 @@ def test_a_ray_of_its_own_goes_on_past_models_that_fail_and_resumes(command, tmp
 
 def test_the_time_left_does_not_count_loading(monkeypatch, capsys):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=iter([0, 600, 700]).__next__))
-    board = progress.Board({"model": 1301})
-    board.update("model", 1, "at work")
-    board.update("model", 101, "at work")
+    bars = progress.SweepProgress({"model": 1301})
+    bars.update("model", 1, "at work")
+    bars.update("model", 101, "at work")
     first, second = capsys.readouterr().err.splitlines()
     assert first.endswith("starting") and second.endswith("about 20 min left")
 
@@ -152,20 +151,20 @@ def test_a_worker_asks_for_what_its_model_needs():
     checkpoint = SimpleNamespace(parameters=70e9, outer_parameters=0, quantised_bits=None, config=config)
     plan = SimpleNamespace(study=Study(dtype="bfloat16"), checkpoint=checkpoint)
     gpus, cpus = cluster.Node(64, 10**12, 8, 80 * 10**9), cluster.Node(64, 10**12, 0, 0)
-    request = Request.of(plan, [gpus, cpus], 8, None)
-    assert (request, request.placed(plan.study).device) == (Request(8, 3, 0), "cuda:0,cuda:1,cuda:2")
-    assert Request.of(plan, [cpus], 4, None) == Request(16, 0, 250 * 10**9)
-    assert Request.of(plan, [cpus], 8, None) == Request(8, 0, 176 * 10**9)
+    request = resources_for(plan, [gpus, cpus], 8, None)
+    assert (request, request.placed(plan.study).device) == (Resources(8, 3, 0), "cuda:0,cuda:1,cuda:2")
+    assert resources_for(plan, [cpus], 4, None) == Resources(16, 0, 250 * 10**9)
+    assert resources_for(plan, [cpus], 8, None) == Resources(8, 0, 176 * 10**9)
     with pytest.raises(UserError, match="needs 3 GPUs"):
-        Request.of(plan, [cluster.Node(64, 10**12, 2, 80 * 10**9)], 2, None)
+        resources_for(plan, [cluster.Node(64, 10**12, 2, 80 * 10**9)], 2, None)
 
 
 def test_a_worker_keeps_to_the_memory_that_it_asked_for(tiny_folder, tmp_path):
     study = Study(model=str(tiny_folder), items="demo", limit=1, max_thinking=8, dtype="float32", out=tmp_path)
-    plan = Plan.of(study)
-    tight = Request(1, 0, weight_bytes(plan.checkpoint, Hardware.choose("cpu", "float32")) + 1000)
+    plan = Plan(study)
+    tight = Resources(1, 0, weight_bytes(plan.checkpoint, Hardware.choose("cpu", "float32")) + 1000)
     with pytest.raises(UserError, match="memory beside the weights, and 0 MB is free"):
-        Worker(study, plan.design, tight, Path.cwd()).work(WHOLE, False)
+        Worker(study, plan.design, tight, Path.cwd()).trace(WHOLE, False)
 
 
 def test_models_with_one_short_name_get_folders_of_their_own():
@@ -176,4 +175,4 @@ def test_models_with_one_short_name_get_folders_of_their_own():
 
 def test_a_model_that_is_chosen_by_name_keeps_what_the_file_says_of_it():
     (study,) = Study.read("paper", models="allenai/OLMo-2-1124-7B").each_model()
-    assert (study.subject.stage, study.subject.conditions) == ("base", ["few-shot"])
+    assert (study.model_spec.stage, study.model_spec.conditions) == ("base", ["few-shot"])

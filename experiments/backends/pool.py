@@ -23,7 +23,7 @@ Work = TypeVar("Work")
 Result = TypeVar("Result")
 
 
-class PassingFailure(Exception):
+class TransientError(Exception):
     """A request failed in a way that the next one may not."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
@@ -31,16 +31,17 @@ class PassingFailure(Exception):
         self.wait = wait
 
 
-class Stopped(Exception):
+class Cancelled(Exception):
     """Ends a thread's work because of another's failure, or of the user."""
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
+    """Returns whether a request that got this HTTP status is worth sending again."""
     return status in (408, 409, 429) or (status >= 500 and status != 501)
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    """In seconds. The header gives them, or a date."""
+    """Returns the seconds that a reply asks to wait. Its header gives them, or a date."""
     value = headers.get("retry-after", "")
     with suppress(ValueError):
         return max(0.0, float(value))
@@ -49,16 +50,21 @@ def retry_after(headers: Mapping[str, str]) -> float:
     return 0.0
 
 
-class Crew:
+class RequestPool:
+    """Threads that send requests. A failure in one of them cancels the others."""
+
     def __init__(self) -> None:
         self._stopping = threading.Event()
 
     def run(self, do: Callable[[Work], None], works: Iterable[Work], size: int) -> None:
-        """After a failure or an interrupt nothing more is sent. Open requests are seen through: they are paid for."""
+        """Calls `do` for each of the `works`, on `size` threads.
+
+        After a failure or an interrupt nothing more is sent. Open requests are seen through: they are paid for.
+        """
 
         def guarded(work: Work) -> None:
             try:
-                with suppress(Stopped):
+                with suppress(Cancelled):
                     do(work)
             except BaseException:
                 self._stopping.set()
@@ -75,29 +81,31 @@ class Crew:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def check(self) -> None:
+    def raise_if_cancelled(self) -> None:
         if self._stopping.is_set():
-            raise Stopped
+            raise Cancelled
 
-    def patiently(self, request: Callable[[], Result]) -> Result:
-        """LiteLLM's own retries ignore a `Retry-After` of over a minute, and would go past the cost cap."""
+    def with_retries(self, request: Callable[[], Result]) -> Result:
+        """Returns the result of `request`, which is called again after each transient error.
+
+        LiteLLM's own retries ignore a `Retry-After` of over a minute, and would go past the cost cap.
+        """
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, PassingFailure) and e.wait <= LONGEST_WAIT),
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, TransientError) and e.wait <= LONGEST_WAIT),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             wait=BACKOFF + _as_asked,  # type: ignore[operator]
-            before=lambda _: self.check(),
-            sleep=self.pause,
+            before=lambda _: self.raise_if_cancelled(),
+            sleep=self.sleep,
             reraise=True,
         )
         try:
             return retrying(request)
-        except PassingFailure as failure:
-            how = f"It asks to wait {duration(failure.wait)}" * (failure.wait > LONGEST_WAIT)
-            raise UserError(
-                f"{failure}. {how or f'It was tried {ATTEMPTS} times'}; the same command resumes."
-            ) from None
+        except TransientError as failure:
+            is_too_long = failure.wait > LONGEST_WAIT
+            why = f"It asks to wait {duration(failure.wait)}" if is_too_long else f"It was tried {ATTEMPTS} times"
+            raise UserError(f"{failure}. {why}; the same command resumes.") from None
 
-    def pause(self, seconds: float) -> None:
+    def sleep(self, seconds: float) -> None:
         self._stopping.wait(seconds)
 
 

@@ -1,4 +1,4 @@
-"""Open answers, and the options that a model rater chose for them."""
+"""The items that ask a rater about open answers, and the options that it chose."""
 
 from dataclasses import replace
 
@@ -7,10 +7,11 @@ from secondthoughts.activations.digests import digest
 from secondthoughts.probes.readout.signals import final_answer
 
 RATINGS = "ratings"
+"""The folder of the rater's run, inside the run that it rates."""
 
 
 def rating_item(trace: Trace) -> Item | None:
-    """What the rater is asked. It is not told the dose, and sees none of the thinking."""
+    """Returns what the rater is asked, if anything. It is not told the dose, and sees none of the thinking."""
     item = trace.item
     # Behind an API, a trace whose thinking never ended may hold a refusal, or the start of a reply.
     if not (item.is_open and trace.answer_text) or trace.ending in ("cap", "unclosed"):
@@ -22,13 +23,9 @@ def rating_item(trace: Trace) -> Item | None:
     return Item(prompt, item.options, correct=item.target, id=digest([prompt, item.options]), family="rating")
 
 
-def ratings_of(run: Run) -> Run | None:
-    return run.inner(RATINGS)
-
-
 def coded(run: Run) -> Run:
-    """The run with the rater's option as the `answer` of each open one."""
-    if not (ratings := ratings_of(run)):
+    """Returns the run with the rater's option as the `answer` of each open one."""
+    if not (ratings := run.inner(RATINGS)):
         return run
     chosen = {trace.item.id: final_answer(trace) for trace in ratings.traces}
     asked = map(rating_item, run.traces)
@@ -39,4 +36,6 @@ def coded(run: Run) -> Run:
 
 
 def coded_by(run: Run) -> str | None:
-    return f"model-labelled by {ratings.manifest.model.name}" if (ratings := ratings_of(run)) else None
+    """Returns the credit for the run's coded answers, if it has a rater."""
+    ratings = run.inner(RATINGS)
+    return f"model-labelled by {ratings.manifest.model.name}" if ratings else None

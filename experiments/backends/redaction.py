@@ -21,7 +21,7 @@ _KEY_LIKE = re.compile(r"\b(?:sk-|AIza)[\w*.-]{6,}|(?<=Bearer )[\w.~+/=-]{8,}|(?
 
 
 def public_address(address: str) -> str:
-    """Scheme, host and port: the parts of an address that hold no key."""
+    """Returns the scheme, host and port, which are the parts of an address that hold no key."""
     try:
         parts = urlsplit(address)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -31,8 +31,8 @@ def public_address(address: str) -> str:
     raise UserError("--server takes an address such as http://localhost:8000, with its http:// or https://.")
 
 
-class Secrets:
-    """The keys in the environment, and whatever in an address could be one."""
+class Redactor:
+    """Hides the keys in the environment, and whatever in an address could be one."""
 
     def __init__(self, address: str | None) -> None:
         keys = {value.strip() for name, value in os.environ.items() if _VARIABLE.search(name)}
@@ -41,21 +41,22 @@ class Secrets:
         keys |= {unquote(key) for key in keys}
         self._keys = sorted((key for key in keys if len(key) >= SHORTEST_KEY), key=len, reverse=True)
 
-    def without_keys(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         for key in self._keys:
             text = text.replace(key, HIDDEN)
         return text
 
     def quote(self, message: object, most: int = 400) -> str:
-        """Another program's complaint on one line, without anything that so much as looks like a key."""
+        """Returns another program's complaint on one line, without anything that so much as looks like a key."""
         return " ".join(self._scrubbed(str(message)).partition("Traceback (most")[0].split())[:most].rstrip(". ")
 
     def _scrubbed(self, text: str) -> str:
-        return _KEY_LIKE.sub(HIDDEN, self.without_keys(text))
+        return _KEY_LIKE.sub(HIDDEN, self.redact(text))
 
     @contextmanager
-    def kept_from_logs(self) -> Iterator[None]:
-        """A filter would hold for one logger or handler. Every library's records come from the one factory."""
+    def redacting_logs(self) -> Iterator[None]:
+        """Hides the keys in every library's log records, inside the `with` block."""
+        # A filter would hold for one logger or handler, whereas all records come from the one factory.
         make = logging.getLogRecordFactory()
 
         def scrubbed(*arguments: Any, **keywords: Any) -> logging.LogRecord:

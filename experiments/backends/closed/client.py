@@ -11,12 +11,17 @@ import numpy as np
 from secondthoughts.activations import Dose, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.trace import Ending
-from secondthoughts.experiments.backends import crew
 from secondthoughts.experiments.backends.closed.gateway import litellm
-from secondthoughts.experiments.backends.closed.questions import ABORTED, Question, Questionnaire
-from secondthoughts.experiments.backends.closed.spending import Bill, Ledger, Prices
-from secondthoughts.experiments.backends.crew import Crew, PassingFailure, is_passing, retry_after
-from secondthoughts.experiments.backends.secrecy import Secrets
+from secondthoughts.experiments.backends.closed.plan import ABORTED, ClosedPlan, Question
+from secondthoughts.experiments.backends.closed.spending import Bill, CostCap, Prices
+from secondthoughts.experiments.backends.pool import (
+    TIMEOUT_SECONDS,
+    RequestPool,
+    TransientError,
+    is_transient,
+    retry_after,
+)
+from secondthoughts.experiments.backends.redaction import Redactor
 
 REFUSED, EMPTY = "The provider refused.", "The reply was empty."
 CUT_IN_THINKING, CUT_IN_ANSWER = "The reply was cut off in its thinking.", "The reply was cut off in its answer."
@@ -35,41 +40,44 @@ _FILTERED = re.compile(r"Content Exists Risk|data_?inspection_?failed", re.IGNOR
 _OVERLOADED = (503, 529)
 _FINISH_FIELDS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 """The first that a reply has counts, since vLLM also has a `stop_reason`, which means something else."""
-_OWN_ENDS = {"stop", "end_turn", "stop_sequence", "complete", "eos", "eos_token"}
+_NORMAL_ENDS = {"stop", "end_turn", "stop_sequence", "complete", "eos", "eos_token"}
 """The providers' words for a reply that the model itself ended."""
 
 
-class Caller:
-    def __init__(self, asked: Questionnaire, prices: Prices, ledger: Ledger, secrets: Secrets, crew: Crew) -> None:
-        self.asked, self.prices, self.ledger, self.secrets, self.crew = asked, prices, ledger, secrets, crew
-        self._settings = asked.settings
+class Client:
+    """Asks a closed model through LiteLLM. Threads may share one."""
+
+    def __init__(self, plan: ClosedPlan, prices: Prices, cap: CostCap) -> None:
+        self.plan, self.prices, self.cap = plan, prices, cap
+        self.redactor, self.pool = Redactor(plan.study.model_spec.server), RequestPool()
+        self._settings = plan.settings
         self._connection: dict[str, Any] = {"max_retries": 0, "num_retries": 0, "drop_params": False}
-        if server := asked.study.subject.server:
+        if server := plan.study.model_spec.server:
             self._connection["api_base"] = server
-            if asked.listing.missing_keys():  # a server of one's own may want none, but the client insists
+            if plan.api_model.missing_keys():  # a server of one's own may want none, but the client insists
                 self._connection["api_key"] = "none"
 
     def ask(self, question: Question) -> tuple[Trace, int]:
-        """The trace, and how many tokens the model wrote for it. An aborted reply is kept only if all askings are."""
+        """Returns the trace, and how many tokens were written for it. An aborted reply is asked for again."""
         for asking in range(ASKINGS_IF_ABORTED):
             if asking:
-                self.crew.pause(2**asking)
-            trace, written = self.crew.patiently(lambda: self._attempt(question))
+                self.pool.sleep(2**asking)
+            trace, written = self.pool.with_retries(lambda: self._attempt(question))
             if not trace.reason.startswith(ABORTED):
                 break
         return trace, written
 
     def _attempt(self, question: Question) -> tuple[Trace, int]:
         events: dict[str, Any] = {}
-        with self.ledger.reserving(self.prices.worst(question.text, self.asked.dosing.most_tokens)) as bill:
+        with self.cap.reserving(self.prices.worst(question.text, self.plan.dosing.most_tokens)) as bill:
             bill.dollars = 0
-            self.crew.check()  # the wait for room under the cap may have been long
+            self.pool.raise_if_cancelled()  # the wait for room under the cap may have been long
             bill.dollars = None
             try:
                 response = litellm().completion(
-                    self.asked.listing.name,
+                    self.plan.api_model.name,
                     [{"role": "user", "content": question.text}],
-                    timeout=crew.TIMEOUT_SECONDS,
+                    timeout=TIMEOUT_SECONDS,
                     logger_fn=partial(_note, events),
                     **self._connection,
                     **self._settings[question.sent_dose],
@@ -85,9 +93,9 @@ class Caller:
         self._check_sent(question.sent_dose, events.get("pre_api_call", {}).get("additional_args") or {})
         return self._read(question, response, _raw_reply(events)), bill.tokens_written
 
-    def _check_sent(self, dose: str, call: dict[str, Any]) -> None:
+    def _check_sent(self, dose: Dose, call: dict[str, Any]) -> None:
         """LiteLLM makes some changes only as it sends, where no plan can see them."""
-        if isinstance(body := call.get("complete_input_dict"), dict) and not self.asked.dosing.is_in(dose, body):
+        if isinstance(body := call.get("complete_input_dict"), dict) and not self.plan.dosing.is_in(dose, body):
             raise UserError(f"LiteLLM did not send the dose `{dose}` as it is, so the reply is not kept. Leave it out.")
 
     def _failure(self, error: Exception, bill: Bill, was_sent: bool) -> Exception:
@@ -99,30 +107,31 @@ class Caller:
         turned_away = status is not None and (status in _OVERLOADED or (status < 500 and status != 408))
         if turned_away or not was_sent or causes.keys() & {"ConnectError", "ConnectTimeout"}:
             bill.dollars = 0
-        message = f"{self.asked.listing.name} gave no answer: {self.secrets.quote(error)}"
-        if reply is not None and is_passing(reply.status_code):
+        message = f"{self.plan.api_model.name} gave no answer: {self.redactor.quote(error)}"
+        if reply is not None and is_transient(reply.status_code):
             in_body = _GEMINI_DELAY.search(str(error))
-            return PassingFailure(message, retry_after(reply.headers) or (float(in_body[1]) if in_body else 0))
-        return PassingFailure(message) if "TransportError" in causes else UserError(f"{message}.")
+            return TransientError(message, retry_after(reply.headers) or (float(in_body[1]) if in_body else 0))
+        return TransientError(message) if "TransportError" in causes else UserError(f"{message}.")
 
     def _charge(self, response: Any, bill: Bill) -> None:
-        bill.model = self.secrets.without_keys(response.model or "")
+        bill.model = self.redactor.redact(response.model or "")
         if not (usage := getattr(response, "usage", None)) or not usage.total_tokens:
             return
         # Some providers count the thinking in the total alone.
         bill.tokens_read = usage.prompt_tokens
         bill.tokens_written = max(usage.completion_tokens, usage.total_tokens - usage.prompt_tokens)
         # LiteLLM's own sum knows of surcharges, as for a long prompt.
-        listed = 0 if self.asked.study.prices else response._hidden_params.get("response_cost") or 0
+        listed = 0 if self.plan.study.prices else response._hidden_params.get("response_cost") or 0
         bill.dollars = max(self.prices.cost(bill.tokens_read, bill.tokens_written), listed)
 
     def _read(self, question: Question, response: Any, raw: str) -> Trace:
         # LiteLLM's count will not do: where Claude gives none, it counts the words of the summary.
-        count = int(found[1]) if (found := _COUNT.search(raw)) else None
+        found = _COUNT.search(raw)
+        count = int(found[1]) if found else None
         if not response.choices:
             return _trace(question, "", EMPTY, count or None, "unclosed")
         finish, message = response.choices[0].finish_reason, response.choices[0].message
-        text, refusal = (self.secrets.without_keys(getattr(message, n, None) or "") for n in ("content", "refusal"))
+        text, refusal = (self.redactor.redact(getattr(message, n, None) or "") for n in ("content", "refusal"))
         inline, text = _split_thinking(text)
         thought = count or inline or (getattr(message, "reasoning_content", None) or "").strip()
         if refusal or finish == "content_filter":
@@ -135,16 +144,16 @@ class Caller:
         if finish == "length":
             if question.condition.prompted or (question.dose != "off" and not text.strip()):
                 return _trace(question, text, CUT_IN_THINKING, count, "cap")
-            return replace(_trace(question, text, CUT_IN_ANSWER, count), cut_off_at=self.asked.study.max_answer)
+            return replace(_trace(question, text, CUT_IN_ANSWER, count), cut_off_at=self.plan.study.max_answer)
         if not (text.strip() or thought):
             return _trace(question, "", EMPTY, ending="unclosed")
         if count is None and not thought and _GEMINI_USAGE.search(raw):  # it leaves out every count that is 0
             count = 0
-        spent = question.dose.isdecimal() and (count or 0) >= int(question.dose)
+        spent = question.dose.budget is not None and (count or 0) >= question.dose.budget
         return _trace(question, text, "" if text.strip() else EMPTY, count, "budget" if spent else "closed")
 
     def _aborted(self, question: Question, text: str, end: str, count: int | None) -> Trace:
-        reason = f"{ABORTED}, with the finish reason {self.secrets.without_keys(end)}."
+        reason = f"{ABORTED}, with the finish reason {self.redactor.redact(end)}."
         return _trace(question, text, reason, count or None, "unclosed")
 
 
@@ -165,7 +174,7 @@ def _raw_reply(events: dict[str, Any]) -> str:
 
 
 def _abnormal_end(raw: str, choice: Any = None) -> str:
-    """The provider's own finish reason, unless it says that the model came to its end.
+    """Returns the provider's own finish reason, unless it says that the model came to its end.
 
     LiteLLM's will not do: it turns an error, a missing reason and every reason that it does not know into `stop`.
     """
@@ -175,11 +184,11 @@ def _abnormal_end(raw: str, choice: Any = None) -> str:
         end = "null"
     if not end and choice:  # for some providers LiteLLM does not show the reply as it came
         end = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
-    return end if end and end.lower() not in _OWN_ENDS else ""
+    return end if end and end.lower() not in _NORMAL_ENDS else ""
 
 
 def _split_thinking(text: str) -> tuple[str, str]:
-    """A server with no reasoning parser leaves the thinking in the reply, where it must not be graded."""
+    """Returns the thinking and the answer. A server with no reasoning parser leaves both in the reply."""
     if "</think>" not in text and text.lstrip().startswith("<think>"):
         text += "</think>"
     thinking, _, answer = text.rpartition("</think>")
@@ -200,7 +209,7 @@ def _trace(question: Question, text: str, reason: str, count: int | None = None,
     return Trace(
         item=item,
         condition=question.condition.name,
-        dose=Dose(question.dose),
+        dose=question.dose,
         seed=question.seed,
         prompt_ids=[],
         token_ids=[],
