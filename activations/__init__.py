@@ -6,8 +6,9 @@ from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.intervention import Arm, Intervention
 from secondthoughts.activations.item import Item
 from secondthoughts.activations.lens import Lens
-from secondthoughts.activations.run import Run
-from secondthoughts.activations.storage.manifest import Manifest, ModelInfo, Recording, Sampling
+from secondthoughts.activations.settings import ModelInfo, Recording, Sampling
+from secondthoughts.activations.storage.manifest import Manifest
+from secondthoughts.activations.storage.run import Run
 from secondthoughts.activations.storage.writer import RunWriter
 from secondthoughts.activations.trace import Trace
 

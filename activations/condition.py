@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from secondthoughts.activations.frozen import Frozen
+from secondthoughts.activations.settings import Frozen
 
 PLAIN = "plain"
 STEP_BY_STEP = '\n\nThink step by step first. Then end with a line that starts with "Answer:".'

@@ -1,6 +1,6 @@
 """How much a model may think."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -48,5 +48,8 @@ class Dose(str):
         """Returns the most thinking tokens that it allows under this cap."""
         return min(self.budget or cap, cap) if self.thinks else 0
 
+
+shared_dose = cache(Dose)
+"""Returns the same `Dose` for the same name, so that the many traces of a run hold one and work out its order once."""
 
 OFF, EMPTY, NATURAL = Dose("off"), Dose("empty"), Dose("natural")

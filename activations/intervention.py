@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from secondthoughts.activations.errors import UserError, validated
-from secondthoughts.activations.frozen import Frozen
+from secondthoughts.activations.settings import Frozen
 
 Operation = Literal["project", "add", "clamp", "erase", "zero", "mean", "patch", "block", "none"]
 Kind = Literal["hook_resid_pre", "attn.hook_z", "hook_attn_out", "hook_mlp_out", "hook_resid_post"]
@@ -30,7 +30,7 @@ class Hook:
     kind: Kind
 
     @classmethod
-    def named(cls, site: str) -> Self:
+    def parse(cls, site: str) -> Self:
         match = re.fullmatch(r"blocks\.(\d+)\.(.+)", site)
         kind: Any = match and {"hook_z": "attn.hook_z"}.get(match[2], match[2])
         if not match or kind not in get_args(Kind):
@@ -85,7 +85,7 @@ class Intervention(Frozen):
     @field_validator("site")
     @classmethod
     def _known_site(cls, site: str) -> str:
-        return site if site == ATTENTION else str(Hook.named(site))
+        return site if site == ATTENTION else str(Hook.parse(site))
 
     @field_validator("span")
     @classmethod
@@ -125,7 +125,7 @@ class Intervention(Frozen):
 
     @property
     def hook(self) -> Hook:
-        return Hook.named(self.site)
+        return Hook.parse(self.site)
 
     def but(self, **changes: Any) -> Self:
         """The same with other values."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -12,11 +12,11 @@ from secondthoughts.activations.answers import Coder
 from secondthoughts.activations.colours import tokens_as_html
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
-from secondthoughts.activations.doses import Dose
+from secondthoughts.activations.doses import Dose, shared_dose
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.item import Item
 from secondthoughts.activations.residuals import HeldResiduals, Residuals, Site
-from secondthoughts.activations.storage.manifest import ModelInfo
+from secondthoughts.activations.settings import ModelInfo
 
 Ending = Literal["closed", "budget", "cap", "unclosed", "readout"]
 """Why thinking ended: the model closed it, the dose's budget ran out, it hit the cap, the turn ended inside it, or a
@@ -29,6 +29,28 @@ SERVED = "served by "
 
 def trace_id(item: str, condition: str, dose: str, seed: int) -> str:
     return f"{item}/{condition}/{dose}/{seed}"
+
+
+class TraceStatus(NamedTuple):
+    """Which trace this is and how far it has got, which is all that a run's index stores of it."""
+
+    item: str
+    condition: str
+    dose: Dose
+    seed: int
+    measured: int
+    revision: int
+    cut_off_at: int | None
+    is_uncoded: bool
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """A key that is greater for the later copy of a trace that was stored again, with more cuts or its answer."""
+        return self.measured, self.revision
+
+    def awaits_answer(self, max_answer: int) -> bool:
+        """Returns whether the trace's model has more to do for its answer under this limit."""
+        return self.is_uncoded or (self.cut_off_at is not None and self.cut_off_at < max_answer)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +95,7 @@ class Trace:
     """How often its answer has been written on or decided anew since it was first stored."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dose", Dose(self.dose))
+        object.__setattr__(self, "dose", shared_dose(self.dose))
         if len(self.tokens) != len(self.token_ids):
             raise ValueError(f"Trace {self.id} has {len(self.token_ids)} token ids and {len(self.tokens)} strings.")
         if self.option_logprobs.shape != (len(self.cuts), len(self.item.options)):
@@ -111,6 +133,11 @@ class Trace:
     def is_uncoded(self) -> bool:
         """Whether it has a written answer that the text rules could not read, and its model has not been asked."""
         return bool(self.answer_text and self.answer_ids) and not (self.coded_by or self.item.is_open)
+
+    @property
+    def status(self) -> TraceStatus:
+        name = self.item.id, self.condition, self.dose, self.seed
+        return TraceStatus(*name, self.measured, self.revision, self.cut_off_at, self.is_uncoded)
 
     @cached_property
     def has_curve(self) -> bool:
@@ -175,12 +202,19 @@ class Trace:
         At the `prompt` site there is a row for each prompt token. The other two have a row for each cut: `branch` at
         one extra token that reads the trace without joining it, and `answer` at the last token of the suffix.
         """
+        return self._read(layer, site, self.rows_at(site))
+
+    def first_state(self, layer: int) -> Float[np.ndarray, " d_model"]:
+        """Returns the output of block `layer` before any thinking, and reads no other row."""
+        return self._read(layer, "trace", 1)[0]
+
+    def _read(self, layer: int, site: Site, rows: int) -> Float[np.ndarray, "token d_model"]:
         if layer not in (recorded := self.layers_at(site)):
             raise UserError(
                 f"Trace {self.id} has no {site} residuals of layer {layer} (recorded: {list(recorded) or 'none'}). "
                 "`secondthoughts record` adds them."
             )
-        return self.source.read(self.key_at(site), site, layer, slice(self.rows_at(site)))
+        return self.source.read(self.key_at(site), site, layer, slice(rows))
 
     def in_memory(self, layers: Iterable[int]) -> "Trace":
         """The same trace with these layers of its thinking read once, for use many times."""

@@ -3,8 +3,9 @@
 from secondthoughts.probes.changes import Course, follow, follow_track
 from secondthoughts.probes.features import Feature
 from secondthoughts.probes.fitting.estimators import LogisticProbe, MeanDifferenceProbe, RidgeProbe
-from secondthoughts.probes.probe import Probe, ProbeFit
-from secondthoughts.probes.readout.fit import ReadoutFit
+from secondthoughts.probes.fitting.probe import ProbeFit
+from secondthoughts.probes.probe import Probe
+from secondthoughts.probes.readout.fit import ReadoutFit, fit_readout
 from secondthoughts.probes.readout.promise import Promise
 from secondthoughts.probes.readout.rule import Readout
 from secondthoughts.probes.splits import TooFewTraces
@@ -21,6 +22,7 @@ __all__ = [
     "ReadoutFit",
     "RidgeProbe",
     "TooFewTraces",
+    "fit_readout",
     "follow",
     "follow_track",
 ]

@@ -4,29 +4,49 @@ It is judged from the state before any thinking, which is row 0 of a trace's res
 map behaves far from its data, so a question outside the domain is left alone.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Self
 
 import h5py
 import numpy as np
 from jaxtyping import Float
-from sklearn.utils.extmath import randomized_svd
 
-from secondthoughts.activations import Item, Trace
-from secondthoughts.probes.features import as_stored, nearest_layers
-from secondthoughts.probes.origin import Origin
-from secondthoughts.probes.splits import FOLDS, assign_folds, without_test
-
-DEPTH = 0.5
-COMPONENTS = 8
-COVERAGE = 0.9
-"""The share of new questions of the same kind that fall inside."""
-ROUNDING = 2.0**-8
-"""The relative precision of stored residuals, below which a difference means nothing."""
+from secondthoughts.activations import Item, ModelInfo, Trace, UserError
+from secondthoughts.activations.digests import digest
+from secondthoughts.activations.settings import Frozen
+from secondthoughts.probes.features import as_stored
 
 FirstState = Callable[[int], np.ndarray]
 """A function that gives a layer's state before any thinking."""
+
+
+class Origin(Frozen):
+    model: ModelInfo
+    prompts: frozenset[str]
+    """Hashes of the training prompts. They tell a score on new items from a score on old ones."""
+
+    def saw(self, trace: Trace) -> bool:
+        return self.knows(trace.item)
+
+    def knows(self, item: Item) -> bool:
+        """Whether this very prompt was among those of the fit."""
+        return digest(item.prompt) in self.prompts
+
+    def at_commit_of(self, model: ModelInfo) -> Self:
+        """For the packaged files: a hub makes a new commit for every edit of a model card, and seldom for weights."""
+        if model.name != self.model.name or model.commit == self.model.commit:
+            return self
+        logging.getLogger(__name__).warning(
+            "What comes with the package was fitted on commit %s, and this is another.", self.model.commit[:12]
+        )
+        return self.model_copy(update={"model": model})
+
+    def check(self, model: ModelInfo) -> None:
+        if model.commit != self.model.commit:
+            ours, theirs = (f"{info.name} ({info.commit[:12]})" for info in (self.model, model))
+            raise UserError(f"This was fitted on {ours}, and means nothing for the residuals of {theirs}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +71,8 @@ class Domain:
         return np.asarray(np.sqrt(squares / len(self.mean)))
 
     def holds(self, state: Float[np.ndarray, " d_model"]) -> bool:
-        """Whether this state, of its layer and before any thinking, is inside."""
-        return bool(self.distance(state) <= self.limit)
+        """Returns whether a state of its layer, from before any thinking, is inside once it is rounded for storage."""
+        return bool(self.distance(as_stored(state[None])[0]) <= self.limit)
 
     def write(self, group: h5py.Group) -> None:
         group.attrs.update(layer=self.layer, noise=self.noise, limit=self.limit)
@@ -65,33 +85,6 @@ class Domain:
         return cls(int(group.attrs["layer"]), *arrays, float(group.attrs["noise"]), float(group.attrs["limit"]))
 
 
-@dataclass(frozen=True, eq=False)
-class DomainFit:
-    """A domain for new questions, and for each of the calibration's own a domain that never saw its item group."""
-
-    domain: Domain
-    by_group: Mapping[str, Domain]
-
-    @classmethod
-    def of(cls, traces: Sequence[Trace], layer: int) -> Self:
-        """The limit is a quantile of distances out of fold, since a state is close to any fit that saw its group."""
-        group_folds = assign_folds(traces)
-        prompts = list({(trace.item.id, trace.condition, trace.dose): trace for trace in without_test(traces)}.values())
-        states = np.stack([_first_state(trace, layer) for trace in prompts])
-        folds = np.array([group_folds[trace.item.group] for trace in prompts])
-        fits = [_unbounded(states[folds != fold], layer) for fold in range(FOLDS + 1)]
-        distances = np.concatenate([fits[fold].distance(states[folds == fold]) for fold in range(FOLDS)])
-        # Where all the states are the same, their distances are 0, and rounding alone gives up to 1.
-        limit = max(float(np.quantile(distances, COVERAGE, method="higher")), 1)
-        domains = [replace(fit, limit=limit) for fit in fits]
-        return cls(domains[FOLDS], {group: domains[fold] for group, fold in group_folds.items()})
-
-    def holds(self, trace: Trace) -> bool:
-        """Whether a trace of the run is inside, by a domain that never saw its item group."""
-        domain = self.by_group.get(trace.item.group, self.domain)
-        return domain.holds(_first_state(trace, domain.layer))
-
-
 def why_outside(domain: Domain | None, origin: Origin, item: Item, first_state: FirstState) -> str:
     """Why a question is not known to be like the calibration's, or "" if it is. Files of format 1 have no domain."""
     if domain is None:
@@ -100,30 +93,8 @@ def why_outside(domain: Domain | None, origin: Origin, item: Item, first_state: 
         return (
             "its file is of format 1, and cannot tell whether a new question is like its own until it is fitted again"
         )
-    if domain.holds(state := as_stored(first_state(domain.layer)[None])[0]):
+    state = as_stored(first_state(domain.layer)[None])[0]
+    if domain.holds(state):
         return ""
     distance = f"a distance of {domain.distance(state):.2f}, against a limit of {domain.limit:.2f}"
     return f"the question is unlike those that it was calibrated on ({distance})"
-
-
-def domain_layer(layers: Sequence[int], n_layers: int) -> int:
-    """The one of these layers that a domain is fitted on."""
-    return nearest_layers(layers, n_layers, [DEPTH])[0]
-
-
-def _first_state(trace: Trace, layer: int) -> Float[np.ndarray, " d_model"]:
-    return as_stored(trace.source.read(trace.residual_key, "trace", layer, slice(1)))[0]
-
-
-def _unbounded(states: Float[np.ndarray, "item d_model"], layer: int) -> Domain:
-    count, width = states.shape
-    mean = states.mean(axis=0, dtype=np.float64)
-    centred = states - mean
-    # At least half of the directions are left over, so that the noise is estimated from something.
-    kept = max(min(COMPONENTS, count // 2, width // 2), 1)
-    _, singular_values, components = randomized_svd(centred, kept, random_state=0)
-    variances = singular_values**2 / count
-    left_over = (np.square(centred).sum() / count - variances.sum()) / max(width - kept, 1)
-    noise = float(max(left_over, ROUNDING**2 * np.square(states).mean(), np.finfo(np.float32).tiny))
-    variances = np.maximum(variances, noise).astype(np.float32)
-    return Domain(layer, mean.astype(np.float32), components.astype(np.float32), variances, noise)

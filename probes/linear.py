@@ -8,8 +8,12 @@ import h5py
 import numpy as np
 from jaxtyping import Float
 
-from secondthoughts.activations import Trace, UserError
-from secondthoughts.probes.features import Feature
+from secondthoughts.activations import UserError
+from secondthoughts.activations.sentences import ends_sentence
+from secondthoughts.probes.features import Feature, fading
+
+LayerRows = Callable[[int], np.ndarray]
+"""A function that gives a layer's residuals, as [token, d_model]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +30,7 @@ class LinearMap:
     def layers(self) -> tuple[int, ...]:
         return tuple(sorted({feature.layer for feature in self.features}))
 
-    def project(self, residuals: Callable[[int], np.ndarray]) -> Float[np.ndarray, "token feature output"]:
+    def project(self, residuals: LayerRows) -> Float[np.ndarray, "token feature output"]:
         """Each token's own share of each term, from a function that gives a layer's residuals."""
         terms: dict[int, np.ndarray] = {}
         width = self.weight.shape[1]
@@ -36,15 +40,11 @@ class LinearMap:
             terms |= {at: rows @ self.weight[at] for at, feature in enumerate(self.features) if feature.layer == layer}
         return np.stack([terms[at] for at in range(len(terms))], axis=1) + self.offset
 
-    def gather(
-        self, projected: Float[np.ndarray, "token feature output"], tokens: Sequence[str]
-    ) -> Float[np.ndarray, "token output"]:
+    def along(self, residuals: LayerRows, tokens: Sequence[str]) -> Float[np.ndarray, "token output"]:
+        """Returns the outputs along a trace with these thinking tokens. Row t is the output after t of them."""
+        projected = self.project(residuals)
         terms = [feature.along(projected[:, index], tokens) for index, feature in enumerate(self.features)]
         return np.sum(terms, axis=0) + self.bias
-
-    def along(self, trace: Trace) -> Float[np.ndarray, "token output"]:
-        """Row t is the output after t thinking tokens."""
-        return self.gather(self.project(trace.residuals), trace.tokens)
 
     def write(self, group: h5py.Group) -> None:
         for field, values in zip(fields(Feature), zip(*map(astuple, self.features), strict=True), strict=True):
@@ -57,3 +57,40 @@ class LinearMap:
     def read(cls, group: h5py.Group) -> Self:
         features = map(Feature, *(group.attrs[field.name].tolist() for field in fields(Feature)))
         return cls(tuple(features), group["weight"][:], group["bias"][:], group["offset"][:])
+
+
+class LiveTrack:
+    """A map's output along a trace that is still being written. A token costs the same however long the trace is.
+
+    It keeps each feature's running average, as a decaying sum of projected rows and the sum of their weights.
+    """
+
+    def __init__(self, map_: LinearMap) -> None:
+        self._map, self._seen = map_, 0
+        self._decay = np.array([fading(np.array([1]), feature.half_life)[0] for feature in map_.features])
+        self._start_only = np.array([feature.start_only for feature in map_.features])
+        self._from_start = np.array([feature.from_start for feature in map_.features]) & ~self._start_only
+        self._at_ends = np.array([feature.sentence_ends for feature in map_.features]) & ~self._start_only
+        self._start, self._sums = np.zeros((2, len(map_.features), len(map_.bias)))
+        self._weights = np.zeros(len(map_.features))
+
+    def advance(self, residuals: LayerRows, tokens: Sequence[str] = ()) -> Float[np.ndarray, " output"]:
+        """Takes the next states, which begin at cut 0, and returns the output after the last of them.
+
+        `tokens` are all the thinking tokens so far. Only a feature of sentence ends needs them.
+        """
+        projected = self._map.project(residuals)
+        cuts = np.arange(self._seen, self._seen + len(projected))
+        if not self._seen:
+            self._start = projected[0]
+        self._seen += len(cuts)
+        steps = np.ones(projected.shape[:2], bool)  # [token, feature]: whether the token ages the feature's average
+        if self._at_ends.any():
+            steps[:, self._at_ends] = [[cut == 0 or ends_sentence(tokens, cut)] for cut in cuts.tolist()]
+        enters = steps & (~self._start_only | (cuts == 0)[:, None])
+        shares = enters * self._decay ** (steps.sum(axis=0) - steps.cumsum(axis=0))
+        carried = self._decay ** steps.sum(axis=0)
+        self._sums = carried[:, None] * self._sums + np.einsum("tf,tfo->fo", shares, projected)
+        self._weights = carried * self._weights + shares.sum(axis=0)
+        terms = self._sums / np.where(self._start_only, 1, self._weights)[:, None]
+        return terms.sum(axis=0) - self._start[self._from_start].sum(axis=0) + self._map.bias

@@ -1,9 +1,7 @@
 """A probe on trace tokens: by default for the current reading, the log-odds that a forced answer would give."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,17 +9,10 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 
-from secondthoughts.activations import Item, ModelInfo, Run, Trace, UserError
+from secondthoughts.activations import Item, ModelInfo, Trace, UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
-from secondthoughts.probes.domain import Domain, DomainFit, FirstState, domain_layer, why_outside
-from secondthoughts.probes.features import Feature, usual_features
-from secondthoughts.probes.fitting.crossfit import CrossFit
-from secondthoughts.probes.fitting.refits import ESTIMATORS, refit
-from secondthoughts.probes.fitting.tuning import VIEWS
+from secondthoughts.probes.domain import Domain, FirstState, Origin, why_outside
 from secondthoughts.probes.linear import LinearMap
-from secondthoughts.probes.origin import Origin
-from secondthoughts.probes.splits import FOLDS, TooFewTraces, without_test
-from secondthoughts.probes.targets import TARGETS, Rows
 
 OTHER_OPTIONS = ""
 """The key of the domain for all items whose option has none of its own."""
@@ -87,7 +78,7 @@ class Probe:
         """Whether a trace's question is like those that it was fitted on, with the reading on the same side."""
         if trace.model:
             self.origin.check(trace.model)
-        return not self.why_unsuited(trace.item, lambda layer: trace.residuals(layer)[0])
+        return not self.why_unsuited(trace.item, trace.first_state)
 
     @property
     def _subject(self) -> str:
@@ -108,7 +99,7 @@ class Probe:
     def _outputs(self, trace: Trace) -> Float[np.ndarray, "token output"]:
         if trace.model:
             self.origin.check(trace.model)
-        return self.map_for(trace.item).along(trace)
+        return self.map_for(trace.item).along(trace.residuals, trace.tokens)
 
     def _columns(self, item: Item) -> list[int]:
         if set(item.options) != set(self.options):
@@ -144,87 +135,3 @@ class Probe:
     def for_model(self, model: ModelInfo) -> Self:
         """The same probe, on your word that this model has the weights that it was fitted on."""
         return replace(self, origin=self.origin.model_copy(update={"model": model}))
-
-
-def fit_domains(traces: Sequence[Trace], layer: int, *, by_option: bool = True) -> dict[str, Domain]:
-    """A domain for each option that the reading stands for in enough item groups, and one for the rest together.
-
-    They tell a flipped question from a plain one, whose map would read it with the wrong sign.
-    """
-    traces = without_test(traces)
-    groups = Counter(option for option, _ in {(trace.item.target, trace.item.group) for trace in traces})
-    parts: dict[str, list[Trace]] = {}
-    for trace in traces:
-        has_its_own = by_option and groups[trace.item.target] >= FOLDS
-        parts.setdefault(trace.item.target if has_its_own else OTHER_OPTIONS, []).append(trace)
-    enough = {option: part for option, part in parts.items() if len({trace.item.group for trace in part}) >= FOLDS}
-    return {option: DomainFit.of(part, layer).domain for option, part in sorted(enough.items())}
-
-
-def check_names(target: str, method: str) -> None:
-    for kind, name, known in (("target", target, TARGETS), ("method", method, ESTIMATORS)):
-        if name not in known:
-            raise UserError(f"There is no {kind} {name!r}. The {kind}s are {', '.join(known)}.")
-
-
-@dataclass(frozen=True, eq=False)
-class ProbeFit:
-    """A probe for new traces, and for each of the run's own a probe that never saw its item group."""
-
-    probe: Probe
-    fits: Mapping[str | None, CrossFit]
-    """By ridge: under None on all rows together, and for each side."""
-    maps: Mapping[str | None, Mapping[int, LinearMap]]
-    """Likewise, by the chosen method: one without each fold, and last the probe's own."""
-
-    @classmethod
-    def of(
-        cls, run: Run, target: str = "current", *, method: str = "ridge", features: Sequence[Feature] | None = None
-    ) -> Self:
-        """Ridge blends all features, and anchors the usual ones. The other methods take the one that suits it best."""
-        check_names(target, method)
-        rows, chosen = TARGETS[target](run.traces), usual_features(run.layers) if features is None else features
-        sides = rows.sides()
-        made = CrossFit.with_sides(rows, chosen, list(sides.values()), anchored=features is None)
-        fits, maps = dict(zip([None, *sides], made, strict=True)), {}
-        for side, fit in fits.items():
-            own = dict(enumerate(fit.maps)) if method == "ridge" else refit(fit, [method])[method].maps
-            if len(own) == VIEWS:
-                maps[side] = own
-        if None not in maps:
-            raise TooFewTraces(f"The {method} method needs every class in every training set, and one lacks a class.")
-        about = Origin.of(run, rows.traces), rows.traces[0].item.reading, target, rows.options
-        by_side = {side: views[FOLDS] for side, views in maps.items() if side is not None}
-        layer = domain_layer([feature.layer for feature in chosen], run.manifest.model.n_layers)
-        domains = fit_domains(rows.traces, layer, by_option=not rows.options)
-        return cls(Probe(maps[None][FOLDS], *about, by_side, domains), fits, maps)
-
-    @property
-    def fit(self) -> CrossFit:
-        return self.fits[None]
-
-    @property
-    def rows(self) -> Rows:
-        return self.fit.rows
-
-    @property
-    def out_of_fold(self) -> Float[np.ndarray, "row output"]:
-        """By ridge, for each of `rows`."""
-        estimates = np.empty(self.rows.targets.shape)
-        for fit in self.fits.values():
-            estimates[fit.learns] = fit.blend.out_of_fold[fit.learns]
-        return estimates
-
-    @cached_property
-    def _by_layer(self) -> dict[tuple[str | None, int], CrossFit]:
-        return {
-            (side, layer): fit.only(layer)
-            for side, fit in self.fits.items()
-            for layer in {feature.layer for feature in fit.fits}
-        }
-
-    def track(self, trace: Trace, layer: int | None = None, *, sides: bool = True) -> Float[np.ndarray, " token"]:
-        """Out of fold. With a layer, by ridge on that layer alone. Without `sides`, by the one map for all."""
-        side, view = self.probe.side_of(trace.item) if sides else None, self.fit.groups.get(trace.item.group, FOLDS)
-        chosen = self.maps[side][view] if layer is None else self._by_layer[side, layer].maps[view]
-        return replace(self.probe, map=chosen, sides={}).track(trace)

@@ -3,42 +3,18 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import overload
 
+from secondthoughts.activations.doses import shared_dose
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.trace import Trace
+from secondthoughts.activations.trace import Trace, TraceStatus
 
 INDEX = "index.json"
 FEWEST_INDEXED = 2000
 """Fewer traces are read as quickly as they are looked up."""
 
 
-class Entry(NamedTuple):
-    item: str
-    condition: str
-    dose: str
-    seed: int
-    measured: int
-    revision: int
-    cut_off_at: int | None
-    is_uncoded: bool
-
-    @classmethod
-    def of(cls, trace: Trace) -> "Entry":
-        name = trace.item.id, trace.condition, trace.dose, trace.seed
-        return cls(*name, trace.measured, trace.revision, trace.cut_off_at, trace.is_uncoded)
-
-    @property
-    def progress(self) -> tuple[int, int]:
-        """Adding cuts or finishing an answer stores a trace again. Of two copies, the one with more of this counts."""
-        return self.measured, self.revision
-
-    def awaits_answer(self, max_answer: int) -> bool:
-        """Whether the trace's model has more to do for its answer under this limit."""
-        return self.is_uncoded or (self.cut_off_at is not None and self.cut_off_at < max_answer)
-
-
-Index = dict[str, list[Entry]]
+Index = dict[str, list[TraceStatus]]
 """By a shard's name, its traces in order."""
 
 
@@ -47,12 +23,17 @@ def read_index(folder: Path) -> Index:
     try:
         stored = json.loads((folder / INDEX).read_bytes())
         sizes = {path.name: path.stat().st_size for path in folder.glob("*.h5")}
-        return {name: list(map(Entry._make, rows)) for name, (size, rows) in stored.items() if sizes.get(name) == size}
-    except (OSError, ValueError, TypeError, AttributeError):
+        return {name: list(map(_status, rows)) for name, (size, rows) in stored.items() if sizes.get(name) == size}
+    except (OSError, ValueError, TypeError, AttributeError, LookupError):
         return {}
 
 
-def extend_index(folder: Path, shards: Mapping[str, list[Entry]]) -> None:
+def _status(row: list) -> TraceStatus:
+    row[2] = shared_dose(row[2])
+    return TraceStatus._make(row)
+
+
+def extend_index(folder: Path, shards: Mapping[str, list[TraceStatus]]) -> None:
     known = read_index(folder)
     index = known | dict(shards)
     if len(index) > len(known) and sum(map(len, index.values())) >= FEWEST_INDEXED:

@@ -28,33 +28,34 @@ class ItemShard:
             raise UserError(f"A shard is written I/N, with I from 0 to N - 1 or from 1 to N, and {text!r} is not.")
         return cls(int(found[1]) % int(found[2]), int(found[2]))
 
-    def of(self, items: Sequence[Anything]) -> Sequence[Anything]:
+    def select(self, items: Sequence[Anything]) -> Sequence[Anything]:
         return items[self.first :: self.count]
 
 
 WHOLE = ItemShard()
 
 
-class Claim:
+class ShardLock:
     """The right to write a shard's traces. The operating system takes it back from a process that dies."""
 
     def __init__(self, folder: Path, shard: ItemShard) -> None:
         self._folder, self._ending = folder, f"-of-{shard.count}"
-        self._own = filelock.FileLock(folder / f"{LOCK}-{shard.first}{self._ending}", blocking=False)
-        self.turn = filelock.FileLock(folder / LOCK)
-        """Held for a moment by whoever changes a file that all shards share."""
+        self._lock = filelock.FileLock(folder / f"{LOCK}-{shard.first}{self._ending}", blocking=False)
+        self.shared = filelock.FileLock(folder / LOCK)
+        """The lock that is held for a moment by whoever changes a file that all shards share."""
 
-    def take(self) -> None:
-        with self.turn:
+    def acquire(self) -> None:
+        """Takes the lock, or raises `RunBusy` if another process writes any of the same items."""
+        with self.shared:
             try:
                 # Shards of another count overlap this one.
                 for path in self._folder.glob(f"{LOCK}-*"):
                     if not path.name.endswith(self._ending):
                         with filelock.FileLock(path, blocking=False):
                             pass
-                self._own.acquire()
+                self._lock.acquire()
             except filelock.Timeout:
                 raise RunBusy(f"Another process is writing to {self._folder}. Let it finish, or stop it.") from None
 
     def release(self) -> None:
-        self._own.release()
+        self._lock.release()

@@ -3,95 +3,13 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self, get_args
-
-from pydantic import Field, field_validator
+from typing import Any, Self
 
 from secondthoughts.activations.condition import Condition
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
-from secondthoughts.activations.frozen import Frozen
-from secondthoughts.activations.residuals import Site
-
-MANIFEST = "manifest.json"
-STAGES = ("base", "sft", "dpo", "rl")
-
-
-class ModelInfo(Frozen):
-    name: str
-    commit: str
-    """The hub's commit hash, or for a folder a hash of its config and weights."""
-    architecture: str
-    n_layers: int
-    d_model: int
-    tokenizer: str = ""
-    """A hash of the tokenizer. Files of format 1 have none."""
-
-
-class Lineage(Frozen):
-    """Where a model stands among others, for `compare`."""
-
-    parameters: int | None = Field(default=None, ge=1)
-    series: str | None = None
-    """Models of one series differ in size, or in how far they were trained."""
-    stage: str | None = None
-    step: int | None = Field(default=None, ge=0)
-    """Of a checkpoint within its stage."""
-
-    @field_validator("stage")
-    @classmethod
-    def _is_known(cls, stage: str | None) -> str | None:
-        if stage is not None and stage.lower() not in STAGES:
-            raise ValueError("a stage is base, SFT, DPO or RL")
-        return stage
-
-
-class Sampling(Frozen):
-    """How tokens are drawn, and how many. Temperature 0 is greedy, and `top_k` 0 is no limit."""
-
-    temperature: float = Field(default=0.6, ge=0, allow_inf_nan=False)
-    top_p: float = Field(default=0.95, gt=0, le=1)
-    top_k: int = Field(default=0, ge=0)
-    max_thinking: int = Field(default=8192, ge=1)
-    max_answer: int = Field(default=1024, ge=0)
-
-
-class Recording(Frozen):
-    """What is measured along a trace."""
-
-    layers: tuple[int, ...] = ()
-    record_prompt: bool = False
-    record_branch: bool = False
-    cut_every: int = Field(default=16, ge=1)
-    cut_sentences: bool = False
-    refine: bool = False
-
-    @classmethod
-    def ends_only(cls, sampling: Sampling, layers: tuple[int, ...] = ()) -> Self:
-        """Returns a recording that forces answers only before the first thinking token and after the last.
-
-        Every trace has those two cuts. The spacing is wider than any trace that `sampling` allows, and adds no others.
-        """
-        return cls(layers=layers, cut_every=sampling.max_thinking + 1)
-
-    @property
-    def sites(self) -> tuple[Site, ...]:
-        wanted = {"trace": True, "prompt": self.record_prompt}
-        return tuple(site for site in get_args(Site) if wanted.get(site, self.record_branch))
-
-    def including(self, other: "Recording") -> "Recording":
-        """What a run has once it has both. Of two spacings, only one that divides the other holds them all."""
-        return Recording(
-            layers=tuple(sorted({*self.layers, *other.layers})),
-            record_prompt=self.record_prompt or other.record_prompt,
-            record_branch=self.record_branch or other.record_branch,
-            cut_every=self.cut_every if self.cut_every % other.cut_every else other.cut_every,
-            cut_sentences=self.cut_sentences or other.cut_sentences,
-            refine=self.refine or other.refine,
-        )
-
-    def covers(self, other: "Recording") -> bool:
-        return self.including(other) == self and other.cut_every % self.cut_every == 0
+from secondthoughts.activations.settings import Frozen, Lineage, ModelInfo, Recording, Sampling
+from secondthoughts.activations.storage.folder import MANIFEST
 
 
 class Manifest(Frozen):

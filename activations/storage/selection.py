@@ -7,9 +7,8 @@ from typing import Self
 
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.frozen import Frozen
-
-SELECTION = "selection.json"
+from secondthoughts.activations.settings import Frozen
+from secondthoughts.activations.storage.folder import SELECTION
 
 
 @dataclass(frozen=True)

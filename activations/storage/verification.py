@@ -7,15 +7,27 @@ from pathlib import Path
 import h5py
 
 from secondthoughts.activations.errors import UserError
-from secondthoughts.activations.run import ITEMS, Run, read_items, read_unchanged_items
-from secondthoughts.activations.storage.inventory import INVENTORY, RESIDUALS, TRACES, forget_missing, missing_files
-from secondthoughts.activations.storage.locks import WHOLE, Claim
-from secondthoughts.activations.storage.manifest import MANIFEST, Manifest
-from secondthoughts.activations.storage.outputs import OUTDATED, REPORT, TABLES, move_outdated
-from secondthoughts.activations.storage.selection import SELECTION, Selection
+from secondthoughts.activations.storage.folder import (
+    DAMAGED,
+    INVENTORY,
+    ITEMS,
+    MANIFEST,
+    OUTDATED,
+    REPORT,
+    RESIDUALS,
+    SELECTION,
+    TABLES,
+    TRACES,
+    forget_missing,
+    missing_files,
+    move_outdated,
+)
+from secondthoughts.activations.storage.locks import WHOLE, ShardLock
+from secondthoughts.activations.storage.manifest import Manifest
+from secondthoughts.activations.storage.run import Run, read_items, read_unchanged_items
+from secondthoughts.activations.storage.selection import Selection
 from secondthoughts.activations.trace import SERVED
 
-DAMAGED = "damaged"
 IRREPLACEABLE = (MANIFEST, ITEMS)
 
 
@@ -53,8 +65,8 @@ def _lost_from_format_1(folder: Path) -> dict[Path, str]:
 
 def set_aside(folder: Path, paths: list[Path]) -> list[Path]:
     """Into `damaged/`, so that nothing is deleted. Returns those that a run cannot do without, which stay."""
-    claim = Claim(folder, WHOLE)
-    claim.take()
+    lock = ShardLock(folder, WHOLE)
+    lock.acquire()
     try:
         for path in (path for path in paths if path.name not in IRREPLACEABLE and path.exists()):
             (place := folder / DAMAGED / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +79,7 @@ def set_aside(folder: Path, paths: list[Path]) -> list[Path]:
         if any(path.parent.name == TRACES or path.name == SELECTION for path in paths):
             move_outdated(folder, REPORT + TABLES)
     finally:
-        claim.release()
+        lock.release()
     return [path for path in paths if path.name in IRREPLACEABLE]
 
 

@@ -14,12 +14,22 @@ from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import nearest_existing, write_text
 from secondthoughts.activations.item import Item, hashes_of_starts, with_joined_groups
 from secondthoughts.activations.residuals import HeldResiduals, Site, write_residual_shard
-from secondthoughts.activations.run import ITEMS, Run, read_items, read_unchanged_items
-from secondthoughts.activations.storage.index import Entry, extend_index
-from secondthoughts.activations.storage.inventory import RESIDUALS, TRACES, list_files, list_stored
-from secondthoughts.activations.storage.locks import LOCK, WHOLE, Claim, ItemShard
-from secondthoughts.activations.storage.manifest import MANIFEST, Manifest, Recording
-from secondthoughts.activations.storage.outputs import REPORT, TABLES, move_outdated
+from secondthoughts.activations.settings import Recording
+from secondthoughts.activations.storage.folder import (
+    ITEMS,
+    MANIFEST,
+    REPORT,
+    RESIDUALS,
+    TABLES,
+    TRACES,
+    list_files,
+    list_stored,
+    move_outdated,
+)
+from secondthoughts.activations.storage.index import extend_index
+from secondthoughts.activations.storage.locks import LOCK, WHOLE, ItemShard, ShardLock
+from secondthoughts.activations.storage.manifest import Manifest
+from secondthoughts.activations.storage.run import Run, read_items, read_unchanged_items
 from secondthoughts.activations.storage.selection import Selection, Sources
 from secondthoughts.activations.storage.shards import write_trace_shard
 from secondthoughts.activations.trace import Trace
@@ -55,13 +65,13 @@ class RunWriter:
         self.path, self.manifest, self.items, self.shard = Path(path), manifest, items, shard
         self._sources = sources or Sources()
         self._merged_items()
-        self._claim = Claim(self.path, shard)
+        self._lock = ShardLock(self.path, shard)
         nearest = nearest_existing(self.path)
         if not (nearest.is_dir() and (dry_run or os.access(nearest, os.W_OK))):
             raise UserError(f"{self.path} cannot be written: {nearest} is not a folder that you may write to.")
         if (self.path / MANIFEST).exists() and not dry_run:
-            self._claim.take()
-            self._claim.release()
+            self._lock.acquire()
+            self._lock.release()
         self._waiting: queue.SimpleQueue[Trace] = queue.SimpleQueue()
         self._hurry, self._closing = threading.Event(), False
         self._room, self._held = threading.Condition(), 0
@@ -102,11 +112,11 @@ class RunWriter:
 
     def __enter__(self) -> Self:
         self.path.mkdir(parents=True, exist_ok=True)
-        self._claim.take()
+        self._lock.acquire()
         try:
             self._open()
         except BaseException:
-            self._claim.release()
+            self._lock.release()
             raise
         self._thread.start()
         return self
@@ -118,7 +128,7 @@ class RunWriter:
                 draft.unlink()
         self.run = Run.open(self.path, self._own_items())
         self._index = dict(self.run.index)
-        self._progress = {trace.id: Entry.of(trace).progress for trace in self.run.traces}
+        self._progress = {trace.id: trace.status.progress for trace in self.run.traces}
         self._stored_residuals = {
             (trace.key_at(site), site, layer)
             for trace in self.run.traces
@@ -131,7 +141,7 @@ class RunWriter:
 
     def _own_items(self) -> set[str]:
         if self.shard != WHOLE:
-            return {item.id for item in self.shard.of(self.items)}
+            return {item.id for item in self.shard.select(self.items)}
         stored = read_items(self.path)
         return {item.id for item in stored}.difference(self._selection(stored).withdrawn)
 
@@ -141,7 +151,7 @@ class RunWriter:
 
     def register(self) -> None:
         """Store the items, which of them are asked for, and the manifest. They may change when no trace is lacking."""
-        with self._claim.turn:
+        with self._lock.shared:
             items = self._merged_items()
             stored = Manifest.read(self.path) if (self.path / MANIFEST).exists() else None
             before, selection = Selection.read(self.path), self._selection(read_items(self.path) if stored else [])
@@ -175,10 +185,10 @@ class RunWriter:
         self._hurry.set()
         try:
             self._thread.join()
-            with self._claim.turn, suppress(OSError):  # the run is whole without it
+            with self._lock.shared, suppress(OSError):  # the run is whole without it
                 extend_index(self.path / TRACES, self._index)
         finally:
-            self._claim.release()
+            self._lock.release()
         self._raise_failure()
 
     def _raise_failure(self) -> None:
@@ -216,16 +226,16 @@ class RunWriter:
         if residuals:
             write_residual_shard(self.path / RESIDUALS / name, residuals)
             self._stored_residuals |= residuals.keys()
-            with self._claim.turn:
+            with self._lock.shared:
                 list_files(self.path, [self.path / RESIDUALS / name])
-        entries = {trace: Entry.of(trace) for trace in traces}
+        entries = {trace: trace.status for trace in traces}
         if fresh := [trace for trace in traces if entries[trace].progress > self._progress.get(trace.id, (-1, 0))]:
-            with self._claim.turn:
+            with self._lock.shared:
                 self._outdate()
             write_trace_shard(self.path / TRACES / name, fresh)
             self._index[name] = [entries[trace] for trace in fresh]
             self._progress |= {trace.id: entries[trace].progress for trace in fresh}
-            with self._claim.turn:
+            with self._lock.shared:
                 list_files(self.path, [self.path / TRACES / name])
 
     def _outdate(self) -> None:

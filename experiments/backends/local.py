@@ -6,9 +6,10 @@ from pathlib import Path
 
 from secondthoughts.activations import Lens, Manifest, Run, Trace, UserError
 from secondthoughts.activations.doses import NATURAL, OFF
-from secondthoughts.activations.run import LENS, read_items
-from secondthoughts.activations.storage.locks import WHOLE, Claim, ItemShard
-from secondthoughts.activations.triggers import write_triggers
+from secondthoughts.activations.storage.folder import LENS
+from secondthoughts.activations.storage.locks import WHOLE, ItemShard, ShardLock
+from secondthoughts.activations.storage.run import read_items
+from secondthoughts.activations.storage.triggers import write_triggers
 from secondthoughts.experiments.backends import Backend, Emit
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
@@ -57,7 +58,7 @@ class LocalModel:
         Any shard may do it, since each sees all of the items.
         """
         chat = self.checkpoint.chat
-        with Claim(folder, WHOLE).turn:
+        with ShardLock(folder, WHOLE).shared:
             chats = [chat, *map(chat.under, Manifest.read(folder).conditions.values())]
             cues = {under.suffix(dose) for under in chats for dose in (OFF, NATURAL)}
             items = {tuple(item.options): item for item in read_items(folder)}.values()

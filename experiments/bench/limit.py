@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from secondthoughts.activations.frozen import Frozen
+from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.bench.workload import Setup
 from secondthoughts.interp.models.weights.benchmark import MatmulBenchmark
 

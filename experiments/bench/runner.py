@@ -13,7 +13,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.frozen import Frozen
+from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.bench import generators, hooked, ours, script
 from secondthoughts.experiments.bench.limit import Demand, Rates
 from secondthoughts.experiments.bench.memory import peak_bytes

@@ -17,14 +17,14 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from secondthoughts.activations import Run, RunWriter, UserError
-from secondthoughts.activations.run import LENS
-from secondthoughts.activations.storage.inventory import RESIDUALS
+from secondthoughts.activations.storage.folder import LENS, RESIDUALS
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.probes import ProbeFit
+from secondthoughts.probes.fitting.crossfit import best_feature
+from secondthoughts.probes.fitting.targets import followed
 from secondthoughts.probes.fitting.tuning import CENTRING, LEFT_OUT, PENALTIES, partly_centred
 from secondthoughts.probes.splits import FOLDS
-from secondthoughts.probes.targets import followed
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,15 @@ class Sweep:
     def of(cls, run: Run) -> Self:
         start = time.perf_counter()
         fit = ProbeFit.of(run)
-        seconds, feature, rows = time.perf_counter() - start, fit.fit.best_alone(FOLDS), fit.rows
+        seconds, feature, rows = time.perf_counter() - start, best_feature(fit.ridge.fits[None], FOLDS), fit.rows
         x = rows.at(lambda trace, cuts: feature.along(trace.residuals(feature.layer), trace.tokens)[cuts])
-        y, ours, difference = rows.targets[:, 0].astype(x.dtype), fit.fit.fits[feature], 0.0
+        y, ours, difference = rows.targets[:, 0].astype(x.dtype), fit.ridge.fits[None][feature], 0.0
         start, everywhere = time.perf_counter(), np.ones(len(x), bool)
         centred_x, centred_y = (partly_centred(values, rows.trace, everywhere) for values in (x, y))
-        for (side, one), (index, left_out) in product(fit.fits.items(), enumerate(LEFT_OUT)):
+        for (side, learns), (index, left_out) in product(fit.ridge.subsets.items(), enumerate(LEFT_OUT)):
             out = np.isin(rows.folds, list(left_out))
-            scaler, test = StandardScaler(), one.learns & out
-            train, labels = scaler.fit_transform(centred_x[one.learns & ~out]), centred_y[one.learns & ~out]
+            scaler, test = StandardScaler(), learns & out
+            train, labels = scaler.fit_transform(centred_x[learns & ~out]), centred_y[learns & ~out]
             scaled = scaler.transform(x[test]) if left_out else None
             for penalty in PENALTIES:
                 ridge = Ridge(alpha=penalty * len(train)).fit(train, labels)
@@ -58,8 +58,8 @@ class Sweep:
                 if side is None and index < FOLDS and penalty == ours.penalty[FOLDS, 0]:
                     theirs += ridge.predict(scaler.transform(0 * x[:1])) * CENTRING / (1 - CENTRING)
                     difference = max(difference, float(np.abs(theirs - ours.estimates[FOLDS, test, 0]).max()))
-        sets = len(fit.fits) * len(LEFT_OUT)
-        return cls(len(x), len(fit.fit.fits), sets, seconds, time.perf_counter() - start, difference)
+        sets = len(fit.ridge.subsets) * len(LEFT_OUT)
+        return cls(len(x), len(fit.ridge.fits[None]), sets, seconds, time.perf_counter() - start, difference)
 
     def __str__(self) -> str:
         loop = self.loop_seconds * self.features

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from secondthoughts.activations import Recording, Sampling
-from secondthoughts.activations.frozen import Frozen
+from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.items import load_items
 from secondthoughts.experiments.study.settings import DEFAULT_MODEL
 from secondthoughts.interp.generation.jobs import Job, plan_jobs, shared_prefixes

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.storage.outputs import REPORT, move_outdated
+from secondthoughts.activations.storage.folder import REPORT, move_outdated
 from secondthoughts.experiments.display.pages import render
 from secondthoughts.experiments.display.phrases import words_for
 from secondthoughts.experiments.display.style import draw_all

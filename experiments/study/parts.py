@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from secondthoughts.activations import Condition, Item, UserError
 from secondthoughts.activations.errors import did_you_mean
-from secondthoughts.activations.frozen import Frozen
+from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.items import load_items
 from secondthoughts.experiments.items.sets import check_source
 from secondthoughts.experiments.study.conditions import CONDITIONS

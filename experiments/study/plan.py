@@ -7,8 +7,8 @@ from itertools import product
 
 from secondthoughts.activations import Manifest, Recording, Run, Sampling, UserError
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.storage.folder import MANIFEST
 from secondthoughts.activations.storage.locks import WHOLE, ItemShard
-from secondthoughts.activations.storage.manifest import MANIFEST
 from secondthoughts.experiments.study.design import Block, Design, ThinkingModes, design_study
 from secondthoughts.experiments.study.forecast import PendingJobs
 from secondthoughts.experiments.study.settings import Study
@@ -65,7 +65,7 @@ class Plan:
         # A run may record more than the study asks for, and its traces are kept alike.
         stored, recording = (run.traces, run.manifest.recording) if run else ([], self.recording)
         conditions = (run.manifest.conditions if run else {}) | self.design.conditions
-        ids = {item.id for item in shard.of(self.design.items)}
+        ids = {item.id for item in shard.select(self.design.items)}
         jobs = plan_answers(chat, conditions, (trace for trace in stored if trace.item.id in ids), sampling, context)
         for block in self.design.blocks:
             if items := [item for item in block.items if item.id in ids]:

@@ -10,9 +10,8 @@ from secondthoughts.activations import Arm, Item, ModelInfo, Recording, Sampling
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import did_you_mean, validated
 from secondthoughts.activations.files import read_toml
-from secondthoughts.activations.frozen import Frozen
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
-from secondthoughts.activations.storage.manifest import Lineage
+from secondthoughts.activations.settings import Frozen, Lineage
 from secondthoughts.experiments.items import SETS
 from secondthoughts.experiments.study.conditions import CONDITIONS
 from secondthoughts.experiments.study.parts import Part, as_list, distinct

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.storage.manifest import MANIFEST
-from secondthoughts.activations.triggers import write_triggers
+from secondthoughts.activations.storage.folder import MANIFEST
+from secondthoughts.activations.storage.triggers import write_triggers
 from secondthoughts.experiments.display.phrases import count
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.report import compare, write_tables

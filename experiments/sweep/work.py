@@ -87,7 +87,7 @@ class ShardQueue:
         items = self.plan.design.items
         count = min(workers * math.ceil(self.lacking.total() / (SHARD_TRACES * workers)), len(items))
         shards = (ItemShard(first, count) for first in range(count))
-        self.waiting = deque(shard for shard in shards if any(self.lacking[item.id] for item in shard.of(items)))
+        self.waiting = deque(shard for shard in shards if any(self.lacking[item.id] for item in shard.select(items)))
 
     def fail(self, reason: str) -> None:
         self.failure = self.failure or reason

@@ -16,7 +16,7 @@ from secondthoughts.interp import Reasoner
 from secondthoughts.interp.generation.jobs import plan_jobs
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.probes import Probe, follow, follow_track
-from secondthoughts.probes.readout.live import LiveTrack
+from secondthoughts.probes.linear import LiveTrack
 
 ENDINGS = {"cap": "none, since the thinking hit its cap", "unclosed": "none, since the thinking was never closed"}
 FOLLOWING = ("current", "options", "paraphrase")
@@ -31,7 +31,7 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     readout = study.load_readout(checkpoint.info)
     jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context, readout=readout)
     chosen = _choose(probe, checkpoint)
-    printer = TokenPrinter(item, LiveTrack(chosen, item) if chosen else None)
+    printer = TokenPrinter(item, chosen)
     purpose = ", for prompted reasoning" if checkpoint.chat.protocol.kind == "prompted" else ""
     say(f"Loading {checkpoint.name}{purpose}.")
     model = Reasoner.load(checkpoint, dtype=study.dtype, device=study.device)
@@ -47,8 +47,8 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     lines = [f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens."]
     if cut is not None:
         lines.append(f"{item.target} was held, then {words_for(item.reading).past} by token {cut}.")
-    if printer.live:
-        track = printer.live.probe.track(trace)
+    if printer.probe:
+        track = printer.probe.track(trace)
         kind = follow_track(track, study.cut_every).kind.replace("-", " ")
         lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
     lines += [
@@ -79,29 +79,33 @@ def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
 class TokenPrinter:
     """Prints each token on the colour of its reading: the probe's if it suits the question, else the forced one."""
 
-    def __init__(self, item: Item, live: LiveTrack | None) -> None:
-        self.console, self.live = Console(soft_wrap=True), live
+    def __init__(self, item: Item, probe: Probe | None) -> None:
+        if probe:
+            probe.log_odds(probe.map.bias[None], item)  # refuses an item with other options, before any thinking
+        self.console, self.probe = Console(soft_wrap=True), probe
         self._item, self._reading, self._begun = item, 0.0, False
+        self._track = LiveTrack(probe.map_for(item)) if probe else None
+        self._states: Mapping[int, np.ndarray] = {}
+        self._tokens: list[str] = []
 
     def see(self, states: Mapping[int, np.ndarray]) -> None:
         """Takes each layer's state after a token. The first, from before any thinking, decides on the probe."""
         if not self._begun:
             self._begin(states)
-        if self.live:
-            self.live.see(np.stack([states[layer] for layer in self.live.probe.layers]))
+        self._states = states
 
     def _begin(self, states: Mapping[int, np.ndarray]) -> None:
         item, self._begun = self._item, True
-        if self.live and (why := self.live.probe.why_unsuited(item, states.__getitem__)):
-            lacks_label = self.live.probe.reading == "pragmatic" and not self.live.probe.suits(item)
+        if self.probe and (why := self.probe.why_unsuited(item, states.__getitem__)):
+            lacks_label = self.probe.reading == "pragmatic" and not self.probe.suits(item)
             advice = " --pragmatic names it." if lacks_label else ""
             self.console.print(
                 Text(printable(f"The probe is left out: {why}.{advice} Forced answers give the colours."))
             )
-            self.live = None
+            self.probe = None
         target, rivals = item.target, " or ".join(item.rivals)
-        ending = "at every token. In brackets: the forced log-odds.\n" if self.live else "along the thinking:\n"
-        lead_in = "The probe's log-odds of" if self.live else "Log-odds of"
+        ending = "at every token. In brackets: the forced log-odds.\n" if self.probe else "along the thinking:\n"
+        lead_in = "The probe's log-odds of" if self.probe else "Log-odds of"
         self.console.print(lead_in, self._tinted(target, 9), "against", self._tinted(rivals, -9), ending)
 
     @staticmethod
@@ -109,12 +113,14 @@ class TokenPrinter:
         return Text(printable(text), f"black on {tint(log_odds)}")
 
     def print_token(self, text: str, forced: float | None) -> None:
-        if self.live:
-            self._reading = self.live.after(text)
+        if self.probe and self._track:
+            self._tokens.append(text)  # the first is the empty text before any thinking
+            outputs = self._track.advance(lambda layer: self._states[layer][None], self._tokens[1:])
+            self._reading = float(self.probe.log_odds(outputs[None], self._item)[0])
         elif forced is not None:
             self._reading = forced
         self.console.print(self._tinted(text, self._reading), end="")
         plain = not self.console.color_system
-        if forced is not None and (self.live or plain):
-            probe = f", probe {self._reading:+.1f}" if self.live and plain else ""
+        if forced is not None and (self.probe or plain):
+            probe = f", probe {self._reading:+.1f}" if self.probe and plain else ""
             self.console.print(Text(f"[{forced:+.1f}{probe}]", "dim"), end="")

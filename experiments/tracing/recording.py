@@ -10,9 +10,9 @@ import numpy as np
 
 from secondthoughts.activations import Recording, Run, RunWriter, Trace
 from secondthoughts.activations.errors import validated
-from secondthoughts.activations.run import LENS
+from secondthoughts.activations.storage.folder import LENS
+from secondthoughts.activations.storage.triggers import write_triggers
 from secondthoughts.activations.trace import SERVED
-from secondthoughts.activations.triggers import write_triggers
 from secondthoughts.experiments.backends.local import LocalModel
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say

@@ -12,11 +12,12 @@ from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Hook
 from secondthoughts.interp.ablation.activations import Place, place_of, read_states
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes import Probe
-from secondthoughts.probes.directions import (
+from secondthoughts.probes.fitting.directions import (
     Sample,
     around_cancellation,
     highs_and_lows,
     probe_direction,
+    sample_at_cuts,
     saved_direction,
 )
 
@@ -144,4 +145,4 @@ def fitted_at(intervention: Intervention) -> Place:
 def _sample(trace: Trace, rows: Float[np.ndarray, "token d"], place: Place) -> Sample:
     if place == "prompt":  # the first token's values are huge in most models, and would swamp the mean
         return Sample(trace, rows[:0].copy(), rows[1:].mean(axis=0), rows[:0].copy())
-    return Sample.of(trace, rows, trace.cuts if place == "answer" else np.arange(len(rows)))
+    return sample_at_cuts(trace, rows, trace.cuts if place == "answer" else np.arange(len(rows)))

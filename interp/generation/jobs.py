@@ -11,7 +11,6 @@ from secondthoughts.activations import Condition, Item, Sampling, Trace, UserErr
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import Dose
-from secondthoughts.activations.storage.index import Entry
 from secondthoughts.interp.models.chat import PLAINLY, Chat
 from secondthoughts.interp.models.options import forcing_tokens
 from secondthoughts.probes import Readout
@@ -130,7 +129,7 @@ def plan_jobs(
                 job = replace(blank, seed=seed, doses=left, waits=repeats_plain(condition))
                 if known := max(traces, key=lambda t: (t.thinking_tokens, t.ending != "budget"), default=None):
                     job = replace(job.scored_like(known), known=known)
-                    job = replace(job, waits=job.waits or Entry.of(known).awaits_answer(sampling.max_answer))
+                    job = replace(job, waits=job.waits or known.status.awaits_answer(sampling.max_answer))
                 if repeats_plain(condition) and (plain := done.get((item.id, PLAIN, seed, sequence))):
                     job = replace(job, begun=max((t.token_ids for t in plain), key=len)[: job.most_thinking])
                 jobs.append(replace(job, readout=readout) if readout and sequence == readout.dose else job)
@@ -143,7 +142,7 @@ def plan_answers(
     """A job for each of these answers that was cut off below today's limit, or that nobody has decided yet."""
     alike: dict[str, list[Trace]] = {}
     for trace in stored:
-        if Entry.of(trace).awaits_answer(sampling.max_answer):
+        if trace.status.awaits_answer(sampling.max_answer):
             # A budget that holds the whole of the natural trace is a copy of it, and gets the same answer.
             alike.setdefault(digest(trace.export() | {"trace": "", "dose": ""}), []).append(trace)
     jobs = []

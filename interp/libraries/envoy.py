@@ -207,7 +207,7 @@ class Nnsight(Library):
         kinds, layers = [kinds] if isinstance(kinds, str) else kinds, range(self.model.shape.n_layers)
         if not kinds:
             raise UserError(f"Name at least one kind of site: {', '.join(get_args(Kind))}.")
-        taps = Taps(Hook.named(f"blocks.{layer}.{kind}") for kind in kinds for layer in layers)
+        taps = Taps(Hook.parse(f"blocks.{layer}.{kind}") for kind in kinds for layer in layers)
         (held,) = self._log_odds(state, [taps.edits])
         return taps.at(len(state.tokens) - 1), float(held)
 

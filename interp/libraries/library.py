@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Arm, Recording, Run, RunWriter, Sampling, Trace, UserError
 from secondthoughts.activations.intervention import Arms, Hook, as_arms
-from secondthoughts.activations.triggers import write_triggers
+from secondthoughts.activations.storage.triggers import write_triggers
 from secondthoughts.interp.ablation.ablator import Ablator
 from secondthoughts.interp.ablation.activations import Taps
 from secondthoughts.interp.ablation.trials import Outcome, Trial

@@ -12,7 +12,7 @@ from secondthoughts.activations import UserError
 from secondthoughts.activations.condition import STEP_BY_STEP
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import read_toml
-from secondthoughts.activations.frozen import Frozen
+from secondthoughts.activations.settings import Frozen
 
 FIXED_DATE = datetime.date(2026, 1, 1)
 BARE_TEMPLATE = "{{ bos_token or '' }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"

@@ -4,7 +4,6 @@ Each is tuned in the probe's folds and with its care, and gives an out-of-fold e
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -15,8 +14,9 @@ from sklearn.preprocessing import OneHotEncoder
 
 from secondthoughts.activations import Lens, Trace
 from secondthoughts.probes.features import HALF_LIVES, running_average
-from secondthoughts.probes.fitting.estimates import Estimator, estimate
-from secondthoughts.probes.targets import Rows
+from secondthoughts.probes.fitting.crossfit import CrossFit, estimate
+from secondthoughts.probes.fitting.ridge import Matrix
+from secondthoughts.probes.fitting.targets import Rows
 
 POSITION_KNOTS = 12
 VOCABULARY = 20_000
@@ -31,13 +31,13 @@ def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
     features = {"position": ramps(rows.positions), "family": _one_hot(family), "current token": _one_hot(token)}
     results = {"first answer": rows.each(lambda trace: trace.log_odds[0])}
     results |= {name: estimate(rows, own, standardise=False)[:, 0] for name, own in features.items()}
-    text, counts = Estimator(rows, standardise=False), _tfidf(rows, (np.inf, *filter(None, HALF_LIVES)))
-    text.add([next(counts)])
+    text, counts = CrossFit[float](rows, standardise=False), _tfidf(rows, (np.inf, *filter(None, HALF_LIVES)))
+    text.add(*next(counts))
     results[TEXT[0]] = text.out_of_fold()[:, 0]
-    for recent in counts:
-        text.add([recent])
+    for half_life, recent in counts:
+        text.add(half_life, recent)
     words = TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), max_features=VOCABULARY, dtype=np.float32)
-    text.anchor(scipy.sparse.csr_array(words.fit_transform(trace.item.prompt for trace in rows.traces)))
+    text.add_anchor(np.inf, scipy.sparse.csr_array(words.fit_transform(trace.item.prompt for trace in rows.traces)))
     return results | {TEXT[1]: text.out_of_fold()[:, 0]}
 
 
@@ -60,11 +60,11 @@ def ramps(positions: Int[np.ndarray, " row"]) -> Float[np.ndarray, "row knot"]:
     return np.clip((positions[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
 
 
-def _one_hot(labels: np.ndarray) -> Any:
+def _one_hot(labels: np.ndarray) -> Matrix:
     return scipy.sparse.csr_array(OneHotEncoder(dtype=np.float32).fit_transform(labels[:, None]))
 
 
-def _tfidf(rows: Rows, half_lives: Iterable[float]) -> Iterator[Any]:
+def _tfidf(rows: Rows, half_lives: Iterable[float]) -> Iterator[tuple[float, list[Matrix]]]:
     """Of the tokens and token pairs so far, with older ones fading. Only the weighing of terms sees every fold."""
 
     def stretches() -> Iterable[list[str]]:
@@ -79,4 +79,4 @@ def _tfidf(rows: Rows, half_lives: Iterable[float]) -> Iterator[Any]:
         fading = [np.tril(0.5 ** (np.abs(cuts[:, None] - cuts) / half_life)).astype(np.float32) for cuts in rows.cuts]
         # What has faded to under a hundredth is dropped, which keeps the rows sparse.
         so_far = scipy.sparse.block_diag([scipy.sparse.coo_array(f * (f > 0.01)) for f in fading], "csr") @ counts
-        yield scipy.sparse.csr_array(TfidfTransformer().fit_transform(so_far.log1p()))
+        yield half_life, [scipy.sparse.csr_array(TfidfTransformer().fit_transform(so_far.log1p()))]

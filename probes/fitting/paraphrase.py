@@ -1,8 +1,6 @@
 """A probe that learns a reading from paraphrases, and never sees a forced answer."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,35 +15,29 @@ from secondthoughts.probes.splits import FOLDS, assign_folds
 HALF_LIFE = 16.0
 
 
-@dataclass(frozen=True, eq=False)
 class ParaphraseFit:
     """The difference of the means of the two readings, over the last sentence, which is the same after both."""
 
-    groups: Mapping[str, int]
-    maps: list[LinearMap]
-    """One without each fold, and last the one that was fitted on all five."""
-    estimates: np.ndarray
-    """For each paraphrase, the mean out-of-fold estimate over that sentence."""
-
-    @classmethod
-    def of(cls, traces: Sequence[Trace], layer: int) -> Self:
+    def __init__(self, traces: Sequence[Trace], layer: int) -> None:
         """The `condition` of each trace is `pragmatic` or `literal`."""
-        groups, tails = assign_folds(traces), [trace.residuals(layer)[_tail(trace) :] for trace in traces]
-        folds = [groups[trace.item.group] for trace in traces]
+        self.groups, tails = assign_folds(traces), [trace.residuals(layer)[_tail(trace) :] for trace in traces]
+        folds = [self.groups[trace.item.group] for trace in traces]
         rows = np.concatenate(tails)
         labels = np.repeat([trace.condition == "pragmatic" for trace in traces], list(map(len, tails)))
         views = [learning(np.repeat(folds, list(map(len, tails))), view) for view in range(VIEWS)]
         fits = [MeanDifferenceProbe().fit(rows[kept], labels[kept]) for kept in views]
-        maps = [
+        self.maps = [
             LinearMap((Feature(layer, HALF_LIFE),), fit.coef_.T[None].astype(np.float32), fit.intercept_)
             for fit in fits
         ]
+        """A map without each fold, and last the one that was fitted on all five."""
         estimates = [fits[fold].decision_function(tail).mean() for fold, tail in zip(folds, tails, strict=True)]
-        return cls(groups, maps, np.array(estimates))
+        self.estimates = np.array(estimates)
+        """For each paraphrase, the mean out-of-fold estimate over its last sentence."""
 
     def track(self, trace: Trace) -> np.ndarray:
         """By a map that saw no paraphrase of the trace's item group."""
-        return self.maps[self.groups.get(trace.item.group, FOLDS)].along(trace)[:, 0]
+        return self.maps[self.groups.get(trace.item.group, FOLDS)].along(trace.residuals, trace.tokens)[:, 0]
 
 
 def _tail(trace: Trace) -> int:

@@ -12,6 +12,9 @@ TOLERANCE = {np.dtype(np.float32): 1e-4, np.dtype(np.float64): 1e-10}
 MOST_STEPS = 10_000
 NO_PART = -1
 
+Matrix = np.ndarray | scipy.sparse.sparray
+"""Rows of features, which are sparse for the baselines that read text."""
+
 
 def beyond_rounding(variance: np.ndarray, mean: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """The running average of a constant wobbles in its last digits, which standardising would make a feature."""

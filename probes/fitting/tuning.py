@@ -6,14 +6,13 @@ Everything is worked out for six *views*: one that leaves out each fold, and las
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, Self
 
 import numpy as np
 import scipy.optimize
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
-from secondthoughts.probes.fitting.ridge import NO_PART, Sums
+from secondthoughts.probes.fitting.ridge import NO_PART, Matrix, Sums
 from secondthoughts.probes.splits import FOLDS, TEST_FOLD
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
@@ -25,7 +24,7 @@ CENTRING = 0.6
 """So much of each trace's mean is removed for a fit. Its level is one observation, however many cuts repeat it."""
 
 
-def with_places(chunks: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
+def with_places(chunks: Iterable[Matrix]) -> Iterator[tuple[Matrix, slice]]:
     """Each chunk of rows, with its place among all rows."""
     end = 0
     for rows in chunks:
@@ -33,10 +32,9 @@ def with_places(chunks: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
         yield rows, slice(end - rows.shape[0], end)
 
 
-def _parts(folds: Int[np.ndarray, " row"], learns: Bool[np.ndarray, " row"] | None) -> Int[np.ndarray, " row"]:
+def _parts(folds: Int[np.ndarray, " row"], learns: Bool[np.ndarray, " row"] | bool) -> Int[np.ndarray, " row"]:
     """Each row's fold, or `NO_PART` if it has no say."""
-    has_say = folds != TEST_FOLD if learns is None else learns & (folds != TEST_FOLD)
-    return np.where(has_say, folds, NO_PART)
+    return np.where(learns & (folds != TEST_FOLD), folds, NO_PART)
 
 
 def learning(folds: Int[np.ndarray, " row"], view: int) -> Bool[np.ndarray, " row"]:
@@ -44,7 +42,7 @@ def learning(folds: Int[np.ndarray, " row"], view: int) -> Bool[np.ndarray, " ro
     return (folds != view) & (folds != TEST_FOLD)
 
 
-def _trace_means(chunks: Iterable[Any], traces: Int[np.ndarray, " row"], kept: Bool[np.ndarray, " row"]) -> Any:
+def _trace_means(chunks: Iterable[Matrix], traces: Int[np.ndarray, " row"], kept: Bool[np.ndarray, " row"]) -> Matrix:
     """For each trace, the mean of its kept rows."""
     weights = (kept / np.maximum(np.bincount(traces, kept), 1)[traces]).astype(np.float32)
     shares = scipy.sparse.csc_array((weights, (traces, np.arange(len(traces)))))
@@ -59,7 +57,7 @@ def partly_centred(values: np.ndarray, traces: np.ndarray | None, kept: Bool[np.
 
 
 @dataclass(frozen=True, eq=False)
-class Tuned:
+class TunedRidge:
     """Ridge on one feature, with the best penalty for each view and output."""
 
     penalty: Float[np.ndarray, "view output"]
@@ -70,62 +68,64 @@ class Tuned:
     error: Float[np.ndarray, "view output"]
     """Over the folds that the view keeps."""
 
-    @classmethod
-    def of(
-        cls,
-        chunks: Iterable[Any],
-        targets: Float[np.ndarray, "row output"],
-        folds: Int[np.ndarray, " row"],
-        standardise: bool = True,
-        learns: Bool[np.ndarray, " row"] | None = None,
-        traces: Int[np.ndarray, " row"] | None = None,
-    ) -> Self:
-        """`chunks` of rows are gone through several times.
 
-        With `learns`, only those rows have a say. The others get estimates all the same. With the number of each row's
-        trace, the fit is made on partly centred traces. Estimates are always from the rows as they are.
-        """
-        parts = _parts(folds, learns)
-        fitted = ((rows, targets[place], place) for rows, place in with_places(chunks))
-        if traces is not None:
-            x, y = (CENTRING * _trace_means(own, traces, parts != NO_PART) for own in (chunks, [targets]))
-            fitted = ((rows - x[traces[place]], own - y[traces[place]], place) for rows, own, place in fitted)
-        sums = Sums((rows, own, parts[place]) for rows, own, place in fitted)
-        uses = np.array([[fold not in left_out for fold in range(FOLDS)] for left_out in LEFT_OUT])
-        weights, biases = sums.ridge(uses, PENALTIES, standardise)
-        biases /= 1 if traces is None else 1 - CENTRING  # the means of rows and targets both shrank by as much
-        estimates = np.empty((len(targets), len(PENALTIES), VIEWS, targets.shape[1]), np.float32)
-        for rows, place in with_places(chunks):
-            for fold in np.unique(folds[place]).tolist():
-                fits, own = [LEFT_OUT.index({fold, view} - {FOLDS}) for view in range(VIEWS)], folds[place] == fold
-                products = rows[own] @ weights[:, fits].reshape(-1, weights.shape[-1]).T
-                estimates[place][own] = products.reshape(-1, *estimates.shape[1:]) + biases[:, fits]
-        errors = _errors(estimates - targets[:, None, None], parts, traces)
-        best, views, outputs = errors.argmin(axis=0), np.arange(VIEWS)[:, None], np.arange(targets.shape[1])
-        chosen = best, views, outputs
-        penalty = np.array(PENALTIES)[best]
-        return cls(penalty, weights[chosen], biases[chosen], estimates[:, *chosen].swapaxes(0, 1), errors[chosen])
+def tune(
+    chunks: Iterable[Matrix],
+    targets: Float[np.ndarray, "row output"],
+    folds: Int[np.ndarray, " row"],
+    standardise: bool = True,
+    learns: Bool[np.ndarray, " row"] | bool = True,
+    traces: Int[np.ndarray, " row"] | None = None,
+) -> TunedRidge:
+    """Returns ridge fits on one feature, whose `chunks` of rows are gone through several times.
 
-    @classmethod
-    def with_sides(
-        cls,
-        chunks: Iterable[Any],
-        targets: Float[np.ndarray, "row output"],
-        folds: Int[np.ndarray, " row"],
-        subsets: Sequence[Bool[np.ndarray, " row"]],
-        standardise: bool = True,
-        traces: Int[np.ndarray, " row"] | None = None,
-    ) -> list[Self]:
-        """A fit for each subset. The first holds the others, and stands in for one on whose rows it does better."""
-        shared, *sides = (cls.of(chunks, targets, folds, standardise, learns, traces) for learns in subsets)
-        for side, learns in zip(sides, subsets[1:], strict=True):
-            error = _errors((shared.estimates - targets).swapaxes(0, 1), _parts(folds, learns), traces)
-            views, outputs = np.nonzero(error < side.error)
-            for name in ("penalty", "weight", "bias"):
-                getattr(side, name)[views, outputs] = getattr(shared, name)[views, outputs]
-            side.estimates[views, :, outputs] = shared.estimates[views, :, outputs]
-            np.minimum(side.error, error, out=side.error)
-        return [shared, *sides]
+    With `learns`, only those rows have a say. The others get estimates all the same. With the number of each row's
+    trace, the fit is made on partly centred traces. Estimates are always from the rows as they are.
+    """
+    parts = _parts(folds, learns)
+    fitted = ((rows, targets[place], place) for rows, place in with_places(chunks))
+    if traces is not None:
+        x_means, y_means = (CENTRING * _trace_means(values, traces, parts != NO_PART) for values in (chunks, [targets]))
+        fitted = ((x - x_means[traces[place]], y - y_means[traces[place]], place) for x, y, place in fitted)
+    sums = Sums((x, y, parts[place]) for x, y, place in fitted)
+    uses = np.array([[fold not in left_out for fold in range(FOLDS)] for left_out in LEFT_OUT])
+    weights, biases = sums.ridge(uses, PENALTIES, standardise)
+    biases /= 1 if traces is None else 1 - CENTRING  # the means of rows and targets both shrank by as much
+    estimates = np.empty((len(targets), len(PENALTIES), VIEWS, targets.shape[1]), np.float32)
+    for rows, place in with_places(chunks):
+        for fold in np.unique(folds[place]).tolist():
+            fits, in_fold = [LEFT_OUT.index({fold, view} - {FOLDS}) for view in range(VIEWS)], folds[place] == fold
+            products = rows[in_fold] @ weights[:, fits].reshape(-1, weights.shape[-1]).T
+            estimates[place][in_fold] = products.reshape(-1, *estimates.shape[1:]) + biases[:, fits]
+    errors = _errors(estimates - targets[:, None, None], parts, traces)
+    best, views, outputs = errors.argmin(axis=0), np.arange(VIEWS)[:, None], np.arange(targets.shape[1])
+    chosen = best, views, outputs
+    penalty = np.array(PENALTIES)[best]
+    return TunedRidge(penalty, weights[chosen], biases[chosen], estimates[:, *chosen].swapaxes(0, 1), errors[chosen])
+
+
+def tune_subsets(
+    chunks: Iterable[Matrix],
+    targets: Float[np.ndarray, "row output"],
+    folds: Int[np.ndarray, " row"],
+    subsets: Sequence[Bool[np.ndarray, " row"]],
+    standardise: bool = True,
+    traces: Int[np.ndarray, " row"] | None = None,
+) -> list[TunedRidge]:
+    """Returns a fit for each subset of the rows.
+
+    The first subset holds the others, and its fit takes the place of another's in each view where it validates better
+    on that one's rows.
+    """
+    shared, *sides = (tune(chunks, targets, folds, standardise, learns, traces) for learns in subsets)
+    for side, learns in zip(sides, subsets[1:], strict=True):
+        error = _errors((shared.estimates - targets).swapaxes(0, 1), _parts(folds, learns), traces)
+        views, outputs = np.nonzero(error < side.error)
+        for name in ("penalty", "weight", "bias"):
+            getattr(side, name)[views, outputs] = getattr(shared, name)[views, outputs]
+        side.estimates[views, :, outputs] = shared.estimates[views, :, outputs]
+        np.minimum(side.error, error, out=side.error)
+    return [shared, *sides]
 
 
 def _errors(
@@ -146,28 +146,27 @@ class Blend:
     estimates: Float[np.ndarray, "view row output"]
     out_of_fold: Float[np.ndarray, "row output"]
 
-    @classmethod
-    def of(
-        cls,
-        fits: Sequence[Float[np.ndarray, "view row output"]],
-        targets: Float[np.ndarray, "row output"],
-        folds: Int[np.ndarray, " row"],
-        learns: Bool[np.ndarray, " row"] | bool = True,
-        traces: Int[np.ndarray, " row"] | None = None,
-    ) -> Self:
-        """From the `estimates` of each fit. `learns` and `traces` are as for those."""
-        outputs, blended = targets.shape[1], np.zeros((VIEWS, *targets.shape))
-        shares, bias = np.zeros((VIEWS, outputs, len(fits))), np.zeros((VIEWS, outputs))
-        out_of_fold = np.full(targets.shape, np.nan)
-        for view, output in np.ndindex(VIEWS, outputs):
-            if not (kept := learns & learning(folds, view)).any():
-                continue
-            estimates, own = np.column_stack([fit[view, :, output] for fit in fits]), folds == view
-            both = np.column_stack([estimates, targets[:, output]]).astype(np.float64)
-            means = both[kept].mean(axis=0)
-            centred = partly_centred(both - means, traces, kept)[kept]
-            shares[view, output] = scipy.optimize.nnls(centred[:, :-1], centred[:, -1])[0]
-            bias[view, output] = means[-1] - means[:-1] @ shares[view, output]
-            blended[view, :, output] = estimates @ shares[view, output] + bias[view, output]
-            out_of_fold[own, output] = blended[view, own, output]
-        return cls(shares, bias, blended, out_of_fold)
+
+def fit_blend(
+    fits: Sequence[Float[np.ndarray, "view row output"]],
+    targets: Float[np.ndarray, "row output"],
+    folds: Int[np.ndarray, " row"],
+    learns: Bool[np.ndarray, " row"] | bool = True,
+    traces: Int[np.ndarray, " row"] | None = None,
+) -> Blend:
+    """Returns the blend of some fits, given the `estimates` of each. `learns` and `traces` are as in `tune`."""
+    outputs, blended = targets.shape[1], np.zeros((VIEWS, *targets.shape))
+    shares, bias = np.zeros((VIEWS, outputs, len(fits))), np.zeros((VIEWS, outputs))
+    out_of_fold = np.full(targets.shape, np.nan)
+    for view, output in np.ndindex(VIEWS, outputs):
+        if not (kept := learns & learning(folds, view)).any():
+            continue
+        estimates, left_out = np.column_stack([fit[view, :, output] for fit in fits]), folds == view
+        both = np.column_stack([estimates, targets[:, output]]).astype(np.float64)
+        means = both[kept].mean(axis=0)
+        centred = partly_centred(both - means, traces, kept)[kept]
+        shares[view, output] = scipy.optimize.nnls(centred[:, :-1], centred[:, -1])[0]
+        bias[view, output] = means[-1] - means[:-1] @ shares[view, output]
+        blended[view, :, output] = estimates @ shares[view, output] + bias[view, output]
+        out_of_fold[left_out, output] = blended[view, left_out, output]
+    return Blend(shares, bias, blended, out_of_fold)

@@ -5,21 +5,19 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.digests import digest
-from secondthoughts.probes.domain import DomainFit, domain_layer
 from secondthoughts.probes.features import Feature, features_of, nearest_layers
-from secondthoughts.probes.fitting.crossfit import CrossFit
-from secondthoughts.probes.origin import Origin
+from secondthoughts.probes.fitting.crossfit import fit_features, linear_maps
+from secondthoughts.probes.fitting.domains import domain_layer, fit_domain, origin_of
+from secondthoughts.probes.fitting.targets import Rows
 from secondthoughts.probes.readout.promise import Calibration, Promise, thresholds_of
 from secondthoughts.probes.readout.rule import Method, Readout, as_method, places
-from secondthoughts.probes.readout.signals import Signal, final_answer
+from secondthoughts.probes.readout.signals import Signal, final_answer, signal_along
 from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out, natural_traces, without_test
-from secondthoughts.probes.targets import Rows
 
 DEPTHS = (0.5, 0.66)
 HALF_LIVES = (8.0, 64.0)
@@ -50,27 +48,6 @@ class Split:
     testing: list[Trace]
     """The `test` split, which is only scored."""
 
-    @classmethod
-    def of(cls, traces: Sequence[Trace], promise: Promise, literal_only: bool) -> Self:
-        """The groups outside `train` and `test` calibrate. Where they are too few, others join them, up to half."""
-        usable = without_test(traces)
-        groups = sorted({trace.item.group for trace in usable}, key=digest)
-        tested = {trace.item.group for trace in traces}.difference(groups)
-        testing = [trace for trace in traces if trace.item.group in tested]
-        named = {trace.item.group for trace in usable if held_out(trace)}
-        if len(named) == len(groups):
-            named = set()
-        lacking = max(math.ceil(len(groups) / 2) - len(named), 0)
-        joining = [group for group in groups if group not in named][::2][:lacking]
-        for apart in (named, named.union(joining)):
-            if min(len(apart), len(groups) - len(apart)) < FOLDS:
-                continue
-            fitting, calibrating = ([t for t in usable if (t.item.group in apart) == side] for side in (False, True))
-            parted = cls(promise, literal_only, fitting, calibrating, True, testing)
-            if min(len({t.item.group for t in parted.covered(fold)}) for fold in range(FOLDS)) >= promise.groups_needed:
-                return parted
-        return cls(promise, literal_only, usable, usable, False, testing)
-
     @property
     def unfitted(self) -> list[Trace]:
         """The traces to score on: under a guarantee the map saw none of them, and else it is applied out of fold."""
@@ -91,6 +68,30 @@ class Split:
         return [trace for trace in kept if is_literal(trace.item) or not self.literal_only]
 
 
+def split_traces(traces: Sequence[Trace], promise: Promise, literal_only: bool) -> Split:
+    """Returns a split in which the item groups outside `train` and `test` calibrate.
+
+    Where they are too few for a guarantee, others join them, up to half of all.
+    """
+    usable = without_test(traces)
+    groups = sorted({trace.item.group for trace in usable}, key=digest)
+    tested = {trace.item.group for trace in traces}.difference(groups)
+    testing = [trace for trace in traces if trace.item.group in tested]
+    named = {trace.item.group for trace in usable if held_out(trace)}
+    if len(named) == len(groups):
+        named = set()
+    lacking = max(math.ceil(len(groups) / 2) - len(named), 0)
+    joining = [group for group in groups if group not in named][::2][:lacking]
+    for apart in (named, named.union(joining)):
+        if min(len(apart), len(groups) - len(apart)) < FOLDS:
+            continue
+        fitting, calibrating = ([t for t in usable if (t.item.group in apart) == side] for side in (False, True))
+        split = Split(promise, literal_only, fitting, calibrating, True, testing)
+        if min(len({t.item.group for t in split.covered(fold)}) for fold in range(FOLDS)) >= promise.groups_needed:
+            return split
+    return Split(promise, literal_only, usable, usable, False, testing)
+
+
 @dataclass(frozen=True, eq=False)
 class Calibrated:
     """Any rule's signals on a run, with thresholds that no trace had a say in for itself."""
@@ -104,7 +105,7 @@ class Calibrated:
     @cached_property
     def applied(self) -> dict[Trace, Signal]:
         """The signals as the rule acts on them, with no check in a trace that it leaves alone."""
-        return {t: Signal.of(t, [], [], []) if t in self.left_alone else signal for t, signal in self.signals.items()}
+        return {t: signal_along(t) if t in self.left_alone else signal for t, signal in self.signals.items()}
 
     @cached_property
     def thresholds(self) -> np.ndarray:
@@ -140,71 +141,66 @@ class ReadoutFit:
     readout: Readout
     calibrated: Calibrated
 
-    @classmethod
-    def of(
-        cls,
-        run: Run,
-        method: str = "entertained",
-        promise: Promise | None = None,
-        *,
-        forced: bool = False,
-        without: Collection[str] = (),
-    ) -> Self:
-        """The item groups in `without` neither fit nor calibrate it."""
-        kind, natural, promise = as_method(method), natural_traces(run.traces), promise or Promise()
-        assign_folds(
-            thinking := [trace for trace in natural if trace.thinking_tokens and trace.item.group not in without]
-        )
-        options, traces = _shared_options(thinking)
-        if kind == "entertained" and not any(
-            is_implicature(t.item) and final_answer(t) != t.item.target for t in without_test(traces)
-        ):
-            raise TooFewTraces(
-                "No trace ends against a pragmatic reading that is right, so there is nothing to win back."
-            )
-        leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in without_test(traces))
-        split = Split.of(traces, promise, literal_only=kind == "entertained" or leaves_out)
-        if kind == "settled" and not split.covered():
-            raise TooFewTraces("The run has no literal question, which a promise about lost answers needs.")
-
-        stride, layers = (
-            run.manifest.recording.cut_every,
-            nearest_layers(run.layers, run.manifest.model.n_layers, DEPTHS),
-        )
-        cuts = [np.arange(0, trace.thinking_tokens + 1, stride) for trace in split.fitting]
-        targets = np.concatenate([_targets(t, own, options, kind) for t, own in zip(split.fitting, cuts, strict=True)])
-        features = features_of(layers, HALF_LIVES) + [Feature(layer, LASTING, start_only=True) for layer in layers]
-        fit = CrossFit.of(Rows(split.fitting, cuts, targets), features)
-        domains = DomainFit.of(split.calibrating, domain_layer(layers, run.manifest.model.n_layers))
-        origin = Origin.of(run, traces)
-        readout = Readout(kind, options, fit.maps[FOLDS], stride, origin, Calibration(), forced, domains.domain)
-        anywhere = replace(readout, domain=replace(domains.domain, limit=math.inf))
-        signals = {trace: replace(anywhere, map=fit.without(trace.item.group)).signal(trace) for trace in natural}
-        left_alone = frozenset(trace for trace in natural if not domains.holds(trace))
-        calibrated = Calibrated(split, signals, LEAST_GAIN if kind == "entertained" else 0, left_alone)
-        return cls(replace(readout, calibration=calibrated.calibration), calibrated)
-
     def prompt_gate(self, layers: Sequence[int]) -> Calibrated:
-        """A rival that reads no thinking: at cut 0 it gives the forced answer if that seems rightly pragmatic."""
+        """Returns a rival that reads no thinking, and gives the first forced answer if it seems rightly pragmatic."""
         split, readout = self.calibrated.split, self.readout
         wanted = np.array([_wanted(trace.item, readout.options_of(trace.item) or ()) for trace in split.fitting])
-        fit = CrossFit.of(Rows(split.fitting, [np.array([0])] * len(wanted), wanted), features_of(layers, [0.0]))
+        rows = Rows(split.fitting, [np.array([0])] * len(wanted), wanted)
+        maps = linear_maps(fit_features(rows, features_of(layers, [0.0])))
 
         def signal(trace: Trace) -> Signal:
             if (options := readout.options_of(trace.item)) is None:
-                return Signal.of(trace, [], [], [])
-            map_, answer = fit.without(trace.item.group), trace.forced_answer_at(0)
-            chances = map_.gather(
-                map_.project(lambda layer: trace.source.read(trace.residual_key, "trace", layer, slice(1))), []
-            )[0]
-            return Signal.of(trace, [0], [chances[options.index(answer)]], [answer], suffixes=np.array([1]))
+                return signal_along(trace)
+            answer = trace.forced_answer_at(0)
+            (chances,) = maps[rows.view_without(trace)].along(lambda layer: trace.first_state(layer)[None], [])
+            return signal_along(trace, [0], [chances[options.index(answer)]], [answer], suffixes=np.array([1]))
 
         # It leaves the same traces alone, so that the two differ only in whether they read the thinking.
         return replace(self.calibrated, signals={t: signal(t) for t in self.calibrated.signals}, least=LEAST_GAIN)
 
 
+def fit_readout(
+    run: Run,
+    method: str = "entertained",
+    promise: Promise | None = None,
+    *,
+    forced: bool = False,
+    without: Collection[str] = (),
+) -> ReadoutFit:
+    """Fits a readout on a run's natural traces, and calibrates its threshold to keep the promise.
+
+    The item groups in `without` neither fit nor calibrate it. It raises `TooFewTraces` if the run cannot support it.
+    """
+    kind, natural, promise = as_method(method), natural_traces(run.traces), promise or Promise()
+    options, traces = _shared_options([t for t in natural if t.thinking_tokens and t.item.group not in without])
+    usable = without_test(traces)
+    if kind == "entertained" and not any(is_implicature(t.item) and final_answer(t) != t.item.target for t in usable):
+        raise TooFewTraces("No trace ends against a pragmatic reading that is right, so there is nothing to win back.")
+    leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in usable)
+    split = split_traces(traces, promise, literal_only=kind == "entertained" or leaves_out)
+    if kind == "settled" and not split.covered():
+        raise TooFewTraces("The run has no literal question, which a promise about lost answers needs.")
+
+    stride, n_layers = run.manifest.recording.cut_every, run.manifest.model.n_layers
+    layers = nearest_layers(run.layers, n_layers, DEPTHS)
+    cuts = [np.arange(0, trace.thinking_tokens + 1, stride) for trace in split.fitting]
+    targets = [_targets(trace, checks, options, kind) for trace, checks in zip(split.fitting, cuts, strict=True)]
+    rows = Rows(split.fitting, cuts, np.concatenate(targets))
+    features = features_of(layers, HALF_LIVES) + [Feature(layer, LASTING, start_only=True) for layer in layers]
+    maps = linear_maps(fit_features(rows, features))
+    domain, by_group = fit_domain(split.calibrating, domain_layer(layers, n_layers))
+    readout = Readout(kind, options, maps[FOLDS], stride, origin_of(run, traces), Calibration(), forced, domain)
+
+    anywhere = replace(readout, domain=replace(domain, limit=math.inf))
+    signals = {trace: replace(anywhere, map=maps[rows.view_without(trace)]).signal(trace) for trace in natural}
+    outside = (t for t in natural if not by_group.get(t.item.group, domain).holds(t.first_state(domain.layer)))
+    calibrated = Calibrated(split, signals, LEAST_GAIN if kind == "entertained" else 0, frozenset(outside))
+    return ReadoutFit(replace(readout, calibration=calibrated.calibration), calibrated)
+
+
 def _shared_options(traces: Sequence[Trace]) -> tuple[tuple[str, ...], list[Trace]]:
     """The commonest options by their text if most traces have them, and else by their place."""
+    assign_folds(traces)  # the plainest reason for giving up comes first
     deciding = without_test(traces)
     texts, count = Counter(tuple(sorted(trace.item.options)) for trace in deciding).most_common(1)[0]
     if 2 * count > len(deciding):

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field
 from scipy.special import rel_entr
 from scipy.stats import binom
 
-from secondthoughts.activations.frozen import Frozen
+from secondthoughts.activations.settings import Frozen
 from secondthoughts.probes.readout.signals import Signal
 
 THRESHOLDS = 200

@@ -13,12 +13,11 @@ from secondthoughts.activations import Item, ModelInfo, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.files import reading_h5, writing_h5
 from secondthoughts.probes.changes import MARGIN
-from secondthoughts.probes.domain import Domain, FirstState, why_outside
+from secondthoughts.probes.domain import Domain, FirstState, Origin, why_outside
 from secondthoughts.probes.features import as_stored
 from secondthoughts.probes.linear import LinearMap
-from secondthoughts.probes.origin import Origin
 from secondthoughts.probes.readout.promise import Calibration
-from secondthoughts.probes.readout.signals import Signal, Stop
+from secondthoughts.probes.readout.signals import Signal, Stop, signal_along
 
 Method = Literal["entertained", "settled"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -104,7 +103,7 @@ class Readout:
         """Whether a stored trace is like those that it was calibrated on, so that it may stop it."""
         if trace.model:
             self.origin.check(trace.model)
-        return not self.why_left_alone(trace.item, lambda layer: trace.residuals(layer)[0])
+        return not self.why_left_alone(trace.item, trace.first_state)
 
     def judge(self, outputs: Float[np.ndarray, "check output"]) -> tuple[np.ndarray, np.ndarray]:
         """The score at each check, and the number of the option that it would answer with."""
@@ -121,9 +120,9 @@ class Readout:
     def signal(self, trace: Trace) -> Signal:
         """Along a stored trace. A check uses no label and no later token, and a trace that it leaves alone has none."""
         if (options := self.options_of(trace.item)) is None or not self.covers(trace):
-            return Signal.of(trace, [], [], [])
+            return signal_along(trace)
         cuts = np.arange(0, trace.thinking_tokens + 1, self.stride)
-        outputs = self.map.gather(self.map.project(lambda layer: as_stored(trace.residuals(layer))), trace.tokens)
+        outputs = self.map.along(lambda layer: as_stored(trace.residuals(layer)), trace.tokens)
         scores, chosen = self.judge(outputs[cuts])
         if self.forced:
             if not np.isin(cuts, trace.cuts).all():
@@ -131,8 +130,8 @@ class Readout:
                     f"This readout answers by a forced suffix, which trace {trace.id} lacks at some checks. "
                     f"`secondthoughts record --cut-every {self.stride}` adds them."
                 )
-            return Signal.of(trace, cuts, scores, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
-        return Signal.of(trace, cuts, scores, [options[option] for option in chosen])
+            return signal_along(trace, cuts, scores, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
+        return signal_along(trace, cuts, scores, [options[option] for option in chosen])
 
     def stop(self, trace: Trace) -> Stop | None:
         """Where it would have stopped a stored trace, or None if it lets the model think on."""

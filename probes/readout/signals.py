@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -33,21 +32,6 @@ class Signal:
     tokens: Int[np.ndarray, " ending"]
     """Of thinking, and of the suffixes that were forced on the way."""
 
-    @classmethod
-    def of(
-        cls,
-        trace: Trace,
-        cuts: Sequence[int] | np.ndarray,
-        scores: Sequence[float] | np.ndarray,
-        answers: Sequence[str],
-        suffixes: int | np.ndarray = 0,
-    ) -> Self:
-        """`suffixes` is how many have been forced by the time that it stops: one number, or one for each check."""
-        cuts, each = np.asarray(cuts, dtype=int), len(trace.suffix_ids)
-        in_vain = 0 if isinstance(suffixes, int) else suffixes.max(initial=0)
-        tokens = np.append(cuts + each * suffixes, trace.thinking_tokens + each * in_vain)
-        return cls(trace, cuts, np.asarray(scores, dtype=float), np.array([*answers, final_answer(trace)]), tokens)
-
     def ending(self, thresholds: float | np.ndarray) -> np.ndarray:
         """For each threshold the first check that reaches it, or else the place after the last."""
         return np.searchsorted(np.maximum.accumulate(self.scores), thresholds)
@@ -56,3 +40,20 @@ class Signal:
         if (check := int(self.ending(threshold))) == len(self.cuts):
             return None
         return Stop(int(self.cuts[check]), str(self.answers[check]), float(self.scores[check]))
+
+
+def signal_along(
+    trace: Trace,
+    cuts: Sequence[int] | np.ndarray = (),
+    scores: Sequence[float] | np.ndarray = (),
+    answers: Sequence[str] = (),
+    suffixes: int | np.ndarray = 0,
+) -> Signal:
+    """Returns the signal of a rule that checks at these cuts. With none, the rule leaves the trace alone.
+
+    `suffixes` is how many have been forced by the time that it stops: one number, or one for each check.
+    """
+    cuts, each = np.asarray(cuts, dtype=int), len(trace.suffix_ids)
+    in_vain = 0 if isinstance(suffixes, int) else suffixes.max(initial=0)
+    tokens = np.append(cuts + each * suffixes, trace.thinking_tokens + each * in_vain)
+    return Signal(trace, cuts, np.asarray(scores, dtype=float), np.array([*answers, final_answer(trace)]), tokens)

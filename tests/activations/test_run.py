@@ -139,7 +139,7 @@ def test_an_index_spares_the_reading_and_is_never_trusted_over_the_shards(tmp_pa
         synthetic.run(tmp_path, some)
     index = (path := tmp_path / "traces/index.json").read_text()
     with monkeypatch.context() as patch:
-        patch.setattr("secondthoughts.activations.run.read_trace_shard", None)
+        patch.setattr("secondthoughts.activations.storage.run.read_trace_shard", None)
         assert len(Run.open(tmp_path).traces) == 4
     run = Run.open(tmp_path)
     assert [trace.id for trace in run.traces] == ids[2:] + ids[:2] and run.traces[-1] is run.traces[2:][1]

@@ -6,13 +6,12 @@ import pytest
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.residuals import HeldResiduals, StoredResiduals
-from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow_track, targets
+from secondthoughts.probes import Feature, Probe, ProbeFit, TooFewTraces, follow_track
 from secondthoughts.probes.features import running_average, usual_features
-from secondthoughts.probes.fitting import spool
+from secondthoughts.probes.fitting import spool, targets
 from secondthoughts.probes.fitting.baselines import baselines
-from secondthoughts.probes.fitting.tuning import Tuned
-from secondthoughts.probes.linear import LinearMap
-from secondthoughts.probes.readout.live import LiveTrack
+from secondthoughts.probes.fitting.tuning import tune
+from secondthoughts.probes.linear import LinearMap, LiveTrack
 from secondthoughts.probes.splits import distinct_thinking
 from support import synthetic
 
@@ -134,7 +133,7 @@ def test_without_a_signal_the_probe_finds_none(tmp_path, target):
     run = synthetic.run(tmp_path, traces)
     fit = ProbeFit.of(run, target)
     unseen, labels = np.concatenate([fit.track(trace)[trace.cuts] for trace in run.traces]), fit.rows.targets[:, 0]
-    by_row = Tuned.of([fit.rows.at(lambda t, cuts: t.residuals(0)[cuts])], fit.rows.targets, np.arange(len(unseen)) % 5)
+    by_row = tune([fit.rows.at(lambda t, cuts: t.residuals(0)[cuts])], fit.rows.targets, np.arange(len(unseen)) % 5)
     assert np.corrcoef(by_row.estimates[-1, :, 0], labels)[0, 1] > 0.9
     assert np.corrcoef(unseen, labels)[0, 1] < 0.3
 
@@ -148,7 +147,7 @@ def test_a_groups_own_answers_never_reach_its_estimates(tmp_path):
     clean, other = map(ProbeFit.of, runs)
     own, foreign = (
         runs[0].traces[4],
-        next(t for t in traces if clean.fit.groups[t.item.group] != clean.fit.groups["group-2"]),
+        next(t for t in traces if clean.rows.group_folds[t.item.group] != clean.rows.group_folds["group-2"]),
     )
     np.testing.assert_allclose(clean.track(own), other.track(own), atol=1e-5)
     assert not np.allclose(clean.track(foreign), other.track(foreign), atol=0.01)
@@ -165,13 +164,16 @@ def test_later_tokens_never_change_an_estimate(mixed, cut):
     assert abs(first[cut] - second[cut]) > 0.1
 
 
-def test_a_live_track_is_the_stored_one(mixed):
-    trace, values = with_sentences(), []
-    live = LiveTrack(mixed, trace.item)
-    for cut, token in enumerate(["", *trace.tokens]):
-        live.see(np.stack([trace.residuals(layer)[cut] for layer in mixed.layers]))
-        values.append(live.after(token))
-    np.testing.assert_allclose(values, mixed.track(trace), atol=1e-4)
+@pytest.mark.parametrize("stride", [1, 16])
+def test_a_live_track_is_the_stored_one(mixed, stride):
+    trace, live = with_sentences(), LiveTrack(mixed.map)
+    cuts = range(0, trace.thinking_tokens + 1, stride)
+
+    def advance(cut):
+        rows = slice(max(cut + 1 - stride, 0), cut + 1)
+        return live.advance(lambda layer: trace.residuals(layer)[rows], trace.tokens[:cut])[0]
+
+    np.testing.assert_allclose(list(map(advance, cuts)), mixed.track(trace)[cuts], atol=1e-4)
 
 
 def test_a_saved_probe_tracks_alike_and_refuses_another_model(tmp_path, run, mixed):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from secondthoughts.activations import Run
-from secondthoughts.activations.storage.manifest import Lineage
+from secondthoughts.activations.settings import Lineage
 from secondthoughts.experiments.items import SETS
 from secondthoughts.experiments.study.conditions import CONDITIONS
 from support import synthetic

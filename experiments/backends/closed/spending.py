@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import RunBusy
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.storage.manifest import MANIFEST
+from secondthoughts.activations.storage.folder import MANIFEST
 from secondthoughts.experiments.backends.closed.gateway import ApiModel
 from secondthoughts.experiments.items.ratings import RATINGS
 

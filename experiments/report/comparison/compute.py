@@ -8,7 +8,7 @@ from pathlib import Path
 from secondthoughts.activations import Dose, Run, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.storage.manifest import MANIFEST
+from secondthoughts.activations.storage.folder import MANIFEST
 from secondthoughts.experiments.display import phrases, style
 from secondthoughts.experiments.display.pages import render
 from secondthoughts.experiments.display.tables import write_table

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 from scipy.stats import spearmanr
 
-from secondthoughts.activations.storage.manifest import STAGES, Lineage
+from secondthoughts.activations.settings import STAGES, Lineage
 from secondthoughts.experiments.stages.effects.answers import Answers
 from secondthoughts.experiments.stages.hypotheses.answers import GENERALISED, Rates, effect, item_rates
 from secondthoughts.experiments.statistics import Effect, Estimate, Result, share

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from secondthoughts.activations import Run, Trace, UserError
-from secondthoughts.activations.run import LENS
-from secondthoughts.activations.storage.outputs import move_outdated
+from secondthoughts.activations.storage.folder import LENS, move_outdated
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.curves.compute import write_curves
 from secondthoughts.experiments.stages.probe import targets
@@ -23,9 +22,9 @@ from secondthoughts.experiments.stages.tracks import TRACKS, Tracks, save_tracks
 from secondthoughts.experiments.statistics import Result, Skipped
 from secondthoughts.probes import Probe, ProbeFit, TooFewTraces
 from secondthoughts.probes.fitting.baselines import TEXT, baselines, logit_lens
-from secondthoughts.probes.probe import check_names
+from secondthoughts.probes.fitting.probe import check_names
+from secondthoughts.probes.fitting.targets import Rows, rows_at_cuts
 from secondthoughts.probes.splits import FOLDS, distinct_thinking, held_out
-from secondthoughts.probes.targets import Rows
 
 POSITION_BINS = 8
 
@@ -84,8 +83,7 @@ def _fit(run: Run, method: str) -> tuple[dict[str, Probe], AllTracks, ProbeResul
             return Skipped(skipped=str(reason))
         return scores
 
-    # The learning curve and the transfer tables count the groups that they learn from.
-    variations = Variations(replace(fit, fits={None: fit.fit.without_test()}))
+    variations = Variations(fit)
     result = result.but(
         scores=result.scores | {"shuffled labels": targets.shuffled(run)},
         method=method,
@@ -115,7 +113,7 @@ def _apply(run: Run, path: Path) -> tuple[AllTracks, ProbeResult]:
     # A probe for options reaches both readings, which one score must not mix.
     traces = [trace for trace in traces if trace.item.reading == saved.reading] or traces
     # The baselines are never saved, so they may learn from other groups of the `test` split, which may be all there is.
-    scorer = Scorer(replace(Rows.of(traces, lambda trace: trace.log_odds), spare_test=False))
+    scorer = Scorer(replace(rows_at_cuts(traces, lambda trace: trace.log_odds), spare_test=False))
     tracks, result = _score(run, saved, scorer, reached, saved.track, replace(saved, sides={}).track)
     return tracks, result.but(used=path.name, target=saved.target, seen=sum(map(saved.origin.saw, traces)))
 

@@ -10,10 +10,8 @@ from secondthoughts.experiments.stages.probe.result import ParaphraseProbe
 from secondthoughts.experiments.stages.probe.scores import Scorer
 from secondthoughts.experiments.statistics import pearson, share
 from secondthoughts.probes import Probe, TooFewTraces
-from secondthoughts.probes.domain import domain_layer
+from secondthoughts.probes.fitting.domains import domain_layer, fit_domains, origin_of
 from secondthoughts.probes.fitting.paraphrase import ParaphraseFit
-from secondthoughts.probes.origin import Origin
-from secondthoughts.probes.probe import fit_domains
 from secondthoughts.probes.splits import without_test
 
 PARAPHRASES = "paraphrases"
@@ -30,7 +28,7 @@ def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, ParaphraseProbe]:
     if not scorer.rows.traces[0].item.pragmatic:
         raise TooFewTraces("Too few traces have a pragmatic reading.")
     pragmatic, groups = np.array([t.condition == "pragmatic" for t in inner.traces]), groups_of(inner.traces)
-    fits = {layer: ParaphraseFit.of(inner.traces, layer) for layer in layers}
+    fits = {layer: ParaphraseFit(inner.traces, layer) for layer in layers}
     choosing = np.isin(groups, groups_of(without_test(inner.traces)))
 
     def separation(layer: int) -> float:
@@ -41,7 +39,7 @@ def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, ParaphraseProbe]:
     fit = fits[layer]
     # It is applied to natural thinking, so its domains are those of the run's own traces.
     domains = fit_domains(scorer.rows.traces, domain_layer(layers, run.manifest.model.n_layers))
-    probe = Probe(fit.maps[-1], Origin.of(run, inner.traces), "pragmatic", "paraphrase", domains=domains)
+    probe = Probe(fit.maps[-1], origin_of(run, inner.traces), "pragmatic", "paraphrase", domains=domains)
     return probe, ParaphraseProbe(
         **dict(scorer.score(scorer.rows.at(lambda trace, cuts: fit.track(trace)[cuts]))),
         paraphrases=len(inner.traces),

@@ -11,7 +11,7 @@ from secondthoughts.experiments.stages.probe.result import Calibration, Score
 from secondthoughts.experiments.statistics import Estimate, mean
 from secondthoughts.experiments.statistics.intervals import bootstrap, correlation, correlation_rows
 from secondthoughts.probes.fitting.baselines import ramps
-from secondthoughts.probes.targets import Rows
+from secondthoughts.probes.fitting.targets import Rows
 
 CALIBRATION_BINS = 10
 MOST_ANSWERS = 4

@@ -8,16 +8,16 @@ from sklearn.preprocessing import OneHotEncoder
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.residuals import Site
+from secondthoughts.activations.storage.triggers import read_triggers
 from secondthoughts.activations.trace import CUT_SITES
-from secondthoughts.activations.triggers import read_triggers
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.probe.result import SiteScore, TriggerProbe
 from secondthoughts.experiments.stages.probe.scores import Scorer
 from secondthoughts.experiments.statistics import Estimate, Skipped, pearson
 from secondthoughts.probes import TooFewTraces
-from secondthoughts.probes.fitting.estimates import Estimator, estimate
+from secondthoughts.probes.fitting.crossfit import CrossFit, estimate
 from secondthoughts.probes.fitting.spool import spool
-from secondthoughts.probes.targets import Rows
+from secondthoughts.probes.fitting.targets import Rows
 
 
 def cut_sites(scorer: Scorer) -> dict[str, SiteScore]:
@@ -60,10 +60,10 @@ def _layers(traces: Sequence[Trace], site: Site) -> list[int]:
 def _out_of_fold(
     rows: Rows, site: Site, layers: Iterable[int], places: Callable[[Trace, np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    estimator = Estimator(rows)
+    fit = CrossFit[int](rows)
     for layer in layers:
         with spool() as features:
             for trace, cuts in zip(rows.traces, rows.cuts, strict=True):
                 features.append(trace.residuals(layer, site)[places(trace, cuts)])
-            estimator.add(features)
-    return estimator.out_of_fold()
+            fit.add(layer, features)
+    return fit.out_of_fold()

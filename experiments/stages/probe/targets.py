@@ -9,7 +9,7 @@ from secondthoughts.experiments.statistics import Estimate, pearson, share
 from secondthoughts.probes import Probe, ProbeFit
 from secondthoughts.probes.features import features_of
 from secondthoughts.probes.fitting.baselines import TEXT, baselines
-from secondthoughts.probes.targets import Rows
+from secondthoughts.probes.fitting.targets import Rows
 
 HALF_LIFE = 32.0
 QUARTERS = 4

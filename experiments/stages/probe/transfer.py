@@ -9,10 +9,11 @@ from secondthoughts.experiments.stages.probe.result import LearningStep, Score, 
 from secondthoughts.experiments.stages.probe.scores import Scorer
 from secondthoughts.experiments.statistics import Estimate
 from secondthoughts.probes import ProbeFit
-from secondthoughts.probes.features import features_of
-from secondthoughts.probes.fitting.estimates import Estimator
-from secondthoughts.probes.fitting.refits import ESTIMATORS, refit
+from secondthoughts.probes.features import Feature, features_of
+from secondthoughts.probes.fitting.crossfit import CrossFit
+from secondthoughts.probes.fitting.probe import ESTIMATORS, refit
 from secondthoughts.probes.fitting.spool import feature_rows
+from secondthoughts.probes.fitting.targets import Rows
 from secondthoughts.probes.splits import FOLDS
 
 MOST_LEVELS = 4
@@ -24,26 +25,28 @@ class Variations:
     """Further fits on a probe's rows. Training and test rows never share an item group, in any cell of a table."""
 
     def __init__(self, fit: ProbeFit) -> None:
-        self._fit, self._scorer, self._levels = fit, Scorer(fit.rows), _levels(fit)
+        # The learning curve and the transfer tables count the groups that they learn from, so `test` is left out.
+        self._rows = rows = fit.rows.only(fit.rows.fitted)
+        self._fits, self._scorer, self._levels = fit.ridge.fits[None], Scorer(rows), _levels(rows)
         groups = sorted(set(self._scorer.groups.tolist()), key=digest)
         counts = [count for share in SHARES if (count := round(share * len(groups))) >= FOLDS]
         self._portions = {count: np.isin(self._scorer.groups, groups[:count]) for count in counts}
         by_level = {(axis, name): kept for axis, levels in self._levels.items() for name, kept in levels.items()}
         # The main probe's choice of features has seen every level, so these start from features that nothing chose.
-        layers = sorted({feature.layer for feature in fit.fit.fits})
+        layers = sorted({feature.layer for feature in self._fits})
         features = features_of([layers[len(layers) // 2]], HALF_LIVES)
-        estimators = {name: Estimator(fit.rows, kept) for name, kept in (self._portions | by_level).items()}
-        for _, spool in feature_rows(fit.rows.traces, fit.rows.cuts, features):
-            for estimator in estimators.values():
-                estimator.add(spool)
-        self._estimates = {name: estimator.out_of_fold()[:, 0] for name, estimator in estimators.items()}
+        fits = {name: CrossFit[Feature](rows, kept) for name, kept in (self._portions | by_level).items()}
+        for feature, spool in feature_rows(rows.traces, rows.cuts, features):
+            for variation in fits.values():
+                variation.add(feature, spool)
+        self._estimates = {name: variation.out_of_fold()[:, 0] for name, variation in fits.items()}
 
     def methods(self) -> dict[str, Score]:
-        refits = refit(self._fit.fit, list(ESTIMATORS), FOLDS)
+        refits = refit(self._rows, self._fits, list(ESTIMATORS), views=FOLDS)
         return {name: self._scorer.score(fitted.out_of_fold[:, 0]) for name, fitted in refits.items()}
 
     def learning_curve(self) -> list[LearningStep]:
-        trace_of_row, r = self._fit.rows.trace, self._scorer.r
+        trace_of_row, r = self._rows.trace, self._scorer.r
         return [
             LearningStep(groups=count, traces=len(set(trace_of_row[kept])), within_r=r(self._estimates[count]))
             for count, kept in self._portions.items()
@@ -61,9 +64,8 @@ class Variations:
         ]
 
 
-def _levels(fit: ProbeFit) -> dict[str, dict[str, np.ndarray]]:
+def _levels(rows: Rows) -> dict[str, dict[str, np.ndarray]]:
     """Returns for each axis along which the rows differ the rows of its largest levels with enough item groups."""
-    rows = fit.rows
     late = 2 * rows.positions > rows.each(lambda trace: trace.thinking_tokens)
     asked = "formats" if any("format" in t.item.extra or t.item.pragmatic for t in rows.traces) else "correct options"
     axes = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.errors import validated
-from secondthoughts.activations.storage.outputs import move_outdated
+from secondthoughts.activations.storage.folder import move_outdated
 from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.readout import remedy, rivals
@@ -16,7 +16,7 @@ from secondthoughts.experiments.stages.readout.remedy import Answer, Answers, an
 from secondthoughts.experiments.stages.readout.result import Cell, ReadoutReport, ReadoutResult, UnseenFamily
 from secondthoughts.experiments.stages.stage import CLOSED
 from secondthoughts.experiments.statistics import Skipped, share
-from secondthoughts.probes import Promise, Readout, ReadoutFit, TooFewTraces
+from secondthoughts.probes import Promise, Readout, TooFewTraces, fit_readout
 from secondthoughts.probes.readout.fit import LEAST_GAIN, Calibrated, is_implicature, is_literal
 from secondthoughts.probes.readout.rule import METHODS, early_cut
 from secondthoughts.probes.readout.signals import Signal, final_answer
@@ -151,7 +151,7 @@ def _fit(
     fits, reasons = {}, {}
     for method in METHODS if any(item.pragmatic for item in run.items) else ["settled"]:
         try:
-            fits[method] = ReadoutFit.of(run, method, promise, forced=forced)
+            fits[method] = fit_readout(run, method, promise, forced=forced)
         except TooFewTraces as reason:
             reasons[method] = str(reason)
     if not fits:
@@ -212,7 +212,7 @@ def _unseen_families(run: Run, methods: Methods, promise: Promise, guarantee: bo
     for family in list(families)[:MOST_FAMILIES] if len(families) > 1 else ():
         groups = set(groups_of(families[family]))
         try:
-            fit = ReadoutFit.of(run, "entertained", promise, forced=forced, without=groups)
+            fit = fit_readout(run, "entertained", promise, forced=forced, without=groups)
         except TooFewTraces:
             continue
         again = Methods(methods.traces, {"natural": methods.answers["natural"]})

@@ -7,7 +7,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.experiments.stages.hypotheses.markers import MARKERS
-from secondthoughts.probes.readout.signals import Signal
+from secondthoughts.probes.readout.signals import Signal, signal_along
 
 RIVALS, INSTRUCTED = "rivals", "instructed"
 BUDGETS = (128, 256, 512)
@@ -23,21 +23,23 @@ def _checks(trace: Trace, stride: int) -> tuple[np.ndarray, np.ndarray, list[str
 def budget(trace: Trace, stride: int) -> Signal:
     """Returns a signal whose thresholds are budgets, in multiples of the stride. It stops only longer traces."""
     cuts = trace.cuts[(trace.cuts % stride == 0) & (trace.cuts < trace.thinking_tokens)]
-    return Signal.of(trace, cuts, cuts, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
+    return signal_along(trace, cuts, cuts, list(map(trace.forced_answer_at, cuts.tolist())), suffixes=1)
 
 
 def within(trace: Trace, tokens: int) -> Signal:
     """Returns the signal of one budget, which stops a longer trace at its last cut within that many tokens."""
     if trace.thinking_tokens <= tokens:
-        return Signal.of(trace, [], [], [])
-    return Signal.of(trace, [trace.cuts[trace.cuts <= tokens][-1]], [0], [trace.forced_answer_at(tokens)], suffixes=1)
+        return signal_along(trace)
+    return signal_along(
+        trace, [trace.cuts[trace.cuts <= tokens][-1]], [0], [trace.forced_answer_at(tokens)], suffixes=1
+    )
 
 
 def confidence(trace: Trace, stride: int) -> Signal:
     """Returns the forced answer's lead in log-odds, for a suffix at every check."""
     cuts, logprobs, answers = _checks(trace, stride)
     ranked = np.sort(logprobs, axis=1)
-    return Signal.of(trace, cuts, ranked[:, -1] - ranked[:, -2], answers, np.arange(len(cuts)) + 1)
+    return signal_along(trace, cuts, ranked[:, -1] - ranked[:, -2], answers, np.arange(len(cuts)) + 1)
 
 
 def stability(trace: Trace, stride: int) -> Signal:
@@ -45,15 +47,15 @@ def stability(trace: Trace, stride: int) -> Signal:
     cuts, logprobs, answers = _checks(trace, stride)
     checks = np.arange(len(cuts))
     since = np.maximum.accumulate(checks * (np.diff(logprobs.argmax(axis=1), prepend=-1) != 0))
-    return Signal.of(trace, cuts, checks - since, answers, checks + 1)
+    return signal_along(trace, cuts, checks - since, answers, checks + 1)
 
 
 def keyword(trace: Trace, stride: int) -> Signal:
     """At the first word that announces a literal turn, it gives the answer of the check before that word."""
     if not (found := MARKERS.search(trace.text)):
-        return Signal.of(trace, [], [], [])
+        return signal_along(trace)
     first, last = np.searchsorted(np.cumsum(list(map(len, trace.tokens))), [found.start() + 1, found.end()])
-    return Signal.of(trace, [last + 1], [0], [trace.forced_answer_at(first - first % stride)], suffixes=1)
+    return signal_along(trace, [last + 1], [0], [trace.forced_answer_at(first - first % stride)], suffixes=1)
 
 
 SETTLING: dict[str, Callable[[Trace, int], Signal]] = {"confidence": confidence, "stability": stability}

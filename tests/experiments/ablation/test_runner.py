@@ -9,7 +9,7 @@ from secondthoughts.experiments import stages
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import split_traces
 from secondthoughts.interp import Ablator, Reasoner
-from secondthoughts.probes.directions import Sample, around_cancellation, probe_direction
+from secondthoughts.probes.fitting.directions import around_cancellation, probe_direction, sample_at_cuts
 from support import planted
 from support.ablations import table, trace_into
 
@@ -53,7 +53,7 @@ def test_directions_find_a_planted_reading_and_cancel_a_mere_answer(traced):
         holds, rows = trace.log_odds_at(cuts) > 0, generator.normal(0, 0.1, (len(cuts), 16))
         rows[:, 0] += holds
         rows[:, 1] += holds == (trace.item.target == "Yes")
-        samples.append(Sample.of(trace, rows, cuts))
+        samples.append(sample_at_cuts(trace, rows, cuts))
     before, after = around_cancellation(samples)
     np.testing.assert_allclose(before - after, np.eye(16)[0], atol=0.05)
     assert np.abs(probe_direction(samples)).argmax() == 0

@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from secondthoughts.activations import UserError
 from secondthoughts.probes import LogisticProbe, MeanDifferenceProbe, RidgeProbe
 from secondthoughts.probes.fitting.ridge import Sums
-from secondthoughts.probes.fitting.tuning import CENTRING, PENALTIES, Blend, Tuned
+from secondthoughts.probes.fitting.tuning import CENTRING, PENALTIES, fit_blend, tune
 from secondthoughts.probes.splits import FOLDS
 
 
@@ -85,7 +85,7 @@ def test_the_nested_search_matches_a_loop_of_fits():
     seen = np.column_stack([inner(*pair) for pair in zip(features, best, strict=True)])
     unseen = np.column_stack([fitted(own, kept, p).predict(own[~kept]) for own, p in zip(features, best, strict=True)])
     shares = scipy.optimize.nnls(seen - seen.mean(axis=0), y[kept, 0] - y[kept].mean())[0]
-    blend = Blend.of([Tuned.of([own[:40], own[40:]], y, folds).estimates for own in features], y, folds)
+    blend = fit_blend([tune([own[:40], own[40:]], y, folds).estimates for own in features], y, folds)
     expected = (unseen - seen.mean(axis=0)) @ shares + y[kept].mean()
     np.testing.assert_allclose(blend.out_of_fold[~kept, 0], expected, atol=1e-4)
 
@@ -145,7 +145,7 @@ def test_a_fit_on_partly_centred_traces_matches_scikit_learn(form):
     random, traces = np.random.default_rng(0), np.arange(200) // 10
     x = random.normal(size=(200, 6)) + random.normal(size=(20, 6))[traces] + 3
     y = x[:, :1] + random.normal(size=(20, 1))[traces] + 5
-    tuned = Tuned.of([form(x[:55]), form(x[55:])], y, traces % FOLDS, traces=traces)
+    tuned = tune([form(x[:55]), form(x[55:])], y, traces % FOLDS, traces=traces)
     x_c, y_c = (v - CENTRING * (v.reshape(20, 10, -1).mean(axis=1) - v.mean(axis=0))[traces] for v in (x, y))
     expected = make_pipeline(StandardScaler(), Ridge(alpha=200 * tuned.penalty[-1, 0])).fit(x_c, y_c).predict(x)
     np.testing.assert_allclose(x @ tuned.weight[-1, 0] + tuned.bias[-1, 0], expected.ravel(), atol=1e-4)

@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from secondthoughts.activations import Item
-from secondthoughts.activations.triggers import read_triggers
+from secondthoughts.activations.storage.triggers import read_triggers
 from secondthoughts.experiments.items.paraphrases import paraphrased
 from secondthoughts.experiments.stages.probe.result import ProbeResult
 from secondthoughts.probes import Probe

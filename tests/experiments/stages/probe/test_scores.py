@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from secondthoughts.activations import Lens
 from secondthoughts.experiments.stages.probe.scores import Scorer
 from secondthoughts.experiments.statistics.intervals import pearson
-from secondthoughts.probes import targets
+from secondthoughts.probes.fitting import targets
 from secondthoughts.probes.fitting.baselines import logit_lens
 from support import synthetic
 from support.synthetic import mixed_formats

@@ -5,8 +5,9 @@ import pytest
 
 from secondthoughts.activations import Item
 from secondthoughts.experiments import stages
-from secondthoughts.probes import Feature, Probe, ProbeFit, targets
-from secondthoughts.probes.fitting.estimates import estimate
+from secondthoughts.probes import Feature, Probe, ProbeFit
+from secondthoughts.probes.fitting import targets
+from secondthoughts.probes.fitting.crossfit import estimate
 from support import synthetic
 from support.synthetic import mixed_formats
 
@@ -69,7 +70,7 @@ def test_a_small_side_borrows_the_shared_fit(tmp_path):
         if t.item.target == "Yes" or n < 24
     ]
     fit = ProbeFit.of(synthetic.run(tmp_path, traces))
-    side, shared = (fit.fits[name].fits[Feature(synthetic.SIGNAL_LAYER)] for name in ("No", None))
+    side, shared = (fit.ridge.fits[name][Feature(synthetic.SIGNAL_LAYER)] for name in ("No", None))
     assert np.array_equal(side.weight[-1], shared.weight[-1])
 
 

@@ -10,7 +10,7 @@ from secondthoughts.activations import Run
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.stages.readout.section import READOUT
 from secondthoughts.interp import Reasoner
-from secondthoughts.probes import Probe, Readout, ReadoutFit
+from secondthoughts.probes import Probe, Readout, fit_readout
 from secondthoughts.probes.readout.live import LiveReadout
 from support import ROOT, synthetic
 from support.synthetic import eager, of_kind
@@ -21,7 +21,7 @@ FORMAT_1 = ROOT / "tests/formats/1/run"
 
 def test_a_readout_stops_new_questions_of_its_kinds_and_no_others(tmp_path):
     run = synthetic.run(tmp_path / "run", [of_kind(number, number % 2) for number in range(120)])
-    eager(ReadoutFit.of(run, "settled").readout).save(tmp_path / "readout.h5")
+    eager(fit_readout(run, "settled").readout).save(tmp_path / "readout.h5")
     readout = Readout.load(tmp_path / "readout.h5")
     alike, unlike = ([of_kind(n, kind + n % 2) for n in range(200, 400)] for kind in (0, 2))
     assert not any(map(readout.stop, unlike))
@@ -29,7 +29,7 @@ def test_a_readout_stops_new_questions_of_its_kinds_and_no_others(tmp_path):
 
 
 def test_a_live_readout_leaves_an_unlike_question_its_thinking_and_says_so(implicatures, planted_folder):
-    readout = eager(ReadoutFit.of(implicatures, "settled").readout)
+    readout = eager(fit_readout(implicatures, "settled").readout)
     model = Reasoner.load(planted_folder, dtype="float32")
     alike, unlike = (model.think(text, readout=readout, **SETTINGS) for text in ("Question 99?", "A control, 1?"))
     assert alike.ending == "readout"

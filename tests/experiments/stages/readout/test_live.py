@@ -11,7 +11,7 @@ from secondthoughts.activations import Item, Run, UserError
 from secondthoughts.experiments.stages.effects.compute import effects
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine import PaddedEngine
-from secondthoughts.probes import Readout, ReadoutFit
+from secondthoughts.probes import Readout, fit_readout
 from secondthoughts.probes.splits import distinct_thinking
 from support.synthetic import with_threshold
 from support.traced import FLAGS, SETTINGS, trace_into
@@ -25,7 +25,7 @@ def noisy(tmp_path_factory, tiny_folder):
     ]
     settings = {"doses": "natural", "max_thinking": 30, "cut_every": 3, "layers": "all"}
     run = trace_into(tmp_path_factory.mktemp("noisy") / "run", tiny_folder, items, **settings)
-    return run, ReadoutFit.of(run, "settled").readout
+    return run, fit_readout(run, "settled").readout
 
 
 @pytest.mark.parametrize("forced", [False, True])

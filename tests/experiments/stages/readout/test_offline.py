@@ -11,7 +11,7 @@ from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.stages.readout.section import READOUT
-from secondthoughts.probes import Promise, Readout, ReadoutFit
+from secondthoughts.probes import Promise, Readout, fit_readout
 from support.synthetic import with_threshold
 
 
@@ -36,7 +36,7 @@ def test_entertained_saves_implicatures_and_leaves_controls_alone(run, result):
 
 
 def test_settled_stops_after_the_change_and_not_before(run):
-    fit = ReadoutFit.of(run, "settled")
+    fit = fit_readout(run, "settled")
     assert not fit.readout.calibration.guaranteed and fit.calibrated.split.groups_needed == 74
     folds, threshold = fit.calibrated.split.folds, fit.calibrated.threshold
     stops = {
@@ -50,14 +50,14 @@ def test_settled_stops_after_the_change_and_not_before(run):
 
 def test_calibrating_groups_have_no_say_in_the_map(run):
     promise = Promise(tolerance=40)
-    fit = ReadoutFit.of(run, "settled", promise)
+    fit = fit_readout(run, "settled", promise)
     apart = set(fit.calibrated.split.calibrating)
     assert fit.readout.calibration.guaranteed and len(apart) == 30
     spoilt = [
         replace(trace, option_logprobs=trace.option_logprobs[:, ::-1]) if trace in apart else trace
         for trace in run.traces
     ]
-    again = ReadoutFit.of(replace(run, traces=spoilt), "settled", promise)
+    again = fit_readout(replace(run, traces=spoilt), "settled", promise)
     np.testing.assert_array_equal(again.readout.map.weight, fit.readout.map.weight)
 
 
@@ -79,7 +79,7 @@ def test_neither_labels_nor_later_tokens_change_a_decision(run, result, method):
 
 def test_what_a_live_trace_is_not_like_is_kept_out(run):
     edited = [replace(trace, condition="edited") for trace in run.traces[:9]]
-    fit = ReadoutFit.of(replace(run, traces=[*run.traces, *edited]), "settled", forced=True)
+    fit = fit_readout(replace(run, traces=[*run.traces, *edited]), "settled", forced=True)
     assert not set(edited) & {*fit.calibrated.split.calibrating, *fit.calibrated.signals}
     trace = run.traces[0]
     with pytest.raises(UserError, match="--cut-every 4"):
@@ -103,7 +103,7 @@ def with_splits(run, splits):
 def test_the_test_split_neither_fits_nor_calibrates_a_readout(run, tolerance, guaranteed):
     whole = with_splits(run, ["train", "train", "test"])
     trained = replace(whole, traces=[trace for trace in whole.traces if trace.item.split == "train"])
-    beside, alone = (ReadoutFit.of(part, "settled", Promise(tolerance=tolerance)) for part in (whole, trained))
+    beside, alone = (fit_readout(part, "settled", Promise(tolerance=tolerance)) for part in (whole, trained))
     np.testing.assert_array_equal(beside.readout.map.weight, alone.readout.map.weight)
     assert beside.readout.calibration == alone.readout.calibration and beside.readout.origin == alone.readout.origin
     assert beside.readout.calibration.guaranteed == guaranteed

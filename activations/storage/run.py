@@ -15,14 +15,12 @@ from secondthoughts.activations.files import leaving_out_damage
 from secondthoughts.activations.item import Item, hashes_of_starts, with_joined_groups
 from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.residuals import StoredResiduals
-from secondthoughts.activations.storage.index import Entry, Index, LazyTraces, read_index
-from secondthoughts.activations.storage.inventory import RESIDUALS, TRACES, missing_files
-from secondthoughts.activations.storage.manifest import MANIFEST, Manifest
+from secondthoughts.activations.storage.folder import ITEMS, LENS, MANIFEST, RESIDUALS, TRACES, missing_files
+from secondthoughts.activations.storage.index import Index, LazyTraces, read_index
+from secondthoughts.activations.storage.manifest import Manifest
 from secondthoughts.activations.storage.selection import Selection
 from secondthoughts.activations.storage.shards import read_trace_shard
 from secondthoughts.activations.trace import Trace
-
-ITEMS, LENS = "items.jsonl", "lens.h5"
 
 
 def read_items(folder: Path) -> list[Item]:
@@ -82,7 +80,7 @@ class Run:
         lazy = bool(index)
         for name in (name for name in names if name not in index):
             with leaving_out_damage():
-                index[name] = list(map(Entry.of, read(name)))
+                index[name] = [trace.status for trace in read(name)]
         traces = LazyTraces(_places(index, [item.id for item in asked if only is None or item.id in only]), read)
         left_out = [item for item in stored.values() if item.id in withdrawn]
         joined = [(item.id, item.group) for item in asked if item.group != stored[item.id].group]
@@ -129,7 +127,7 @@ def _places(index: Index, items: Sequence[str]) -> list[tuple[str, int]]:
     for name, entries in index.items():
         for row, entry in enumerate(entries):
             if entry.item in rank:
-                key = rank[entry.item], entry.condition, *Dose(entry.dose).order, entry.seed, entry.dose
+                key = rank[entry.item], entry.condition, *entry.dose.order, entry.seed, entry.dose
                 place = entry.progress, name, row
                 best[key] = max(best.get(key, place), place)
     return [best[key][1:] for key in sorted(best)]

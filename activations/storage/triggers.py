@@ -9,7 +9,7 @@ import numpy as np
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.run import Run
+from secondthoughts.activations.storage.run import Run
 from secondthoughts.activations.trace import Trace
 
 TRIGGERS = "triggers.json"

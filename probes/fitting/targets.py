@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -30,14 +30,6 @@ class Rows:
     spare_test: bool = True
     """Whether the rows of the `test` split are only scored."""
 
-    @classmethod
-    def of(cls, traces: Sequence[Trace], values: Callable[[Trace], np.ndarray]) -> Self:
-        """`values` gives a trace's target at each of its cuts."""
-        kept = [np.unique(np.linspace(0, len(trace.cuts) - 1, MOST_CUTS).round().astype(int)) for trace in traces]
-        targets = np.concatenate([values(trace)[own] for trace, own in zip(traces, kept, strict=True)])
-        cuts = [trace.cuts[own] for trace, own in zip(traces, kept, strict=True)]
-        return cls(traces, cuts, targets.reshape(len(targets), -1).astype(np.float64))
-
     @cached_property
     def trace(self) -> Int[np.ndarray, " row"]:
         return np.repeat(np.arange(len(self.traces)), list(map(len, self.cuts)))
@@ -53,6 +45,10 @@ class Rows:
     @cached_property
     def folds(self) -> Int[np.ndarray, " row"]:
         return self.each(lambda trace: self.group_folds[trace.item.group])
+
+    def view_without(self, trace: Trace) -> int:
+        """Returns the view that never saw a trace's item group, which for a new group is the one on all folds."""
+        return self.group_folds.get(trace.item.group, FOLDS)
 
     @property
     def fitted(self) -> Bool[np.ndarray, " row"]:
@@ -101,6 +97,14 @@ class Rows:
         return replace(self, traces=[self.traces[index] for index in used], cuts=cuts, targets=self.targets[kept])
 
 
+def rows_at_cuts(traces: Sequence[Trace], values: Callable[[Trace], np.ndarray]) -> Rows:
+    """Returns a row for each cut of each trace, up to `MOST_CUTS`. `values` gives a trace's targets at all its cuts."""
+    kept = [np.unique(np.linspace(0, len(trace.cuts) - 1, MOST_CUTS).round().astype(int)) for trace in traces]
+    targets = np.concatenate([values(trace)[places] for trace, places in zip(traces, kept, strict=True)])
+    cuts = [trace.cuts[places] for trace, places in zip(traces, kept, strict=True)]
+    return Rows(traces, cuts, targets.reshape(len(targets), -1).astype(np.float64))
+
+
 def followed(traces: Sequence[Trace]) -> list[Trace]:
     """The distinct thinking traces with a pragmatic reading if enough have one, and otherwise the others."""
     thinking = distinct_thinking(traces)
@@ -114,12 +118,13 @@ def followed(traces: Sequence[Trace]) -> list[Trace]:
 
 def current(traces: Sequence[Trace]) -> Rows:
     """The forced log-odds at each cut."""
-    return _two_sided(Rows.of(followed(traces), lambda trace: trace.log_odds), "forced")
+    return _two_sided(rows_at_cuts(followed(traces), lambda trace: trace.log_odds), "forced")
 
 
 def final(traces: Sequence[Trace]) -> Rows:
     """At each cut, the forced log-odds at the trace's end."""
-    return _two_sided(Rows.of(followed(traces), lambda trace: np.full(len(trace.cuts), trace.log_odds[-1])), "final")
+    rows = rows_at_cuts(followed(traces), lambda trace: np.full(len(trace.cuts), trace.log_odds[-1]))
+    return _two_sided(rows, "final")
 
 
 def _two_sided(rows: Rows, name: str) -> Rows:
@@ -141,7 +146,7 @@ def shuffled(traces: Sequence[Trace]) -> Rows:
         other, sign = drawn[trace.item.group]
         return sign * other.log_odds_at(trace.cuts * other.thinking_tokens // trace.thinking_tokens)
 
-    return Rows.of(chosen, curve)
+    return rows_at_cuts(chosen, curve)
 
 
 def cancelled(traces: Sequence[Trace]) -> Rows:
@@ -158,7 +163,7 @@ def cancelled(traces: Sequence[Trace]) -> Rows:
         )
         return known * (trace.log_odds < 0)
 
-    rows, random = Rows.of(followed(traces), classes), np.random.default_rng(0)
+    rows, random = rows_at_cuts(followed(traces), classes), np.random.default_rng(0)
     labels, kept = rows.targets[:, 0], np.zeros(len(rows.targets), bool)
     if (cancelling := rows.fitted & (labels > 0)).any():
         edges = np.quantile(rows.positions[cancelling], np.linspace(0, 1, MATCHED_STRETCHES + 1))
@@ -190,7 +195,8 @@ def options(traces: Sequence[Trace]) -> Rows:
         logprobs = trace.option_logprobs[:, [trace.item.options.index(name) for name in names]]
         return logprobs - logprobs.mean(axis=1, keepdims=True)
 
-    return replace(Rows.of([t for t in thinking if tuple(sorted(t.item.options)) == names], centred), options=names)
+    alike = [trace for trace in thinking if tuple(sorted(trace.item.options)) == names]
+    return replace(rows_at_cuts(alike, centred), options=names)
 
 
 TARGETS = {target.__name__: target for target in (current, final, cancelled, options, shuffled)}

@@ -27,19 +27,19 @@ class Sample:
     around: Float[np.ndarray, "side d"]
     """The means before and after the cancellation, or no rows if there is none."""
 
-    @classmethod
-    def of(cls, trace: Trace, rows: Float[np.ndarray, "token d"], cuts: Int[np.ndarray, " token"]) -> Self:
-        """Each row is the state after so many thinking tokens."""
-        around = rows[:0].copy()
-        if cut := follow(trace.cuts, trace.log_odds).cut:
-            earliest = min(cut - REACH, trace.cuts[trace.cuts < cut][-1])
-            sides = (earliest <= cuts) & (cuts < cut), (cut <= cuts) & (cuts < cut + REACH)
-            around = np.stack([rows[side].mean(axis=0) for side in sides])
-        return cls(trace, rows[np.searchsorted(cuts, trace.cuts)], rows.mean(axis=0), around)
-
     def only(self, columns: Int[np.ndarray, " column"]) -> Self:
         parts = {name: getattr(self, name)[..., columns] for name in ("at_cuts", "mean", "around")}
         return replace(self, **parts)
+
+
+def sample_at_cuts(trace: Trace, rows: Float[np.ndarray, "token d"], cuts: Int[np.ndarray, " token"]) -> Sample:
+    """Returns what is kept of a trace's values, where `rows[i]` is the state after `cuts[i]` thinking tokens."""
+    around = rows[:0].copy()
+    if cut := follow(trace.cuts, trace.log_odds).cut:
+        earliest = min(cut - REACH, trace.cuts[trace.cuts < cut][-1])
+        sides = (earliest <= cuts) & (cuts < cut), (cut <= cuts) & (cuts < cut + REACH)
+        around = np.stack([rows[side].mean(axis=0) for side in sides])
+    return Sample(trace, rows[np.searchsorted(cuts, trace.cuts)], rows.mean(axis=0), around)
 
 
 def around_cancellation(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:

@@ -1,13 +1,34 @@
-"""The list of a run's shards and its selection, by which a file that has been deleted is missed."""
+"""The files of a run folder: their names, the inventory that shows when one is gone, and those that go out of date."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
 from secondthoughts.activations.files import write_text
-from secondthoughts.activations.storage.selection import SELECTION
 
-INVENTORY = "shards.txt"
-TRACES, RESIDUALS = "traces", "residuals"
+MANIFEST, ITEMS, LENS = "manifest.json", "items.jsonl", "lens.h5"
+SELECTION, INVENTORY = "selection.json", "shards.txt"
+TRACES, RESIDUALS, OUTDATED, DAMAGED = "traces", "residuals", "outdated", "damaged"
+REPORT = ("report.html", "summary.json", "hypotheses.csv", "figures/*.png", "figures/*.pdf")
+TABLES = (
+    *("answers.csv", "curves.csv", "effects.csv", "formats.csv"),
+    *("cancellations.csv", "ablations.csv", "readout.csv"),
+)
+
+
+def move_outdated(folder: Path, patterns: Iterable[str]) -> None:
+    """Moves the pages and tables that match into `outdated/`, so that none looks current once the run has changed."""
+    for path in [path for pattern in patterns for path in folder.glob(pattern)]:
+        place = move_into(OUTDATED, folder, path)
+        if path.name == "report.html":
+            logging.getLogger(__name__).warning("The report is now %s. `secondthoughts report` makes a new one.", place)
+
+
+def move_into(subfolder: str, folder: Path, path: Path) -> Path:
+    """Moves a run's file to the same place under a subfolder, over any earlier one there, and returns its new path."""
+    place = folder / subfolder / path.relative_to(folder)
+    place.parent.mkdir(parents=True, exist_ok=True)
+    return path.replace(place)
 
 
 def missing_files(folder: Path) -> list[Path]:
