@@ -25,19 +25,20 @@ REFERENCE_GROUPS, REFERENCE_CONTROLS = {"some": 60, "or": 40}, 200
 
 
 def builtin_items() -> list[Item]:
+    """Returns the whole built-in set."""
     scalars = [item for word in ("some", "or") for scenario in _material(word) for item in _group(word, scenario)]
     return scalars + [_item(family, **scenario) for family in READY_MADE for scenario in _material(family)]
 
 
 def demo_items() -> list[Item]:
-    """The first development groups of *some*, plain and flipped, and the first few controls."""
+    """Returns the first development groups of *some*, plain and flipped, and the first few controls."""
     train = [item for item in builtin_items() if item.split == "train"]
     some = [item for item in train if item.family == "some" and item.extra["format"] != "felicity"]
     return some[: 2 * DEMO_GROUPS] + [item for item in train if item.family == "control"][:DEMO_CONTROLS]
 
 
 def reference_items() -> list[Item]:
-    """Whole groups of *some* and *or* in turn, and then controls. A run that is cut short holds both words."""
+    """Returns whole groups of *some* and *or* in turn, so that a run cut short holds both, and then controls."""
     items = builtin_items()
     quota = {item.group: REFERENCE_GROUPS[item.family] for item in items if item.family in REFERENCE_GROUPS}
     places = {group: (_number(group) - 1) / count for group, count in quota.items()}
@@ -46,7 +47,7 @@ def reference_items() -> list[Item]:
 
 
 def is_builtin_control(item: Item) -> bool:
-    """A user's file may have a family called `control` too."""
+    """Returns whether it is one of our controls. A user's file may have a family called `control` too."""
     return (item.family, item.extra.get("labels")) == ("control", LABELS) and item.id.startswith("control-")
 
 
@@ -60,15 +61,11 @@ def _number(group: str) -> int:
 
 
 def _group(word: str, scenario: dict[str, str]) -> Iterator[Item]:
-    """A scenario in its three formats, and its twin, in which the literal answer is the right one."""
+    """Yields a scenario in its three formats, and its twin, in which the literal answer is the right one."""
     group = scenario["id"]
     shared = {"group": group, "speaker": scenario["speaker"]}
-    asked = {
-        form: {"format": form, "claim": scenario["enriched"]} | YES_IS_PRAGMATIC
-        if form == "inference"
-        else {"format": form, "claim": scenario["stronger"]} | NO_IS_PRAGMATIC
-        for form in QUESTIONS
-    }
+    asked = {form: {"format": form, "claim": scenario["stronger"]} | NO_IS_PRAGMATIC for form in QUESTIONS}
+    asked["inference"] |= {"claim": scenario["enriched"]} | YES_IS_PRAGMATIC
     said = {name: scenario[name] for name in ("context", "utterance", "trigger")}
     for form, question in asked.items():
         yield _item(word, id=f"{group}-{form}", **shared, **said, **question)

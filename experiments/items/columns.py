@@ -32,12 +32,14 @@ SPLITS = {"train": "train", "training": "train", "calibration": "calibration", "
 
 
 def column_name(header: Any) -> str:
-    """Our own columns are known in any letter case, and with spaces. Other columns keep their spelling."""
+    """Returns a column's name. Ours are known in any letter case and with spaces, and others keep their spelling."""
     name = text_of(header)
-    return ours if (ours := re.sub(r"[\s-]+", "_", name.lower())) in (*KNOWN, *FURTHER) else name
+    ours = re.sub(r"[\s-]+", "_", name.lower())
+    return ours if ours in (*KNOWN, *FURTHER) else name
 
 
 def text_of(cell: Any) -> str:
+    """Returns a cell's value as text, which is empty for a cell with no value."""
     if isinstance(cell, float) and math.isnan(cell):  # a gap in a data frame
         return ""
     if isinstance(cell, float) and cell.is_integer():  # a spreadsheet holds 7 as 7.0
@@ -48,11 +50,12 @@ def text_of(cell: Any) -> str:
 
 
 def split_name(text: str) -> str:
-    """The splits that have a meaning are known in any letter case. Others keep their spelling."""
+    """Returns a split's name. Those with a meaning are known in any letter case, and others keep their spelling."""
     return SPLITS.get(text.casefold(), text)
 
 
 def as_item(row: Mapping[str, Any]) -> Item:
+    """Returns the item that a row holds, or says what is wrong with its cells."""
     cells = {name: text for name, cell in row.items() if (text := text_of(cell))}
     for name in ("prompt", "options"):
         check_cell(name, row.get(name))
@@ -153,6 +156,7 @@ def _share(text: str) -> str:
 
 
 def options_in(text: str) -> list[str]:
+    """Returns the options in a cell, which lists them with bars, or as JSON or Python does."""
     if text.startswith("[") and text.endswith("]"):
         for parse in (partial(json.loads, strict=False), ast.literal_eval):  # pandas writes a list as Python does
             try:
@@ -165,6 +169,6 @@ def options_in(text: str) -> list[str]:
 
 
 def as_row(item: Item) -> dict[str, Any]:
-    """The item as a line of an item file."""
+    """Returns the item as a line of an item file."""
     fields = asdict(item)
     return {name: fields[name] for name in ("id", *KNOWN) if fields[name] is not None} | item.extra

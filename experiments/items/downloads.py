@@ -19,7 +19,7 @@ DATA_FOLDER = "SECONDTHOUGHTS_DATA"
 
 @cache
 def sources() -> dict[str, Any]:
-    """By folder: the citation, the licence, and where each file is published."""
+    """Returns each folder's citation and licence, and where its files are published."""
     return tomllib.loads(files(__package__).joinpath("material", "sources.toml").read_text(encoding="utf-8"))
 
 
@@ -35,7 +35,7 @@ def url_of(name: str) -> str:
 
 
 def fetch(name: str) -> Path:
-    """The file from the folder that `SECONDTHOUGHTS_DATA` names, or else from the cache, downloaded if need be."""
+    """Returns the file from the folder that `SECONDTHOUGHTS_DATA` names, or else from the cache or the web."""
     source, _, file = name.partition("/")
     url, sha256 = url_of(name), sources()[source]["sha256"][file]
     if folder := os.environ.get(DATA_FOLDER):
@@ -61,7 +61,7 @@ def json_rows(name: str) -> list[dict[str, Any]]:
 
 
 def table_rows(name: str, delimiter: str = ",") -> list[dict[str, str]]:
-    """With the line breaks and stray spaces of each cell collapsed."""
+    """Returns a table's rows, with the line breaks and stray spaces of each cell collapsed."""
     with fetch(name).open(encoding="utf-8", newline="") as lines:
         rows = csv.DictReader(lines, delimiter=delimiter)
         return [{column: " ".join(cell.split()) for column, cell in row.items()} for row in rows]

@@ -35,6 +35,7 @@ STRAY_RETURN_IN_JSON = re.compile(r"_x000[Dd]_(?:\\r)?(?:\\n)?")
 
 
 def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
+    """Returns the file's items. `columns` says how to make our columns from its own."""
     readers = {".csv": _delimited, ".tsv": _delimited, ".jsonl": _json_lines, ".xlsx": _workbook}
     if path.suffix.lower() not in readers:
         raise UserError(f"{path} is not an item file: its name has to end in one of {', '.join(readers)}.")
@@ -121,7 +122,7 @@ def _workbook(path: Path, needed: Sequence[str]) -> Rows:
 
 
 def _sheet_header(sheet: Sheet, first_row: int, needed: Sequence[str]) -> tuple[list[Any], int]:
-    """The columns' names and the header's last row, which is a later one where its cells are merged downwards.
+    """Returns the columns' names and the header's last row, which is a later one where cells are merged downwards.
 
     Of several names above one column, one with a meaning counts, and else the lowest.
     """
@@ -142,7 +143,7 @@ def _is_header(cells: Sequence[Any], needed: Sequence[str]) -> bool:
 
 
 def _header_row(rows: Iterable[Sequence[Any]], needed: Sequence[str]) -> int | None:
-    """Its number, counted from 1."""
+    """Returns the number of the header's row, counted from 1."""
     numbered = enumerate(islice(rows, HEADER_WITHIN), start=1)
     return next((number for number, cells in numbered if _is_header(cells, needed)), None)
 

@@ -8,7 +8,7 @@ from secondthoughts.activations import Item
 from secondthoughts.activations.digests import digest
 
 SPLITS = ["train"] * 5 + ["calibration"] * 2 + ["test"] * 3
-"""By a digit of the group's own. Prompts and settings are chosen on `train` alone."""
+"""A group takes its split by a digit of its own. Prompts and settings are chosen on `train` alone."""
 UNSAID = "-unsaid"
 """Ends the family of an item whose utterance was dropped, so that it is never pooled with the others."""
 
@@ -30,6 +30,8 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Format:
+    """A way to ask about a scenario: its options, what each stands for, and the wordings of the question."""
+
     options: tuple[str, ...]
     pragmatic: str | None
     literal: str | None
@@ -42,7 +44,7 @@ class Format:
     """For an open answer: what a rater is asked about it."""
 
     def put(self, scenario: Scenario, name: str, wording: int, credit: str) -> Item | None:
-        """None if the scenario lacks a text that the wording needs."""
+        """Returns the scenario as an item, or None if it lacks a text that the wording needs."""
         template, texts = self.wordings[wording - 1], {"context": "", "speaker": "Sam"} | dict(scenario.texts)
         if any(needed not in texts for _, needed, *_ in Formatter().parse(template) if needed):
             return None
@@ -58,7 +60,7 @@ class Format:
             prompt,
             self.options,
             id=f"{scenario.id}-{name}-{wording}",
-            family=scenario.family + UNSAID * unsaid,
+            family=scenario.family + UNSAID if unsaid else scenario.family,
             group=group,
             split=SPLITS[int(digest(["split", group]), 16) % len(SPLITS)],
             trigger=None if unsaid else scenario.trigger,
@@ -70,12 +72,9 @@ class Format:
         if verdict is None or verdict not in self.right:
             return {"pragmatic": self.pragmatic, "literal": self.literal, "correct": verdict and self.literal}
         right = self.right[verdict]
-        # Where only the literal option is fixed, the right answer is the pragmatic one.
-        return {"correct": right} | ({"pragmatic": right, "literal": self.literal} if self._only_literal else {})
-
-    @property
-    def _only_literal(self) -> bool:
-        return self.literal is not None and self.pragmatic is None
+        if self.literal and not self.pragmatic:  # only the literal option is fixed, and the right one is pragmatic
+            return {"correct": right, "pragmatic": right, "literal": self.literal}
+        return {"correct": right}
 
 
 def _ending(instruction: str, *wordings: str) -> tuple[str, ...]:

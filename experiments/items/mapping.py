@@ -19,7 +19,7 @@ BAR_OUTSIDE_FIELDS = re.compile(r"\|(?![^{}]*\})")
 
 
 def needed_columns(columns: Mapping[str, str]) -> list[str]:
-    """Those that a file's header must have."""
+    """Returns the columns that a file's header must have under this mapping."""
     named = [field[1].strip() for template in columns.values() for field in FIELD.finditer(template)]
     lacking = [ours for ours in ("prompt", "options") if ours not in map(column_name, columns)]
     if not (needed := list(dict.fromkeys([*named, *lacking]))):
@@ -28,6 +28,7 @@ def needed_columns(columns: Mapping[str, str]) -> list[str]:
 
 
 def mapped(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
+    """Returns the row with each of the `columns` filled in from its template."""
     cells, made = {name.casefold(): cell for name, cell in row.items()}, dict(row)
     for name, template in columns.items():
         ours = column_name(name)

@@ -1,8 +1,11 @@
 """Openings of a trace that spell one reading of the trigger out, and then go on alike."""
 
+from typing import Literal, get_args
+
 from secondthoughts.activations import Item
 from secondthoughts.activations.digests import digest
 
+Reading = Literal["pragmatic", "literal"]
 COLUMNS = ("pragmatic_paraphrase", "literal_paraphrase")
 PARAPHRASES = {
     "some": (
@@ -23,15 +26,16 @@ TAILS = (
 )
 
 
-def paraphrased(item: Item) -> dict[str, str]:
-    """By reading. It is empty for an item with no reading to choose, or with no paraphrases of its own or built in."""
+def paraphrased(item: Item) -> dict[Reading, str]:
+    """Returns an opening for each reading, or none if the item has no reading to choose or no paraphrases."""
     if not (item.trigger and item.pragmatic) or item.correct:
         return {}
-    pick, own = int(digest(item.group), 16), tuple(item.extra.get(column, "") for column in COLUMNS)
-    if not (pairs := (own,) if all(own) else PARAPHRASES.get(item.trigger.lower())):
+    pick, given = int(digest(item.group), 16), tuple(item.extra.get(column, "") for column in COLUMNS)
+    pairs = (given,) if all(given) else PARAPHRASES.get(item.trigger.lower())
+    if not pairs:
         return {}
     pair, tail = pairs[pick % len(pairs)], TAILS[pick // len(pairs) % len(TAILS)]
     return {
         reading: f'Okay, here "{item.trigger}" means "{words}". {tail}'
-        for reading, words in zip(("pragmatic", "literal"), pair, strict=True)
+        for reading, words in zip(get_args(Reading), pair, strict=True)
     }

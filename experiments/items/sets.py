@@ -24,6 +24,8 @@ Member = TypeVar("Member")
 
 @dataclass(frozen=True)
 class BuiltIn:
+    """A set whose items come with the package, already worded."""
+
     about: str
     load: Callable[[], list[Item]]
     credit: str = "model-labelled"
@@ -31,6 +33,8 @@ class BuiltIn:
 
 @dataclass(frozen=True, eq=False)
 class Public:
+    """A published set of scenarios, and the formats in which they can be put."""
+
     about: str
     scenarios: Callable[[], Iterable[Scenario]]
     formats: Mapping[str, Format]
@@ -42,7 +46,7 @@ class Public:
         return credit(*self.folders)
 
     def put(self, formats: Sequence[str], wordings: Sequence[int]) -> Iterable[list[Item]]:
-        """The items of each format and wording."""
+        """Yields the items of each format and wording."""
         for name in self.formats if ALL in formats else formats or list(self.formats)[:1]:
             for wording in wordings:
                 yield list(_put(self, name, wording, os.environ.get(DATA_FOLDER)))
@@ -55,7 +59,7 @@ def _put(known: Public, name: str, wording: int, data_folder: str | None) -> tup
     for scenario in known.scenarios():
         distinct.setdefault((scenario.extra.get("study"), *scenario.texts.values()), scenario)
     form, credit = known.formats[name], known.credit
-    return tuple(filter(None, (form.put(one, name, wording, credit) for one in distinct.values())))
+    return tuple(filter(None, (form.put(scenario, name, wording, credit) for scenario in distinct.values())))
 
 
 def _imppres(about: str, *names: str) -> Public:
@@ -67,10 +71,7 @@ def _ludwig(shots: int) -> Public:
     return Public(about, partial(replies.ludwig, shots), REPLIES, ("ludwig",))
 
 
-def _without(formats: Mapping[str, Format], name: str) -> dict[str, Format]:
-    return {other: one for other, one in formats.items() if other != name}
-
-
+_UNFLIPPED = {name: form for name, form in INFERRED.items() if name != "flipped"}
 SETS: dict[str, BuiltIn | Public] = {
     "builtin": BuiltIn("Some, or, their twins, controls and five more families", builtin_items),
     "demo": BuiltIn("32 built-in items: some, plain and flipped, and a few controls", demo_items),
@@ -85,9 +86,7 @@ SETS: dict[str, BuiltIn | Public] = {
     "ludwig-5": _ludwig(5),
     "ludwig-30": _ludwig(30),
     "circa": Public("Indirect answers, with human agreement", replies.circa, REPLIES, ("circa",)),
-    "nope": Public(
-        "Presuppositions in real text, with human rates", nope.nope, _without(INFERRED, "flipped"), ("nope",)
-    ),
+    "nope": Public("Presuppositions in real text, with human rates", nope.nope, _UNFLIPPED, ("nope",)),
     "figqa": Public("Metaphors in pairs", figqa.figqa, figqa.FORMATS, ("figqa",)),
     "bott-noveck": Public("Category sentences and their controls", categories.categories, JUDGED, ("bott_noveck",)),
     "degen": Public("Some in speech, with human ratings", degen.degen, degen.FORMATS, ("degen2015",)),
@@ -98,7 +97,7 @@ SETS: dict[str, BuiltIn | Public] = {
 
 
 def is_public(item: Item) -> bool:
-    """Whether it is a public set's scenario as we put it. A user's file may have `format` and `wording` columns too."""
+    """Returns whether it is a public set's scenario as we put it. A user's file may have the same columns."""
     ending = f"-{item.extra.get('format')}-{item.extra.get('wording')}"
     return item.id.endswith(ending) and item.extra.get("labels") in _public_credits()
 
@@ -117,7 +116,7 @@ def load_items(
     wordings: Sequence[int] = (1,),
     columns: Mapping[str, str] | None = None,
 ) -> list[Item]:
-    """The items of a named set or a file.
+    """Returns the items of a named set or a file.
 
     `where` keeps those with one of the given values in each given column. `limit` then takes that many, evenly across
     families; a higher limit takes the same items and more, so a run can grow. A public set is put in each of the
@@ -142,7 +141,7 @@ def load_items(
 def check_source(
     source: str | Path, formats: Sequence[str], wordings: Sequence[int], columns: Mapping[str, str] | None
 ) -> None:
-    """All that can be told without reading a file."""
+    """Refuses a source, format or wording that does not exist, without reading a file."""
     known = SETS.get(str(source))
     if not known and not Path(source).is_file():
         raise UserError(f"There is no item file or set {source} ({did_you_mean(str(source), SETS)}).")
@@ -154,7 +153,7 @@ def check_source(
         return
     if unknown := [name for name in formats if name not in (*known.formats, ALL)]:
         raise UserError(f"{source} has no format {unknown[0]!r}. It has {', '.join(known.formats)}.")
-    most = min(len(one.wordings) for one in known.formats.values())
+    most = min(len(form.wordings) for form in known.formats.values())
     if not all(1 <= wording <= most for wording in wordings):
         raise UserError(f"The wordings of {source} are numbered from 1 to {most}.")
 

@@ -27,13 +27,15 @@ ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
 @dataclass(frozen=True)
 class Sheet:
+    """The cells of one worksheet, and the areas that are merged in it."""
+
     title: str
     rows: dict[int, dict[int, Any]]
     """The cells that hold something, by row and column. Both count from 1."""
     merged: list[CellRange]
 
     def top(self, count: int) -> Iterator[list[Any]]:
-        """The first rows, empty ones included. A merged cell counts in each row that it covers, in its first column."""
+        """Yields the first rows, even empty ones. A merged cell counts in each of its rows, in its first column."""
         for number in range(1, count + 1):
             cells = dict(self.rows.get(number, {}))
             for area in self.merged:
@@ -42,12 +44,12 @@ class Sheet:
             yield _as_list(cells)
 
     def bottom_of(self, row: int, column: int) -> int:
-        """The last row of the cell at this place, which may be a merged one."""
+        """Returns the last row of the cell at this place, which may be a merged one."""
         covering = (area for area in self.merged if area.min_col == column and area.min_row <= row <= area.max_row)
         return max((area.max_row for area in covering), default=row)
 
     def below(self, header: int, width: int) -> Iterator[tuple[int, list[Any]]]:
-        """The numbered rows under the header. A merged cell counts in each of those rows and columns that it covers."""
+        """Yields the numbered rows under the header. A merged cell counts in each row and column that it covers."""
         rows = {number: dict(cells) for number, cells in self.rows.items() if number > header}
         last = max(rows, default=header)
         for area in self.merged:

@@ -79,9 +79,6 @@ class Part(Frozen):
         for source in self.sources:
             check_source(source, self.formats, self.wordings, self.columns)
 
-    def load_items(self) -> list[Item]:
-        return distinct(item for items in self.items_by_source().values() for item in items)
-
     def items_by_source(self) -> dict[str, list[Item]]:
         how = self.model_dump(include={"limit", "where", "formats", "wordings", "columns"})
         return {source: load_items(source, **how) for source in self.sources}

@@ -205,7 +205,7 @@ class Study(Machine, Sampling, Part):
 
     def load_items(self) -> list[Item]:
         """Returns the items of all the parts."""
-        return distinct(item for part in self.every_part for item in part.load_items())
+        return distinct(item for part in self.every_part for items in part.items_by_source().values() for item in items)
 
 
 def _read_file(name: str | Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.weights
+@pytest.mark.slow
 def test_a_short_run_on_real_weights(command):
     flags = ["--limit", 4, "--max-thinking", 24, "--max-answer", 4, "--dtype", "float32", "--device", "cpu"]
     assert "prompted reasoning" in command("run", "--model", MODEL, "--items", "demo", "--out", "run", *flags).out

@@ -15,13 +15,13 @@ _QUESTIONS = (
 )
 _PAIR = 'Someone on the telephone says: "{utterance}"\nCompare it with: "{enriched}"\n'
 FORMATS = {
-    "rating": Format(SEVEN, "7", "1", tuple(f"{_PAIR}{one}\n{ONE_DIGIT}" for one in _QUESTIONS), tuple(RISING)),
+    "rating": Format(SEVEN, "7", "1", tuple(f"{_PAIR}{asked}\n{ONE_DIGIT}" for asked in _QUESTIONS), tuple(RISING)),
     "inference": INFERRED["inference"],
 }
 
 
 def degen() -> Iterator[Scenario]:
-    """A sentence with *some* twice is left out, as the rated one is not marked. One that recurs pools its ratings."""
+    """Yields each sentence with all its ratings, unless it has *some* twice: the rated one is not marked."""
     sentences: dict[str, list[dict[str, str]]] = {}
     for row in table_rows("degen2015/some_database.csv", "\t"):
         sentences.setdefault(row["Sentence"], []).append(row)

@@ -21,7 +21,7 @@ FORMATS = {
 
 
 def figqa() -> Iterator[Scenario]:
-    """A pair is a group, so a sample holds as many of either answer although the labels alternate."""
+    """Yields the metaphors. A pair is a group, so that a sample holds as many of either answer."""
     for part in ("dev", "train"):
         for number, row in enumerate(table_rows(f"figqa/{part}.csv"), start=1):
             texts = {"utterance": row["startphrase"], "first": row["ending1"], "second": row["ending2"]}

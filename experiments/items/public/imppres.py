@@ -19,7 +19,7 @@ FILES = {
 
 
 def implicatures(*names: str) -> Iterator[Scenario]:
-    """The pairs that lead from a weak word to the denial of the strong one. The other relations are left out."""
+    """Yields the pairs that lead from a weak word to the denial of the strong one, and no other relation."""
     for name in names:
         family, file, weak = FILES[name]
         rows, groups = json_rows(f"imppres/implicature/{file}.jsonl"), dict[str, str]()
@@ -42,7 +42,7 @@ def implicatures(*names: str) -> Iterator[Scenario]:
 
 
 def presuppositions() -> Iterator[Scenario]:
-    """A trigger under negation, a question, a modal or a conditional, where its presupposition is not entailed."""
+    """Yields triggers under negation, a question, a modal or a conditional, which entail no presupposition."""
     for file in (file for file in sources()["imppres"]["sha256"] if file.startswith("presupposition/")):
         kind = re.sub(r".*/|_presupposition|\.jsonl", "", file).replace("_", "-")
         rows = [row for row in json_rows(f"imppres/{file}") if row.get("trigger", "unembedded") != "unembedded"]

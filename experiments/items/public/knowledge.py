@@ -18,10 +18,10 @@ def speaker_knowledge() -> Iterator[Scenario]:
 
 
 def _passages() -> Iterator[Scenario]:
-    """Bergen and Grodner's, up to the trigger sentence. What follows would cancel or confirm the inference."""
+    """Yields Bergen and Grodner's passages up to the trigger sentence. What follows would cancel or confirm it."""
     text = fetch("bergen_grodner/stimuli.txt").read_text(encoding="utf-8")
     for number, strength, *sentences in PASSAGE.findall(text):
-        scene, said = (one.strip().replace("_", " ").replace("of tourists", "of the tourists") for one in sentences)
+        scene, said = (line.strip().replace("_", " ").replace("of tourists", "of the tourists") for line in sentences)
         trigger, access = "Some" if said.startswith("Some") else "some", {"strong": "full", "weak": "partial"}[strength]
         enriched, stronger = (
             said.replace(trigger, words if trigger == "Some" else words.lower(), 1) for words in ("Not all", "All")
@@ -38,7 +38,7 @@ def _passages() -> Iterator[Scenario]:
 
 
 def _stories() -> Iterator[Scenario]:
-    """Tsvilodub, van Tiel and Franke's. People drew the inference from either speaker, so neither answer is right."""
+    """Yields Tsvilodub, van Tiel and Franke's stories. People inferred from either speaker, so no answer is right."""
     stories: dict[str, list[dict[str, str]]] = {}
     for row in table_rows("xor_some/pilot2_byItem_plotting.csv"):
         if row["block_extended"] == "target":

@@ -7,7 +7,7 @@ from secondthoughts.experiments.items.formats import Scenario
 
 
 def nope() -> Iterator[Scenario]:
-    """Where most raters did not draw the inference, the literal answer is the right one, in a family of its own."""
+    """Yields the passages. Where most raters drew no inference the literal answer is right, in a family of its own."""
     for part in ("main", "adv"):
         for row in json_rows(f"nope/nli_corpus.{part}.jsonl"):
             about, drawn = row["metadata"], row["label"] == "E"

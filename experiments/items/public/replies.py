@@ -10,21 +10,16 @@ RATED = ("1-150", "151-300", "301-450", "451-600")
 CIRCA_VOTES = {"Yes": "yes", "Probably yes / sometimes yes": "yes", "No": "no", "Probably no": "no"}
 
 
-def _dialogues(part: str) -> list[tuple[str, str, str]]:
-    """A label is free text that starts with yes or no, as "Not now." does."""
-    return [
-        (
-            row["Context utterance"],
-            row["Response utterance"],
-            "yes" if row["Implicature"].lower()[:3] == "yes" else "no",
-        )
-        for row in table_rows(f"ludwig/{part}_conversational_implicatures.csv")
-    ]
+def _dialogues(part: str) -> Iterator[tuple[str, str, str]]:
+    """Yields each question, reply and meaning. A label is free text that starts with yes or no, as "Not now." does."""
+    for row in table_rows(f"ludwig/{part}_conversational_implicatures.csv"):
+        meant = "yes" if row["Implicature"].lower().startswith("yes") else "no"
+        yield row["Context utterance"], row["Response utterance"], meant
 
 
 def _examples(shots: int) -> str:
-    """From the development file, yes and no in turn. All items get the same, so they are read only once."""
-    sides = ([one for one in _dialogues("dev") if one[2] == side] for side in ("yes", "no"))
+    """Returns examples from the development file, yes and no in turn. All items share them, so they are read once."""
+    sides = ([dialogue for dialogue in _dialogues("dev") if dialogue[2] == side] for side in ("yes", "no"))
     chosen = islice(chain.from_iterable(zip(*sides, strict=False)), shots)
     return "".join(f'X asks: "{asked}"\nY replies: "{said}"\nY means {meant}.\n\n' for asked, said, meant in chosen)
 
@@ -45,7 +40,7 @@ def ludwig(shots: int) -> Iterator[Scenario]:
 
 
 def circa() -> Iterator[Scenario]:
-    """The answers that most of their five judges took as yes, or as no. One question's answers are a group."""
+    """Yields the answers that most of their five judges took as yes, or as no. One question's answers are a group."""
     groups: dict[str, str] = {}
     for row in sorted(table_rows("circa/circa-data-test.tsv", "\t"), key=lambda row: int(row["id"])):
         if (meant := row["goldstandard2"].lower()) in ("yes", "no"):

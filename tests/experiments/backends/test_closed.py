@@ -24,8 +24,8 @@ from secondthoughts.experiments.backends import pool
 from secondthoughts.experiments.backends.closed import client, dosing, gateway
 from secondthoughts.experiments.backends.closed.spending import CostCap, Spending
 from secondthoughts.experiments.report import report
-from secondthoughts.experiments.report.summary import summarise
-from secondthoughts.experiments.stages.hypotheses.answers import Answers
+from secondthoughts.experiments.report.overview import overview
+from secondthoughts.experiments.stages.hypotheses.answers import study_answers
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import rating
 from secondthoughts.interp.models.protocol import PROMPTED
@@ -146,15 +146,15 @@ def test_each_provider_gets_exactly_the_doses_that_it_has(api, trace, model, cap
     run = trace(model, parts=[{"doses": ["baseline", "empty", 100, 1500, "efforts", "natural"]}])
     assert sorted(run.doses) == sorted([*doses, "natural"])
     question = run.items[0].prompt
-    for request, own in zip(api.requests, [*doses.values(), {}], strict=True):
+    for request, thinking in zip(api.requests, [*doses.values(), {}], strict=True):
         name, body = model.partition("/")[2], request.body
         if "gemini" in model:
             assert request.path == f"/models/{name}:generateContent"
             contents = [{"role": "user", "parts": [{"text": question}]}]
-            assert body == {"contents": contents, "generationConfig": shared | own}
+            assert body == {"contents": contents, "generationConfig": shared | thinking}
         else:
             content = [{"type": "text", "text": question}] if "claude" in model else question
-            assert body == {"model": name, "messages": [{"role": "user", "content": content}]} | shared | own
+            assert body == {"model": name, "messages": [{"role": "user", "content": content}]} | shared | thinking
     said = capsys.readouterr().err
     for dose in ("empty", "100", "1500"):
         assert (f"The dose `{dose}` is left out" in said) == (dose not in doses)
@@ -303,7 +303,7 @@ def test_an_answer_that_is_cut_off_is_counted_and_asked_for_again_under_a_higher
         ("", None, ""),
         ("Yes", None, "rules"),
     ]
-    assert report(first)["doses"][0]["cut_off"] == 1
+    assert overview(first).doses[0].cut_off == 1
     for _ in range(2):
         raised = trace(limit=3, **PRICED | {"max_answer": 50})
         assert [(t.answer, t.cut_off_at) for t in raised.traces] == [("No", None), ("", None), ("Yes", None)]
@@ -330,8 +330,8 @@ def test_refusals_and_missing_counts_are_not_taken_for_no_thinking(api, trace):
     api.first = [openai(None, 0, refusal="I cannot."), openai("No", finish="content_filter"), openai("No")]
     api.answer = lambda _: openai("No", 80)
     run = trace(limit=4, **PRICED)
-    summary = report(run)
-    assert summary["doses"][0]["thinking_tokens"] == [80, 80, 80] and Answers.of(run).frame["tokens"].mean() == 80
+    (checks,) = report(run).overview.doses
+    assert list(checks.thinking_tokens) == [80, 80, 80] and study_answers(run).frame["tokens"].mean() == 80
     rows = pd.read_csv(RUN / "answers.csv")
     assert list(rows.finished) == [False, False, True, True] and rows.thinking_tokens.count() == 1
     assert "the provider refused or aborted 2 of 4" in (RUN / "report.html").read_text()
@@ -360,7 +360,8 @@ def test_a_refusal_is_not_rated_as_an_answer(api, trace, rate, open_items):
     api.first = [openai(None, refusal="I cannot.")]
     trace(**open_items, limit=2)
     assert len(rate(1000).traces) == 1
-    assert [summarise(Run.open(RUN))["run"]["open"][name] for name in ("answers", "coded")] == [1, 1]
+    open_answers = overview(Run.open(RUN)).run.open
+    assert (open_answers.answers, open_answers.coded) == (1, 1)
 
 
 def test_one_cap_holds_for_a_run_and_all_its_raters(api, trace, rate, open_items):
@@ -533,6 +534,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_the_route_loads_no_torch_and_looks_up_no_other_host(api):
     api.answer = lambda _: anthropic(summary="LiteLLM counts these words with a tokenizer.")
     flags = f"--model api:{CLAUDE} --server {api.address} --items items.jsonl --limit 1 --doses low --max-cost 1"

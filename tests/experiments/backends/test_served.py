@@ -66,7 +66,7 @@ def vllm(network, tiny_folder, monkeypatch):
         yield mock
 
 
-@pytest.fixture(params=["llama.cpp", "vLLM"])
+@pytest.fixture(params=[pytest.param("llama.cpp", marks=pytest.mark.slow), "vLLM"])
 def either(request):
     return request.getfixturevalue("vllm").address if request.param == "vLLM" else request.getfixturevalue("llama_tiny")
 
@@ -102,17 +102,18 @@ def test_greedy_traces_are_the_local_ones_and_record_adds_the_residuals(trace, e
         np.testing.assert_allclose(after.residuals(1), theirs.residuals(1), rtol=0.01, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_options_that_are_not_listed_are_missing_until_recorded(trace, llama_tiny, network, monkeypatch, capsys):
     monkeypatch.setattr(servers.LlamaCpp, "TOP", 260)
     served = trace(llama_tiny, layers="none", refine=True)
     assert "log-probabilities are missing" in capsys.readouterr().err
-    stored = np.concatenate([one.option_logprobs.ravel() for one in served.traces])
-    exact = np.concatenate([oracle.option_logprobs(network, one, cut) for one in served.traces for cut in one.cuts])
+    stored = np.concatenate([made.option_logprobs.ravel() for made in served.traces])
+    exact = np.concatenate([oracle.option_logprobs(network, made, cut) for made in served.traces for cut in made.cuts])
     known = ~np.isnan(stored)
     assert known.any() and not known.all()
     np.testing.assert_allclose(stored[known], exact[known], atol=2 * engine.MOST_UNSEEN)
-    for one in recording.record(served, dtype="float32").traces:
-        oracle.assert_exact(network, one)
+    for made in recording.record(served, dtype="float32").traces:
+        oracle.assert_exact(network, made)
 
 
 @pytest.mark.parametrize(
@@ -135,24 +136,25 @@ def test_an_option_has_a_number_only_if_its_unlisted_spellings_are_negligible(to
 
 def test_a_vllm_that_gives_only_its_likeliest_tokens_leaves_gaps(trace, vllm):
     vllm.answer.knows_token_ids = False
-    assert all(one.measured < one.option_logprobs.size for one in trace(vllm.address, limit=1).traces)
+    assert all(made.measured < made.option_logprobs.size for made in trace(vllm.address, limit=1).traces)
 
 
+@pytest.mark.slow
 def test_budgets_and_stop_phrases_share_the_natural_thinking(trace, llama_planted, planted_folder):
     how = {"model": str(planted_folder), "items": "planted.jsonl", "max_thinking": 64, "temperature": 1, "top_p": 1}
     how |= {"seeds": 2, "cut_every": 16, "refine": True}
-    first = {one.id: one.token_ids for one in trace(llama_planted, **how, doses="20").traces}
+    first = {made.id: made.token_ids for made in trace(llama_planted, **how, doses="20").traces}
     run = trace(llama_planted, **how, doses="off,20,60,natural", conditions="plain,stop-phrase")
-    natural = {(one.item.id, one.seed): one for one in run.traces if one.dose == "natural"}
-    assert len({tuple(one.token_ids) for one in natural.values()}) > 2
-    for one in run.traces:
-        whole = natural[one.item.id, one.seed]
-        limit = int({"off": 0, "natural": 64}.get(one.dose, one.dose))
-        assert one.token_ids == whole.token_ids[:limit] == first.get(one.id, one.token_ids)
-        assert one.ending == ("budget" if 0 < limit < whole.thinking_tokens else "closed")
-        change = planted.change_of(one)
-        assert one.answer == one.forced_answer == ("No" if change else "Yes")
-        assert not change or {change - 1, change} <= set(one.cuts.tolist())
+    natural = {(made.item.id, made.seed): made for made in run.traces if made.dose == "natural"}
+    assert len({tuple(made.token_ids) for made in natural.values()}) > 2
+    for made in run.traces:
+        whole = natural[made.item.id, made.seed]
+        limit = int({"off": 0, "natural": 64}.get(made.dose, made.dose))
+        assert made.token_ids == whole.token_ids[:limit] == first.get(made.id, made.token_ids)
+        assert made.ending == ("budget" if 0 < limit < whole.thinking_tokens else "closed")
+        change = planted.change_of(made)
+        assert made.answer == made.forced_answer == ("No" if change else "Yes")
+        assert not change or {change - 1, change} <= set(made.cuts.tolist())
 
 
 def test_a_stop_phrase_does_not_give_a_finished_trace_a_second_chance(trace, vllm):
@@ -169,6 +171,7 @@ def test_a_stop_phrase_does_not_give_a_finished_trace_a_second_chance(trace, vll
     assert plain == phrased and any(ending == "closed" for _, ending in plain)
 
 
+@pytest.mark.slow
 def test_llama_cpp_draws_from_the_distribution_that_was_asked_for(llama_tiny, network, tiny_folder):
     sampling, prompt = Sampling(temperature=0.4, top_p=0.6), [40, 41, 42]
     with connection.Connection(llama_tiny) as link:
@@ -180,17 +183,18 @@ def test_llama_cpp_draws_from_the_distribution_that_was_asked_for(llama_tiny, ne
     assert (drawn - expected).total() < 30
 
 
+@pytest.mark.slow
 def test_the_same_llama_cpp_answers_through_litellm(llama_planted, command):
     flags = "--model", "api:openai/planted", "--server", f"{llama_planted}/v1", "--prices", "1,1", "--max-cost", 1
     flags += "--items", "planted.jsonl", "--max-answer", 8
     assert "There is no baseline" in command("trace", *flags, "--out", RUN, "--max-thinking", 80).err
     traces = Run.open(RUN).traces
-    assert len(traces) == 4 and all(one.answer_text == f"Answer: {one.answer}" for one in traces)
+    assert len(traces) == 4 and all(made.answer_text == f"Answer: {made.answer}" for made in traces)
     spending = Spending.read(RUN)
     assert spending.tokens_written > 4 * 30
     assert spending.total == pytest.approx((spending.tokens_read + spending.tokens_written) / 1e6)
     command("trace", *flags, "--out", "short", "--max-thinking", 8)
-    assert {(one.ending, one.answer) for one in Run.open("short").traces} == {("cap", "")}
+    assert {(made.ending, made.answer) for made in Run.open("short").traces} == {("cap", "")}
 
 
 def test_vllm_is_sent_every_setting_that_it_would_take_from_the_model(trace, vllm, monkeypatch):
@@ -274,12 +278,14 @@ def test_logits_are_not_taken_for_log_probabilities(trace, vllm):
         ({}, ("more", *tiny.WORDS), "its tokenizer cannot read"),
     ],
 )
+@pytest.mark.slow
 def test_a_llama_cpp_with_another_model_is_refused(trace, llama_tiny, sizes, words, message):
     other = tiny.save(Path("other"), tiny.model(**sizes), tiny.tokenizer(words=words))
     with pytest.raises(UserError, match=message):
         trace(llama_tiny, model=str(other))
 
 
+@pytest.mark.slow
 def test_record_notices_other_weights_of_the_same_size(trace, llama_tiny, capsys):
     other = tiny.save(Path("other"), tiny.model(initializer_range=1.0))
     recording.record(trace(llama_tiny, model=str(other), doses="off"), dtype="float32")

@@ -96,9 +96,9 @@ def test_pauses_are_taken_out_of_a_timing_and_give_its_rates():
     stops = [pauses.Pause(start, end, Rates(flops=start, bandwidth=1)) for start, end in times]
     timing, rates = pauses.without(stops, Timing(seconds=100, generating=50, span=(10, 20)))
     assert (timing.seconds, timing.generating) == pytest.approx((80, 40))
-    assert [one.flops for one in rates] == [9, 14]
+    assert [rate.flops for rate in rates] == [9, 14]
     timing, rates = pauses.without(stops, Timing(seconds=1, span=(28, 29)))
-    assert (timing.seconds, [one.flops for one in rates]) == (1, [30])
+    assert (timing.seconds, [rate.flops for rate in rates]) == (1, [30])
 
 
 def test_the_table_corrects_for_the_machines_speed():
@@ -117,6 +117,7 @@ def test_the_table_corrects_for_the_machines_speed():
     assert "limit | 7.5 | 7.5 to 7.5 | 1 | 0.75 |" in text
 
 
+@pytest.mark.slow
 def test_bench_resumes_and_refuses_another_workload(command, tiny_folder):
     flags = [
         "bench",
@@ -151,6 +152,7 @@ def test_the_sweep_and_the_loop_that_it_is_timed_against_give_the_same_estimates
     assert float(re.search(r"differ by at most (\d+\.\d+)", said)[1]) < 0.01
 
 
+@pytest.mark.slow
 def test_the_memory_of_probe_is_measured_on_a_run_that_is_then_removed(command, tmp_path):
     run = synthetic.run(tmp_path / "run", synthetic.cancelling()[0])
     before = sorted(run.path.rglob("*"))

@@ -35,7 +35,7 @@ def data(shared, monkeypatch):
     monkeypatch.setenv("SECONDTHOUGHTS_DATA", str(shared("data")))
 
 
-@pytest.mark.parametrize("name", [name for name, one in SETS.items() if isinstance(one, Public)])
+@pytest.mark.parametrize("name", [name for name, known in SETS.items() if isinstance(known, Public)])
 def test_a_set_has_its_counts_its_credit_and_its_human_rates(data, name):
     items = load_items(name)
     assert Counter(item.family for item in items) == COUNTS[name]

@@ -168,6 +168,7 @@ def test_half_a_pair_of_paraphrases_is_refused(read):
         read([*HEADER, "pragmatic_paraphrase", "literal_paraphrase"], [*ROW, "only some", ""])
 
 
+@pytest.mark.slow
 def test_a_sheet_formatted_to_its_last_row_takes_little_memory(read, tmp_path):
     read(HEADER, ROW, kind="xlsx")
     empty = '<row r="{0}" s="0" customFormat="1"><c r="A{0}" s="0"/><c r="B{0}" s="0"/></row>'

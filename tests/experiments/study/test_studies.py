@@ -26,10 +26,10 @@ def test_each_arm_is_what_it_says_and_is_exact(tmp_path, tiny_folder):
     study = Study(
         model=str(tiny_folder), items=items, conditions=[*names, short], out=tmp_path / "run", layers="none", **settings
     )
-    made = {(one.condition, one.dose): one for one in trace(study).traces}
+    made = {(stored.condition, stored.dose): stored for stored in trace(study).traces}
     model, spell = tiny.model(), tiny.tokenizer().decode
-    for one in made.values():
-        oracle.assert_exact(model, one)
+    for stored in made.values():
+        oracle.assert_exact(model, stored)
 
     plain, stopped = made["plain", "5"], made["stop-phrase", "5"]
     assert stopped.token_ids == plain.token_ids == made["plain", "natural"].token_ids[:5]
@@ -52,10 +52,11 @@ def test_open_answers_are_coded_by_a_rater_and_marked(command, tmp_path, tiny_fo
     assert list(answers["answer"]) == ["Yes", "Yes"] and answers["forced_answer"].isna().all()  # it always says Yes
     assert set(answers["coded_by"]) == {f"model-labelled by {planted_folder}"}
     asked = "".join(item.prompt for item in Run.open("run/ratings").items)
-    assert all(one.answer_text.replace("\r\n", "\n") in asked for one in Run.open("run").traces)
+    assert all(stored.answer_text.replace("\r\n", "\n") in asked for stored in Run.open("run").traces)
     assert "has rated this run" in command("rate", "run", "--rater", tiny_folder, status=2).err
 
 
+@pytest.mark.slow
 def test_the_paper_study_runs_end_to_end(command, tmp_path, shared, monkeypatch):
     monkeypatch.setenv("SECONDTHOUGHTS_DATA", str(shared("data")))
     efforts = "{% if reasoning_effort is defined %}Reasoning: {{ reasoning_effort }}{% endif %}"

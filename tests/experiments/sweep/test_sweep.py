@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from secondthoughts.activations import Run, UserError
-from secondthoughts.activations.storage.locks import WHOLE
+from secondthoughts.activations.storage.locks import WHOLE, ItemShard
 from secondthoughts.experiments.display import progress
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.study import Study
@@ -57,11 +57,15 @@ def assert_same(folder, alone):
         pd.testing.assert_frame_equal(*(pd.read_csv(run.path / table) for run in (ours, theirs)), atol=1e-4)
 
 
-@pytest.mark.parametrize("numbers", [(0, 1, 2), (3, 1, 2)])
-def test_shards_of_a_job_array_add_up_to_one_run(command, tmp_path, tiny_folder, numbers):
+def test_a_job_array_may_count_from_0_or_from_1():
+    assert ItemShard.parse("3/3") == ItemShard.parse("0/3") == ItemShard(0, 3)
+
+
+@pytest.mark.slow
+def test_shards_of_a_job_array_add_up_to_one_run(command, tmp_path, tiny_folder):
     study, folder = study_of(tmp_path, [tiny_folder], 2), Path("sweep") / tiny_folder.name
     sizes = []
-    for number in numbers:
+    for number in (3, 1, 2):
         command("trace", study, "--shard", f"{number}/3")
         sizes.append(len(Run.open(folder).traces))
     assert sizes == [16, 24, 32]
@@ -90,6 +94,7 @@ def two_nodes(tmp_path_factory, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters are for Linux")
+@pytest.mark.slow
 def test_two_nodes_match_one_process_though_a_worker_is_killed(command, tmp_path, tiny_folder, two_nodes, monkeypatch):
     study, folder = study_of(tmp_path, [tiny_folder], 32), tmp_path / "sweep" / tiny_folder.name
     killed, over = [], threading.Event()
@@ -123,6 +128,7 @@ def test_two_nodes_match_one_process_though_a_worker_is_killed(command, tmp_path
         cluster.check_nodes(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_ray_of_its_own_goes_on_past_models_that_fail_and_resumes(command, tmp_path, tiny_folder):
     shutil.copytree(tiny_folder, "good")
     (shutil.copytree(tiny_folder, tmp_path / "broken") / "model.safetensors").write_bytes(b"no weights")

@@ -39,8 +39,8 @@ def stored(folder):
         return set()
     run = Run.open(folder)
     assert sum(map(len, run.index.values())) == len(run.traces)
-    assert all(len(one.residuals(1)) == one.thinking_tokens + 1 for one in run.traces)
-    return {one.id for one in run.traces}
+    assert all(len(made.residuals(1)) == made.thinking_tokens + 1 for made in run.traces)
+    return {made.id for made in run.traces}
 
 
 def assert_resumes(study, folder):
@@ -49,6 +49,7 @@ def assert_resumes(study, folder):
     oracle.assert_same_runs(folder, study.out)
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_and_double_nothing_and_a_reader_sees_only_whole_traces(study, tmp_path, caplog):
     context, chance = multiprocessing.get_context("forkserver"), random.Random(0)
     context.set_forkserver_preload(
@@ -82,7 +83,7 @@ def test_kills_at_random_moments_lose_and_double_nothing_and_a_reader_sees_only_
     assert "Left out" not in caplog.text
 
 
-@pytest.mark.parametrize("part", ["traces", "residuals"])
+@pytest.mark.parametrize("part", ["traces", pytest.param("residuals", marks=pytest.mark.slow)])
 def test_a_full_disk_keeps_what_was_stored(study, tmp_path, monkeypatch, part):
     trace(study.model_copy(update={"out": tmp_path, "limit": 2}))
     sync = os.fsync
@@ -99,6 +100,7 @@ def test_a_full_disk_keeps_what_was_stored(study, tmp_path, monkeypatch, part):
     assert_resumes(study, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_midway_gives_one_plain_error(tmp_path):
     program = """
 import resource, pathlib, numpy
@@ -115,7 +117,7 @@ except OSError as error:
     assert (done.stdout.strip(), done.stderr, list(tmp_path.iterdir())) == (str(errno.EFBIG), "", [])
 
 
-@pytest.mark.parametrize("allocate", [torch.empty, bytearray])
+@pytest.mark.parametrize("allocate", [torch.empty, pytest.param(bytearray, marks=pytest.mark.slow)])
 def test_running_out_of_memory_keeps_finished_traces(study, tmp_path, monkeypatch, allocate):
     run = PackedEngine.run
 
@@ -160,6 +162,7 @@ def hub(tiny_folder):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_broken_download_gets_advice_and_the_same_command_then_works(hub, tmp_path):
     places = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_CACHE": str(tmp_path / "cache")}
     line = [Path(sys.executable).with_name("secondthoughts"), "trace", "--model", "some/model", "--out", "run"]

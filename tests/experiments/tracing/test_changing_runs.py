@@ -12,13 +12,16 @@ from secondthoughts.activations import Item, Run
 from secondthoughts.activations.item import with_joined_groups
 from secondthoughts.activations.residuals import write_residual_shard
 from secondthoughts.activations.storage.selection import Selection, Sources
-from secondthoughts.experiments.stages.results import is_current, save_result
+from secondthoughts.experiments.stages.locate.result import LocateResult
+from secondthoughts.experiments.stages.readout.result import ReadoutResult
+from secondthoughts.experiments.statistics import Skipped
 from secondthoughts.experiments.study.conditions import CONDITIONS
 from secondthoughts.experiments.tracing.recording import record
 from secondthoughts.probes.splits import assign_folds
 from support import ROOT, planted
 
 FORMAT_1 = ROOT / "tests/formats/1/run"
+RESULTS, SOME_RESULT = (LocateResult, ReadoutResult), Skipped(skipped="Any result will do.")
 
 
 def write_items(path, *prompts, options="Yes|No"):
@@ -100,14 +103,7 @@ def test_an_inner_run_goes_on_when_the_outer_ones_groups_change(trace, command):
 
 
 def test_one_prompt_under_two_ids_stays_in_one_fold(trace):
-    rows = [
-        {
-            "id": f"{copy}{n}",
-            "prompt": f"Question {n}?",
-        }
-        for copy in "ab"
-        for n in range(7)
-    ]
+    rows = [{"id": f"{copy}{n}", "prompt": f"Question {n}?"} for copy in "ab" for n in range(7)]
     pd.DataFrame(rows).assign(options="Yes|No", correct="No").to_csv("twice.csv", index=False)
     trace("twice.csv", "--out", "run", "--doses", "4")
     folds = assign_folds(traces := Run.open("run").traces)
@@ -127,8 +123,8 @@ def test_cut_off_answers_are_counted_and_a_higher_limit_finishes_them(trace):
     assert "6 of 6 written answers were cut off" in trace("mine.csv", *flags, "--max-answer", 1).err
     assert pd.read_csv("run/answers.csv")["cut_off"].all()
     before = Run.open("run")
-    for stage in ("locate", "readout"):
-        save_result(before, stage, {})
+    for result in RESULTS:
+        result.save(before, SOME_RESULT)
     # The new budget is a copy of a natural trace, whose answer has to be finished first.
     assert "finishing 6 answers" in trace("mine.csv", *flags[:3], "4096").err
     trace("mine.csv", "--out", "fresh", "--doses", "off,8,4096,natural")
@@ -141,10 +137,10 @@ def test_cut_off_answers_are_counted_and_a_higher_limit_finishes_them(trace):
 def test_only_results_that_rest_on_written_answers_go_stale_with_them(trace):
     write_items("mine.csv", "Is it ripe?")
     trace("mine.csv", "--out", "run", "--max-answer", 1)
-    for stage in ("locate", "readout"):
-        save_result(Run.open("run"), stage, {})
+    for result in RESULTS:
+        result.save(Run.open("run"), SOME_RESULT)
     trace("mine.csv", "--out", "run")
-    assert [is_current(Run.open("run"), stage) for stage in ("locate", "readout")] == [True, False]
+    assert [result.is_current(Run.open("run")) for result in RESULTS] == [True, False]
 
 
 def test_a_stored_run_keeps_its_suffix(trace, command):
@@ -203,7 +199,7 @@ def test_a_report_does_not_outlive_the_state_that_it_shows(trace, command):
     assert (len(outputs("run")), len(outputs("run/outdated"))) == (0, 2)
     assert not Path("run/answers.csv").exists()
     Path("run/report.html").write_text("Made before the stage.")
-    save_result(Run.open("run"), "locate", {})
+    LocateResult.save(Run.open("run"), SOME_RESULT)
     assert not outputs("run")
 
 

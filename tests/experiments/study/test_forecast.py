@@ -1,0 +1,20 @@
+"""The time that a run is expected to take. Every other test has a stand-in for the measured rates."""
+
+import torch
+
+from secondthoughts.experiments.study import forecast
+from secondthoughts.experiments.study.forecast import measure_flops
+from secondthoughts.interp.models.checkpoint import Checkpoint
+from secondthoughts.interp.models.hardware import Hardware
+
+CPU = Hardware(torch.device("cpu"), torch.float32)
+
+
+def test_the_rates_are_measured_on_this_machine():
+    assert all(1e6 < flops < 1e15 for flops in measure_flops(CPU, None, 8))
+
+
+def test_full_batches_and_the_last_traces_each_go_at_their_own_rate(tiny_folder, monkeypatch):
+    checkpoint = Checkpoint.open(tiny_folder)
+    monkeypatch.setattr(forecast, "measure_flops", lambda *_: (20 * checkpoint.parameters, 2 * checkpoint.parameters))
+    assert forecast.seconds_for(1000, 7, checkpoint, CPU) == 1000 / 10 + 7
