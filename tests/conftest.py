@@ -15,6 +15,14 @@ def pytest_collection_finish():
     gc.freeze()  # or every full collection walks all that torch and transformers hold, for half a second
 
 
+@pytest.fixture(scope="session", autouse=True)
+def assumed_rates():
+    """A forecast would time large matrix products for each batch size, which takes longer than the traces."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("secondthoughts.experiments.study.forecast.measure_flops", lambda *_: (1e10, 1e9))
+        yield
+
+
 @pytest.fixture
 def two_threads():
     """`make test` gives each process one, and the compiled kernels have to be right when they share out their work."""
