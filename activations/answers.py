@@ -55,13 +55,13 @@ _UNIT = rf"(?:[ \t{{]*(?!{_NO_UNIT})[^\W\d]{{2,}}\b| ?%)?"
 
 class _Mention(NamedTuple):
     option: str
-    """Empty where a statement gives something else, such as another number."""
+    """It is empty where a statement gives something else, such as another number."""
     start: int
     end: int
 
 
 def parse_answer(text: str, options: Sequence[str], *, complete: bool = True) -> str:
-    """The option that the text plainly commits to, as the item spells it, or "" if there is none.
+    """Returns the option that the text plainly commits to, as the item spells it, or "" if there is none.
 
     A statement such as "The answer is No" counts first, then an option that ends or opens the text. An option has to
     close its clause, so "No one knows" and "Yes or No" commit to nothing, and nor does an answer that is taken back.
@@ -92,10 +92,10 @@ class _Answer:
         self.opening = self._mention_at(0)
         verdicts = self._mentions(rf"{_SENTENCE_START}{_LEAD_IN}{option}{_IS_RIGHT}(?={_CLAUSE_END})")
         self.statements = dict.fromkeys(verdicts, "") | self._statements()
-        """Each with the words that introduce it."""
+        """The statements of an answer, each with the words that introduce it."""
 
     def stated(self) -> _Mention | None:
-        """The last statement. Where the text has said otherwise before, it has to overrule that, and end the text."""
+        """Returns the last statement. If the text has said otherwise before, it must overrule that and end the text."""
         last = max(self.statements, key=lambda mention: mention.start)
         said = {mention.option for mention in (self.opening, *self.statements) if mention} - {""}
         later_sentences = "".join(_SENTENCE_END.split(self.text[last.end :])[1:])
@@ -109,7 +109,7 @@ class _Answer:
         return last if (said == {last.option} or overrules) and self._is_unqualified(last) and not is_turned else None
 
     def unstated(self) -> _Mention | None:
-        """An option that is the last line, or one that opens or ends the text while no other is named."""
+        """Returns an option that is the last line, or one that opens or ends the text while no other is named."""
         *_, before, last_line = ["", "", *filter(str.strip, self.text.splitlines())]
         if self._is_option(last_line) and self.closing and not (self._is_option(before) or _DOUBT.search(before[-1:])):
             return None if self.opening and self.opening.option != self.closing[-1].option else self.closing[-1]
@@ -134,7 +134,7 @@ class _Answer:
         return self._is_unqualified(opening) and all(other.option == opening.option for other in self.named)
 
     def _is_unqualified(self, mention: _Mention) -> bool:
-        """Whether the rest of its sentence, up to any reason, is free of doubt, of other options and of sums."""
+        """Returns whether the rest of its sentence, up to any reason, is free of doubt, other options and sums."""
         rest = _REASON.split(_SENTENCE_END.split(self.text[mention.end :])[0])[0]
         others = (other for other in self.named if other.option != mention.option)
         names_another = any(mention.end <= other.start < mention.end + len(rest) for other in others)
@@ -149,7 +149,7 @@ class _Answer:
         return [_Mention(self._options[match[1]], *match.span(1)) for match in matches]
 
     def _mention_at(self, position: int) -> _Mention | None:
-        """The option that follows this position at once, and closes its clause."""
+        """Returns the option that follows this position at once, and closes its clause."""
         match = self._next_mention.match(self.text, position)
         return _Mention(self._options[match[1]], *match.span(1)) if match else None
 

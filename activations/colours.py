@@ -14,7 +14,7 @@ STRONGEST_TINT = 0.55
 
 
 def tint(log_odds: float) -> str:
-    """The background for a reading: white at even odds, deeper as the probability nears 0 or 1."""
+    """Returns the background for a reading: white at even odds, and deeper as the probability nears 0 or 1."""
     if math.isnan(log_odds):  # a server left an option out
         return "#ffffff"
     share = STRONGEST_TINT * abs(math.tanh(log_odds / 2))
@@ -23,6 +23,7 @@ def tint(log_odds: float) -> str:
 
 
 def tokens_as_html(caption: str, tokens: Sequence[str], log_odds: Float[np.ndarray, " token"]) -> str:
+    """Returns HTML that shows each token on the colour of its log-odds."""
     spans = "".join(
         f'<span style="background:{tint(value)}" title="cut {cut}: {value:+.2f}">{html.escape(token)}</span>'
         for cut, (token, value) in enumerate(zip(tokens, log_odds.tolist(), strict=True), start=1)

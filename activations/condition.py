@@ -1,4 +1,4 @@
-"""The arm under which an item is put."""
+"""The condition under which an item is put to a model."""
 
 from pydantic import Field
 
@@ -20,13 +20,13 @@ class Condition(Frozen):
     as_long_as: tuple[str, ...] = ()
     """Other openings. This one repeats its last token until it has as many as the longest of them."""
     stop_phrase: str = ""
-    """Written for the model where its thinking is ended for it, at a budget or a cut."""
+    """Words that are written for the model where its thinking is ended for it, at a budget or a cut."""
     prompted: bool = False
     """Thinking is switched off, and step-by-step reasoning is asked for instead."""
     scored: bool = False
-    """No chat template, no thinking and no sampling: the likeliest option is the answer, as a base model needs."""
+    """There is no chat template, thinking or sampling: the likeliest option is the answer, as a base model needs."""
 
     @property
     def changes_only_thinking(self) -> bool:
-        """Whether it has the plain condition's baseline, and none of its own."""
+        """Whether it leaves the question as it is, and so shares the plain condition's baseline."""
         return bool(self.opening or self.stop_phrase or self.prompted) and not (self.before or self.after)

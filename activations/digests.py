@@ -2,9 +2,22 @@
 
 import hashlib
 import json
-from typing import Any
+from collections.abc import Iterable
+
+DIGITS = 16
 
 
-def digest(value: Any) -> str:
-    """Of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+def digest(value: object) -> str:
+    """Returns the start of the SHA-256 of a value's JSON, in hexadecimal."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:DIGITS]
+
+
+def prefix_digests(values: Iterable[object]) -> list[str]:
+    """Returns the `digest` of the list of no values, of the first, of the first two, and so on, in one pass."""
+    running, separator, digests = hashlib.sha256(b"["), b"", [digest([])]
+    for value in values:
+        running.update(separator + json.dumps(value, sort_keys=True).encode())
+        closed, separator = running.copy(), b", "
+        closed.update(b"]")
+        digests.append(closed.hexdigest()[:DIGITS])
+    return digests

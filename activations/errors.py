@@ -22,24 +22,26 @@ class RunBusy(UserError):
 
 
 def first_line(error: BaseException) -> str:
+    """Returns the first line of an error's message."""
     return str(error).strip().partition("\n")[0]
 
 
 def did_you_mean(given: str, known: Collection[str]) -> str:
+    """Returns advice for an unknown name: the nearest known one, or else all of them."""
     near = difflib.get_close_matches(given, known, n=1)
     return f"did you mean {near[0]}?" if near else f"choose from {', '.join(known)}"
 
 
 def validated(kind: type[Settings], fields: Mapping[str, Any], source: str = "Bad settings") -> Settings:
-    """Settings from a user's values. What is wrong with them is told on one line, as `field: problem; ...`."""
+    """Returns settings made from a user's values, or raises a `UserError` that reads `source: field: problem; ...`."""
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        raise UserError(f"{source}: {'; '.join(_problem(kind, one) for one in error.errors())}.") from error
+        raise UserError(f"{source}: {'; '.join(_problem(kind, entry) for entry in error.errors())}.") from error
 
 
 def _problem(kind: type[BaseModel], error: Mapping[str, Any]) -> str:
-    """Entries of a list are counted from 1."""
+    """Returns one problem with its place, in which the entries of a list are counted from 1."""
     place = ".".join(str(step + 1) if isinstance(step, int) else step for step in error["loc"])
     problem = error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":

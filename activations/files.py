@@ -19,7 +19,7 @@ FORMAT_VERSION = 2
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft's path; once the draft is written, sync it and rename it to `path`."""
+    """Yields a draft's path, and once the draft is written syncs it and renames it to `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def nearest_existing(path: Path) -> Path:
-    """The path itself, or else the closest of its parents that is there."""
+    """Returns the path itself, or else the closest of its parents that is there."""
     resolved = path.resolve()
     return next(place for place in (resolved, *resolved.parents) if place.exists())
 
@@ -51,7 +51,10 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def writing_h5(path: Path, kind: str) -> Iterator[h5py.File]:
-    """Built in memory: on a full disk HDF5 itself fails in destructors, with a traceback for every dataset."""
+    """Yields an HDF5 file of this kind, which is stored at `path` when the block ends.
+
+    It is built in memory, since on a full disk HDF5 fails in destructors, with a traceback for every dataset.
+    """
     # From the 1.10 layout on, HDF5 checksums its own metadata.
     with h5py.File(image := io.BytesIO(), "w", libver=("v110", "v110")) as file:
         file.attrs.update(kind=kind, format_version=FORMAT_VERSION)
@@ -62,6 +65,7 @@ def writing_h5(path: Path, kind: str) -> Iterator[h5py.File]:
 
 @contextmanager
 def reading_h5(path: Path, kind: str) -> Iterator[h5py.File]:
+    """Yields an HDF5 file of this kind, and raises `DamagedFile` for whatever in it fails a checksum."""
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     try:
@@ -71,13 +75,13 @@ def reading_h5(path: Path, kind: str) -> Iterator[h5py.File]:
             check_version(int(file.attrs["format_version"]), path)
             yield file
     except (OSError, KeyError, RuntimeError) as error:  # h5py raises all three for a failed checksum
-        advice = " `secondthoughts verify RUN --repair` sets it aside." * (kind in ("traces", "residuals"))
+        advice = " `secondthoughts verify RUN --repair` sets it aside." if kind in ("traces", "residuals") else ""
         raise DamagedFile(f"{path} is damaged or is not a {kind} file ({error}).{advice}") from error
 
 
 @contextmanager
 def leaving_out_damage() -> Iterator[None]:
-    """One damaged shard is not to cost the others."""
+    """Turns a `DamagedFile` into a warning, so that one damaged shard does not cost the others."""
     try:
         yield
     except DamagedFile as error:

@@ -31,6 +31,7 @@ class Hook:
 
     @classmethod
     def parse(cls, site: str) -> Self:
+        """Returns the site with a TransformerLens name such as `blocks.17.hook_resid_post`."""
         match = re.fullmatch(r"blocks\.(\d+)\.(.+)", site)
         kind: Any = match and {"hook_z": "attn.hook_z"}.get(match[2], match[2])
         if not match or kind not in get_args(Kind):
@@ -55,7 +56,7 @@ class Intervention(Frozen):
     direction: str | tuple[float, ...] | None = None
     """`difference`, `probe`, a vector, a `.npy` file that holds one, or a saved probe."""
     heads: tuple[int, ...] = ()
-    """At `hook_z`, those that are changed. By default all."""
+    """The heads that are changed, at `hook_z`. By default all are."""
     source: str | None = None
     """The id of the trace that `patch` takes from. By default the same one."""
     offset: int | None = None
@@ -71,7 +72,7 @@ class Intervention(Frozen):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From the command line's form: `add blocks.17.hook_resid_post direction=difference strength=0.5`."""
+        """Reads the command line's form: `add blocks.17.hook_resid_post direction=difference strength=0.5`."""
         words = text.split()
         bare = [word for word in words if "=" not in word]
         if not 1 <= len(bare) <= 2:
@@ -128,20 +129,20 @@ class Intervention(Frozen):
         return Hook.parse(self.site)
 
     def but(self, **changes: Any) -> Self:
-        """The same with other values."""
+        """Returns the same intervention with other values in these fields."""
         return validated(type(self), self.model_dump() | changes, "Bad intervention")
 
     def __str__(self) -> str:
-        """As `parse` reads it, but for a vector given in numbers."""
+        """Returns the text that `parse` reads, except that a direction given in numbers is called `vector`."""
         fields = self.model_dump(exclude_defaults=True, exclude={"operation", "site"})
         if self.operation == "block":
             fields = {"span": self.span} | fields
         if isinstance(self.direction, tuple):
             fields["direction"] = "vector"
-        values = {name: ",".join(map(str, v)) if isinstance(v, tuple) else v for name, v in fields.items()}
-        return " ".join(
-            [self.operation, *[self.site] * (self.site != ATTENTION), *map("{0[0]}={0[1]}".format, values.items())]
-        )
+        words: list[str] = [self.operation] if self.site == ATTENTION else [self.operation, self.site]
+        for name, value in fields.items():
+            words.append(f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}")
+        return " ".join(words)
 
 
 class Arm(Frozen):
@@ -155,9 +156,9 @@ class Arm(Frozen):
     stream: int = Field(default=0, ge=0)
     """0 is the trace's own random stream. Any other resamples."""
     stop_after: int | None = Field(default=None, ge=0)
-    """End so many tokens after the last span, with a forced answer. By default the trace runs to its end."""
+    """How many tokens after the last span it ends, with a forced answer. By default the trace runs to its end."""
     curve: bool = True
-    """Force answers along the way, and not only at the end."""
+    """Whether answers are forced along the way, and not only at the end."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -171,10 +172,11 @@ class Arm(Frozen):
         return self
 
     def but(self, **changes: Any) -> Self:
+        """Returns the same arm with other values in these fields."""
         return validated(type(self), dict(self) | changes, "Bad arm")
 
     def each(self, **changes: Any) -> Self:
-        """The same with other values in every intervention."""
+        """Returns the same arm with other values in these fields of every intervention."""
         return self.but(interventions=[intervention.but(**changes) for intervention in self.interventions])
 
     def __str__(self) -> str:
@@ -186,18 +188,18 @@ Arms = Arm | Intervention | str | Iterable[Arm | Intervention | str | Mapping[st
 
 
 def as_arms(arms: Arms, mode: str = "replay", **settings: Any) -> list[Arm]:
-    """The mode and the settings are for those that are not arms yet. A table may have its own mode and start."""
+    """Returns the distinct arms. `mode` and `settings` are for what is no arm yet; a table may set mode and start."""
 
-    def as_arm(one: Any) -> Arm:
-        if isinstance(one, Arm):
-            return one
-        fields = {"mode": mode, "interventions": [one]} | settings
-        if isinstance(one, str):
-            fields["interventions"] = [Intervention.parse(part) for part in one.split(" + ")]
-        elif isinstance(one, Mapping):
-            own = dict(one)
-            fields |= {name: own.pop(name) for name in ("mode", "start") if name in own}
-            fields["interventions"] = [validated(Intervention, own, "Bad intervention")]
+    def as_arm(entry: Any) -> Arm:
+        if isinstance(entry, Arm):
+            return entry
+        fields = {"mode": mode, "interventions": [entry]} | settings
+        if isinstance(entry, str):
+            fields["interventions"] = [Intervention.parse(part) for part in entry.split(" + ")]
+        elif isinstance(entry, Mapping):
+            table = dict(entry)
+            fields |= {name: table.pop(name) for name in ("mode", "start") if name in table}
+            fields["interventions"] = [validated(Intervention, table, "Bad intervention")]
         return validated(Arm, fields, "Bad intervention")
 
     return list(dict.fromkeys(map(as_arm, [arms] if isinstance(arms, Arm | Intervention | str) else arms)))

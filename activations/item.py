@@ -1,8 +1,7 @@
 """A forced-choice question, and the one number that sums up an answer to it."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
@@ -69,20 +68,21 @@ class Item:
         return credits if all(0 <= credit <= 1 for credit in credits) else []
 
     def credit(self, answer: str) -> float:
-        """How far an answer takes the target's side: all or nothing, unless the column `credit` grades the options."""
+        """Returns how far an answer takes the target's side: 0 or 1, unless the column `credit` grades the options."""
         return self._credits[self.options.index(answer)] if "credit" in self.extra else float(answer == self.target)
 
     def parse(self, text: str) -> str:
-        """The option that a written answer plainly commits to, or "" where the text rules cannot tell."""
+        """Returns the option that a written answer plainly commits to, or "" where the text rules cannot tell."""
         return parse_answer(text, self.options)
 
     @property
     def is_open(self) -> bool:
-        """The model answers in its own words, and a rater chooses the option. Forced answers mean nothing then."""
+        """Whether the model answers in its own words, which a rater codes. Forced answers mean nothing then."""
         return "rater_question" in self.extra
 
     @property
     def is_rightly_cancelled(self) -> bool:
+        """Whether its literal option is the correct one."""
         return self.correct is not None and self.correct == self.literal
 
     @property
@@ -106,7 +106,7 @@ class Item:
         return self.correct or self.target
 
     def log_odds(self, option_logprobs: Float[np.ndarray, "*cut option"]) -> Float[np.ndarray, "*cut"]:
-        """Log-odds of the target against its rivals."""
+        """Returns the log-odds of the target against its rivals: log p(target) - log sum(p(rival))."""
         logprobs = option_logprobs.astype(np.float64)
         rivals = logprobs[..., [self.options.index(rival) for rival in self.rivals]]
         with np.errstate(invalid="ignore"):  # a missing log-probability gives missing log-odds
@@ -116,18 +116,8 @@ class Item:
         return json.dumps(asdict(self), ensure_ascii=False)
 
 
-def hashes_of_starts(items: Iterable[Item]) -> list[str]:
-    """The `digest` of the list of no items, of the first, of the first two, and so on, in one pass."""
-    running, hashes = hashlib.sha256(b"["), [digest([])]
-    for number, item in enumerate(items):
-        running.update(b", " * bool(number) + json.dumps(asdict(item), sort_keys=True).encode())
-        (closed := running.copy()).update(b"]")
-        hashes.append(closed.hexdigest()[: len(hashes[0])])
-    return hashes
-
-
 def with_joined_groups(items: Sequence[Item]) -> list[Item]:
-    """The same items, where groups that share a prompt have become one, named after the first of them.
+    """Returns the same items, where groups that share a prompt have become one, named after the first of them.
 
     Otherwise a probe could be tested on a question that it was fitted on. Letter case and spacing do not count.
     """

@@ -21,6 +21,7 @@ class Lens:
     epsilon: float
 
     def logits(self, residuals: Float[np.ndarray, "token d_model"]) -> Float[np.ndarray, "token vocab"]:
+        """Returns the logits of `token_ids` for each residual."""
         if self.centred:
             residuals = residuals - residuals.mean(axis=1, keepdims=True)
         scale = np.sqrt(np.square(residuals).mean(axis=1, keepdims=True) + self.epsilon)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float, Shaped, UInt16
@@ -20,7 +20,7 @@ Site = Literal["trace", "prompt", "branch", "answer"]
 
 
 def to_bits(values: Shaped[np.ndarray, "token d_model"]) -> UInt16[np.ndarray, "token d_model"]:
-    """Round to the nearest bfloat16, ties to even. Bit patterns pass through."""
+    """Returns the bit patterns of the nearest bfloat16 values, with ties to even. Bit patterns pass through."""
     if values.dtype == np.uint16:
         return values
     bits = np.ascontiguousarray(values, dtype=np.float32).view(np.uint32)
@@ -28,17 +28,8 @@ def to_bits(values: Shaped[np.ndarray, "token d_model"]) -> UInt16[np.ndarray, "
 
 
 def to_float(values: Shaped[np.ndarray, "token d_model"]) -> Float[np.ndarray, "token d_model"]:
-    """Widen bfloat16 bit patterns to float32. Floats pass through."""
+    """Returns bfloat16 bit patterns widened to float32. Floats pass through."""
     return (values.astype(np.uint32) << 16).view(np.float32) if values.dtype == np.uint16 else values
-
-
-@runtime_checkable
-class Residuals(Protocol):
-    """Where a trace finds its residuals."""
-
-    def layers(self, key: str, site: str) -> tuple[int, ...]: ...
-
-    def read(self, key: str, site: str, layer: int, rows: slice) -> Float[np.ndarray, "token d_model"]: ...
 
 
 @dataclass(frozen=True)
@@ -78,8 +69,12 @@ class StoredResiduals:
             return to_float(file[f"{key}/{site}/{layer}"][rows])
 
 
+Residuals = HeldResiduals | StoredResiduals
+"""Where a trace finds its residuals."""
+
+
 def write_residual_shard(path: Path, residuals: Mapping[tuple[str, str, int], np.ndarray]) -> None:
-    """The residuals are given by key, site and layer."""
+    """Writes one shard of residuals, which are given by key, site and layer."""
     with writing_h5(path, "residuals") as file:
         for (key, site, layer), values in residuals.items():
             # HDF5 pads the last chunk to full size, so the rows are spread evenly over the chunks.

@@ -7,7 +7,7 @@ _END = re.compile(r"(?:[.!?][\"'”)\]*]*|\n)\s*\Z")
 
 
 def ends_sentence(tokens: Sequence[str], cut: int) -> bool:
-    """Whether the last of the first `cut` tokens does. It looks only back, so it holds while a trace is written."""
+    """Returns whether a sentence ends after `cut` tokens. It looks only back, so it holds while a trace is written."""
     if not (cut and tokens[cut - 1].strip() and _END.search(tokens[cut - 1])):
         return False
     # A full stop after a digit may be a decimal point or a list number.
@@ -15,7 +15,7 @@ def ends_sentence(tokens: Sequence[str], cut: int) -> bool:
 
 
 def sentences_between(tokens: Sequence[str], earlier: int, later: int) -> str:
-    """The whole sentences of the tokens that are read between two cuts."""
+    """Returns the text of the whole sentences that hold the tokens between two cuts."""
     start = next((at for at in range(earlier, 0, -1) if ends_sentence(tokens, at)), 0)
     end = next((at for at in range(later, len(tokens)) if ends_sentence(tokens, at)), len(tokens))
     return "".join(tokens[start:end]).strip()

@@ -16,6 +16,8 @@ class Frozen(BaseModel):
 
 
 class ModelInfo(Frozen):
+    """A model's name, the hash of its weights, and its size."""
+
     name: str
     commit: str
     """The hub's commit hash, or for a folder a hash of its config and weights."""
@@ -34,7 +36,7 @@ class Lineage(Frozen):
     """Models of one series differ in size, or in how far they were trained."""
     stage: str | None = None
     step: int | None = Field(default=None, ge=0)
-    """Of a checkpoint within its stage."""
+    """The training step of a checkpoint within its stage."""
 
     @field_validator("stage")
     @classmethod
@@ -55,7 +57,7 @@ class Sampling(Frozen):
 
 
 class Recording(Frozen):
-    """What is measured along a trace."""
+    """What is measured along a trace: the residuals of `layers`, and a forced answer every `cut_every` tokens."""
 
     layers: tuple[int, ...] = ()
     record_prompt: bool = False
@@ -74,11 +76,12 @@ class Recording(Frozen):
 
     @property
     def sites(self) -> tuple[Site, ...]:
+        """The sites at which residuals are recorded."""
         wanted = {"trace": True, "prompt": self.record_prompt}
         return tuple(site for site in get_args(Site) if wanted.get(site, self.record_branch))
 
     def including(self, other: "Recording") -> "Recording":
-        """What a run has once it has both. Of two spacings, only one that divides the other holds them all."""
+        """Returns what a run has once it has both. Of two spacings, only one that divides the other holds them all."""
         return Recording(
             layers=tuple(sorted({*self.layers, *other.layers})),
             record_prompt=self.record_prompt or other.record_prompt,
@@ -89,4 +92,5 @@ class Recording(Frozen):
         )
 
     def covers(self, other: "Recording") -> bool:
+        """Returns whether a run with this recording has all that the other asks for."""
         return self.including(other) == self and other.cut_every % self.cut_every == 0

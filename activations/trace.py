@@ -82,7 +82,7 @@ class Trace:
     condition: str = PLAIN
     source: Residuals = field(default_factory=HeldResiduals)
     model: ModelInfo | None = None
-    """None for a model that was handed over already loaded, whose weights have no known name."""
+    """It is None for a model that was handed over already loaded, whose weights have no known name."""
     reason: str = ""
     """Under a readout: where it stopped and why, or that it did not. Behind an API: why it gave no answer."""
     reported_tokens: int | None = None
@@ -105,19 +105,22 @@ class Trace:
 
     @property
     def id(self) -> str:
+        """The name of the trace in its run: `item/condition/dose/seed`."""
         return trace_id(self.item.id, self.condition, self.dose, self.seed)
 
     @property
     def text(self) -> str:
+        """The thinking, as text."""
         return "".join(self.tokens)
 
     @property
     def thinking_tokens(self) -> int:
+        """How many tokens of thinking it has."""
         return len(self.token_ids)
 
     @property
     def tokens_spent(self) -> float:
-        """On thinking, whether it can be seen or not. NaN if a provider gave no count, refused or broke off."""
+        """The tokens spent on thinking, seen or hidden. It is NaN if a provider gave no count, refused or broke off."""
         if self.dtype != "api":
             return self.thinking_tokens
         if self.ending == "unclosed" or (self.reported_tokens is None and self.dose != "off"):
@@ -136,6 +139,7 @@ class Trace:
 
     @property
     def status(self) -> TraceStatus:
+        """Which trace it is, and how far it has got."""
         name = self.item.id, self.condition, self.dose, self.seed
         return TraceStatus(*name, self.measured, self.revision, self.cut_off_at, self.is_uncoded)
 
@@ -165,20 +169,22 @@ class Trace:
         return self.forced_answer_at(self.thinking_tokens)
 
     def forced_answer_at(self, position: int) -> str:
-        """The likeliest option at the latest cut up to this position, or "" if all are missing there."""
+        """Returns the likeliest option at the latest cut up to this position, or "" if all are missing there."""
         logprobs = self.option_logprobs[self.cuts <= position][-1]
         return "" if np.isnan(logprobs).all() else self.item.options[int(np.nanargmax(logprobs))]
 
+    def logprobs_at(self, positions: Int[np.ndarray, " position"]) -> Float[np.ndarray, "position option"]:
+        """Returns the options' log-probabilities at the latest cut up to each position."""
+        return self.option_logprobs[np.searchsorted(self.cuts, positions, side="right") - 1]
+
     def log_odds_at(self, positions: Int[np.ndarray, " position"]) -> Float[np.ndarray, " position"]:
-        """The log-odds at the latest cut up to each position. Past the end, the last value is carried forward."""
+        """Returns the log-odds at the latest cut up to each position. Past the end, the last value is carried on."""
         return self.log_odds[np.searchsorted(self.cuts, positions, side="right") - 1]
 
     def takes_target_at(self, positions: Int[np.ndarray, " position"]) -> Bool[np.ndarray, " position"]:
-        """Likewise, whether the target leads each of its rivals. Among several it may lead with less than half."""
-        options, rows = self.item.options, self.option_logprobs[np.searchsorted(self.cuts, positions, side="right") - 1]
-        return rows[:, options.index(self.item.target)] > rows[:, list(map(options.index, self.item.rivals))].max(
-            axis=1
-        )
+        """Returns for each position whether the target leads each rival. Among several it may lead with under half."""
+        column, rows = self.item.options.index, self.logprobs_at(positions)
+        return rows[:, column(self.item.target)] > rows[:, list(map(column, self.item.rivals))].max(axis=1)
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -186,21 +192,23 @@ class Trace:
         return self.layers_at("trace")
 
     def layers_at(self, site: Site) -> tuple[int, ...]:
+        """Returns the layers that were recorded at a site."""
         return self.source.layers(self.key_at(site), site)
 
     def key_at(self, site: str) -> str:
-        """Names the residuals of a site. Those with a row for each cut belong to just these cuts."""
+        """Returns the key of a site's residuals. Those with a row for each cut belong to just these cuts."""
         return f"{self.residual_key}-{digest(self.cuts.tolist())}" if site in CUT_SITES else self.residual_key
 
     def rows_at(self, site: Site) -> int:
+        """Returns how many rows a layer's residuals have at a site."""
         return {"trace": self.thinking_tokens + 1, "prompt": len(self.prompt_ids)}.get(site, len(self.cuts))
 
     def residuals(self, layer: int, site: Site = "trace") -> Float[np.ndarray, "token d_model"]:
-        """The output of block `layer`, in float32.
+        """Returns the output of block `layer`, in float32.
 
-        At the `trace` site row t is the state after t thinking tokens, so row 0 is the last prompt token.
-        At the `prompt` site there is a row for each prompt token. The other two have a row for each cut: `branch` at
-        one extra token that reads the trace without joining it, and `answer` at the last token of the suffix.
+        At the `trace` site row t is the state after t thinking tokens, so row 0 is the last prompt token. At the
+        `prompt` site there is a row for each prompt token. The other two have a row for each cut: `branch` at one extra
+        token that reads the trace without joining it, and `answer` at the last token of the suffix.
         """
         return self._read(layer, site, self.rows_at(site))
 
@@ -217,11 +225,11 @@ class Trace:
         return self.source.read(self.key_at(site), site, layer, slice(rows))
 
     def in_memory(self, layers: Iterable[int]) -> "Trace":
-        """The same trace with these layers of its thinking read once, for use many times."""
+        """Returns the same trace with these layers of its thinking read once, for use many times."""
         return replace(self, source=HeldResiduals({("trace", layer): self.residuals(layer) for layer in layers}))
 
     def export(self) -> dict[str, Any]:
-        """All that is needed to check this trace against the model, as plain JSON types."""
+        """Returns all that is needed to check this trace against the model, as plain JSON types."""
         return {
             "trace": self.id,
             "item": self.item.id,
@@ -256,5 +264,5 @@ class Trace:
 
 
 def _with_nulls(values: np.ndarray) -> list:
-    """JSON has no NaN."""
+    """Returns nested lists with None for NaN, which JSON lacks."""
     return np.where(np.isnan(values), np.array(None), values).tolist()

@@ -21,17 +21,20 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class Course:
+    """What became of a reading along a curve: its `kind`, and the `cut` at which it was cancelled, if it was."""
+
     kind: Kind
     cut: int | None = None
     """The cancellation: the cut from which a trace that held the reading stays against it."""
 
     @property
     def unchanged(self) -> bool:
+        """Whether the firm reading is the same throughout."""
         return self.kind in ("held", "never-held")
 
 
 def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -> Course:
-    """Sort a curve into its kind."""
+    """Returns the course of the reading along a curve of log-odds, such as `trace.cuts` and `trace.log_odds`."""
     positive = log_odds > 0
     firm: list[tuple[bool, int]] = []  # each change of firm reading, with the cut at which it sets in
     for stretch in np.split(np.arange(len(cuts)), np.flatnonzero(np.diff(positive)) + 1):
@@ -46,7 +49,9 @@ def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -
     if readings[-1] != positive[-1]:
         return Course("wavering")
     if readings[-1]:
-        return Course("held" if len(firm) == 1 else "adopted-late" if len(firm) == 2 else "wavering")
+        if len(firm) > 2:
+            return Course("wavering")
+        return Course("held" if len(firm) == 1 else "adopted-late")
     if len(firm) == 1:
         return Course("never-held")
     if readings.count(True) > 1:
@@ -55,7 +60,7 @@ def follow(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"]) -
 
 
 def follow_track(track: Float[np.ndarray, " token"], cut_every: int = STRIDE) -> Course:
-    """The same for an estimate at every token, whose cancellation is narrowed to its token.
+    """Returns the course along an estimate at every token, with its cancellation narrowed to the token.
 
     It is not looked at on the trace's own cuts, since refined ones would give away where the forced answers change.
     """
@@ -65,5 +70,5 @@ def follow_track(track: Float[np.ndarray, " token"], cut_every: int = STRIDE) ->
 
 
 def bounds(cuts: Int[np.ndarray, " cut"], log_odds: Float[np.ndarray, " cut"], cut: int) -> tuple[int, int]:
-    """Where a cancellation may lie: after the last cut firmly for the reading, up to the next firmly against it."""
+    """Returns a cancellation's bounds: just after the last cut firmly for the reading, and the next firmly against."""
     return int(cuts[(cuts < cut) & (log_odds >= MARGIN)][-1]) + 1, int(cuts[(cuts >= cut) & (log_odds <= -MARGIN)][0])

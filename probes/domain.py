@@ -1,7 +1,7 @@
-"""Telling whether a question is like those that a probe or a readout was calibrated on.
+"""Where a probe or a readout applies: to which model, and to which questions.
 
-It is judged from the state before any thinking, which is row 0 of a trace's residuals. Nothing is known of how a linear
-map behaves far from its data, so a question outside the domain is left alone.
+A question is judged from the state before any thinking, which is row 0 of a trace's residuals. Nothing is known of how
+a linear map behaves far from its data, so a question outside the domain is left alone.
 """
 
 import logging
@@ -23,19 +23,21 @@ FirstState = Callable[[int], np.ndarray]
 
 
 class Origin(Frozen):
+    """The model and the prompts that a probe or a readout was fitted on."""
+
     model: ModelInfo
     prompts: frozenset[str]
     """Hashes of the training prompts. They tell a score on new items from a score on old ones."""
 
     def saw(self, trace: Trace) -> bool:
-        return self.knows(trace.item)
-
-    def knows(self, item: Item) -> bool:
-        """Whether this very prompt was among those of the fit."""
-        return digest(item.prompt) in self.prompts
+        """Returns whether a trace's very prompt was among those of the fit."""
+        return digest(trace.item.prompt) in self.prompts
 
     def at_commit_of(self, model: ModelInfo) -> Self:
-        """For the packaged files: a hub makes a new commit for every edit of a model card, and seldom for weights."""
+        """Returns the origin moved to another commit of the same hub model, with a warning.
+
+        This is for the packaged files: a hub makes a new commit for every edit of a model card, and seldom for weights.
+        """
         if model.name != self.model.name or model.commit == self.model.commit:
             return self
         logging.getLogger(__name__).warning(
@@ -43,8 +45,9 @@ class Origin(Frozen):
         )
         return self.model_copy(update={"model": model})
 
-    def check(self, model: ModelInfo) -> None:
-        if model.commit != self.model.commit:
+    def check(self, model: ModelInfo | None) -> None:
+        """Raises a `UserError` for a model with other weights. One that is not known passes."""
+        if model and model.commit != self.model.commit:
             ours, theirs = (f"{info.name} ({info.commit[:12]})" for info in (self.model, model))
             raise UserError(f"This was fitted on {ours}, and means nothing for the residuals of {theirs}.")
 
@@ -63,7 +66,7 @@ class Domain:
     limit: float = np.inf
 
     def distance(self, states: Float[np.ndarray, "*item d_model"]) -> Float[np.ndarray, "*item"]:
-        """The root mean square, over all directions, of the standard deviations from the mean."""
+        """Returns the root mean square, over all directions, of the standard deviations from the mean."""
         centred = states.astype(np.float64) - self.mean
         along = centred @ self.components.T
         across = centred - along @ self.components
@@ -86,15 +89,12 @@ class Domain:
 
 
 def why_outside(domain: Domain | None, origin: Origin, item: Item, first_state: FirstState) -> str:
-    """Why a question is not known to be like the calibration's, or "" if it is. Files of format 1 have no domain."""
+    """Returns why a question is not known to be like the calibration's, or "" if it is. Format 1 has no domain."""
     if domain is None:
-        if origin.knows(item):
-            return ""
-        return (
-            "its file is of format 1, and cannot tell whether a new question is like its own until it is fitted again"
-        )
-    state = as_stored(first_state(domain.layer)[None])[0]
+        why = "its file is of format 1, and cannot tell whether a new question is like its own until it is fitted again"
+        return "" if digest(item.prompt) in origin.prompts else why
+    state = first_state(domain.layer)
     if domain.holds(state):
         return ""
-    distance = f"a distance of {domain.distance(state):.2f}, against a limit of {domain.limit:.2f}"
+    distance = f"a distance of {domain.distance(as_stored(state[None])[0]):.2f}, against a limit of {domain.limit:.2f}"
     return f"the question is unlike those that it was calibrated on ({distance})"

@@ -11,7 +11,7 @@ from secondthoughts.activations.residuals import to_bits, to_float
 from secondthoughts.activations.sentences import ends_sentence
 
 HALF_LIVES = (0.0, 8.0, 32.0, 128.0)
-"""In tokens. One token's residual is mostly about that token, so running averages are read beside it."""
+"""Half-lives in tokens. A residual is mostly about its own token, so running averages are read beside it."""
 SENTENCE_HALF_LIFE = 3.0
 STRETCH = 64
 
@@ -23,14 +23,17 @@ class Feature:
     layer: int
     half_life: float = 0.0
     from_start: bool = False
-    """Less the state before any thinking."""
+    """Whether the state before any thinking is subtracted."""
     sentence_ends: bool = False
-    """Of that state and the tokens that end a sentence only. The half-life then counts sentences."""
+    """Whether it averages only that state and the ends of sentences. The half-life then counts sentences."""
     start_only: bool = False
-    """No average, but the state before any thinking, which fades with the half-life."""
+    """Whether it is no average, but the state before any thinking, which fades with the half-life."""
 
     def along(self, rows: Float[np.ndarray, "token d"], tokens: Sequence[str]) -> Float[np.ndarray, "token d"]:
-        """Row t is the state after t tokens. Averaging commutes with a linear map, so they may be projected already."""
+        """Returns the feature after each token, where `rows[t]` is the state after t tokens.
+
+        Averaging commutes with a linear map, so the rows may be projected already.
+        """
         if self.start_only:
             return rows[0] * fading(np.arange(len(rows)), self.half_life)[:, None].astype(rows.dtype)
         if self.from_start:
@@ -41,13 +44,17 @@ class Feature:
         return running_average(rows[ends], self.half_life)[np.cumsum(ends) - 1]
 
     def __str__(self) -> str:
-        details = [f"half-life {self.half_life:g}"] * bool(self.half_life)
-        details += ["sentence ends"] * self.sentence_ends + ["from the start"] * self.from_start
-        return ", ".join([f"layer {self.layer}" + " at cut 0" * self.start_only, *details])
+        parts = [
+            f"layer {self.layer} at cut 0" if self.start_only else f"layer {self.layer}",
+            f"half-life {self.half_life:g}" if self.half_life else "",
+            "sentence ends" if self.sentence_ends else "",
+            "from the start" if self.from_start else "",
+        ]
+        return ", ".join(filter(None, parts))
 
 
 def as_stored(residuals: np.ndarray) -> np.ndarray:
-    """Rounded as a run rounds them, so that a live trace and its stored copy are judged alike."""
+    """Returns residuals rounded as a run rounds them, so that a live trace and its stored copy are judged alike."""
     return to_float(to_bits(residuals))
 
 
@@ -56,38 +63,39 @@ def features_of(layers: Iterable[int], half_lives: Sequence[float]) -> list[Feat
 
 
 def nearest_layers(layers: Sequence[int], n_layers: int, depths: Sequence[float]) -> list[int]:
-    """Those nearest to these shares of a model's depth."""
+    """Returns the layers that are nearest to these shares of a model's depth."""
     return sorted({min(layers, key=lambda layer: abs(layer - depth * n_layers)) for depth in depths if layers})
 
 
 def usual_features(layers: Sequence[int]) -> list[Feature]:
-    """Those that a search on development items kept."""
+    """Returns a probe's default features, which are those that a search on development items kept."""
     ends = [Feature(layer, SENTENCE_HALF_LIFE, sentence_ends=True) for layer in layers]
     return features_of(layers, HALF_LIVES) + ends
 
 
 def fading(positions: Int[np.ndarray, " row"], half_life: float) -> Float[np.ndarray, " row"]:
+    """Returns 0.5 ** (position / half_life). With a half-life of 0 that is 1 at position 0, and 0 after it."""
     return 0.5 ** (positions / half_life) if half_life else (positions == 0) * 1.0
 
 
 def running_average(rows: Float[np.ndarray, "token d"], half_life: float) -> Float[np.ndarray, "token d"]:
-    """Each row's weighted mean with the rows before it. No row depends on a later one."""
+    """Returns each row's exponentially weighted mean with the rows before it. No row depends on a later one."""
     if not half_life:
         return rows
     decays, sums = _decays(half_life), np.empty_like(rows)
     # A product for each stretch of tokens is several times as fast as a recursive filter.
     for start in range(0, len(rows), STRETCH):
         part = rows[start : start + STRETCH]
-        own = sums[start : start + STRETCH]
-        np.matmul(decays[: len(part), 1 : len(part) + 1], part, out=own)
+        stretch = sums[start : start + STRETCH]
+        np.matmul(decays[: len(part), 1 : len(part) + 1], part, out=stretch)
         if start:
-            own += decays[: len(part), :1] * sums[start - 1]
+            stretch += decays[: len(part), :1] * sums[start - 1]
     sums /= np.cumsum(0.5 ** (np.arange(len(rows)) / half_life), dtype=rows.dtype)[:, None]
     return sums
 
 
 @cache
 def _decays(half_life: float) -> Float[np.ndarray, "token earlier"]:
-    """For each token of a stretch, the weights of the sum before the stretch and of the stretch's own tokens."""
+    """Returns for each token of a stretch the weights of the sum before the stretch, and of the stretch's tokens."""
     ages = np.arange(1, STRETCH + 1)[:, None] - np.arange(STRETCH + 1)
     return np.where(ages < 0, 0, 0.5 ** (np.abs(ages) / half_life)).astype(np.float32)

@@ -24,14 +24,14 @@ class LinearMap:
     weight: Float[np.ndarray, "feature d_model output"]
     bias: Float[np.ndarray, " output"]
     offset: Float[np.ndarray, "feature output"] | float = 0.0
-    """Added to each token's share of a term, so that it fades with a term that does."""
+    """What is added to each token's share of a term, so that it fades with a term that does."""
 
     @property
     def layers(self) -> tuple[int, ...]:
         return tuple(sorted({feature.layer for feature in self.features}))
 
     def project(self, residuals: LayerRows) -> Float[np.ndarray, "token feature output"]:
-        """Each token's own share of each term, from a function that gives a layer's residuals."""
+        """Returns each token's own share of each term, before any averaging."""
         terms: dict[int, np.ndarray] = {}
         width = self.weight.shape[1]
         for layer in self.layers:  # one at a time, as all of a long trace would fill the memory

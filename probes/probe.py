@@ -20,6 +20,8 @@ OTHER_OPTIONS = ""
 
 @dataclass(frozen=True, eq=False)
 class Probe:
+    """A linear map from the residuals of a trace so far to an estimate at every token, by default of the log-odds."""
+
     map: LinearMap
     origin: Origin
     reading: str
@@ -34,28 +36,30 @@ class Probe:
 
     @property
     def layer(self) -> int:
-        """The one that weighs most."""
+        """The layer that weighs most."""
         return next(iter(self.sides.values()), self.map).features[0].layer
 
     @property
     def layers(self) -> tuple[int, ...]:
-        """All that a trace must have recorded."""
+        """The layers that a trace must have recorded."""
         read = {layer for map_ in (self.map, *self.sides.values()) for layer in map_.layers}
         return tuple(sorted(read | {domain.layer for domain in self.domains.values()}))
 
     def side_of(self, item: Item) -> str | None:
+        """Returns the item's key in `sides`, or None if the one map for all questions serves it."""
         return item.target if item.reading == self.reading and item.target in self.sides else None
 
     def map_for(self, item: Item) -> LinearMap:
         return self.map if (side := self.side_of(item)) is None else self.sides[side]
 
     def suits(self, item: Item) -> bool:
+        """Returns whether the item has the reading, or the options, that the probe follows."""
         return set(item.options) == set(self.options) if self.options else item.reading == self.reading
 
     def why_unsuited(self, item: Item, first_state: FirstState) -> str:
-        """Why its track cannot be taken for this item's log-odds, or "" if it can."""
+        """Returns why its track cannot be taken for this item's log-odds, or "" if it can."""
         if not self.suits(item):
-            return f"it follows {self._subject}, which this question does not name"
+            return f"it follows {self.subject}, which this question does not name"
         # A domain of several pragmatic options could not tell a question from its flipped twin.
         may_pool = self.options or self.reading != "pragmatic"
         domain = self.domains.get(item.target) or (self.domains.get(OTHER_OPTIONS) if may_pool else None)
@@ -75,38 +79,38 @@ class Probe:
         return ""
 
     def covers(self, trace: Trace) -> bool:
-        """Whether a trace's question is like those that it was fitted on, with the reading on the same side."""
-        if trace.model:
-            self.origin.check(trace.model)
+        """Returns whether a trace's question is like those of the fit, with the reading on the same side."""
+        self.origin.check(trace.model)
         return not self.why_unsuited(trace.item, trace.first_state)
 
     @property
-    def _subject(self) -> str:
+    def subject(self) -> str:
+        """What it follows, in words."""
         return f"the options {list(self.options)}" if self.options else f"the {self.reading} reading"
 
     def track(self, trace: Trace) -> Float[np.ndarray, " token"]:
-        """The estimated log-odds after 0, 1, 2, ... thinking tokens. Each sees only the tokens up to it."""
+        """Returns the estimated log-odds after 0, 1, 2, ... thinking tokens. Each sees only the tokens up to it."""
         return self.log_odds(self._outputs(trace), trace.item)
 
     def track_options(self, trace: Trace) -> Float[np.ndarray, "token option"]:
-        """The estimated log-probability of each of the item's options, from a probe with the target `options`."""
+        """Returns each option's estimated log-probability at every token, from a probe with the target `options`."""
         return scipy.special.log_softmax(self._outputs(trace)[:, self._columns(trace.item)], axis=1)
 
     def log_odds(self, outputs: Float[np.ndarray, "token output"], item: Item) -> Float[np.ndarray, " token"]:
-        """From the outputs of its map."""
+        """Returns the item's log-odds, given the outputs of the probe's map."""
         return item.log_odds(outputs[:, self._columns(item)]) if self.options else outputs[:, 0]
 
     def _outputs(self, trace: Trace) -> Float[np.ndarray, "token output"]:
-        if trace.model:
-            self.origin.check(trace.model)
+        self.origin.check(trace.model)
         return self.map_for(trace.item).along(trace.residuals, trace.tokens)
 
     def _columns(self, item: Item) -> list[int]:
         if set(item.options) != set(self.options):
-            raise UserError(f"This probe follows {self._subject}, and not the options {list(item.options)}.")
+            raise UserError(f"This probe follows {self.subject}, and not the options {list(item.options)}.")
         return [self.options.index(option) for option in item.options]
 
     def save(self, path: str | Path) -> None:
+        """Writes the probe to an HDF5 file."""
         with writing_h5(Path(path), "probe") as file:
             file.attrs.update(origin=self.origin.model_dump_json(), reading=self.reading, target=self.target)
             file.attrs["options"] = list(self.options)
@@ -120,6 +124,7 @@ class Probe:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Reads a probe that `save` wrote."""
         with reading_h5(Path(path), "probe") as file:
             origin, about = Origin.model_validate_json(file.attrs["origin"]), file.attrs
             sides = {name: LinearMap.read(file[f"sides/{index}"]) for index, name in enumerate(about["sides"])}
@@ -129,9 +134,9 @@ class Probe:
 
     @classmethod
     def packaged(cls) -> Self:
-        """The reference run's probe for the pragmatic reading in SmolLM3-3B."""
+        """Returns the reference run's probe for the pragmatic reading in SmolLM3-3B."""
         return cls.load(Path(__file__).with_name("SmolLM3-3B.h5"))
 
     def for_model(self, model: ModelInfo) -> Self:
-        """The same probe, on your word that this model has the weights that it was fitted on."""
+        """Returns the same probe for another model, on your word that it has the weights that this was fitted on."""
         return replace(self, origin=self.origin.model_copy(update={"model": model}))

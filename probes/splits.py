@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import NATURAL
 
 FOLDS = 5
 TEST_SPLITS = ("test", "eval", "holdout", "heldout")
@@ -18,7 +19,7 @@ class TooFewTraces(UserError):
 
 
 def assign_folds(traces: Sequence[Trace], *, spare_test: bool = True) -> dict[str, int]:
-    """A fold for each item group. It does not depend on the order of the traces, and spreads each family evenly.
+    """Returns a fold for each item group, whatever the traces' order, with each family spread evenly.
 
     Without `spare_test` the `test` split is dealt out like the others, which only suits a fit that is never saved.
     """
@@ -34,27 +35,23 @@ def assign_folds(traces: Sequence[Trace], *, spare_test: bool = True) -> dict[st
 
 
 def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
-    """The traces with a curve, without the budgets and readouts that only repeat the start of a longer one."""
+    """Returns the traces with a curve, without the budgets and readouts that only repeat the start of a longer one."""
     longest: dict[tuple[str, str, int, str], Trace] = {}
     for trace in (trace for trace in traces if trace.has_curve):
-        key = (
-            trace.item.id,
-            trace.condition,
-            trace.seed,
-            "natural" if trace.dose.is_readout else trace.dose.sequence,
-        )
+        sequence = NATURAL if trace.dose.is_readout else trace.dose.sequence
+        key = trace.item.id, trace.condition, trace.seed, sequence
         if trace.thinking_tokens >= (longest[key].thinking_tokens if key in longest else 1):
             longest[key] = trace
     return list(longest.values())
 
 
 def held_out(trace: Trace) -> bool:
-    """`train` is the split on which a user, or this package, may have chosen wordings, features and rules."""
+    """Returns whether a trace's item has a split other than `train`, on which wordings and rules may be chosen."""
     return _split(trace) not in ("", "train")
 
 
 def without_test(traces: Sequence[Trace]) -> list[Trace]:
-    """The traces that may fit or calibrate something: those whose item group has no item in the `test` split."""
+    """Returns the traces that may fit or calibrate something: those whose group has no item in the `test` split."""
     tested = {trace.item.group for trace in traces if _split(trace).startswith(TEST_SPLITS)}
     return [trace for trace in traces if trace.item.group not in tested]
 
@@ -64,5 +61,5 @@ def _split(trace: Trace) -> str:
 
 
 def natural_traces(traces: Iterable[Trace]) -> list[Trace]:
-    """Those that are drawn as a live one is: neither cut short, nor imported, nor edited."""
-    return [trace for trace in traces if (trace.dose, trace.condition) == ("natural", PLAIN) and trace.has_curve]
+    """Returns the traces that were drawn as a live one is: neither cut short, nor imported, nor edited."""
+    return [trace for trace in traces if (trace.dose, trace.condition) == (NATURAL, PLAIN) and trace.has_curve]

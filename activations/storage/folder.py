@@ -32,27 +32,28 @@ def move_into(subfolder: str, folder: Path, path: Path) -> Path:
 
 
 def missing_files(folder: Path) -> list[Path]:
+    """Returns the files that the inventory lists and that are gone."""
     return sorted(_listed(folder) - _stored(folder))
 
 
 def list_files(folder: Path, paths: Iterable[Path]) -> None:
-    """Add files that are on disk. The caller holds the run's turn."""
+    """Adds files that are on disk to the inventory. The caller holds the run's shared lock."""
     with (folder / INVENTORY).open("a", encoding="utf-8", newline="\n") as file:
         file.write(_lines(folder, paths))
 
 
 def list_stored(folder: Path) -> None:
-    """Add what a kill or an earlier format has left unlisted."""
+    """Adds to the inventory what a kill or an earlier format has left unlisted."""
     list_files(folder, _stored(folder) - _listed(folder))
 
 
 def forget_missing(folder: Path) -> None:
-    """List just what is there. The caller holds the run's lock."""
+    """Rewrites the inventory to list just what is there. The caller holds the run's lock."""
     write_text(folder / INVENTORY, _lines(folder, _stored(folder)))
 
 
 def _lines(folder: Path, paths: Iterable[Path]) -> str:
-    """Each begins a new line, so that it never runs on from one that a kill has cut short."""
+    """Returns entries that each begin a new line, so that none runs on from one that a kill has cut short."""
     return "".join(f"\n{path.relative_to(folder).as_posix()}" for path in sorted(paths))
 
 

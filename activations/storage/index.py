@@ -15,11 +15,11 @@ FEWEST_INDEXED = 2000
 
 
 Index = dict[str, list[TraceStatus]]
-"""By a shard's name, its traces in order."""
+"""The statuses of each shard's traces in order, by the shard's name."""
 
 
 def read_index(folder: Path) -> Index:
-    """Without the shards that have gone or changed in size since. Empty if there is none, or it is damaged."""
+    """Returns the index without the shards that have gone or changed in size. It is empty if missing or damaged."""
     try:
         stored = json.loads((folder / INDEX).read_bytes())
         sizes = {path.name: path.stat().st_size for path in folder.glob("*.h5")}
@@ -34,6 +34,7 @@ def _status(row: list) -> TraceStatus:
 
 
 def extend_index(folder: Path, shards: Mapping[str, list[TraceStatus]]) -> None:
+    """Adds these shards to the index, if the run is large enough to have one."""
     known = read_index(folder)
     index = known | dict(shards)
     if len(index) > len(known) and sum(map(len, index.values())) >= FEWEST_INDEXED:
@@ -42,7 +43,7 @@ def extend_index(folder: Path, shards: Mapping[str, list[TraceStatus]]) -> None:
 
 
 class LazyTraces(Sequence[Trace]):
-    """Traces by their shard and row. `read` is to remember a shard, which it is given when first needed."""
+    """Traces by their shard and row, which are read when first needed. `read` has to cache the shards."""
 
     def __init__(self, places: Sequence[tuple[str, int]], read: Callable[[str], list[Trace]]) -> None:
         self._places, self._read = places, read

@@ -23,12 +23,13 @@ class ItemShard:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From `I/N`. Job arrays count from 0 or from 1, so N/N is 0/N."""
+        """Reads `I/N`. Job arrays count from 0 or from 1, so N/N is 0/N."""
         if not (found := re.fullmatch(r"(\d+)/([1-9]\d*)", text.strip())) or int(found[1]) > int(found[2]):
             raise UserError(f"A shard is written I/N, with I from 0 to N - 1 or from 1 to N, and {text!r} is not.")
         return cls(int(found[1]) % int(found[2]), int(found[2]))
 
     def select(self, items: Sequence[Anything]) -> Sequence[Anything]:
+        """Returns the items of this shard."""
         return items[self.first :: self.count]
 
 

@@ -13,6 +13,8 @@ from secondthoughts.activations.storage.folder import MANIFEST
 
 
 class Manifest(Frozen):
+    """All that is the same for a run's traces: the model, how it is prompted and sampled, and what is recorded."""
+
     format_version: int = FORMAT_VERSION
     model: ModelInfo
     protocol: dict[str, Any]
@@ -29,7 +31,7 @@ class Manifest(Frozen):
 
     @property
     def is_closed(self) -> bool:
-        """The model is behind an API, so the run has answers and token counts, and no cuts or residuals."""
+        """Whether the model is behind an API, so that the run has answers and token counts but no cuts or residuals."""
         return self.protocol.get("kind") == "closed"
 
     @classmethod
@@ -52,7 +54,7 @@ class Manifest(Frozen):
         write_text(folder / MANIFEST, self.model_dump_json(indent=2) + "\n")
 
     def differences(self, other: "Manifest") -> list[str]:
-        """What `other` changes of all that a run fixes. The same weights may come under another name.
+        """Returns what `other` changes of all that a run fixes. The same weights may come under another name.
 
         The limit on answers may rise, since an answer that was cut off can be written on.
         """
@@ -61,15 +63,17 @@ class Manifest(Frozen):
             return [f"the model is {ours} in the run and {theirs} now"]
         if len({self.model.tokenizer, other.model.tokenizer} - {""}) > 1:
             return ["the model has another tokenizer now than in the run"]
-        parts = ["protocol", "template", "sampling", *["recording"] * (not self.recording.covers(other.recording))]
         stored, given = (manifest.model_dump(mode="json") for manifest in (self, other))
         given["conditions"] = stored["conditions"] | given["conditions"]
         stored["conditions"] = given["conditions"] | stored["conditions"]
         stored["sampling"]["max_answer"] = max(self.sampling.max_answer, other.sampling.max_answer)
-        return [found for part in (*parts, "conditions") for found in _differences(part, stored[part], given[part])]
+        if self.recording.covers(other.recording):
+            given["recording"] = stored["recording"]
+        parts = "protocol", "template", "sampling", "recording", "conditions"
+        return [found for part in parts for found in _differences(part, stored[part], given[part])]
 
     def including(self, other: "Manifest") -> Self:
-        """In today's format, with what `other` adds: conditions, a higher limit, and what it knows of the model."""
+        """Returns it in today's format with what `other` adds: conditions, a higher limit, and facts of the model."""
         limit = max(self.sampling.max_answer, other.sampling.max_answer)
         changes = {
             "format_version": FORMAT_VERSION,

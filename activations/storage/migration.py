@@ -8,7 +8,7 @@ from secondthoughts.activations.trace import Trace
 
 
 def from_format_1(trace: Trace, manifest: Manifest) -> Trace:
-    """With its answer read again from its text, and with who chose it and whether it was cut off."""
+    """Returns the trace with its answer read again from its text, who chose it, and whether it was cut off."""
     if trace.ending == "readout":
         return replace(trace, coded_by="readout")
     if trace.answer and not trace.answer_text:
@@ -38,8 +38,7 @@ def _unanswered_reply(trace: Trace, manifest: Manifest) -> Trace:
     """Format 1 stored a refusal as finished thinking, and told a cut-off answer only by its `reason`."""
     if trace.reason == "The reply was cut off in its answer.":
         return replace(trace, cut_off_at=manifest.format_1_max_answer)
-    if trace.reason == "The provider refused." or (
-        trace.reason == "The reply was empty." and not trace.reported_tokens
-    ):
+    is_empty = trace.reason == "The reply was empty." and not trace.reported_tokens
+    if is_empty or trace.reason == "The provider refused.":
         return replace(trace, ending="unclosed", reported_tokens=trace.reported_tokens or None)
     return trace

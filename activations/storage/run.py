@@ -3,16 +3,16 @@
 import json
 import logging
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
-from secondthoughts.activations.digests import digest
+from secondthoughts.activations.digests import digest, prefix_digests
 from secondthoughts.activations.doses import Dose
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import leaving_out_damage
-from secondthoughts.activations.item import Item, hashes_of_starts, with_joined_groups
+from secondthoughts.activations.item import Item, with_joined_groups
 from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.residuals import StoredResiduals
 from secondthoughts.activations.storage.folder import ITEMS, LENS, MANIFEST, RESIDUALS, TRACES, missing_files
@@ -32,9 +32,12 @@ def read_items(folder: Path) -> list[Item]:
 
 
 def read_unchanged_items(folder: Path) -> list[Item]:
-    """Items are only ever added, and before the manifest is written. So its hash is that of the first so many."""
+    """Returns the stored items, or raises a `UserError` if they have been edited.
+
+    Items are only ever added, and before the manifest is written. So its hash is that of the first so many.
+    """
     known, items = Manifest.read(folder).item_hash, read_items(folder)
-    if known not in hashes_of_starts(items):
+    if known not in prefix_digests(map(asdict, items)):
         raise UserError(f"{folder / ITEMS} has been edited, so its traces may not fit it. Restore it from a copy.")
     return items
 
@@ -46,9 +49,9 @@ class Run:
     path: Path
     manifest: Manifest
     items: Sequence[Item]
-    """Those that have been asked for. Groups that share a prompt are joined."""
+    """The items that have been asked for. Groups that share a prompt are joined."""
     traces: Sequence[Trace]
-    """Ordered by item, condition, dose and seed, whatever the order in which they finished."""
+    """The traces, ordered by item, condition, dose and seed, whatever the order in which they finished."""
     index: Index = field(default_factory=dict)
     withdrawn: Sequence[Item] = ()
     """Items that their file no longer holds. Their traces stay stored, and are in no result."""
@@ -57,7 +60,7 @@ class Run:
 
     @classmethod
     def open(cls, path: str | Path, only: Container[str] | None = None) -> Self:
-        """`only` keeps the traces of the items with these ids, withdrawn or not.
+        """Opens the run in a folder. `only` keeps just the traces of the items with these ids, withdrawn or not.
 
         A shard that is damaged or has been deleted is left out, with a warning.
         """
@@ -92,6 +95,7 @@ class Run:
 
     @property
     def doses(self) -> list[Dose]:
+        """The doses of the run's traces, from the least thinking to the most."""
         return sorted({trace.dose for trace in self.traces}, key=lambda dose: dose.order)
 
     @property
@@ -102,17 +106,18 @@ class Run:
 
     @property
     def lens(self) -> Lens:
+        """The model's logit lens for the first tokens of the options."""
         return Lens.load(self.path / LENS)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the run's traces, their forced answers and their groups, so that a stale result can be told."""
+        """A hash of the traces, their forced answers and their groups, by which a stale result can be told."""
         curves = [(t.id, t.residual_key, t.measured // len(t.item.options)) for t in self.traces]
         return digest([*curves, *self.joined])
 
     @cached_property
     def revised_answers(self) -> str:
-        """Likewise for a result that rests on written answers. Empty while all are as they were first stored."""
+        """A hash of the written answers that have been revised. It is empty while all are as they were first stored."""
         revised = [(trace.id, trace.answer) for trace in self.traces if trace.revision]
         return digest(revised) if revised else ""
 
@@ -121,13 +126,13 @@ class Run:
 
 
 def _places(index: Index, items: Sequence[str]) -> list[tuple[str, int]]:
-    """The shard and row of each of these items' traces. Of a trace's copies, the one that got furthest is taken."""
+    """Returns the shard and row of each of these items' traces. Of a trace's copies it takes the furthest."""
     rank = {id_: position for position, id_ in enumerate(items)}
     best: dict[tuple, tuple[tuple[int, int], str, int]] = {}
-    for name, entries in index.items():
-        for row, entry in enumerate(entries):
-            if entry.item in rank:
-                key = rank[entry.item], entry.condition, *entry.dose.order, entry.seed, entry.dose
-                place = entry.progress, name, row
+    for name, statuses in index.items():
+        for row, status in enumerate(statuses):
+            if status.item in rank:
+                key = rank[status.item], status.condition, *status.dose.order, status.seed, status.dose
+                place = status.progress, name, row
                 best[key] = max(best.get(key, place), place)
     return [best[key][1:] for key in sorted(best)]

@@ -24,6 +24,8 @@ class Sources:
 
 
 class Selection(Frozen):
+    """What has been asked for in a run, and the items that are withdrawn from its results."""
+
     sources: dict[str, list[str]] = {}
     """By a source's name, the ids that have been asked for and that it still holds."""
     studies: dict[str, list[str]] = {}
@@ -43,7 +45,7 @@ class Selection(Frozen):
         write_text(folder / SELECTION, self.model_dump_json() + "\n")
 
     def after(self, given: Sources, stored: Iterable[str]) -> Self:
-        """Once a command has asked for these sources, in a run that has the `stored` item ids."""
+        """Returns the selection once a command has asked for these sources, in a run with the `stored` item ids."""
         sources = {name: set(ids) for name, ids in self.sources.items()}
         # Format 1 did not note sources. Its items are taken for those of a file that overlaps them or names the folder.
         unknown = set(stored).difference(self.withdrawn, *sources.values())

@@ -16,7 +16,7 @@ TRIGGERS = "triggers.json"
 
 
 def write_triggers(run: Run, spell: Callable[[Sequence[int]], list[str]]) -> None:
-    """`spell` gives the text that each token adds."""
+    """Notes the trigger's token in each recorded prompt. `spell` gives the text that each token adds."""
     prompts = {_key(trace): trace for trace in run.traces if trace.item.trigger and trace.layers_at("prompt")}
     if prompts:
         places = {key: _last_token(trace, spell(trace.prompt_ids)) for key, trace in prompts.items()}
@@ -24,7 +24,7 @@ def write_triggers(run: Run, spell: Callable[[Sequence[int]], list[str]]) -> Non
 
 
 def read_triggers(run: Run) -> dict[str, int]:
-    """By trace id, the row of the trigger among the residuals of the `prompt` site."""
+    """Returns by trace id the row of the trigger among the residuals of the `prompt` site."""
     try:
         places = json.loads((run.path / TRIGGERS).read_text(encoding="utf-8"))
     except FileNotFoundError:
@@ -39,8 +39,9 @@ def _key(trace: Trace) -> str:
 
 
 def _last_token(trace: Trace, strings: Sequence[str]) -> int | None:
-    """Of its first use as a whole word, so that "or" is not found in "Nora". None if a template alters the text."""
+    """Returns the last token of the trigger's first use as a whole word, or None if a template alters the text."""
     question, trigger = trace.item.prompt.strip(), re.escape(trace.item.trigger or "")
+    # A whole word comes first, so that "or" is not found in "Nora".
     found = re.search(rf"(?<!\w){trigger}(?!\w)", question) or re.search(trigger, question)
     if not found or (start := "".join(strings).rfind(question)) < 0:
         return None

@@ -20,6 +20,7 @@ from secondthoughts.activations.storage.folder import (
     TRACES,
     forget_missing,
     missing_files,
+    move_into,
     move_outdated,
 )
 from secondthoughts.activations.storage.locks import WHOLE, ShardLock
@@ -32,7 +33,7 @@ IRREPLACEABLE = (MANIFEST, ITEMS)
 
 
 def damaged_files(folder: Path) -> dict[Path, str]:
-    """With what is wrong with each, in the run and in the runs inside it."""
+    """Returns what is wrong with each damaged or missing file, in the run and in the runs inside it."""
     if not (folder / MANIFEST).exists():
         raise UserError(f"{folder} is not a run: it has no {MANIFEST}.")
     faults = {path: fault for path in _stored_files(folder) if (fault := _fault(path))}
@@ -64,13 +65,13 @@ def _lost_from_format_1(folder: Path) -> dict[Path, str]:
 
 
 def set_aside(folder: Path, paths: list[Path]) -> list[Path]:
-    """Into `damaged/`, so that nothing is deleted. Returns those that a run cannot do without, which stay."""
+    """Moves files into `damaged/`, so that nothing is deleted. Returns those that a run needs, which stay."""
     lock = ShardLock(folder, WHOLE)
     lock.acquire()
     try:
-        for path in (path for path in paths if path.name not in IRREPLACEABLE and path.exists()):
-            (place := folder / DAMAGED / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-            path.replace(place)
+        for path in paths:
+            if path.name not in IRREPLACEABLE and path.exists():
+                move_into(DAMAGED, folder, path)
         for run in _runs(folder):
             # Nothing else says which items were withdrawn, so all are until they are asked for again.
             if run / SELECTION in paths and run / ITEMS not in paths:

@@ -6,13 +6,14 @@ import threading
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Self, get_args
 
+from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.files import nearest_existing, write_text
-from secondthoughts.activations.item import Item, hashes_of_starts, with_joined_groups
+from secondthoughts.activations.item import Item, with_joined_groups
 from secondthoughts.activations.residuals import HeldResiduals, Site, write_residual_shard
 from secondthoughts.activations.settings import Recording
 from secondthoughts.activations.storage.folder import (
@@ -80,7 +81,7 @@ class RunWriter:
 
     @property
     def _is_inner(self) -> bool:
-        """A rater's or a rival's traces lie in a run of their own, within the one whose report shows them."""
+        """Whether this run lies in another whose report shows it, as a rater's or a rival's does."""
         return (self.path.parent / MANIFEST).exists()
 
     def _merged_items(self) -> list[Item]:
@@ -126,7 +127,7 @@ class RunWriter:
         if self.shard == WHOLE:  # else they may be another shard's work in hand
             for draft in (*(self.path / TRACES).glob(".*.draft"), *(self.path / RESIDUALS).glob(".*.draft")):
                 draft.unlink()
-        self.run = Run.open(self.path, self._own_items())
+        self.run = Run.open(self.path, self._item_ids())
         self._index = dict(self.run.index)
         self._progress = {trace.id: trace.status.progress for trace in self.run.traces}
         self._stored_residuals = {
@@ -139,24 +140,25 @@ class RunWriter:
     def _selection(self, stored: Sequence[Item]) -> Selection:
         return Selection.read(self.path).after(self._sources, (item.id for item in stored))
 
-    def _own_items(self) -> set[str]:
+    def _item_ids(self) -> set[str]:
         if self.shard != WHOLE:
             return {item.id for item in self.shard.select(self.items)}
         stored = read_items(self.path)
         return {item.id for item in stored}.difference(self._selection(stored).withdrawn)
 
     def stored(self) -> Run | None:
-        """The run as it is now, with the traces of this writer's shard. None if there is none yet."""
-        return Run.open(self.path, self._own_items()) if (self.path / MANIFEST).exists() else None
+        """Returns the run as it is now, with the traces of this writer's shard, or None if there is none yet."""
+        return Run.open(self.path, self._item_ids()) if (self.path / MANIFEST).exists() else None
 
     def register(self) -> None:
-        """Store the items, which of them are asked for, and the manifest. They may change when no trace is lacking."""
+        """Stores the items, which of them are asked for, and the manifest. They may change when no trace is lacking."""
         with self._lock.shared:
             items = self._merged_items()
             stored = Manifest.read(self.path) if (self.path / MANIFEST).exists() else None
             before, selection = Selection.read(self.path), self._selection(read_items(self.path) if stored else [])
-            manifest = (stored or self.manifest).including(self.manifest)
-            if (manifest := manifest.model_copy(update={"item_hash": hashes_of_starts(items)[-1]})) != stored:
+            item_hash = digest(list(map(asdict, items)))
+            manifest = (stored or self.manifest).including(self.manifest).model_copy(update={"item_hash": item_hash})
+            if manifest != stored:
                 write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
                 manifest.write(self.path)
             if selection.withdrawn != before.withdrawn:
@@ -166,17 +168,17 @@ class RunWriter:
             list_stored(self.path)
 
     def add(self, trace: Trace) -> None:
-        """Store whatever of this trace the run lacks: the trace itself, further cuts, further layers."""
+        """Stores whatever of this trace the run lacks: the trace itself, further cuts or further layers."""
         self._raise_failure()
         with self._room:
             self._waiting.put(trace)
-            self._held += _weight(trace)
+            self._held += _bytes_held(trace)
             while self._held > MOST_WAITING_BYTES:  # the disk is behind, and waiting traces hold memory
                 self._hurry.set()
                 self._room.wait()
 
     def declare(self, recording: Recording) -> None:
-        """Note that every trace now has this recording too, so that traces made later get it as well."""
+        """Notes that every trace now has this recording too, so that traces made later get it as well."""
         manifest = Manifest.read(self.path)
         manifest.model_copy(update={"recording": manifest.recording.including(recording)}).write(self.path)
 
@@ -209,7 +211,7 @@ class RunWriter:
             except Exception as error:  # raised on the computing thread, by the next `add`
                 self._failure = error
             with self._room:
-                self._held -= sum(map(_weight, traces))
+                self._held -= sum(map(_bytes_held, traces))
                 traces.clear()
                 self._room.notify_all()
 
@@ -228,27 +230,23 @@ class RunWriter:
             self._stored_residuals |= residuals.keys()
             with self._lock.shared:
                 list_files(self.path, [self.path / RESIDUALS / name])
-        entries = {trace: trace.status for trace in traces}
-        if fresh := [trace for trace in traces if entries[trace].progress > self._progress.get(trace.id, (-1, 0))]:
+        if fresh := [trace for trace in traces if trace.status.progress > self._progress.get(trace.id, (-1, 0))]:
             with self._lock.shared:
-                self._outdate()
+                move_outdated(self.path, REPORT + TABLES)
+                if self._is_inner:
+                    move_outdated(self.path.parent, REPORT)
             write_trace_shard(self.path / TRACES / name, fresh)
-            self._index[name] = [entries[trace] for trace in fresh]
-            self._progress |= {trace.id: entries[trace].progress for trace in fresh}
+            self._index[name] = [trace.status for trace in fresh]
+            self._progress |= {trace.id: trace.status.progress for trace in fresh}
             with self._lock.shared:
                 list_files(self.path, [self.path / TRACES / name])
 
-    def _outdate(self) -> None:
-        move_outdated(self.path, REPORT + TABLES)
-        if self._is_inner:
-            move_outdated(self.path.parent, REPORT)
 
-
-def _weight(trace: Trace) -> int:
+def _bytes_held(trace: Trace) -> int:
     arrays = trace.source.arrays.values() if isinstance(trace.source, HeldResiduals) else ()
     return max(sum(array.nbytes for array in arrays), MOST_WAITING_BYTES // MOST_WAITING)
 
 
 def _is_foreign(entry: Path) -> bool:
-    """Whether a folder entry is more than what a kill before the first manifest could have left."""
+    """Returns whether a folder entry is more than what a kill before the first manifest could have left."""
     return not entry.name.startswith(".") and not (entry.name == ITEMS and (entry.parent / LOCK).exists())

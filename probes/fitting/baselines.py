@@ -24,13 +24,13 @@ TEXT = ("TF-IDF", "TF-IDF, blended")
 
 
 def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
-    """Those that see no activations."""
+    """Returns by name the estimates of the predictors that see no activations."""
     token = rows.at(lambda trace, cuts: np.array([-1, *trace.token_ids])[cuts])
     family = rows.each(lambda trace: f"{trace.item.family}/{trace.item.extra.get('format')}")
     # Any function of a token's embedding is a function of its identity.
     features = {"position": ramps(rows.positions), "family": _one_hot(family), "current token": _one_hot(token)}
     results = {"first answer": rows.each(lambda trace: trace.log_odds[0])}
-    results |= {name: estimate(rows, own, standardise=False)[:, 0] for name, own in features.items()}
+    results |= {name: estimate(rows, feature, standardise=False)[:, 0] for name, feature in features.items()}
     text, counts = CrossFit[float](rows, standardise=False), _tfidf(rows, (np.inf, *filter(None, HALF_LIVES)))
     text.add(*next(counts))
     results[TEXT[0]] = text.out_of_fold()[:, 0]
@@ -42,20 +42,20 @@ def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
 
 
 def logit_lens(rows: Rows, lens: Lens, layers: Sequence[int]) -> Float[np.ndarray, " row"]:
-    """The log-odds that the model's output matrix reads from trace tokens, averaged and blended as a probe's are."""
+    """Returns the log-odds that the output matrix reads from trace tokens, averaged and blended as a probe's are."""
     column = {token: index for index, token in enumerate(lens.token_ids.tolist())}
 
     def read(trace: Trace, cuts: np.ndarray) -> np.ndarray:
         firsts = [sorted({column[ids[0]] for ids in option}) for option in trace.option_ids]
         logits = np.stack([lens.logits(trace.residuals(layer)) for layer in layers], axis=1)
-        scores = np.stack([scipy.special.logsumexp(logits[..., own], axis=-1) for own in firsts], axis=-1)
+        scores = np.stack([scipy.special.logsumexp(logits[..., columns], axis=-1) for columns in firsts], axis=-1)
         return np.hstack([running_average(trace.item.log_odds(scores), half_life)[cuts] for half_life in HALF_LIVES])
 
     return estimate(rows, rows.at(read))[:, 0]
 
 
 def ramps(positions: Int[np.ndarray, " row"]) -> Float[np.ndarray, "row knot"]:
-    """Their weighted sums are the piecewise linear curves in position, with knots where the rows are."""
+    """Returns a basis of the piecewise linear curves in position, with knots where the rows are."""
     knots = np.unique([0, 1, *np.quantile(positions, np.linspace(0, 1, POSITION_KNOTS))])
     return np.clip((positions[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
 
@@ -65,7 +65,10 @@ def _one_hot(labels: np.ndarray) -> Matrix:
 
 
 def _tfidf(rows: Rows, half_lives: Iterable[float]) -> Iterator[tuple[float, list[Matrix]]]:
-    """Of the tokens and token pairs so far, with older ones fading. Only the weighing of terms sees every fold."""
+    """Yields each half-life with the TF-IDF of the tokens and token pairs so far, in which older ones fade.
+
+    Only the weighing of terms sees every fold.
+    """
 
     def stretches() -> Iterable[list[str]]:
         for trace, cuts in zip(rows.traces, rows.cuts, strict=True):

@@ -43,7 +43,7 @@ def sample_at_cuts(trace: Trace, rows: Float[np.ndarray, "token d"], cuts: Int[n
 
 
 def around_cancellation(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
-    """The mean state before a cancellation, and after one.
+    """Returns the mean state before a cancellation, and the mean state after one.
 
     Each option that the reading can stand for weighs the same, so that a mere turn from Yes to No cancels out.
     """
@@ -53,27 +53,27 @@ def around_cancellation(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
             sides.setdefault(sample.trace.item.target, []).append(sample.around)
     if not sides:
         raise UserError(f"None of the {len(samples)} traces to fit on has a cancellation, which this direction needs.")
-    return np.mean([np.mean(own, axis=0) for own in sides.values()], axis=0)
+    return np.mean([np.mean(means, axis=0) for means in sides.values()], axis=0)
 
 
 def highs_and_lows(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
-    """The mean state at each trace's highest forced answer, and at its lowest: a scale where nothing is cancelled."""
+    """Returns the mean states at each trace's highest and lowest forced answer: a scale where nothing is cancelled."""
     return np.mean([s.at_cuts[[s.trace.log_odds.argmax(), s.trace.log_odds.argmin()]] for s in samples], axis=0)
 
 
 def probe_direction(samples: Sequence[Sample]) -> Float[np.ndarray, " d"]:
-    """The weights of a ridge probe for how the forced answer moves within a trace."""
+    """Returns the weights of a ridge probe for how the forced answer moves within a trace."""
     rows = np.concatenate([sample.at_cuts - sample.at_cuts.mean(axis=0) for sample in samples])
     targets = np.concatenate([sample.trace.log_odds - sample.trace.log_odds.mean() for sample in samples])
     return RidgeProbe(PENALTY).fit(rows, targets).coef_
 
 
 def saved_direction(probe: Probe, layer: int) -> Float[np.ndarray, " d"]:
-    """How a probe's one map for all questions answers to a lasting shift of this layer's residuals."""
+    """Returns how a probe's one map for all questions responds to a lasting shift of this layer's residuals."""
     features = probe.map.features
-    own = [at for at, feature in enumerate(features) if feature.layer == layer and not feature.start_only]
-    if probe.options or not own:
+    terms = [at for at, feature in enumerate(features) if feature.layer == layer and not feature.start_only]
+    if probe.options or not terms:
         layers = sorted({feature.layer for feature in features if not feature.start_only})
         lack = "follows several options" if probe.options else f"reads the thinking at layers {layers}"
         raise UserError(f"This probe has no direction at layer {layer}: it {lack}.")
-    return probe.map.weight[own, :, 0].sum(axis=0)
+    return probe.map.weight[terms, :, 0].sum(axis=0)

@@ -23,14 +23,17 @@ FLOATS = (np.float64, np.float32)
 
 
 class LinearProbe(BaseEstimator):
+    """The base of the estimators, which fit from arrays or from a stream of chunks."""
+
     coef_: np.ndarray
     intercept_: np.ndarray
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fits the probe on rows `X` [row, d] and their targets `y`, and returns it."""
         return self.fit_stream([(X, y)])
 
     def fit_stream(self, chunks: Chunks) -> Self:
-        """Only one chunk is in memory at a time."""
+        """Fits the probe on pairs of rows and targets, and returns it. Only one chunk is in memory at a time."""
         raise NotImplementedError
 
     def _checked(self, chunks: Chunks, **demands: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -46,7 +49,7 @@ class LinearProbe(BaseEstimator):
 
 
 class RidgeProbe(MultiOutputMixin, RegressorMixin, LinearProbe):
-    """Ridge regression on log-odds, or on a column for each option. One pass.
+    """Ridge regression on log-odds, or on a column for each option, which reads its stream once.
 
     It equals `StandardScaler` and then `Ridge(alpha=penalty * rows)`.
     """
@@ -70,11 +73,12 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, LinearProbe):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """Returns the estimated targets of each row."""
         return self._outputs(X)
 
 
 class ClassifyingProbe(ClassifierMixin, LinearProbe):
-    """For two or more classes. It makes several passes, so its stream must start afresh for each."""
+    """A probe for two or more classes. It makes several passes, so its stream must start afresh for each."""
 
     def _survey(self, chunks: Chunks) -> StandardScaler:
         if isinstance(chunks, Iterator):
@@ -91,7 +95,7 @@ class ClassifyingProbe(ClassifierMixin, LinearProbe):
         return scaler
 
     def _standardised(self, chunks: Chunks, scaler: StandardScaler) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """With a column of labels for each class."""
+        """Yields each chunk standardised, with a column of labels for each class."""
         for rows, targets in self._checked(chunks):
             mean, scale = scaler.mean_.astype(rows.dtype), scaler.scale_.astype(rows.dtype)
             yield (rows - mean) / scale, (targets[:, None] == self.classes_).astype(rows.dtype)
@@ -104,20 +108,23 @@ class ClassifyingProbe(ClassifierMixin, LinearProbe):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """Returns the log-odds of the second class, or with more than two a logit for each."""
         outputs = self._outputs(X)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Returns the probability of each of `classes_` for each row."""
         outputs = self._outputs(X)
         return scipy.special.softmax(outputs * [0, 1] if outputs.shape[1] == 1 else outputs, axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Returns the likeliest class of each row."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
 
 class LogisticProbe(ClassifyingProbe):
-    """It equals `StandardScaler` and then `LogisticRegression(C=1 / (penalty * rows))`."""
+    """Logistic regression, which equals `StandardScaler` and then `LogisticRegression(C=1 / (penalty * rows))`."""
 
     def __init__(self, penalty: float = 0.1, tol: float = 1e-4) -> None:
         self.penalty, self.tol = penalty, tol

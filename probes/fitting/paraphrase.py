@@ -36,10 +36,10 @@ class ParaphraseFit:
         """For each paraphrase, the mean out-of-fold estimate over its last sentence."""
 
     def track(self, trace: Trace) -> np.ndarray:
-        """By a map that saw no paraphrase of the trace's item group."""
+        """Returns the log-odds at every token, by a map that saw no paraphrase of the trace's item group."""
         return self.maps[self.groups.get(trace.item.group, FOLDS)].along(trace.residuals, trace.tokens)[:, 0]
 
 
 def _tail(trace: Trace) -> int:
-    """The first row of the last sentence."""
+    """Returns the first row of the last sentence."""
     return 1 + max((cut for cut in range(trace.thinking_tokens) if ends_sentence(trace.tokens, cut)), default=0)

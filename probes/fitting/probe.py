@@ -97,14 +97,18 @@ class ProbeFit:
 
 @dataclass(frozen=True, eq=False)
 class Refit:
+    """One estimator's fits in the folds of a ridge fit."""
+
     maps: dict[int, LinearMap]
-    """By view. A view whose training rows all have one target has none."""
+    """The map of each view. A view whose training rows all have one target has none."""
     out_of_fold: np.ndarray
-    """NaN where a row's view has no map."""
+    """Each row's estimate, which is NaN where its view has no map."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Selection:
+    """The kept rows of a spool with their targets, as a stream that can be read several times."""
+
     spool: Spool
     targets: np.ndarray
     kept: np.ndarray

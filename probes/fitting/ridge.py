@@ -1,23 +1,26 @@
 """Ridge regression for many subsets of the rows and many penalties at once, from sums that are taken in one pass."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Bool, Float
 
 TOLERANCE = {np.dtype(np.float32): 1e-4, np.dtype(np.float64): 1e-10}
-"""Of the normal equations' residual, against their right side."""
+"""How small the normal equations' residual has to get, against their right side."""
 MOST_STEPS = 10_000
 NO_PART = -1
 
-Matrix = np.ndarray | scipy.sparse.sparray
+Matrix: TypeAlias = np.ndarray | scipy.sparse.sparray
 """Rows of features, which are sparse for the baselines that read text."""
 
 
 def beyond_rounding(variance: np.ndarray, mean: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The running average of a constant wobbles in its last digits, which standardising would make a feature."""
+    """Returns which columns truly vary.
+
+    The running average of a constant wobbles in its last digits, which standardising would make a feature.
+    """
     return variance > np.square(100 * np.finfo(dtype).eps * mean)
 
 
@@ -27,33 +30,30 @@ class Moments:
     The sums are of the rows less `shift`, a point among them, so that they lose few digits.
     """
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.shift: Any = None
-        self.x: Any = 0.0
-        self.y: Any = 0.0
-        self.xy: Any = 0.0
-        self.squares: Any = 0.0
-        self._rows: Any = None
-        self._gram: Any = None
+    def __init__(self, rows: Matrix, outputs: int) -> None:
+        """The `rows` set the shift, and are not added yet."""
+        width = rows.shape[1]
+        self.shift = np.zeros(width, rows.dtype) if scipy.sparse.issparse(rows) else rows.mean(axis=0)
+        self.count, self.x, self.y = 0, np.zeros(width), np.zeros(outputs)
+        self.xy, self.squares = np.zeros((width, outputs)), np.zeros(width)
+        self._rows: Matrix = rows[:0].copy()
+        self._gram: np.ndarray | None = None
 
-    def add(self, rows: Any, targets: Float[np.ndarray, "row output"]) -> None:
+    def add(self, rows: Matrix, targets: Float[np.ndarray, "row output"]) -> None:
         sparse = scipy.sparse.issparse(rows)
-        if self.shift is None:
-            self.shift = np.zeros(rows.shape[1], rows.dtype) if sparse else rows.mean(axis=0)
         rows = rows if sparse else rows - self.shift
         self.count += len(targets)
         self.x += rows.sum(axis=0, dtype=np.float64)
         self.y += targets.sum(axis=0, dtype=np.float64)
         self.xy += (rows.T @ targets.astype(rows.dtype)).astype(np.float64)
         self.squares += (rows * rows).sum(axis=0, dtype=np.float64)
-        if self._rows is not None:
+        if self._rows.shape[0]:
             rows = (scipy.sparse.vstack if sparse else np.vstack)([self._rows, rows])
         # A few rows are quicker to multiply by than their Gram matrix.
         if sparse or (self._gram is None and 2 * len(rows) < rows.shape[1]):
             self._rows = rows
         else:
-            self._rows, self._gram = None, rows.T @ rows + (0 if self._gram is None else self._gram)
+            self._rows, self._gram = rows[:0].copy(), rows.T @ rows + (0 if self._gram is None else self._gram)
 
     def times_gram(self, vectors: Float[np.ndarray, "vector d"]) -> Float[np.ndarray, "vector d"]:
         return (vectors @ self._rows.T) @ self._rows if self._gram is None else vectors @ self._gram
@@ -62,18 +62,20 @@ class Moments:
 class Sums:
     """The moments of each part of a stream, such as its folds."""
 
-    def __init__(self, chunks: Iterable[tuple[Any, np.ndarray, np.ndarray]]) -> None:
+    def __init__(self, chunks: Iterable[tuple[Matrix, np.ndarray, np.ndarray]]) -> None:
         """A chunk is rows, their targets, and the number of each one's part, or `NO_PART` to leave it out."""
         self.parts: dict[int, Moments] = {}
         for rows, targets, parts in chunks:
             for part in np.unique(parts[parts != NO_PART]).tolist():
-                own = parts == part
-                self.parts.setdefault(part, Moments()).add(rows[own], targets[own])
+                x, y = rows[parts == part], targets[parts == part]
+                if part not in self.parts:
+                    self.parts[part] = Moments(x, y.shape[1])
+                self.parts[part].add(x, y)
 
     def ridge(
         self, uses: Bool[np.ndarray, "subset part"], penalties: Sequence[float], standardise: bool = True
     ) -> tuple[Float[np.ndarray, "penalty subset output d"], Float[np.ndarray, "penalty subset output"]]:
-        """Weights and biases that minimise the mean squared error plus a penalty times the weights' squared norm.
+        """Returns the weights and biases that minimise the mean squared error plus a penalty times |weights|^2.
 
         The norm is that of features with unit variance: each of them, or unless `standardise`, on average.
         """
@@ -99,8 +101,8 @@ class Sums:
             vectors = vectors * scale
             total = (vectors @ means.mT * signed) @ means
             for part, share in zip(parts, each, strict=True):
-                own = vectors[share > 0] * share[share > 0, None, None]
-                total[share > 0] += part.times_gram(own.reshape(-1, own.shape[-1])).reshape(own.shape)
+                weighted = vectors[share > 0] * share[share > 0, None, None]
+                total[share > 0] += part.times_gram(weighted.reshape(-1, weighted.shape[-1])).reshape(weighted.shape)
             return total * scale
 
         weights = solve_shifted(covariance_times, (right * scale).astype(dtype), np.array(penalties, dtype)) * scale

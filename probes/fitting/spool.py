@@ -19,7 +19,7 @@ CHUNK_ROWS = 2048
 
 
 class Spool:
-    """It is written once, and can then be read in chunks any number of times."""
+    """Rows that are written once, and can then be read in chunks any number of times."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._rows, self._width = file, 0, 0
@@ -37,6 +37,7 @@ class Spool:
 
 @contextmanager
 def spool() -> Iterator[Spool]:
+    """Yields an empty spool, which lasts until the block ends."""
     with SpooledTemporaryFile(IN_MEMORY) as file:
         yield Spool(file)
 
@@ -44,10 +45,10 @@ def spool() -> Iterator[Spool]:
 def feature_rows(
     traces: Sequence[Trace], cuts: Sequence[Int[np.ndarray, " _cut"]], features: Sequence[Feature]
 ) -> Iterator[tuple[Feature, Spool]]:
-    """Each feature's rows, which last until the next layer's. A residual is read once, and a trace at a time."""
-    for layer, own in groupby(sorted(features, key=attrgetter("layer")), attrgetter("layer")):
+    """Yields each feature with its rows, which last until the next layer's. Each residual is read once."""
+    for layer, of_layer in groupby(sorted(features, key=attrgetter("layer")), attrgetter("layer")):
         with ExitStack() as stack:
-            spools = {feature: stack.enter_context(spool()) for feature in own}
+            spools = {feature: stack.enter_context(spool()) for feature in of_layer}
             for trace, at in zip(traces, cuts, strict=True):
                 residuals = trace.residuals(layer)[: at[-1] + 1]
                 for feature, rows in spools.items():

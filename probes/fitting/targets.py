@@ -14,7 +14,7 @@ from secondthoughts.probes.changes import follow
 from secondthoughts.probes.splits import FOLDS, TEST_FOLD, TooFewTraces, assign_folds, distinct_thinking, without_test
 
 MOST_CUTS = 128
-"""Of a trace with more, so many are used, evenly spread. Neighbouring cuts add little, and cost memory."""
+"""How many cuts of a trace are used at most, evenly spread. Neighbouring cuts add little, and cost memory."""
 MATCHED_STRETCHES = 6
 
 
@@ -32,10 +32,12 @@ class Rows:
 
     @cached_property
     def trace(self) -> Int[np.ndarray, " row"]:
+        """The number of each row's trace."""
         return np.repeat(np.arange(len(self.traces)), list(map(len, self.cuts)))
 
     @cached_property
     def positions(self) -> Int[np.ndarray, " row"]:
+        """Each row's cut."""
         return np.concatenate(self.cuts)
 
     @cached_property
@@ -55,43 +57,41 @@ class Rows:
         """The rows that a fit may learn from."""
         return self.folds != TEST_FOLD
 
-    def reach_every_fold(self, kept: Bool[np.ndarray, " row"]) -> bool:
-        return len(np.unique(self.folds[kept & self.fitted])) == FOLDS
-
     @cached_property
     def answers(self) -> np.ndarray:
         """For each row, the option that positive log-odds stand for."""
         return self.each(lambda trace: trace.item.target)
 
     def sides(self, kept: np.ndarray | bool = True) -> dict[str, Bool[np.ndarray, " row"]]:
-        """The kept rows by the option that positive log-odds stand for, if several options reach every fold.
+        """Returns the kept rows by the option that positive log-odds stand for, if several options reach every fold.
 
         A state that leans to "Yes" speaks for the reading in a plain question and against it in a flipped one. No one
         linear map can say both, so each side gets its own.
         """
         sides = {name: kept & (self.answers == name) for name in np.unique(self.answers).tolist()}
-        sides = {name: own for name, own in sides.items() if self.reach_every_fold(own)}
+        sides = {name: side for name, side in sides.items() if len(np.unique(self.folds[side & self.fitted])) == FOLDS}
         return sides if len(sides) > 1 and not self.options else {}
 
     def less_sides(
         self, values: Float[np.ndarray, " row"], kept: Bool[np.ndarray, " row"]
     ) -> Float[np.ndarray, " kept"]:
-        """The kept values less their side's mean. Across traces a fit would else earn credit for knowing the side."""
+        """Returns the kept values less their side's mean, so that a fit earns no credit for knowing the side."""
         centred = values.astype(np.float64)
         for side in self.sides().values():
-            if (own := side & kept).any():
-                centred[own] -= centred[own].mean()
+            if (members := side & kept).any():
+                centred[members] -= centred[members].mean()
         return centred[kept]
 
     def each(self, value: Callable[[Trace], Any]) -> np.ndarray:
-        """A value of its trace for each row."""
+        """Returns for each row a value of its trace."""
         return np.array([value(trace) for trace in self.traces])[self.trace]
 
     def at(self, values: Callable[[Trace, np.ndarray], np.ndarray]) -> np.ndarray:
-        """From a function of a trace and some of its cuts."""
+        """Returns a value for each row, from a function of a trace and its cuts among the rows."""
         return np.concatenate([values(trace, cuts) for trace, cuts in zip(self.traces, self.cuts, strict=True)])
 
     def only(self, kept: np.ndarray) -> "Rows":
+        """Returns just the kept rows, without the traces that have none left."""
         used = np.unique(self.trace[kept])
         cuts = [self.cuts[index][kept[self.trace == index]] for index in used]
         return replace(self, traces=[self.traces[index] for index in used], cuts=cuts, targets=self.targets[kept])
@@ -106,7 +106,7 @@ def rows_at_cuts(traces: Sequence[Trace], values: Callable[[Trace], np.ndarray])
 
 
 def followed(traces: Sequence[Trace]) -> list[Trace]:
-    """The distinct thinking traces with a pragmatic reading if enough have one, and otherwise the others."""
+    """Returns the distinct thinking traces with a pragmatic reading if enough have one, and otherwise the others."""
     thinking = distinct_thinking(traces)
     deciding = without_test(thinking) or thinking
     groups = Counter(reading for reading, _ in {(trace.item.reading, trace.item.group) for trace in deciding})
@@ -117,12 +117,12 @@ def followed(traces: Sequence[Trace]) -> list[Trace]:
 
 
 def current(traces: Sequence[Trace]) -> Rows:
-    """The forced log-odds at each cut."""
+    """Returns rows whose target is the forced log-odds at each cut."""
     return _two_sided(rows_at_cuts(followed(traces), lambda trace: trace.log_odds), "forced")
 
 
 def final(traces: Sequence[Trace]) -> Rows:
-    """At each cut, the forced log-odds at the trace's end."""
+    """Returns rows whose target, at every cut, is the forced log-odds at the trace's end."""
     rows = rows_at_cuts(followed(traces), lambda trace: np.full(len(trace.cuts), trace.log_odds[-1]))
     return _two_sided(rows, "final")
 
@@ -134,7 +134,7 @@ def _two_sided(rows: Rows, name: str) -> Rows:
 
 
 def shuffled(traces: Sequence[Trace]) -> Rows:
-    """Each item group gets the curve of a random trace, stretched to fit, and every other one upside down.
+    """Returns rows in which each item group has a random trace's curve, stretched, and every other one upside down.
 
     Curves stay whole, so a fit that has seen some of a group's rows would predict the rest.
     """
@@ -150,7 +150,7 @@ def shuffled(traces: Sequence[Trace]) -> Rows:
 
 
 def cancelled(traces: Sequence[Trace]) -> Rows:
-    """1 after a cancellation, and -1 in a trace that never held the reading.
+    """Returns rows whose target is 1 after a cancellation, and -1 in a trace that never held the reading.
 
     The forced answer is against the reading at all these cuts. Each option and stretch of positions has as many of one
     class as of the other.
@@ -158,10 +158,9 @@ def cancelled(traces: Sequence[Trace]) -> Rows:
 
     def classes(trace: Trace) -> np.ndarray:
         course = follow(trace.cuts, trace.log_odds)
-        known = (
-            np.full(len(trace.cuts), -(course.kind == "never-held")) if course.cut is None else trace.cuts >= course.cut
-        )
-        return known * (trace.log_odds < 0)
+        if course.cut is not None:
+            return np.where((trace.cuts >= course.cut) & (trace.log_odds < 0), 1, 0)
+        return np.where((course.kind == "never-held") & (trace.log_odds < 0), -1, 0)
 
     rows, random = rows_at_cuts(followed(traces), classes), np.random.default_rng(0)
     labels, kept = rows.targets[:, 0], np.zeros(len(rows.targets), bool)
@@ -186,7 +185,7 @@ def cancelled(traces: Sequence[Trace]) -> Rows:
 
 
 def options(traces: Sequence[Trace]) -> Rows:
-    """The centred log-probability of each option, known by its text, in the traces that share the commonest options."""
+    """Returns rows whose targets are the options' centred log-probabilities, in traces with the commonest options."""
     thinking = distinct_thinking(traces)
     assign_folds(thinking)
     names = Counter(tuple(sorted(trace.item.options)) for trace in without_test(thinking)).most_common(1)[0][0]

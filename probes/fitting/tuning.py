@@ -16,7 +16,7 @@ from secondthoughts.probes.fitting.ridge import NO_PART, Matrix, Sums
 from secondthoughts.probes.splits import FOLDS, TEST_FOLD
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
-"""Against the mean squared error, for features of unit variance, so that they suit any layer and number of rows."""
+"""They weigh against the mean squared error of standardised features, so they suit any layer and number of rows."""
 LEFT_OUT = [*({fold} for fold in range(FOLDS)), set(), *map(set, combinations(range(FOLDS), 2))]
 """The folds that each fit leaves out. The views come first; the fit without two folds validates each for the other."""
 VIEWS = FOLDS + 1
@@ -25,7 +25,7 @@ CENTRING = 0.6
 
 
 def with_places(chunks: Iterable[Matrix]) -> Iterator[tuple[Matrix, slice]]:
-    """Each chunk of rows, with its place among all rows."""
+    """Yields each chunk of rows, with its place among all rows."""
     end = 0
     for rows in chunks:
         end += rows.shape[0]
@@ -33,23 +33,24 @@ def with_places(chunks: Iterable[Matrix]) -> Iterator[tuple[Matrix, slice]]:
 
 
 def _parts(folds: Int[np.ndarray, " row"], learns: Bool[np.ndarray, " row"] | bool) -> Int[np.ndarray, " row"]:
-    """Each row's fold, or `NO_PART` if it has no say."""
+    """Returns each row's fold, or `NO_PART` if it has no say."""
     return np.where(learns & (folds != TEST_FOLD), folds, NO_PART)
 
 
 def learning(folds: Int[np.ndarray, " row"], view: int) -> Bool[np.ndarray, " row"]:
-    """The rows that a view may learn from."""
+    """Returns the rows that a view may learn from."""
     return (folds != view) & (folds != TEST_FOLD)
 
 
 def _trace_means(chunks: Iterable[Matrix], traces: Int[np.ndarray, " row"], kept: Bool[np.ndarray, " row"]) -> Matrix:
-    """For each trace, the mean of its kept rows."""
+    """Returns the mean of each trace's kept rows."""
     weights = (kept / np.maximum(np.bincount(traces, kept), 1)[traces]).astype(np.float32)
     shares = scipy.sparse.csc_array((weights, (traces, np.arange(len(traces)))))
     return sum(shares[:, place].tocsr() @ rows for rows, place in with_places(chunks))
 
 
 def partly_centred(values: np.ndarray, traces: np.ndarray | None, kept: Bool[np.ndarray, " row"]) -> np.ndarray:
+    """Returns the values less `CENTRING` times the mean of their trace's kept rows, if traces are given."""
     if traces is None:
         return values
     means = _trace_means([values.reshape(len(values), -1)], traces, kept)
@@ -64,9 +65,9 @@ class TunedRidge:
     weight: Float[np.ndarray, "view output d"]
     bias: Float[np.ndarray, "view output"]
     estimates: Float[np.ndarray, "view row output"]
-    """By a fit that saw neither the row's fold nor the one that the view leaves out."""
+    """Each row's estimate by a fit that saw neither the row's fold nor the one that the view leaves out."""
     error: Float[np.ndarray, "view output"]
-    """Over the folds that the view keeps."""
+    """The squared error over the folds that the view keeps."""
 
 
 def tune(
@@ -131,7 +132,7 @@ def tune_subsets(
 def _errors(
     misses: Float[np.ndarray, "row *penalty view output"], parts: Int[np.ndarray, " row"], traces: np.ndarray | None
 ) -> Float[np.ndarray, "*penalty view output"]:
-    """Over the rows that each view keeps, and centred as for the fit."""
+    """Returns the squared errors over the rows that each view keeps, centred as for the fit."""
     misses = partly_centred(misses, traces, parts != NO_PART)
     kept = (parts[:, None] != np.arange(VIEWS)) & (parts[:, None] != NO_PART)
     return np.einsum("rv,r...vo->...vo", kept, np.square(misses))

@@ -28,11 +28,12 @@ LEAST_GAIN = 0.1
 
 
 def is_implicature(item: Item) -> bool:
-    """Whether the pragmatic answer is the right one."""
+    """Returns whether the pragmatic answer is the right one."""
     return item.expected == item.pragmatic
 
 
 def is_literal(item: Item) -> bool:
+    """Returns whether the item has a correct answer that is no pragmatic reading."""
     return item.correct is not None and not is_implicature(item)
 
 
@@ -55,7 +56,7 @@ class Split:
 
     @property
     def groups_needed(self) -> int:
-        """How many that the promise covers must be set apart, a fifth of which test at a time."""
+        """How many item groups under the promise must be set apart, of which a fifth test at a time."""
         return math.ceil(self.promise.groups_needed * FOLDS / (FOLDS - 1))
 
     @cached_property
@@ -63,7 +64,7 @@ class Split:
         return assign_folds(self.calibrating)
 
     def covered(self, without: int | None = None) -> list[Trace]:
-        """The calibrating traces that the promise is about, but for one fold."""
+        """Returns the calibrating traces that the promise is about, without those of one fold."""
         kept = [trace for trace in self.calibrating if self.folds[trace.item.group] != without]
         return [trace for trace in kept if is_literal(trace.item) or not self.literal_only]
 
@@ -100,7 +101,7 @@ class Calibrated:
     signals: Mapping[Trace, Signal]
     least: float = -np.inf
     left_alone: frozenset[Trace] = frozenset()
-    """Those outside the rule's domain. The thresholds keep the promise even so, as leaving alone changes no answer."""
+    """The traces outside the rule's domain. The promise holds even so, as leaving alone changes no answer."""
 
     @cached_property
     def applied(self) -> dict[Trace, Signal]:
@@ -112,11 +113,12 @@ class Calibrated:
         return thresholds_of([self.signals[trace] for trace in self.split.fitting], self.least)
 
     def threshold(self, without: int | None = None, *, plain: bool = False) -> float:
+        """Returns the threshold that is calibrated without one fold. A `plain` one has no guarantee."""
         signals = [self.signals[trace] for trace in self.split.covered(without)]
         return self.split.promise.threshold(signals, self.thresholds, guaranteed=self.split.guaranteed and not plain)
 
     def endings(self, *, plain: bool = False) -> dict[Trace, int]:
-        """Each trace's, as a place in its `applied` signal."""
+        """Returns where each trace ends, as a place in its `applied` signal."""
         thresholds = {fold: self.threshold(fold, plain=plain) for fold in (*range(FOLDS), None)}
         fold_of = self.split.folds.get
         return {t: int(signal.ending(thresholds[fold_of(t.item.group)])) for t, signal in self.applied.items()}
@@ -199,7 +201,7 @@ def fit_readout(
 
 
 def _shared_options(traces: Sequence[Trace]) -> tuple[tuple[str, ...], list[Trace]]:
-    """The commonest options by their text if most traces have them, and else by their place."""
+    """Returns the commonest options and their traces: by their text if most traces have them, else by their place."""
     assign_folds(traces)  # the plainest reason for giving up comes first
     deciding = without_test(traces)
     texts, count = Counter(tuple(sorted(trace.item.options)) for trace in deciding).most_common(1)[0]
@@ -220,10 +222,12 @@ def _wanted(item: Item, options: Sequence[str]) -> list[float]:
 
 
 def _targets(trace: Trace, cuts: np.ndarray, options: tuple[str, ...], method: Method) -> np.ndarray:
-    """In the order of `Readout.map`."""
+    """Returns a trace's targets at these cuts, in the order of the outputs of `Readout.map`."""
     item = trace.item
-    own = item.options if options == places(len(options)) else options
-    logprobs = trace.option_logprobs[np.searchsorted(trace.cuts, cuts, side="right") - 1].astype(np.float64)
-    logprobs = logprobs[:, [item.options.index(option) for option in own]]
-    lasting = [*(option == final_answer(trace) for option in own[:-1]), *_wanted(item, own)] * (method == "entertained")
-    return np.column_stack([logprobs[:, :-1] - logprobs[:, -1:], np.tile(lasting, (len(cuts), 1))])
+    texts = item.options if options == places(len(options)) else options
+    logprobs = trace.logprobs_at(cuts)[:, list(map(item.options.index, texts))].astype(np.float64)
+    log_odds = logprobs[:, :-1] - logprobs[:, -1:]
+    if method == "settled":
+        return log_odds
+    lasting = [*(option == final_answer(trace) for option in texts[:-1]), *_wanted(item, texts)]
+    return np.column_stack([log_odds, np.tile(lasting, (len(cuts), 1))])

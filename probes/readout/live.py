@@ -1,4 +1,4 @@
-"""A probe's track, and a readout's watch, of a trace that is still being written."""
+"""A readout's watch of a trace that is still being written."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,7 @@ from secondthoughts.probes.readout.signals import Stop
 
 
 class LiveReadout:
-    """Watches one trace for a readout. `see` takes the state after each token, from cut 0 on, and sets `stop` once.
-
-    A check costs the same however long the trace is: it projects the new rows, and updates each feature's average.
-    """
+    """Watches one trace for a readout, and sets `stop` once a check reaches the threshold."""
 
     def __init__(self, readout: Readout, item: Item, layers: Sequence[int]) -> None:
         """`layers` are those of the states that it will see."""
@@ -28,6 +25,7 @@ class LiveReadout:
         self._track, self._cut = LiveTrack(readout.map), -1
 
     def see(self, state: Shaped[np.ndarray, "layer d_model"]) -> None:
+        """Takes the state after each token, from cut 0 on."""
         if self._cut < 0 and not self._why_left_alone:
             self._why_left_alone = self.readout.why_left_alone(self._item, lambda at: state[self._layers.index(at)])
         if self.stop or self._why_left_alone:
@@ -43,7 +41,7 @@ class LiveReadout:
             self.stop = Stop(self._cut, self._options[chosen], float(score))
 
     def reason(self, stop: Stop | None) -> str:
-        """Why the trace was stopped, or was left to think on."""
+        """Returns why the trace was stopped, or was left to think on."""
         if self._why_left_alone:
             return f"The {self.readout.method} readout left it alone: {self._why_left_alone}."
         return self.readout.reason(stop)

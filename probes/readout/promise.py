@@ -25,20 +25,20 @@ class Promise(Frozen):
 
     @property
     def groups_needed(self) -> int:
-        """With fewer, not even a flawless record would do."""
+        """The fewest item groups on which even a flawless record gives the guarantee."""
         return math.ceil(math.log(1 - self.confidence) / math.log1p(-self.tolerance / 100))
 
     def losses(self, signals: Sequence[Signal], thresholds: np.ndarray) -> Float[np.ndarray, "group threshold"]:
-        """The share of each item group's traces that go against it."""
+        """Returns for each threshold the share of each item group's traces that go against the promise."""
         groups: dict[str, list[np.ndarray]] = {}
         for signal in signals:
             answers, final = signal.answers[signal.ending(thresholds)], signal.answers[-1]
             counts = self.measure == "changed" or final == signal.trace.item.correct
             groups.setdefault(signal.trace.item.group, []).append((answers != final) & counts)
-        return np.array([np.mean(own, axis=0) for own in groups.values()]).reshape(-1, len(thresholds))
+        return np.array([np.mean(broken, axis=0) for broken in groups.values()]).reshape(-1, len(thresholds))
 
     def threshold(self, signals: Sequence[Signal], thresholds: np.ndarray, *, guaranteed: bool) -> float:
-        """The last of the falling thresholds before one fails. Infinity, which never stops, if the first does.
+        """Returns the last of the falling thresholds before one fails, or infinity, which never stops, if none passes.
 
         Testing them in an order that was fixed beforehand needs no correction for their number (Learn then Test,
         Angelopoulos and others 2021).
@@ -52,14 +52,14 @@ class Promise(Frozen):
 
 
 def chance_of_so_few(totals: np.ndarray, groups: int, rate: float) -> np.ndarray:
-    """The Hoeffding-Bentkus bound on the chance of so small a sum of losses from 0 to 1, if their mean is `rate`."""
+    """Returns the Hoeffding-Bentkus bound on the chance of so small a sum of losses in [0, 1] with the mean `rate`."""
     mean = np.minimum(totals / max(groups, 1), rate)
     hoeffding = np.exp(-groups * (rel_entr(mean, rate) + rel_entr(1 - mean, 1 - rate)))
     return np.minimum(hoeffding, math.e * binom.cdf(np.ceil(totals - 1e-9), groups, rate))
 
 
 def thresholds_of(signals: Sequence[Signal], least: float = -np.inf) -> Float[np.ndarray, " threshold"]:
-    """Falling ones, spread over these scores."""
+    """Returns falling thresholds that are spread over these signals' scores."""
     scores = np.concatenate([[], *(signal.scores for signal in signals)])
     if not len(scores := scores[np.isfinite(scores) & (scores >= least)]):
         return np.array([np.inf])
@@ -67,6 +67,8 @@ def thresholds_of(signals: Sequence[Signal], least: float = -np.inf) -> Float[np
 
 
 class Calibration(Frozen):
+    """A readout's threshold, and the promise that it keeps. As text it is that promise in words."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     promise: Promise = Promise()
@@ -82,7 +84,7 @@ class Calibration(Frozen):
         return self.model_copy(update={"guaranteed": False, "threshold": self.plain_threshold})
 
     def __str__(self) -> str:
-        promise, where = self.promise, " to literal questions" * self.literal_only
+        promise, where = self.promise, " to literal questions" if self.literal_only else ""
         what = "change" if promise.measure == "changed" else "turn from right to wrong"
         said = f"at most {promise.tolerance:g}% of answers{where} {what}"
         if self.guaranteed:

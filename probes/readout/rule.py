@@ -9,7 +9,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 from jaxtyping import Float
 
-from secondthoughts.activations import Item, ModelInfo, Trace, UserError
+from secondthoughts.activations import Dose, Item, ModelInfo, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.files import reading_h5, writing_h5
 from secondthoughts.probes.changes import MARGIN
@@ -25,7 +25,7 @@ EARLY_SHARE = 1 / 8
 
 
 def early_cut(traces: Sequence[Trace]) -> int:
-    """What counts as early: the first shared cut from an eighth of the median length on. No answer has a say in it."""
+    """Returns the first shared cut from an eighth of the median length on. No answer has a say in it."""
     lengths = np.sort([trace.thinking_tokens for trace in traces])
     wanted = max(EARLY_SHARE * float(np.median(lengths)), 1)
     cuts, counts = np.unique(np.concatenate([trace.cuts for trace in traces]), return_counts=True)
@@ -36,7 +36,7 @@ def early_cut(traces: Sequence[Trace]) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """Every `stride` tokens it estimates the current answer and scores it, and it stops at the first high score.
+    """A rule that estimates and scores the current answer every `stride` tokens, and stops at the first high score.
 
     `settled` scores the answer's lead in log-odds. `entertained` scores a firmly held answer by the chance that it is
     the rightly pragmatic one, times the chance that thinking on will lose it.
@@ -58,25 +58,30 @@ class Readout:
 
     @property
     def layers(self) -> tuple[int, ...]:
+        """The layers that a trace must have recorded."""
         return tuple(sorted({*self.map.layers, *([self.domain.layer] if self.domain else [])}))
 
     @property
     def threshold(self) -> float:
+        """The score at which it stops the thinking."""
         return self.calibration.threshold
 
     @cached_property
-    def dose(self) -> str:
-        """What the traces that it watches are stored as."""
+    def dose(self) -> Dose:
+        """The dose under which the traces that it watches are stored."""
         settings = [self.map.weight.astype(np.float32).tobytes().hex(), self.threshold, self.stride, self.forced]
-        return f"{self.method}-{digest([*settings, self.domain and self.domain.limit])[:6]}"
+        return Dose(f"{self.method}-{digest([*settings, self.domain and self.domain.limit])[:6]}")
 
     def unguaranteed(self) -> Self:
-        """With the plain cross-validated threshold, which stops sooner and keeps the promise only on average."""
+        """Returns it with the cross-validated threshold, which stops sooner and keeps the promise only on average."""
         return replace(self, calibration=self.calibration.unguaranteed())
 
     @classmethod
     def for_model(cls, given: "Readout | str | Path", model: ModelInfo | None, d_model: int) -> "Readout":
-        """From a file or a name too. It refuses another model: by its commit, or if that is unknown by its width."""
+        """Returns the readout, which may be given as a file or a name.
+
+        It refuses another model: by its commit, or if that is unknown by its width.
+        """
         readout = given if isinstance(given, Readout) else cls.load(given)
         fitted = readout.origin.model
         if model and given in METHODS:
@@ -88,25 +93,24 @@ class Readout:
         return readout
 
     def options_of(self, item: Item) -> Sequence[str] | None:
-        """The item's options in the order of the outputs, or None if it has others."""
+        """Returns the item's options in the order of the outputs, or None if it has others."""
         if self.options == places(len(item.options)):
             return item.options
         return self.options if set(item.options) == set(self.options) else None
 
     def why_left_alone(self, item: Item, first_state: FirstState) -> str:
-        """Why it never stops this item, or "" if it may."""
+        """Returns why it never stops this item, or "" if it may."""
         if self.options_of(item) is None:
             return "it does not know these options"
         return why_outside(self.domain, self.origin, item, first_state)
 
     def covers(self, trace: Trace) -> bool:
-        """Whether a stored trace is like those that it was calibrated on, so that it may stop it."""
-        if trace.model:
-            self.origin.check(trace.model)
+        """Returns whether a stored trace is like those that it was calibrated on, so that it may stop it."""
+        self.origin.check(trace.model)
         return not self.why_left_alone(trace.item, trace.first_state)
 
     def judge(self, outputs: Float[np.ndarray, "check output"]) -> tuple[np.ndarray, np.ndarray]:
-        """The score at each check, and the number of the option that it would answer with."""
+        """Returns the score at each check, and the number of the option that it would answer with."""
         count, checks = len(self.options), np.arange(len(outputs))
         current = np.column_stack([outputs[:, : count - 1], np.zeros(len(outputs))])
         chosen, ranked = current.argmax(axis=1), np.sort(current, axis=1)
@@ -118,7 +122,7 @@ class Readout:
         return np.where(lead >= MARGIN, wanted[checks, chosen] * lost.clip(0, 1), -np.inf), chosen
 
     def signal(self, trace: Trace) -> Signal:
-        """Along a stored trace. A check uses no label and no later token, and a trace that it leaves alone has none."""
+        """Returns its checks along a stored trace, or none if it leaves it alone. They use no label or later token."""
         if (options := self.options_of(trace.item)) is None or not self.covers(trace):
             return signal_along(trace)
         cuts = np.arange(0, trace.thinking_tokens + 1, self.stride)
@@ -134,16 +138,18 @@ class Readout:
         return signal_along(trace, cuts, scores, [options[option] for option in chosen])
 
     def stop(self, trace: Trace) -> Stop | None:
-        """Where it would have stopped a stored trace, or None if it lets the model think on."""
+        """Returns where it would have stopped a stored trace, or None if it lets the model think on."""
         return self.signal(trace).stop(self.threshold)
 
     def reason(self, stop: Stop | None) -> str:
+        """Returns a sentence that says why it stopped there, or did not."""
         if not stop:
             return f"The {self.method} readout let it think on: no score reached {self.threshold:.2f}."
         why = "the answer had settled" if self.method == "settled" else "thinking on was likely to cancel it wrongly"
         return f"Stopped after {stop.cut} tokens, as {why}: a score of {stop.score:.2f} reached {self.threshold:.2f}."
 
     def save(self, path: str | Path) -> None:
+        """Writes the readout to an HDF5 file."""
         with writing_h5(Path(path), "readout") as file:
             file.attrs.update(method=self.method, options=list(self.options), stride=self.stride, forced=self.forced)
             file.attrs.update(origin=self.origin.model_dump_json(), calibration=self.calibration.model_dump_json())
@@ -153,7 +159,7 @@ class Readout:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """From a file. The name of a method stands for the packaged one, unless there is such a file."""
+        """Reads a file. The name of a method stands for the packaged readout, unless there is such a file."""
         if path in METHODS and not Path(path).exists():
             return cls.packaged(str(path))
         with reading_h5(Path(path), "readout") as file:
@@ -171,7 +177,7 @@ class Readout:
 
     @classmethod
     def packaged(cls, method: str) -> Self:
-        """The reference run's, for questions to SmolLM3-3B that are like the built-in ones."""
+        """Returns the reference run's readout, for questions to SmolLM3-3B that are like the built-in ones."""
         return cls.load(Path(__file__).with_name(f"SmolLM3-3B-{as_method(method)}.h5"))
 
 
@@ -182,4 +188,5 @@ def as_method(name: str) -> Method:
 
 
 def places(count: int) -> tuple[str, ...]:
+    """Returns the names of options that are known by their place: #1, #2, ..."""
     return tuple(f"#{place + 1}" for place in range(count))

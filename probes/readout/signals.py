@@ -10,12 +10,14 @@ from secondthoughts.activations import Trace
 
 
 def final_answer(trace: Trace) -> str:
-    """The written answer, or the forced one where the model wrote none, so that no trace loses by running long."""
+    """Returns the written answer, or the forced one if the model wrote none, so that no trace loses by running long."""
     return trace.answer or trace.forced_answer
 
 
 @dataclass(frozen=True)
 class Stop:
+    """The cut at which a rule stops a trace, with its answer and its score there."""
+
     cut: int
     answer: str
     score: float
@@ -30,10 +32,10 @@ class Signal:
     scores: Float[np.ndarray, " check"]
     answers: np.ndarray
     tokens: Int[np.ndarray, " ending"]
-    """Of thinking, and of the suffixes that were forced on the way."""
+    """The tokens of thinking, and of the suffixes that were forced on the way."""
 
     def ending(self, thresholds: float | np.ndarray) -> np.ndarray:
-        """For each threshold the first check that reaches it, or else the place after the last."""
+        """Returns for each threshold the first check that reaches it, or else the place after the last."""
         return np.searchsorted(np.maximum.accumulate(self.scores), thresholds)
 
     def stop(self, threshold: float) -> Stop | None:

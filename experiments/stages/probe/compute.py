@@ -108,8 +108,7 @@ def _apply(run: Run, path: Path) -> tuple[AllTracks, ProbeResult]:
     saved.origin.check(run.manifest.model)
     reached = [trace for trace in run.traces if saved.suits(trace.item)]
     if not (traces := distinct_thinking(reached)):
-        follows = f"the options {list(saved.options)}" if saved.options else f"the {saved.reading} reading"
-        raise UserError(f"{path} follows {follows}, which no thinking trace of {run.path} has.")
+        raise UserError(f"{path} follows {saved.subject}, which no thinking trace of {run.path} has.")
     # A probe for options reaches both readings, which one score must not mix.
     traces = [trace for trace in traces if trace.item.reading == saved.reading] or traces
     # The baselines are never saved, so they may learn from other groups of the `test` split, which may be all there is.
