@@ -1,1 +1,1 @@
-"""`bench` and `bench-probe`: one job through this package and through the alternatives, on one machine."""
+"""The benchmarks: `runner` for the command `bench`, `probe`, `readout`, and `scale` for sweeps and large runs."""

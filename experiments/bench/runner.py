@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -14,11 +15,10 @@ from transformers.utils.logging import disable_progress_bar
 from secondthoughts.activations import UserError
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.settings import Frozen
-from secondthoughts.experiments.bench import generators, hooked, ours, script
-from secondthoughts.experiments.bench.limit import Demand, Rates
+from secondthoughts.experiments.bench import contenders, script
+from secondthoughts.experiments.bench.machine import Demand, Rates, demand_of, measure_in_pauses, without_pauses
 from secondthoughts.experiments.bench.memory import peak_bytes
-from secondthoughts.experiments.bench.pauses import pausing, without
-from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
+from secondthoughts.experiments.bench.workload import Setup, Timing, Workload, set_up
 from secondthoughts.experiments.display.terminal import duration, say
 from secondthoughts.interp.models.weights.benchmark import MatmulBenchmark
 
@@ -32,51 +32,55 @@ class Contender:
 
 
 CONTENDERS = {
-    "ours": Contender("secondthoughts", ours.engine),
+    "ours": Contender("secondthoughts", contenders.engine),
     "script": Contender("(a) careful transformers script", script.careful_script),
-    "hooked": Contender("(b) nnsight, a pass per cut", hooked.pass_per_cut),
-    "bare": Contender("secondthoughts, recording and cuts off", ours.bare),
-    "generate-batch": Contender("(c) generate_batch", generators.generate_batch, natural=False),
-    "llama.cpp": Contender("(c) llama.cpp, 16 bits", generators.llama_cpp, natural=False),
-    "all-layers": Contender("secondthoughts, all layers", ours.all_layers),
-    "refine": Contender("secondthoughts, refining", ours.refined),
-    "int8": Contender("secondthoughts, int8", ours.int8),
+    "hooked": Contender("(b) nnsight, a pass per cut", contenders.pass_per_cut),
+    "bare": Contender("secondthoughts, recording and cuts off", contenders.bare),
+    "generate-batch": Contender("(c) generate_batch", contenders.generate_batch, natural=False),
+    "llama.cpp": Contender("(c) llama.cpp, 16 bits", contenders.llama_cpp, natural=False),
+    "all-layers": Contender("secondthoughts, all layers", contenders.all_layers),
+    "refine": Contender("secondthoughts, refining", partial(contenders.engine, refine=True)),
+    "int8": Contender("secondthoughts, int8", partial(contenders.engine, dtype="int8")),
 }
 USUAL = ("ours", "script", "hooked", "bare", "generate-batch", "llama.cpp")
 
 
-class Entry(Frozen):
+class TimedRun(Frozen):
+    """One run of one contender."""
+
     contender: str
     timing: Timing
     rates: list[Rates]
-    """The machine's, measured in pauses all through the timing."""
+    """The machine's rates, measured in pauses all through the timing."""
     demand: Demand
 
 
 class Results(Frozen):
-    workload: Workload
-    entries: list[Entry] = []
+    """All that a benchmark has timed, as it is stored."""
 
-    def of(self, contender: str) -> list[Entry]:
+    workload: Workload
+    entries: list[TimedRun] = []
+
+    def entries_of(self, contender: str) -> list[TimedRun]:
         return [entry for entry in self.entries if entry.contender == contender]
 
 
 def bench(workload: Workload, path: Path, repeats: int = 3, only: Sequence[str] = ()) -> Results:
-    """Time what `path` lacks. Ours always runs, and first, since the others are held to its lengths."""
+    """Times what `path` lacks. Ours always runs, and first, since the others are held to its lengths."""
     names = _choose(workload, only)
     results = _read(path) if path.exists() else Results(workload=workload)
     if changed := [name for name, value in workload if name != "gguf" and getattr(results.workload, name) != value]:
         raise UserError(
             f"{path} holds a benchmark with another --{changed[0].replace('_', '-')}. Choose another --out."
         )
-    gauge = MatmulBenchmark(Setup.of(workload).hardware)  # a mistake is named here, and not in a child
+    matmul = MatmulBenchmark(set_up(workload).hardware)  # a mistake is named here, and not in a child
     for repeat in range(repeats):
         # Every other round runs backwards, so that a machine that slows down favours nobody.
         for name in names[::-1] if repeat % 2 else names:
-            if len(results.of(name)) > repeat:
+            if len(results.entries_of(name)) > repeat:
                 continue
-            lengths = next((entry.timing.lengths for entry in results.of("ours")), None)
-            entry = _enter(name, workload, lengths, gauge)
+            lengths = next((entry.timing.lengths for entry in results.entries_of("ours")), None)
+            entry = _time_in_child(name, workload, lengths, matmul)
             results = Results(workload=workload, entries=[*results.entries, entry])
             write_text(path, results.model_dump_json(indent=1) + "\n")
             say(f"Round {repeat + 1} of {repeats}, {name}: {duration(entry.timing.seconds)}.")
@@ -101,27 +105,26 @@ def _choose(workload: Workload, only: Sequence[str]) -> list[str]:
     if reason := next(filter(None, map(obstacle, only)), None):
         raise UserError(reason)
     names = only or [name for name in USUAL if not obstacle(name)]
-    return list(dict.fromkeys(["ours", *["script"] * ("hooked" in names), *names]))
+    needed = ["ours", "script"] if "hooked" in names else ["ours"]
+    return list(dict.fromkeys([*needed, *names]))
 
 
-def _enter(name: str, workload: Workload, lengths: list[int] | None, gauge: MatmulBenchmark) -> Entry:
+def _time_in_child(name: str, workload: Workload, lengths: list[int] | None, matmul: MatmulBenchmark) -> TimedRun:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         worker = psutil.Process(child.submit(os.getpid).result())
         work = child.submit(_time, name, workload, lengths)
-        pauses = pausing(worker, work, gauge)
+        pauses = measure_in_pauses(worker, work, matmul)
     timing, demand = work.result()
-    timing, rates = without(pauses, timing)
-    return Entry(contender=name, timing=timing, rates=rates, demand=demand)
+    timing, rates = without_pauses(pauses, timing)
+    return TimedRun(contender=name, timing=timing, rates=rates, demand=demand)
 
 
 def _time(name: str, workload: Workload, lengths: list[int] | None) -> tuple[Timing, Demand]:
     disable_progress_bar()
-    setup = Setup.of(workload)
+    setup = set_up(workload)
     setup = setup.with_lengths(lengths) if lengths else setup
     timing = CONTENDERS[name].run(setup)
-    timing = timing.model_copy(update={"peak_bytes": _peak_bytes(setup.hardware.device)})
-    return timing, Demand.of(setup.with_lengths(timing.lengths) if timing.lengths else setup)
-
-
-def _peak_bytes(device: torch.device) -> int:
-    return torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak_bytes()
+    device = setup.hardware.device
+    peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak_bytes()
+    timing = timing.model_copy(update={"peak_bytes": peak})
+    return timing, demand_of(setup.with_lengths(timing.lengths) if timing.lengths else setup)

@@ -1,7 +1,8 @@
 """The careful `transformers` script: batched `generate` with hooks, then the cache cropped backwards for each cut.
 
 It reads the shared start of the prompts once, never reads a trace twice, leaves finished traces out of forced answers,
-computes logits only where they are used, and copies no keys.
+computes logits only where they are used, and copies no keys. The last takes two small repairs to `transformers`, which
+an expert makes after profiling a long batch.
 """
 
 import time
@@ -10,16 +11,77 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, Cache, GenerationConfig
+from einops import rearrange, repeat
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    AutoModelForCausalLM,
+    Cache,
+    GenerationConfig,
+    PreTrainedModel,
+)
+from transformers.cache_utils import DynamicLayer
+from transformers.masking_utils import sdpa_mask
 
-from secondthoughts.experiments.bench.expert import GROUPED, ReservedLayer
 from secondthoughts.experiments.bench.workload import Setup, Timing
 from secondthoughts.interp.engine.hooks import find_blocks
 from secondthoughts.interp.generation.jobs import Job
 from secondthoughts.interp.models.hardware import keep_freed_memory
 
+GROUPED = "grouped_sdpa"
 
-def plain_model(setup: Setup) -> Any:
+
+class ReservedLayer(DynamicLayer):
+    """A layer of the cache that grows in place. The stock one is copied whole for every token."""
+
+    def __init__(self, rows: int, length: int) -> None:
+        super().__init__()
+        self.rows, self.length = rows, length
+
+    def update(self, *states: torch.Tensor, **_: object) -> tuple[torch.Tensor, torch.Tensor]:
+        keys, values = states[:2]
+        start = self.get_seq_length()
+        if not self.is_initialized:
+            self.lazy_initialization(keys, values)
+            self.room = [new.new_zeros(self.rows, new.shape[1], self.length, new.shape[3]) for new in (keys, values)]
+        end = start + keys.shape[2]
+        for room, new in zip(self.room, (keys, values), strict=True):
+            room[: len(new), :, start:end] = new
+        return self.keep(len(keys), end)
+
+    def keep(self, rows: int, end: int) -> tuple[torch.Tensor, torch.Tensor]:
+        self.keys, self.values = (room[:rows, :, :end] for room in self.room)
+        return self.keys, self.values
+
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        end = self.get_seq_length()
+        for room in self.room:
+            room[1:repeats, :, :end] = room[:1, :, :end]
+        self.keep(repeats, end)
+
+
+def _grouped_sdpa(
+    _module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor,
+    scaling: float | None = None,
+    **_: object,
+) -> tuple[torch.Tensor, None]:
+    """Query heads that share a key head become further rows. The stock function repeats the keys for a suffix."""
+    group = query.shape[1] // key.shape[1]
+    query = rearrange(query, "row (kv_head group) token d -> row kv_head (group token) d", group=group)
+    mask = repeat(attention_mask, "row 1 token key -> row 1 (group token) key", group=group)
+    mixed = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling)
+    return rearrange(mixed, "row kv_head (group token) d -> row token (kv_head group) d", group=group), None
+
+
+AttentionInterface.register(GROUPED, _grouped_sdpa)
+AttentionMaskInterface.register(GROUPED, lambda **sizes: sdpa_mask(**sizes | {"allow_is_causal_skip": False}))
+
+
+def plain_model(setup: Setup) -> PreTrainedModel:
     keep_freed_memory()  # as ours has it
     hardware = setup.hardware
     model = AutoModelForCausalLM.from_pretrained(
@@ -40,12 +102,14 @@ def generation_config(setup: Setup, tokens: int) -> GenerationConfig:
 
 @dataclass
 class Generated:
+    """A batch after generation, with the cache from which answers are forced."""
+
     jobs: list[Job]
     """Longest first, so that those still running at a cut are the first rows."""
     tokens: torch.Tensor
     mask: torch.Tensor
-    """Of the prompts, which are padded between their shared start and their own part."""
-    cache: Any
+    """The mask of the prompts, which are padded between their shared start and their own part."""
+    cache: Cache
     residuals: dict[int, torch.Tensor]
 
 
@@ -61,7 +125,7 @@ def careful_script(setup: Setup) -> Timing:
 
 
 @torch.inference_mode()
-def generate(model: Any, setup: Setup, jobs: list[Job]) -> Generated:
+def generate(model: PreTrainedModel, setup: Setup, jobs: list[Job]) -> Generated:
     jobs, shared = sorted(jobs, key=lambda job: -job.cap), setup.shared
     width = max(len(job.prompt_ids) for job in jobs)
     rows = [shared + [-1] * (width - len(job.prompt_ids)) + job.prompt_ids[len(shared) :] for job in jobs]
@@ -75,7 +139,9 @@ def generate(model: Any, setup: Setup, jobs: list[Job]) -> Generated:
     with ExitStack() as hooks:
         for layer, states in heard.items():
 
-            def keep(_module: Any, _inputs: Any, output: Any, states: list[torch.Tensor] = states) -> None:
+            def keep(
+                _module: torch.nn.Module, _inputs: object, output: Any, states: list[torch.Tensor] = states
+            ) -> None:
                 states.append((output[0] if isinstance(output, tuple) else output)[:, -1].clone())
 
             hooks.enter_context(find_blocks(model)[layer].register_forward_hook(keep))
@@ -87,13 +153,13 @@ def generate(model: Any, setup: Setup, jobs: list[Job]) -> Generated:
 
 
 @torch.inference_mode()
-def force(model: Any, setup: Setup, generated: Generated) -> dict[tuple[int, int], torch.Tensor]:
-    """By row and cut, the log-probabilities of the options' first tokens."""
+def force(model: PreTrainedModel, setup: Setup, generated: Generated) -> dict[tuple[int, int], torch.Tensor]:
+    """Returns the log-probabilities of the options' first tokens, by row and cut."""
     jobs, cache, answers = generated.jobs, generated.cache, {}
     suffix, width = torch.tensor(jobs[0].suffix_ids, device=model.device), generated.mask.shape[1]
 
     def at(cuts: list[int]) -> None:
-        """A cut for each of the first rows. The cache is cropped to the latest, and masked back to each row's own."""
+        """Takes a cut for each of the first rows. The cache is cropped to the latest, and masked back for each."""
         rows, end = len(cuts), max(cuts)
         for layer in cache.layers:
             layer.keep(rows, width + end)

@@ -2,25 +2,25 @@
 
 from statistics import median
 
-from secondthoughts.experiments.bench.limit import Rates
-from secondthoughts.experiments.bench.runner import CONTENDERS, Entry, Results
+from secondthoughts.experiments.bench.machine import Rates
+from secondthoughts.experiments.bench.runner import CONTENDERS, Results, TimedRun
 
 
 def table(results: Results) -> str:
-    workload, ours = results.workload, results.of("ours")
+    workload, ours = results.workload, results.entries_of("ours")
     lengths, demand = ours[0].timing.lengths or [], ours[0].demand
     our_rates = Rates.mean([rates for entry in ours for rates in entry.rates])
 
     def times(name: str, *, corrected: bool) -> list[float]:
-        """Corrected, they are what they would be had the machine always run as it did during ours."""
+        """Corrected times are what they would be, had the machine always run as it did during ours."""
 
-        def speed(entry: Entry) -> float:
+        def speed(entry: TimedRun) -> float:
             return Rates.mean(entry.rates).flops / our_rates.flops if corrected else 1
 
         # A pass per cut needs traces to cut, and is spared making them again.
-        makers = results.of("script") if name == "hooked" else []
+        makers = results.entries_of("script") if name == "hooked" else []
         generating = median([(entry.timing.generating or 0) * speed(entry) for entry in makers] or [0])
-        return [entry.timing.seconds * speed(entry) + generating for entry in results.of(name)]
+        return [entry.timing.seconds * speed(entry) + generating for entry in results.entries_of(name)]
 
     def ratio(name: str, *, corrected: bool) -> float:
         return median(times(name, corrected=corrected)) / median(times("ours", corrected=corrected))
@@ -34,19 +34,20 @@ def table(results: Results) -> str:
     ]
     notes = []
     for name, contender in CONTENDERS.items():
-        if not (entries := results.of(name)):
+        if not (entries := results.entries_of(name)):
             continue
         seconds, scaled = times(name, corrected=False), entries[0].timing.scaled
         flops = Rates.mean([rates for entry in entries for rates in entry.rates]).flops
         lines.append(
-            f"| {contender.about}{' (scaled)' * bool(scaled)} | {_spread(seconds)} "
+            f"| {contender.about}{' (scaled)' if scaled else ''} | {_spread(seconds)} "
             f"| {ratio(name, corrected=False):.2f} | {flops / 1e9:.0f} | {ratio(name, corrected=True):.2f} "
             f"| {max(entry.timing.peak_bytes or 0 for entry in entries) / 1e9:.2f} |"
         )
-        if (own := sum(entries[0].timing.lengths or lengths)) != sum(lengths):
-            notes.append(f"{contender.about}: its traces took other turns, and have {own:,} thinking tokens.")
+        if (tokens := sum(entries[0].timing.lengths or lengths)) != sum(lengths):
+            notes.append(f"{contender.about}: its traces took other turns, and have {tokens:,} thinking tokens.")
         if scaled:
-            notes.append(f"{contender.about}: {scaled}" + ", plus the generation of (a)" * (name == "hooked") + ".")
+            added = ", plus the generation of (a)" if name == "hooked" else ""
+            notes.append(f"{contender.about}: {scaled}{added}.")
     limits = [entry.demand.seconds(Rates.mean(entry.rates)) for entry in ours]
     share = median(limit / entry.timing.seconds for limit, entry in zip(limits, ours, strict=True))
     lines += [

@@ -1,21 +1,25 @@
 """The job that every contender does."""
 
+import math
 import time
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field
 
 from secondthoughts.activations import Recording, Sampling
 from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.items import load_items
-from secondthoughts.experiments.study.settings import DEFAULT_MODEL
+from secondthoughts.experiments.study.forecast import hardware_of
+from secondthoughts.experiments.study.settings import DEFAULT_MODEL, Machine
 from secondthoughts.interp.generation.jobs import Job, plan_jobs, shared_prefixes
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.hardware import Hardware
 
 
-class Workload(Frozen):
+class Workload(Machine):
+    """The options of the command `bench` that decide the job."""
+
     model: str = DEFAULT_MODEL
     items: str = "builtin"
     traces: int = Field(default=48, ge=1)
@@ -24,9 +28,6 @@ class Workload(Frozen):
     natural: bool = False
     cut_every: int = Field(default=16, ge=1)
     layers: str | None = None
-    dtype: str = "auto"
-    device: str = "auto"
-    batch_size: int | None = Field(default=None, ge=1)
     gguf: str | None = None
 
 
@@ -41,18 +42,8 @@ class Setup:
     recording: Recording
     jobs: list[Job]
 
-    @classmethod
-    def of(cls, workload: Workload) -> Self:
-        checkpoint, sampling = Checkpoint.open(workload.model), Sampling(max_thinking=workload.tokens, max_answer=0)
-        items = load_items(workload.items, limit=workload.traces)
-        seeds = range(-(-workload.traces // len(items)))
-        jobs = plan_jobs(checkpoint.chat, items, ["natural"], seeds, sampling, checkpoint.shape.context)
-        recording = Recording(layers=checkpoint.shape.layers(workload.layers), cut_every=workload.cut_every)
-        hardware = Hardware.choose(workload.device, workload.dtype)
-        return cls(workload, checkpoint, hardware, sampling, recording, jobs[: workload.traces])
-
     def with_lengths(self, lengths: list[int]) -> Self:
-        """The others cannot draw our tokens, so they are held to our lengths."""
+        """Returns the setup with these lengths. The others cannot draw our tokens, so they are held to ours."""
         return replace(self, jobs=[replace(job, cap=max(n, 1)) for job, n in zip(self.jobs, lengths, strict=True)])
 
     @property
@@ -65,15 +56,26 @@ class Setup:
 
     @property
     def batches(self) -> list[list[Job]]:
-        """As few as the batch size allows, and of even size."""
-        count = -(-len(self.jobs) // self.batch_size)
+        """The jobs in batches of even size, as few as the batch size allows."""
+        count = math.ceil(len(self.jobs) / self.batch_size)
         return [self.jobs[start::count] for start in range(count)]
 
     def cuts(self, job: Job) -> list[int]:
         return [*range(0, job.cap, self.recording.cut_every), job.cap]
 
 
+def set_up(workload: Workload) -> Setup:
+    checkpoint, sampling = Checkpoint.open(workload.model), Sampling(max_thinking=workload.tokens, max_answer=0)
+    items = load_items(workload.items, limit=workload.traces)
+    seeds = range(math.ceil(workload.traces / len(items)))
+    jobs = plan_jobs(checkpoint.chat, items, ["natural"], seeds, sampling, checkpoint.shape.context)
+    recording = Recording(layers=checkpoint.shape.layers(workload.layers), cut_every=workload.cut_every)
+    return Setup(workload, checkpoint, hardware_of(workload), sampling, recording, jobs[: workload.traces])
+
+
 class Timing(Frozen):
+    """What a contender reports of one run."""
+
     seconds: float
     """From the first token to the last result, without loading the model."""
     span: tuple[float, float] = (0, 0)
@@ -86,6 +88,6 @@ class Timing(Frozen):
     peak_bytes: int | None = None
 
     @classmethod
-    def since(cls, start: float, **more: Any) -> Self:
+    def since(cls, start: float, **more: object) -> Self:
         end = time.perf_counter()
         return cls.model_validate({"seconds": end - start, "span": (start, end)} | more)

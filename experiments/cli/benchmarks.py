@@ -39,9 +39,7 @@ def bench(
     from secondthoughts.experiments.bench import runner, table
     from secondthoughts.experiments.bench.workload import Workload
 
-    given = {
-        name: value for name, value in context.params.items() if name in Workload.model_fields and value is not None
-    }
+    given = {name: value for name, value in o.given_to(context).items() if name in Workload.model_fields}
     show(table.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
 
 
@@ -53,9 +51,9 @@ def bench_probe(
     ] = None,
 ) -> None:
     """Time the probe's sweep of layers and penalties beside a loop of scikit-learn fits."""
-    from secondthoughts.experiments.bench.sweep import Footprint, Sweep
+    from secondthoughts.experiments.bench.probe import bench_probe, bench_probe_memory
 
-    show(str(Sweep.of(o.open_run(run)) if gigabytes is None else Footprint.of(o.open_run(run), gigabytes)))
+    show(bench_probe(o.open_run(run)) if gigabytes is None else bench_probe_memory(o.open_run(run), gigabytes))
 
 
 @app.command(rich_help_panel=o.BENCHMARKS)

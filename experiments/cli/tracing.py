@@ -67,6 +67,7 @@ def trace(
         raise UserError("--shard is for `trace`. Once every shard is done, `run` without it does the rest.")
     from secondthoughts.experiments import stages, tracing
     from secondthoughts.experiments.report import write_tables
+    from secondthoughts.experiments.study import Machine
     from secondthoughts.experiments.tracing import rating
 
     if dry_run:
@@ -98,7 +99,7 @@ def trace(
                 stage.compute(run)
     if settings.interventions:
         say("Running ablate.")
-        ablate(run, settings.interventions, **settings.model_dump(include={"dtype", "device", "batch_size"}))
+        ablate(run, settings.interventions, **settings.model_dump(include=set(Machine.model_fields)))
     report(run.path)
 
 
@@ -150,7 +151,8 @@ def sweep(
     from secondthoughts.experiments.sweep import runner
 
     failures = runner.sweep(settings, workers, address, cores)
-    show("\n".join(f"{name}: {f'failed. {why}' if why else 'done.'}" for name, why in failures.items()))
+    for name, why in failures.items():
+        show(f"{name}: failed. {why}" if why else f"{name}: done.")
     if (page := settings.sweep_folder / "compare.html").exists():
         show(f"The report is {page}")
     if failed := [name for name, why in failures.items() if why]:

@@ -14,11 +14,11 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from secondthoughts.experiments.bench import generators, hooked, ours, pauses, script
-from secondthoughts.experiments.bench.limit import Demand, Rates
-from secondthoughts.experiments.bench.runner import Entry, Results
+from secondthoughts.experiments.bench import contenders, machine, script
+from secondthoughts.experiments.bench.machine import Demand, Rates, demand_of
+from secondthoughts.experiments.bench.runner import Results, TimedRun
 from secondthoughts.experiments.bench.table import table
-from secondthoughts.experiments.bench.workload import Setup, Timing, Workload
+from secondthoughts.experiments.bench.workload import Timing, Workload, set_up
 from secondthoughts.interp.engine.cpu import rowwise
 from support import synthetic
 
@@ -29,7 +29,7 @@ def setup(tiny_folder, tmp_path, monkeypatch):
     workload = Workload(
         model=str(tiny_folder), items="demo", traces=3, tokens=12, cut_every=5, dtype="float32", device="cpu"
     )
-    return Setup.of(workload)
+    return set_up(workload)
 
 
 @torch.inference_mode()
@@ -52,22 +52,22 @@ def test_the_careful_script_computes_the_same_things(setup):
 def test_the_limit_asks_for_no_more_arithmetic_than_the_engine_does(setup, monkeypatch):
     monkeypatch.setattr(rowwise, "suits", lambda query: False)  # the counter does not see compiled attention
     with FlopCounterMode(display=False) as counter:
-        timing = ours.engine(setup)
+        timing = contenders.engine(setup)
     assert timing.lengths == [12] * 3
-    assert 0.3 < Demand.of(setup).flop / counter.get_total_flops() < 1
+    assert 0.3 < demand_of(setup).flop / counter.get_total_flops() < 1
 
 
 def test_the_other_contenders_run(setup):
-    assert hooked.pass_per_cut(setup).tokens_read > 3 * 4 * min(len(job.prompt_ids) for job in setup.jobs)
-    assert generators.generate_batch(setup).scaled is None
+    assert contenders.pass_per_cut(setup).tokens_read > 3 * 4 * min(len(job.prompt_ids) for job in setup.jobs)
+    assert contenders.generate_batch(setup).scaled is None
 
 
 def test_llama_cpp_gets_the_job_and_its_times_are_scaled_to_it(setup, tmp_path, monkeypatch):
-    program = tmp_path / generators.LLAMA_CPP
+    program = tmp_path / contenders.LLAMA_CPP
     program.write_text("""#!/bin/sh\necho "$@" > flags\necho loading\necho '{"t_pp": 2.0, "t_tg": 5.0}'\n""")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    timing, prompts = generators.llama_cpp(setup), [len(job.prompt_ids) for job in setup.jobs]
+    timing, prompts = contenders.llama_cpp(setup), [len(job.prompt_ids) for job in setup.jobs]
     assert "-ntg 12 -npl 3" in Path("flags").read_text()
     assert timing.seconds == pytest.approx(5 + 2 * (sum(prompts) - 2 * len(setup.shared)) / (sum(prompts) // 3))
 
@@ -76,16 +76,16 @@ def test_a_worker_stands_still_while_the_machine_is_measured_and_goes_on_after_a
     def reaches(status):
         return any(worker.status() == status or time.sleep(0.01) for _ in range(3000))
 
-    def measure(_gauge):
+    def measure(_matmul):
         assert reaches(psutil.STATUS_STOPPED)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pauses, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(machine, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(Rates, "measure", measure)
     with psutil.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as worker:
         try:
             with pytest.raises(KeyboardInterrupt):
-                pauses.pausing(worker, Future(), None)
+                machine.measure_in_pauses(worker, Future(), None)
             assert reaches(psutil.STATUS_SLEEPING)
         finally:
             worker.kill()
@@ -93,18 +93,18 @@ def test_a_worker_stands_still_while_the_machine_is_measured_and_goes_on_after_a
 
 def test_pauses_are_taken_out_of_a_timing_and_give_its_rates():
     times = [(0, 1), (9, 11), (14, 15), (30, 31)]
-    stops = [pauses.Pause(start, end, Rates(flops=start, bandwidth=1)) for start, end in times]
-    timing, rates = pauses.without(stops, Timing(seconds=100, generating=50, span=(10, 20)))
+    stops = [machine.Pause(start, end, Rates(flops=start, bandwidth=1)) for start, end in times]
+    timing, rates = machine.without_pauses(stops, Timing(seconds=100, generating=50, span=(10, 20)))
     assert (timing.seconds, timing.generating) == pytest.approx((80, 40))
     assert [rate.flops for rate in rates] == [9, 14]
-    timing, rates = pauses.without(stops, Timing(seconds=1, span=(28, 29)))
+    timing, rates = machine.without_pauses(stops, Timing(seconds=1, span=(28, 29)))
     assert (timing.seconds, [rate.flops for rate in rates]) == (1, [30])
 
 
 def test_the_table_corrects_for_the_machines_speed():
     def entry(name, flops, **timing):
         rates, demand = [Rates(flops=flops, bandwidth=1e9)], Demand(flop=30e9, bytes_read=1e9)
-        return Entry(contender=name, timing=Timing(**timing), rates=rates, demand=demand)
+        return TimedRun(contender=name, timing=Timing(**timing), rates=rates, demand=demand)
 
     entries = [
         entry("ours", 4e9, seconds=10, lengths=[5]),
@@ -119,20 +119,8 @@ def test_the_table_corrects_for_the_machines_speed():
 
 @pytest.mark.slow
 def test_bench_resumes_and_refuses_another_workload(command, tiny_folder):
-    flags = [
-        "bench",
-        "--model",
-        tiny_folder,
-        "--items",
-        "demo",
-        "--traces",
-        2,
-        "--tokens",
-        8,
-        "--repeats",
-        1,
-        "--natural",
-    ]
+    flags = ["bench", "--model", tiny_folder, "--items", "demo", "--traces", 2, "--tokens", 8]
+    flags += ["--repeats", 1, "--natural"]
     command(*flags, "--only", "ours")
     said = command(*flags, "--only", "script")
     assert "ours:" not in said.err

@@ -1,5 +1,6 @@
 """The time that a run is expected to take. Every other test has a stand-in for the measured rates."""
 
+import pytest
 import torch
 
 from secondthoughts.experiments.study import forecast
@@ -17,4 +18,4 @@ def test_the_rates_are_measured_on_this_machine():
 def test_full_batches_and_the_last_traces_each_go_at_their_own_rate(tiny_folder, monkeypatch):
     checkpoint = Checkpoint.open(tiny_folder)
     monkeypatch.setattr(forecast, "measure_flops", lambda *_: (20 * checkpoint.parameters, 2 * checkpoint.parameters))
-    assert forecast.seconds_for(1000, 7, checkpoint, CPU) == 1000 / 10 + 7
+    assert forecast.seconds_for(1000, 7, checkpoint, CPU) == pytest.approx(1000 / 10 + 7)
