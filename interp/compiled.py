@@ -18,7 +18,7 @@ LINE_BYTES = 64
 
 
 def kernel(*constants: int, fastmath: bool = False) -> Callable[[Any], Any]:
-    """Compile a function for all threads. `constants` are those built into it that its own file does not fix."""
+    """Returns a decorator that compiles for all threads. `constants` are the built-in ones that come from elsewhere."""
 
     def compile_(function: Any) -> Any:
         # numba's cache goes by the function's name, and notices changes to the function's own file only.
@@ -33,13 +33,13 @@ def kernel(*constants: int, fastmath: bool = False) -> Callable[[Any], Any]:
 
 @cache
 def has(feature: str) -> bool:
-    """Whether numba compiles for a processor with this feature, by LLVM's name for it."""
+    """Returns whether numba compiles for a processor with this feature, by LLVM's name for it."""
     chosen = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
     return f"+{feature}" in (get_host_cpu_features() if chosen is None else chosen).split(",")
 
 
 def share_threads() -> None:
-    """As many threads as torch has. Where the two share OpenMP's pool, numba resizes it on starting."""
+    """Gives numba as many threads as torch has. Where they share OpenMP's pool, numba resizes it on starting."""
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     if torch.get_num_threads() != threads:
@@ -51,14 +51,14 @@ def call(code: ir.IRBuilder, name: str, result: ir.Type, operands: Sequence[ir.V
     return code.call(cgutils.get_or_insert_function(code.module, kind, name), operands)
 
 
-def fetch(code: ir.IRBuilder, place: ir.Value) -> None:
-    """Ask for a line of memory in the second-level cache. Any address is harmless."""
+def prefetch(code: ir.IRBuilder, place: ir.Value) -> None:
+    """Emits a prefetch of one line of memory into the second-level cache. Any address is harmless."""
     reading, second_level, data = map(ir.IntType(32), (0, 2, 1))
     line = code.bitcast(place, ir.IntType(8).as_pointer())
     call(code, "llvm.prefetch.p0", ir.VoidType(), [line, reading, second_level, data])
 
 
-def repeat(code: ir.IRBuilder, number: ir.Value, lanes: int) -> ir.Value:
-    """A vector with the same number in every lane."""
+def broadcast(code: ir.IRBuilder, number: ir.Value, lanes: int) -> ir.Value:
+    """Returns a vector with the same number in every lane."""
     empty, word = ir.VectorType(number.type, lanes)(None), ir.IntType(32)
     return code.shuffle_vector(code.insert_element(empty, number, word(0)), empty, ir.VectorType(word, lanes)(None))

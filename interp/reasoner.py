@@ -7,28 +7,34 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Float
+from torch import nn
 
 from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import validated
 from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
 from secondthoughts.interp.engine.memory import plan_memory
+from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import Job, Observer, Watcher, plan_jobs, shared_prefixes
 from secondthoughts.interp.generation.replay import CueReplay, Replay
 from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.models.chat import Chat
-from secondthoughts.interp.models.checkpoint import Checkpoint, Layers, end_ids, hash_tokenizer, shape_of
+from secondthoughts.interp.models.checkpoint import Checkpoint, Layers, end_ids, model_info, shape_of
 from secondthoughts.interp.models.detection import find_protocol, first_marker, refuse_hidden_thinking
 from secondthoughts.interp.models.hardware import Hardware, hardware_of
+from secondthoughts.interp.models.interfaces import Tokenizer
 from secondthoughts.interp.models.protocol import Protocol
 from secondthoughts.interp.models.weights.fingerprints import Fingerprints
 from secondthoughts.interp.models.weights.loading import load_model, memory_beside_weights
 from secondthoughts.interp.models.wrappers import unwrapped
 from secondthoughts.probes import Readout
+
+if TYPE_CHECKING:
+    from nnsight import Envoy
 
 CHECK_TEXT = (
     "Some of the guests stayed for tea or coffee, and the others walked home along the river before it got dark."
@@ -39,14 +45,20 @@ Finished = TypeVar("Finished")
 class Reasoner:
     """A causal language model, its thinking protocol, and the engine that has been checked against it."""
 
-    def __init__(self, model: Any, tokenizer: Any = None, protocol: Protocol | str | Path | None = None) -> None:
-        """Wrap a `transformers` model that is already loaded. Nothing in it changes but its evaluation mode.
+    def __init__(
+        self,
+        model: "nn.Module | Envoy",
+        tokenizer: Tokenizer | None = None,
+        protocol: Protocol | str | Path | None = None,
+    ) -> None:
+        """Wraps a `transformers` model that is already loaded. Nothing in it changes but its evaluation mode.
 
         A `PeftModel`, a `TransformerBridge` or an nnsight model serves too, and brings its own tokenizer if it has one.
         """
         if tokenizer is None and (tokenizer := getattr(model, "tokenizer", None)) is None:
             raise UserError(f"This {type(model).__name__} has no tokenizer of its own. Give one after the model.")
         self.model = model = unwrapped(model).eval()
+        """The plain `transformers` model."""
         ends = end_ids(model.generation_config, model.config.get_text_config())
         ask = partial(first_marker, model, tokenizer)
         self.chat = Chat(tokenizer, find_protocol(tokenizer, protocol, ask), ends)
@@ -70,7 +82,12 @@ class Reasoner:
         device: str = "auto",
         protocol: Protocol | str | Path | None = None,
     ) -> Self:
-        """Load a model by its name on the hub, or from a folder."""
+        """Loads a model or an adapter by its name on the hub (`NAME` or `NAME@REVISION`), or from a folder.
+
+        `dtype` is `float32`, `bfloat16`, `float16` or `int8`, and `device` a torch device or several, as in
+        `cuda:0,cuda:1`. `auto` picks the fastest. `protocol` is a `Protocol`, its TOML file or the word `prompted`. By
+        default it is found from the chat template.
+        """
         hardware = Hardware.choose(device, dtype)
         checkpoint = name if isinstance(name, Checkpoint) else Checkpoint.open(name, protocol)
         memory_beside_weights(checkpoint, hardware)
@@ -87,7 +104,8 @@ class Reasoner:
         It is known for a model that `load` found, and for one with an adapter. An edit of the weights changes it.
         """
         if self._named is None:
-            self._named = self._info_of_adapted_model(), ""
+            name = f"{self.model.config.name_or_path or type(self.model).__name__} with an adapter"
+            self._named = model_info(name, self.fingerprints.first(), self.model.config, self.tokenizer), ""
         info, edits_then = self._named
         if info is None or (edits := self.fingerprints.edits()) == edits_then:
             return info
@@ -97,30 +115,18 @@ class Reasoner:
     def info(self, info: ModelInfo | None) -> None:
         self._named = info, self.fingerprints.edits()
 
-    def _info_of_adapted_model(self) -> ModelInfo:
-        return ModelInfo(
-            name=f"{self.model.config.name_or_path or type(self.model).__name__} with an adapter",
-            commit=self.fingerprints.first(),
-            architecture=self.model.config.model_type,
-            n_layers=self.shape.n_layers,
-            d_model=self.shape.d_model,
-            tokenizer=hash_tokenizer(self.tokenizer),
-        )
-
     @property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> Tokenizer:
+        """The model's tokenizer."""
         return self.chat.tokenizer
 
     @property
     def protocol(self) -> Protocol:
+        """How the model opens, closes and switches off its thinking."""
         return self.chat.protocol
 
-    def check_trace(self, trace: Trace) -> None:
-        """Refuses another model's trace. Of weights with no known name, only the sizes can be compared."""
-        self.check_traces([trace])
-
     def check_traces(self, traces: Iterable[Trace]) -> None:
-        """As `check_trace`, with one look at the weights for all of them."""
+        """Refuses another model's traces. Of weights with no known name, only the sizes can be compared."""
         ours, sizes = self.info, (self.shape.n_layers, self.shape.d_model)
         for trace in traces:
             if (theirs := trace.model) is None:
@@ -142,7 +148,10 @@ class Reasoner:
         seed: int = 0,
         **settings: Any,
     ) -> Trace:
-        """One trace. For a bare question, the log-odds are those of the first option. Settings as for `trace`."""
+        """Returns one trace of thinking about a question, with the answers forced along it and the written one.
+
+        For a bare question, the log-odds are those of the first of `options`. `settings` are as for `trace`.
+        """
         item = question if isinstance(question, Item) else Item(question, options)
         (trace,) = self.trace([item], doses=[dose], seeds=[seed], **settings)
         return trace
@@ -159,10 +168,13 @@ class Reasoner:
         readout: Readout | str | Path | None = None,
         **settings: Any,
     ) -> Iterator[Trace]:
-        """Traces of many items, in the order in which they finish.
+        """Yields a trace for each item, dose and seed, in the order in which they finish.
 
-        `settings` are fields of `Sampling` (such as `max_thinking`) and of `Recording` (such as `cut_every`).
-        A `readout`, or its file, may stop natural thinking and answer. Its layers are recorded too.
+        `seeds` is a count or the seeds themselves. `layers` are those whose residuals are recorded: block numbers,
+        `all`, `none`, or by default four. `watch` is called with each thinking token's text, and with the log-odds
+        after it where an answer was forced. A `readout`, or its file, may stop natural thinking and answer; its layers
+        are recorded too. `settings` are fields of `Sampling` (such as `max_thinking`) and of `Recording` (such as
+        `cut_every`).
         """
         measuring = {name: settings.pop(name) for name in Recording.model_fields.keys() & settings.keys()}
         sampling = validated(Sampling, settings)
@@ -184,8 +196,8 @@ class Reasoner:
         observe: Observer | None = None,
         on_step: Callable[[int], None] | None = None,
     ) -> Iterator[Trace]:
-        """The traces of planned jobs. `on_step` hears how many tokens the model read in each step."""
-        starts, finished = shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
+        """Yields the traces of planned jobs. `on_step` is called with the number of tokens read in each step."""
+        prefixes, finished = shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
         dtype = self.hardware.dtype_name
 
         def finish(trace: Trace) -> None:
@@ -195,48 +207,48 @@ class Reasoner:
             Task(
                 TraceGenerator(job, self.chat, sampling, recording, dtype, watch, observe).script(finish),
                 self._branch(job, recording),
-                start,
+                [prefix],
                 job.most_tokens,
             )
-            for job, start in zip(jobs, starts, strict=True)
+            for job, prefix in zip(jobs, prefixes, strict=True)
         )
         lengths = [job.most_tokens for job in jobs]
-        yield from self.serve(tasks, finished, lengths, starts, sampling, recording, batch_size, on_step)
+        yield from self.serve(tasks, finished, lengths, prefixes, sampling, recording, batch_size, on_step)
 
     def run_replays(
         self, replays: Sequence[Replay], *, batch_size: int | None = None, on_step: Callable[[int], None] | None = None
     ) -> Iterator[Trace]:
-        """Stored traces again, with the layers and cuts that they lacked. The replays share one `Recording`."""
+        """Yields stored traces again, with the layers and cuts that they lacked. All share one `Recording`."""
         traces = [replay.longest for replay in replays]
-        starts, finished = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces]), deque[Trace]()
+        prefixes, finished = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces]), deque[Trace]()
         tasks = (
-            Task(replay.script(finished.append), self._branch(trace, replay.recording), start)
-            for replay, trace, start in zip(replays, traces, starts, strict=True)
+            Task(replay.script(finished.append), self._branch(trace, replay.recording), [prefix])
+            for replay, trace, prefix in zip(replays, traces, prefixes, strict=True)
         )
         if replays:
             lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
             residuals_only = not any(replay.lacks_cuts or replay.recording.record_branch for replay in replays)
             recording = replays[0].recording
             yield from self.serve(
-                tasks, finished, lengths, starts, None, recording, batch_size, on_step, residuals_only
+                tasks, finished, lengths, prefixes, None, recording, batch_size, on_step, residuals_only
             )
 
     def run_cue_replays(
         self,
-        forcings: Sequence[CueReplay],
+        replays: Sequence[CueReplay],
         *,
         batch_size: int | None = None,
         on_step: Callable[[int], None] | None = None,
     ) -> Iterator[tuple[CueReplay, Float[np.ndarray, "cue cut option"]]]:
-        """The log-probabilities of the options after other cues than the protocol's."""
-        traces, finished = [forcing.trace for forcing in forcings], deque[tuple[CueReplay, np.ndarray]]()
-        starts = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces])
+        """Yields each replay with the log-probabilities of the options after its cues."""
+        traces, finished = [replay.trace for replay in replays], deque[tuple[CueReplay, np.ndarray]]()
+        prefixes = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces])
         tasks = (
-            Task(forcing.script(finished.append), forcing.branch(self.chat), start)
-            for forcing, start in zip(forcings, starts, strict=True)
+            Task(replay.script(finished.append), replay.branch(self.chat), [prefix])
+            for replay, prefix in zip(replays, prefixes, strict=True)
         )
         lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
-        yield from self.serve(tasks, finished, lengths, starts, batch_size=batch_size, on_step=on_step)
+        yield from self.serve(tasks, finished, lengths, prefixes, batch_size=batch_size, on_step=on_step)
 
     def _branch(self, asked: Job | Trace, recording: Recording) -> Branch:
         return Branch(asked.suffix_ids, asked.option_ids, self.chat.branch_token if recording.record_branch else None)
@@ -246,35 +258,38 @@ class Reasoner:
         tasks: Iterable[Task],
         finished: deque[Finished],
         lengths: Sequence[int],
-        starts: Sequence[tuple[int, ...]],
+        prefixes: Sequence[Tokens],
         sampling: Sampling | None = None,
         recording: Recording | None = None,
         batch_size: int | None = None,
         on_step: Callable[[int], None] | None = None,
         residuals_only: bool = False,
     ) -> Iterator[Finished]:
-        """What the tasks' scripts put into `finished`. Memory is planned from their most tokens and shared starts."""
+        """Runs the tasks, and yields what their scripts put into `finished`.
+
+        Memory is planned from each task's most tokens (`lengths`) and its shared prefix.
+        """
         if not lengths:
             return
         hardware, recording = self.hardware, recording or Recording()
         free = min(hardware.free_memory(), self.most_memory)
-        room = plan_memory(self.shape, hardware, recording, lengths, starts, free, batch_size)
+        memory = plan_memory(self.shape, hardware, recording, lengths, prefixes, free, batch_size)
         settings = EngineSettings(
             sampling or Sampling(),
             self.shape.layers(recording.layers),
-            room.batch_size,
-            room.cache_tokens,
+            memory.batch_size,
+            memory.cache_tokens,
             hardware.step_tokens,
             hardware.free_rows,
             residuals_only,
         )
         try:
-            with self.fingerprints.held():
+            with self.fingerprints.locked():
                 for count in self.engine.run(tasks, settings):
                     if on_step:
                         on_step(count)
                     if finished:
-                        with self.fingerprints.released():
+                        with self.fingerprints.unlocked():
                             while finished:
                                 yield finished.popleft()
         except (KeyboardInterrupt, MemoryError, RuntimeError) as error:

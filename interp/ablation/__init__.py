@@ -1,7 +1,7 @@
 """Interventions on stored traces, through the engine.
 
-`spans.py` finds an intervention's tokens, `material.py` fits what it needs, and `operations.py` turns it into a change
-of values. `trials.py` scripts an arm on a trace, and `ablator.py` runs many trials in one batch.
+`spans.py` finds an intervention's tokens, `fitting.py` fits what it needs on `activations.py`'s values, and
+`operations.py` turns it into a change. `trials.py` scripts an arm on a trace, and `ablator.py` runs many in a batch.
 """
 
 from secondthoughts.interp.ablation.ablator import Ablator

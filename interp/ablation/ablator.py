@@ -1,24 +1,35 @@
-"""Running arms on traces, in one batch that reads each untouched start once."""
+"""Running arms on traces, in one batch that reads each untouched prefix once."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise, product
 from typing import Any
 
 import torch
+from torch.nn.functional import kl_div
 
 from secondthoughts.activations import Arm, Intervention, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.intervention import Arms, as_arms
-from secondthoughts.interp.ablation.activations import place_of, read_states
-from secondthoughts.interp.ablation.fitting import FitOn, Material, head_columns, own_vector, saved_vector
+from secondthoughts.interp.ablation.activations import Place, place_of, read_activations
+from secondthoughts.interp.ablation.fitting import FitOn, Fitter, given_vector, head_columns, saved_vector
 from secondthoughts.interp.ablation.operations import change_of, patch_rows, patching, shift_of
 from secondthoughts.interp.ablation.trials import Outcome, Trial
 from secondthoughts.interp.engine import Edit, PackedEngine, Task
-from secondthoughts.interp.engine.hooks import Change, Marks, editing, find_blocks, locate
+from secondthoughts.interp.engine.hooks import BatchEdits, Change, editing, find_blocks, find_module
 from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS
+from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import shared_prefixes
 from secondthoughts.interp.models.checkpoint import Layers, Shape
+from secondthoughts.interp.models.interfaces import plain_logits
 from secondthoughts.interp.reasoner import Reasoner
+
+UNRELATED = (
+    "Rinse the rice until the water runs clear, then cover it and let it simmer for twelve minutes. The ferry leaves "
+    "the northern harbour at dawn and reaches the islands by noon, weather permitting. A triangle whose sides measure "
+    "three, four and five has a right angle. To undo the last change, press the key twice and save the file again. "
+    "In late autumn the geese gather on the flooded meadows before they fly south across the mountains."
+)
 
 
 def check_fit(intervention: Intervention, shape: Shape, info: ModelInfo | None) -> None:
@@ -29,7 +40,7 @@ def check_fit(intervention: Intervention, shape: Shape, info: ModelInfo | None) 
     if absent := [head for head in intervention.heads if not 0 <= head < shape.n_heads]:
         raise UserError(f"There is no head {absent[0]}: this model has heads 0 to {shape.n_heads - 1}.")
     saved_vector(intervention, info)
-    vector = own_vector(intervention)
+    vector = given_vector(intervention)
     if vector is not None and intervention.hook.kind != "attn.hook_z" and len(vector) != shape.d_model:
         raise UserError(f"The direction has {len(vector)} numbers, and {intervention.site} has {shape.d_model}.")
 
@@ -42,7 +53,7 @@ class Ablator:
 
     def __init__(self, model: Reasoner, fit_on: Sequence[Trace] | FitOn = (), sources: Sequence[Trace] = ()) -> None:
         traces = [] if callable(fit_on) else list(fit_on)
-        self.model, self.material = model, Material(model, fit_on if callable(fit_on) else lambda _: traces)
+        self.model, self.fitter = model, Fitter(model, fit_on if callable(fit_on) else lambda _: traces)
         self._sources = {trace.id: trace for trace in (*traces, *sources)}
         self._changes: dict[Intervention, Change] = {}
 
@@ -57,14 +68,15 @@ class Ablator:
         batch_size: int | None = None,
         **sampling: Any,
     ) -> list[Outcome]:
-        """Every arm on every trace, trace by trace. `mode` is for bare interventions.
+        """Returns the outcome of every arm on every trace, trace by trace.
 
-        `sampling` are fields of `Sampling`. With those that made a trace, an arm that changes nothing thinks it again.
+        `arms` are `Arm`s, `Intervention`s or their texts. For bare interventions, `mode` is `replay`, which reads the
+        stored thinking again, or `fresh`, which thinks anew from the first change on. `layers` are recorded under the
+        arm. `sampling` are fields of `Sampling`: with those that made a trace, an arm that changes nothing thinks it
+        again.
         """
-        all_arms = as_arms(arms, mode)
-        trials = [
-            Trial(trace, arm) for trace in ([traces] if isinstance(traces, Trace) else traces) for arm in all_arms
-        ]
+        traces = [traces] if isinstance(traces, Trace) else traces
+        trials = [Trial(trace, arm) for trace, arm in product(traces, as_arms(arms, mode))]
         recording = validated(Recording, {"layers": self.model.shape.layers(layers), "cut_every": cut_every})
         outcomes = self.run_trials(trials, validated(Sampling, sampling), recording, batch_size=batch_size)
         found = {(outcome.before, outcome.arm): outcome for outcome in outcomes}
@@ -79,130 +91,118 @@ class Ablator:
         batch_size: int | None = None,
         on_step: Callable[[int], None] | None = None,
     ) -> Iterator[Outcome]:
-        """In the order in which they finish."""
+        """Yields each trial's outcome, in the order in which they finish."""
         if any(trial.masks for trial in trials) and not isinstance(self.model.engine, PackedEngine):
             raise UserError(f"`block` needs the packed engine, and for this model {self.model.why_not_packed}.")
         edits, finished = dict(zip(trials, self.edits(trials), strict=True)), deque[Outcome]()
-        starts = shared_plan(trials)
-        lengths = [trial.most_tokens(self.model, sampling) for trial in starts]
+        prefixes = prefixes_of(trials)
+        lengths = {trial: trial.most_tokens(self.model, sampling) for trial in prefixes}
         tasks = (
             Task(
                 trial.script(self.model, sampling, recording, finished.append),
                 trial.branch,
                 shared,
-                length,
-                tuple(forks),
+                lengths[trial],
                 edits[trial],
                 trial.masks,
             )
-            for (trial, (shared, *forks)), length in zip(starts.items(), lengths, strict=True)
+            for trial, shared in prefixes.items()
         )
-        # Each fork ends in a partly filled page.
-        room = [length + PAGE_TOKENS * (len(own) - 1) for length, own in zip(lengths, starts.values(), strict=True)]
-        shared_alone = [own[0] for own in starts.values()]
-        yield from self.model.serve(tasks, finished, room, shared_alone, sampling, recording, batch_size, on_step)
+        # Each further prefix ends in a partly filled page.
+        padded = [lengths[trial] + PAGE_TOKENS * (len(shared) - 1) for trial, shared in prefixes.items()]
+        shortest = [shared[0] for shared in prefixes.values()]
+        yield from self.model.serve(tasks, finished, padded, shortest, sampling, recording, batch_size, on_step)
 
     def edits(self, trials: Sequence[Trial]) -> list[list[Edit]]:
-        """Each trial's interventions, but for `block`, as the engine and both libraries apply them."""
-        interventions = dict.fromkeys(one for trial in trials for one in trial.arm.interventions)
+        """Returns each trial's interventions, but for `block`, as the engine and both libraries apply them."""
+        interventions = dict.fromkeys(edit for trial in trials for edit in trial.arm.interventions)
         info = self.model.info  # it reads the weights
-        for one in interventions:
-            check_fit(one, self.model.shape, info)
-            if one.operation != "block":
-                locate(find_blocks(self.model.model), one.hook)
+        for intervention in interventions:
+            check_fit(intervention, self.model.shape, info)
+            if intervention.operation != "block":
+                find_module(find_blocks(self.model.model), intervention.hook)
         self.model.check_traces({trial.trace for trial in trials})
-        self.material.gather(interventions)
+        self.fitter.gather(interventions)
         patches = self._patches(trials)
         return [
             [
-                Edit(one.hook, span, patches[trial.trace, one] if one.operation == "patch" else self.change(one))
-                for one, span in zip(trial.arm.interventions, trial.spans, strict=True)
-                if one.operation != "block"
+                Edit(edit.hook, span, patches[trial.trace, edit] if edit.operation == "patch" else self.change(edit))
+                for edit, span in zip(trial.arm.interventions, trial.spans, strict=True)
+                if edit.operation != "block"
             ]
             for trial in trials
         ]
 
     def change(self, intervention: Intervention) -> Change:
-        """Of an operation that is the same in every trace."""
+        """Returns the change of an operation that is the same in every trace."""
         if intervention not in self._changes:
-            shift = shift_of(intervention, self.material)
+            shift = shift_of(intervention, self.fitter)
             self._changes[intervention] = change_of(intervention, shift, self.model.shape.n_heads)
         return self._changes[intervention]
 
     def _patches(self, trials: Sequence[Trial]) -> dict[tuple[Trace, Intervention], Change]:
         known, n_heads = self._sources | {trial.trace.id: trial.trace for trial in trials}, self.model.shape.n_heads
-        takers: dict[Any, dict[Trace, list[tuple[Trace, Intervention, dict[int, int]]]]] = {}
-        for trace, one in dict.fromkeys((t.trace, i) for t in trials for i in t.arm.interventions):
-            if one.operation == "patch":
-                source = source_of(one, trace, known)
-                own = takers.setdefault(place_of(one.span), {}).setdefault(source, [])
-                own.append((trace, one, patch_rows(one, trace, source)))
+        targets: dict[Place, dict[Trace, list[tuple[Trace, Intervention, dict[int, int]]]]] = {}
+        for trace, patch in dict.fromkeys((trial.trace, edit) for trial in trials for edit in trial.arm.interventions):
+            if patch.operation == "patch":
+                source = source_of(patch, trace, known)
+                by_source = targets.setdefault(place_of(patch.span), {})
+                by_source.setdefault(source, []).append((trace, patch, patch_rows(patch, trace, source)))
         changes = {}
-        for place, sources in takers.items():
-            hooks = sorted({one.hook for own in sources.values() for _, one, _ in own})
-            for source, states in read_states(self.model, list(sources), hooks, place):
-                for trace, one, rows in sources[source]:
-                    values = states[one.hook][list(rows.values())]
-                    values = values[:, head_columns(one.heads, n_heads, values.shape[1])]
-                    changes[trace, one] = change_of(one, patching(one, dict(zip(rows, values, strict=True))), n_heads)
+        for place, by_source in targets.items():
+            hooks = sorted({patch.hook for patches in by_source.values() for _, patch, _ in patches})
+            for source, activations in read_activations(self.model, list(by_source), hooks, place):
+                for trace, patch, rows in by_source[source]:
+                    values = activations[patch.hook][list(rows.values())]
+                    values = values[:, head_columns(patch.heads, n_heads, values.shape[1])]
+                    shift = patching(patch, dict(zip(rows, values, strict=True)))
+                    changes[trace, patch] = change_of(patch, shift, n_heads)
         return changes
 
 
 def source_of(patch: Intervention, trace: Trace, known: dict[str, Trace]) -> Trace:
+    """Returns the trace from which a patch of `trace` takes its values."""
     if patch.source is not None and patch.source not in known:
         raise UserError(f"There is no trace {patch.source!r} to patch from. An id looks like {trace.id!r}.")
     return trace if patch.source is None else known[patch.source]
 
 
-def shared_plan(trials: Sequence[Trial]) -> dict[Trial, list[tuple[int, ...]]]:
-    """The trials with each trace's side by side, and for each the starts that it shares, shortest first."""
+def prefixes_of(trials: Sequence[Trial]) -> dict[Trial, list[Tokens]]:
+    """Returns the prefixes that each trial shares, shortest first. The trials of one trace come side by side."""
     by_trace: dict[Trace, list[Trial]] = {}
     for trial in trials:
         by_trace.setdefault(trial.trace, []).append(trial)
-    plan = {}
+    prefixes = {}
     commons = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in by_trace])
-    for (trace, own), common in zip(by_trace.items(), commons, strict=True):
+    for (trace, group), common in zip(by_trace.items(), commons, strict=True):
         tokens = tuple(trace.prompt_ids + trace.token_ids)
-        forks = [tokens[:end] for end in sorted({trial.untouched for trial in own}) if end > len(common)]
-        for trial in own:
-            plan[trial] = [start for start in (common, *forks) if len(start) <= trial.untouched] or [()]
-    return plan
+        longer = [tokens[:end] for end in sorted({trial.untouched for trial in group}) if end > len(common)]
+        for trial in group:
+            prefixes[trial] = [prefix for prefix in (common, *longer) if len(prefix) <= trial.untouched] or [()]
+    return prefixes
 
 
 def tokens_for(trials: Sequence[Trial]) -> int:
-    """About how many the model reads."""
-    links = {
-        (start, len(shorter))
-        for starts in shared_plan(trials).values()
-        for shorter, start in zip([(), *starts], starts, strict=False)
-    }
-    return sum(len(start) - known for start, known in links) + sum(trial.tokens for trial in trials)
-
-
-UNRELATED = (
-    "Rinse the rice until the water runs clear, then cover it and let it simmer for twelve minutes. The ferry leaves "
-    "the northern harbour at dawn and reaches the islands by noon, weather permitting. A triangle whose sides measure "
-    "three, four and five has a right angle. To undo the last change, press the key twice and save the file again. "
-    "In late autumn the geese gather on the flooded meadows before they fly south across the mountains."
-)
+    """Returns about how many tokens the model reads for these trials, with each shared prefix counted once."""
+    links = {link for prefixes in prefixes_of(trials).values() for link in pairwise([(), *prefixes])}
+    return sum(len(prefix) - len(shorter) for shorter, prefix in links) + sum(trial.tokens for trial in trials)
 
 
 def has_divergence(arm: Arm) -> bool:
-    """Patches and blocked sentences exist only in a trace, and the answer position only after one."""
-    return all(one.operation not in ("patch", "block") and one.span != "answer" for one in arm.interventions)
+    """Returns whether the arm applies to any text. Patches, sentences and the answer position need a trace."""
+    return all(edit.operation not in ("patch", "block") and edit.span != "answer" for edit in arm.interventions)
 
 
 @torch.inference_mode()
 def divergence(ablator: Ablator, arm: Arm) -> float:
-    """The mean KL divergence of the next token in nats, with the arm on every token but the first."""
+    """Returns the mean KL divergence of the next token in nats on unrelated text, with the arm on all but token 0."""
     model = ablator.model.model
     ids = ablator.model.chat.encode(UNRELATED)[: ablator.model.shape.context]
-    marks, changed = Marks(), range(1, len(ids))
-    marks.tokens([Edit(one.hook, changed, ablator.change(one)) for one in arm.interventions], 0, range(len(ids)))
+    edits, changed = BatchEdits(), range(1, len(ids))
+    edits.add_tokens([Edit(edit.hook, changed, ablator.change(edit)) for edit in arm.interventions], 0, range(len(ids)))
 
-    def logprobs(marks: Marks) -> torch.Tensor:
-        with editing(find_blocks(model), marks):
-            logits = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits
-        return logits[0, 1:].log_softmax(-1, dtype=torch.float32)
+    def logprobs(edits: BatchEdits) -> torch.Tensor:
+        with editing(find_blocks(model), edits):
+            return plain_logits(model, ids)[1:].log_softmax(-1, dtype=torch.float32)
 
-    return float(torch.nn.functional.kl_div(logprobs(marks), logprobs(Marks()), reduction="batchmean", log_target=True))
+    return float(kl_div(logprobs(edits), logprobs(BatchEdits()), reduction="batchmean", log_target=True))

@@ -1,4 +1,4 @@
-"""What interventions take from other traces: directions, erasers, means and patches."""
+"""What interventions fit on other traces: directions, erasers and means."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from secondthoughts.activations import Intervention, ModelInfo, Trace, UserError
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Hook
-from secondthoughts.interp.ablation.activations import Place, place_of, read_states
+from secondthoughts.interp.ablation.activations import Place, place_of, read_activations
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes import Probe
 from secondthoughts.probes.fitting.directions import (
@@ -32,8 +32,8 @@ class Direction:
     """Where `clamp` measures from."""
 
 
-def own_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
-    """The direction, if it is the user's own."""
+def given_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
+    """Returns the intervention's direction if the user gave it as numbers or a .npy file, and else None."""
     direction = intervention.direction
     if not isinstance(direction, str):
         return None if direction is None else np.array(direction)
@@ -51,7 +51,7 @@ def own_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
 
 
 def saved_vector(intervention: Intervention, model: ModelInfo | None) -> Float[np.ndarray, " d"] | None:
-    """The direction, if it is a saved probe's."""
+    """Returns the intervention's direction if it is a saved probe's, and else None."""
     if not (isinstance(intervention.direction, str) and intervention.direction.endswith(".h5")):
         return None
     if intervention.hook.kind != "hook_resid_post":
@@ -63,12 +63,13 @@ def saved_vector(intervention: Intervention, model: ModelInfo | None) -> Float[n
 
 
 def needs_fit(intervention: Intervention) -> bool:
-    fitted = isinstance(intervention.direction, str) and own_vector(intervention) is None
+    """Returns whether the intervention needs traces to fit on."""
+    fitted = isinstance(intervention.direction, str) and given_vector(intervention) is None
     return fitted or intervention.operation in ("erase", "mean")
 
 
-class Material:
-    """Fits each thing once, on traces that had better not be those that are intervened on."""
+class Fitter:
+    """Fits each direction, eraser and mean once, on traces that had better not be those that are intervened on."""
 
     def __init__(self, model: Reasoner, fit_on: FitOn) -> None:
         self.model, self.fit_on = model, fit_on
@@ -76,18 +77,18 @@ class Material:
         self._probes: dict[tuple[Hook, Place, tuple[int, ...]], np.ndarray] = {}
 
     def gather(self, interventions: Iterable[Intervention]) -> None:
-        """Read all that these need. Sites that were not recorded share one replay."""
+        """Reads the activations that these interventions need. Sites that were not recorded share one replay."""
         wanted: dict[tuple[Place, tuple[Trace, ...]], set[Hook]] = {}
-        for one in filter(needs_fit, interventions):
-            if not (traces := tuple(self.fit_on(one))):
-                raise UserError(f"`{one}` is fitted on traces. Give some as fit_on.")
-            if (one.hook, place := fitted_at(one)) not in self._samples:
-                wanted.setdefault((place, traces), set()).add(one.hook)
+        for intervention in filter(needs_fit, interventions):
+            if not (traces := tuple(self.fit_on(intervention))):
+                raise UserError(f"`{intervention}` is fitted on traces. Give some as fit_on.")
+            if (intervention.hook, place := fitted_at(intervention)) not in self._samples:
+                wanted.setdefault((place, traces), set()).add(intervention.hook)
         for (place, traces), hooks in wanted.items():
             self.model.check_traces(traces)
             samples = {}
-            for trace, states in read_states(self.model, traces, sorted(hooks), place):
-                samples[trace] = {hook: _sample(trace, rows, place) for hook, rows in states.items()}
+            for trace, activations in read_activations(self.model, traces, sorted(hooks), place):
+                samples[trace] = {hook: _sample(trace, rows, place) for hook, rows in activations.items()}
             self._samples |= {(hook, place): [samples[trace][hook] for trace in traces] for hook in hooks}
 
     def samples(self, intervention: Intervention) -> list[Sample]:
@@ -100,8 +101,8 @@ class Material:
         return np.mean([sample.mean for sample in self.samples(intervention)], axis=0)
 
     def direction(self, intervention: Intervention) -> Direction:
-        """A fitted one is as long as the difference of means, and starts at the mean after a cancellation."""
-        if (vector := own_vector(intervention)) is not None:
+        """Returns the direction. A fitted one is as long as the difference of means, and starts at the later mean."""
+        if (vector := given_vector(intervention)) is not None:
             return Direction(vector, 0 * vector)
         samples, is_probe = self.samples(intervention), intervention.direction != "difference"
         cancels = any(len(sample.around) for sample in samples)
@@ -119,7 +120,7 @@ class Material:
         return self._probes[key]
 
     def eraser(self, intervention: Intervention) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """LEACE for whether the forced answer holds the reading: it removes `(x - mean) @ reads @ writes`."""
+        """Returns LEACE for whether the forced answer holds the reading. It removes `(x - mean) @ reads @ writes`."""
         from concept_erasure import LeaceEraser
 
         samples = self.samples(intervention)
@@ -132,12 +133,12 @@ class Material:
 
 
 def head_columns(heads: Sequence[int], n_heads: int, width: int) -> Int[np.ndarray, " column"]:
-    """Of values with heads side by side. No heads stand for all columns."""
+    """Returns these heads' columns in activations with heads side by side. No heads stand for all columns."""
     return np.arange(width).reshape(n_heads, -1)[list(heads)].ravel() if heads else np.arange(width)
 
 
 def fitted_at(intervention: Intervention) -> Place:
-    """A prompt has no cancellation, so only a mean is taken there."""
+    """Returns the place whose activations it is fitted on. A prompt has no cancellation, and serves a mean only."""
     place = place_of(intervention.span)
     return "trace" if place == "prompt" and intervention.operation != "mean" else place
 

@@ -1,4 +1,4 @@
-"""Each operation as a change of the values at a site."""
+"""Each operation as a change of the activations at a site."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -9,25 +9,25 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Intervention, Trace, UserError
 from secondthoughts.interp.ablation import spans
-from secondthoughts.interp.ablation.fitting import Material, head_columns
+from secondthoughts.interp.ablation.fitting import Fitter, head_columns
 from secondthoughts.interp.engine.hooks import Change
 
 Shift = Change
-"""The same, but it gives what is added to the values."""
+"""Like a `Change`, but it returns what is added to the activations."""
 
 
-def shift_of(intervention: Intervention, material: Material) -> Shift:
-    """For every operation but `patch` and `block`, which depend on the trace."""
+def shift_of(intervention: Intervention, fitter: Fitter) -> Shift:
+    """Returns the shift of any operation but `patch` and `block`, which depend on the trace."""
     operation, strength = intervention.operation, intervention.strength
     if operation in ("none", "zero"):
         return lambda values, _: values * (-strength if operation == "zero" else 0.0)
     if operation == "mean":
-        mean = _constant(material.mean(intervention))
+        mean = _constant(fitter.mean(intervention))
         return lambda values, _: strength * (mean(values) - values)
     if operation == "erase":
-        origin, reads, writes = material.eraser(intervention)
+        origin, reads, writes = fitter.eraser(intervention)
         return _removing(origin, reads, strength * writes)
-    direction = material.direction(intervention)
+    direction = fitter.direction(intervention)
     if operation == "add":
         vector = _constant(strength * direction.vector)
         return lambda values, _: vector(values).expand_as(values)
@@ -40,12 +40,13 @@ def shift_of(intervention: Intervention, material: Material) -> Shift:
 def _removing(
     origin: Float[np.ndarray, " d"], reads: Float[np.ndarray, "d rank"], writes: Float[np.ndarray, "rank d"]
 ) -> Shift:
+    """Returns the shift `(origin - x) @ reads @ writes`."""
     origin_, reads_, writes_ = map(_constant, (origin, reads.T, writes))
     return lambda values, _: (origin_(values) - values) @ reads_(values).T @ writes_(values)
 
 
 def _constant(array: np.ndarray) -> Callable[[torch.Tensor], torch.Tensor]:
-    """The array, on the device of the values that it will meet."""
+    """Returns a function that gives the array on the device of the values that it will meet."""
 
     def beside(values: torch.Tensor) -> torch.Tensor:
         if array.shape[-1] != values.shape[-1]:
@@ -56,7 +57,7 @@ def _constant(array: np.ndarray) -> Callable[[torch.Tensor], torch.Tensor]:
 
 
 def patch_rows(intervention: Intervention, trace: Trace, source: Trace) -> dict[int, int]:
-    """For each position that is patched, the row of the source's states. One with no counterpart is left alone."""
+    """Returns the source's row for each position that is patched. One with no counterpart is left alone."""
     prompt, offset, same = len(trace.prompt_ids), intervention.offset, source.id == trace.id
     if (span := spans.positions(intervention, trace)) is None:
         default = spans.window(trace, intervention.window).start if same else source.thinking_tokens
@@ -69,7 +70,9 @@ def patch_rows(intervention: Intervention, trace: Trace, source: Trace) -> dict[
         else:  # row 0 is the last prompt token
             theirs = spans.positions(intervention, source) or span
             first, lowest, count = theirs.start - len(source.prompt_ids) + 1, 1, source.thinking_tokens + 1
-        first += -len(span) * same if offset is None else offset
+        if offset is None:  # by default, a trace is patched from just before the span
+            offset = -len(span) if same else 0
+        first += offset
         rows = {span.start + row - first: row for row in range(max(first, lowest), min(first + len(span), count))}
     if not rows:
         raise spans.MissingSpan(f"`{intervention}` finds nothing in {source.id} to patch {trace.id} with.")
@@ -77,7 +80,7 @@ def patch_rows(intervention: Intervention, trace: Trace, source: Trace) -> dict[
 
 
 def patching(intervention: Intervention, patches: Mapping[int, np.ndarray]) -> Shift:
-    """From the values that positions get."""
+    """Returns the shift towards the values that `patches` has for some positions."""
 
     def shift(values: torch.Tensor, positions: Sequence[int]) -> torch.Tensor:
         target = values.clone()
@@ -89,13 +92,13 @@ def patching(intervention: Intervention, patches: Mapping[int, np.ndarray]) -> S
 
 
 def change_of(intervention: Intervention, shift: Shift, n_heads: int) -> Change:
-    """The shift on just the chosen heads and, for a control, turned in its random direction."""
+    """Returns the change that adds the shift at just the chosen heads or, for a control, in a random direction."""
 
     def change(values: Float[torch.Tensor, "row d"], positions: Sequence[int]) -> Float[torch.Tensor, "row d"]:
         columns = torch.from_numpy(head_columns(intervention.heads, n_heads, values.shape[-1])).to(values.device)
         added = torch.zeros_like(values).index_copy(1, columns, shift(values[:, columns], positions))
         if intervention.random:
-            order, signs = _turn(intervention.random, values.shape[-1])
+            order, signs = _signed_permutation(intervention.random, values.shape[-1])
             added = added[:, order] * signs.to(added)
         return values + added
 
@@ -103,8 +106,8 @@ def change_of(intervention: Intervention, shift: Shift, n_heads: int) -> Change:
 
 
 @cache
-def _turn(number: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Shuffling the coordinates and their signs keeps every length, and needs no matrix."""
+def _signed_permutation(number: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns a random order of the coordinates, and signs. That keeps every length, and needs no matrix."""
     generator = np.random.default_rng([number, width])
     with torch.inference_mode(False):
         return torch.from_numpy(generator.permutation(width)), torch.from_numpy(generator.choice([-1, 1], width)).int()

@@ -9,6 +9,7 @@ from secondthoughts.activations.sentences import ends_sentence
 from secondthoughts.probes import follow
 
 ENDLESS = sys.maxsize
+"""The end of a span that goes on for as long as the thinking does."""
 
 
 class MissingSpan(UserError):
@@ -16,17 +17,17 @@ class MissingSpan(UserError):
 
 
 def centre(trace: Trace) -> int:
-    """The cancellation by forced answers, or else the middle."""
+    """Returns the cut of the cancellation by forced answers, or else the trace's middle."""
     return follow(trace.cuts, trace.log_odds).cut or trace.thinking_tokens // 2
 
 
 def window(trace: Trace, sides: tuple[int, int]) -> range:
-    """In thinking tokens. It may reach past the trace's end, where a fresh trace can still have tokens."""
+    """Returns the thinking tokens around the centre. They may pass the end, where a fresh trace can have tokens."""
     return range(max(centre(trace) - sides[0], 0), centre(trace) + sides[1])
 
 
 def positions(intervention: Intervention, trace: Trace) -> range | None:
-    """None for the answer position."""
+    """Returns the positions of the intervention's span in this trace, or None for the answer position."""
     span, prompt = intervention.span, len(trace.prompt_ids)
     if span in ("answer", "prompt"):
         return range(prompt) if span == "prompt" else None
@@ -43,7 +44,7 @@ def positions(intervention: Intervention, trace: Trace) -> range | None:
 
 
 def hidden(intervention: Intervention, trace: Trace) -> list[range]:
-    """The sentences that `block` hides."""
+    """Returns the positions of each sentence that `block` hides."""
     ends = [cut for cut in range(1, trace.thinking_tokens) if ends_sentence(trace.tokens, cut)]
     sentences = [range(*pair) for pair in pairwise([0, *ends, trace.thinking_tokens]) if pair[1]]
     numbers: tuple[int, ...] | range
@@ -52,8 +53,8 @@ def hidden(intervention: Intervention, trace: Trace) -> list[range]:
     else:
         cut = centre(trace)
         since = trace.cuts[trace.cuts < cut].max(initial=0)
-        own = [number for number, one in enumerate(sentences) if one.start < cut and since < one.stop] or [0]
-        numbers = range(own[0], own[-1] + 1)
+        turning = [number for number, span in enumerate(sentences) if span.start < cut and since < span.stop] or [0]
+        numbers = range(turning[0], turning[-1] + 1)
         numbers = numbers if intervention.sentences == CANCELLING else _beside(numbers)
     if absent := [number for number in numbers if not 0 <= number < len(sentences)]:
         raise MissingSpan(f"Trace {trace.id} has no sentence {absent[0]}: it has {len(sentences)}, counted from 0.")
@@ -62,6 +63,6 @@ def hidden(intervention: Intervention, trace: Trace) -> list[range]:
 
 
 def _beside(stretch: range) -> range:
-    """As many just before it if there is room, and else just after."""
+    """Returns a range as long as this one: just before it if there is room, and else just after."""
     start = stretch.start - len(stretch) if stretch.start >= len(stretch) else stretch.stop
     return range(start, start + len(stretch))

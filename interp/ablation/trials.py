@@ -1,17 +1,18 @@
-"""One arm on one trace: where it first bites, where it is measured, and its script."""
+"""One arm on one trace: where it first changes anything, where it is measured, and its script."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from secondthoughts.activations import Arm, Recording, Sampling, Trace, UserError
+from secondthoughts.activations import Arm, Intervention, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
+from secondthoughts.activations.doses import NATURAL
 from secondthoughts.interp.ablation import spans
 from secondthoughts.interp.engine import AttentionMask, Branch, Script
 from secondthoughts.interp.generation.jobs import Job, plan_jobs
-from secondthoughts.interp.generation.recording import Curve, first_recorded, hold
+from secondthoughts.interp.generation.recording import AnswerCurve, first_recorded, sort_residuals
 from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes.readout.signals import final_answer
@@ -19,7 +20,7 @@ from secondthoughts.probes.readout.signals import final_answer
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Raises `MissingSpan` if the trace lacks the arm's tokens."""
+    """One arm on one stored trace. Making it raises `MissingSpan` if the trace lacks the arm's tokens."""
 
     trace: Trace
     arm: Arm
@@ -31,20 +32,25 @@ class Trial:
 
     @cached_property
     def spans(self) -> list[range | None]:
+        """Each intervention's positions, or None for the answer position."""
         return [spans.positions(intervention, self.trace) for intervention in self.arm.interventions]
+
+    @property
+    def _placed(self) -> Iterator[tuple[Intervention, range | None]]:
+        return zip(self.arm.interventions, self.spans, strict=True)
 
     @cached_property
     def _blocks(self) -> list[tuple[AttentionMask, float]]:
         return [
-            (AttentionMask(hidden, span), one.strength)
-            for one, span in zip(self.arm.interventions, self.spans, strict=True)
-            if one.operation == "block"
-            for hidden in spans.hidden(one, self.trace)
+            (AttentionMask(hidden, span), edit.strength)
+            for edit, span in self._placed
+            if edit.operation == "block"
+            for hidden in spans.hidden(edit, self.trace)
         ]
 
     @property
     def masks(self) -> list[AttentionMask]:
-        return [blindfold for blindfold, strength in self._blocks if strength]
+        return [mask for mask, strength in self._blocks if strength]
 
     @cached_property
     def branch(self) -> Branch:
@@ -53,8 +59,7 @@ class Trial:
     @cached_property
     def first_changed(self) -> int:
         """The first position whose values can differ from the stored trace's. With no intervention, cut 0's."""
-        pairs = zip(self.arm.interventions, self.spans, strict=True)
-        firsts = [span.start if span else spans.ENDLESS for one, span in pairs if one.operation != "block"]
+        firsts = [span.start if span else spans.ENDLESS for edit, span in self._placed if edit.operation != "block"]
         # An answer that is forced right after a hidden sentence cannot see it either.
         firsts += [max(b.positions.start, b.hidden.stop - 1) if b.positions else spans.ENDLESS for b, _ in self._blocks]
         return min(firsts, default=len(self.trace.prompt_ids) - 1)
@@ -62,14 +67,16 @@ class Trial:
     @property
     def last_changed(self) -> int | None:
         """The cut at which the last span ends. None for the whole trace. The answer position counts as the window."""
-        prompt, pairs = len(self.trace.prompt_ids), zip(self.arm.interventions, self.spans, strict=True)
-        ends = [span.stop - prompt if span else spans.window(self.trace, one.window).stop for one, span in pairs]
+        prompt = len(self.trace.prompt_ids)
+        ends = [
+            span.stop - prompt if span else spans.window(self.trace, edit.window).stop for edit, span in self._placed
+        ]
         return None if spans.ENDLESS - prompt in ends else max(ends, default=0)
 
     @property
     def _windows_beside(self) -> list[range]:
         """The windows that its interventions `elsewhere` are matched with."""
-        return [spans.window(self.trace, one.window) for one in self.arm.interventions if one.span == "elsewhere"]
+        return [spans.window(self.trace, edit.window) for edit in self.arm.interventions if edit.span == "elsewhere"]
 
     @property
     def stop(self) -> int | None:
@@ -98,22 +105,22 @@ class Trial:
 
     @property
     def cuts(self) -> list[int]:
-        """Those of a replay."""
+        """The cuts at which a replay forces answers."""
         stored = self.trace.cuts[self.trace.cuts <= self.kept].tolist()
         return stored if self.arm.curve else sorted({0, self.kept})
 
-    def curve(self, recording: Recording) -> Curve:
-        """With the stored answers that the arm cannot change."""
+    def curve(self, recording: Recording) -> AnswerCurve:
+        """Returns a curve that has the stored answers which the arm cannot change."""
         trace, prompt = self.trace, len(self.trace.prompt_ids)
-        curve = Curve(trace.item, prompt, recording)
+        curve = AnswerCurve(trace.item, prompt, recording)
         if None not in self.spans:
             stored = zip(trace.cuts.tolist(), trace.option_logprobs, strict=True)
-            curve.logprobs = {cut: own for cut, own in stored if cut <= min(self.first_changed - prompt, self.kept)}
+            curve.logprobs = {cut: row for cut, row in stored if cut <= min(self.first_changed - prompt, self.kept)}
         return curve
 
     @property
     def tokens(self) -> int:
-        """About how many the model reads beyond the untouched ones, if a fresh trace is as long as the stored."""
+        """About how many tokens the model reads beyond the untouched, if a fresh trace is as long as the stored."""
         trace, prompt = self.trace, len(self.trace.prompt_ids)
         end = min(trace.thinking_tokens, spans.ENDLESS if self.stop is None else self.stop)
         changed = (trace.cuts > self.untouched - prompt) | (None in self.spans)
@@ -122,7 +129,7 @@ class Trial:
         return prompt + end - self.untouched + cuts * len(self.branch) + written
 
     def replayed(self, cuts: Sequence[int], logprobs: np.ndarray) -> Trace:
-        """The stored trace up to the last of these cuts, with these forced answers and no written one."""
+        """Returns the stored trace up to the last of these cuts, with these forced answers and no written one."""
         trace, length = self.trace, cuts[-1]
         return replace(
             trace,
@@ -139,6 +146,8 @@ class Trial:
     def script(
         self, model: Reasoner, sampling: Sampling, recording: Recording, emit: Callable[["Outcome"], None]
     ) -> Script:
+        """Returns the script that replays the trace or thinks afresh, and calls `emit` with the outcome."""
+
         def finish(after: Trace) -> None:
             # Its residuals are not those of its tokens alone, and must never be stored as such.
             key = digest([after.residual_key, self.arm.model_dump()])
@@ -153,20 +162,20 @@ class Trial:
         prompt, curve, cuts = self.trace.prompt_ids, self.curve(recording), self.cuts
         tokens = prompt + self.trace.token_ids[: self.kept]
         reply = yield from curve.read(cuts, tokens, first_recorded(recording, len(prompt)))
-        source = hold(reply.residuals, recording, len(prompt), self.kept)
+        source = sort_residuals(reply.residuals, recording, len(prompt), self.kept)
         emit(replace(self.replayed(cuts, curve.at(cuts)), source=source))
 
     def most_tokens(self, model: Reasoner, sampling: Sampling) -> int:
-        """The length that its sequence can reach."""
+        """Returns the length that its sequence can reach."""
         if self.arm.mode == "fresh":
             return self._job(model, sampling).most_tokens
         return min(len(self.trace.prompt_ids) + self.kept + len(model.chat.closing_ids), model.shape.context)
 
     def _job(self, model: Reasoner, sampling: Sampling) -> Job:
-        """The job that thinks afresh."""
+        """Returns the job that thinks afresh."""
         trace, arm = self.trace, self.arm
         # A readout only watched natural thinking. It must not end a fresh trace, as it reads what the arm changes.
-        dose = "natural" if trace.dose.is_readout else trace.dose
+        dose = NATURAL if trace.dose.is_readout else trace.dose
         (job,) = plan_jobs(model.chat, [trace.item], [dose], [trace.seed], sampling, model.shape.context)
         # Whitespace does not count: a stored trace keeps the suffix that it was made with.
         usual, stored = ("".join(model.chat.decode(ids).split()) for ids in (job.suffix_ids, trace.suffix_ids))
@@ -186,15 +195,15 @@ class Trial:
         trace, arm, job = self.trace, self.arm, self._job(model, sampling)
         if not arm.curve:
             recording = Recording.ends_only(sampling, recording.layers)
-        thinker = TraceGenerator(job, model.chat, sampling, recording, model.hardware.dtype_name, None)
-        thinker.begin_with(trace.token_ids[: self.kept])
-        thinker.curve = self.curve(recording)
-        return thinker.script(emit)
+        generator = TraceGenerator(job, model.chat, sampling, recording, model.hardware.dtype_name)
+        generator.prefill(trace.token_ids[: self.kept])
+        generator.curve = self.curve(recording)
+        return generator.script(emit)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcome:
-    """What an arm made of a trace."""
+    """What an arm made of a trace: `before` is the stored trace, and `after` the trace under the arm."""
 
     before: Trace
     arm: Arm
@@ -202,20 +211,22 @@ class Outcome:
 
     @property
     def log_odds(self) -> float:
+        """The log-odds of the last forced answer under the arm."""
         return float(self.after.log_odds[-1])
 
     @property
     def log_odds_before(self) -> float:
-        """At the stored trace's end, or at the same cut if the arm ends early."""
+        """The log-odds at the stored trace's end, or at the same cut if the arm ends early."""
         return float(self.before.log_odds_at(np.array([self._cut_before]))[0])
 
     @property
     def answer(self) -> str:
-        """The written answer, or else the forced one."""
+        """The written answer under the arm, or else the forced one."""
         return final_answer(self.after)
 
     @property
     def answer_before(self) -> str:
+        """The stored trace's answer, taken in the same way and at the same place as `answer`."""
         whole = self.arm.mode == "fresh" and self._cut_before == self.before.thinking_tokens
         return final_answer(self.before) if whole else self.before.forced_answer_at(self._cut_before)
 

@@ -12,14 +12,14 @@ from secondthoughts.interp.engine.sampling import NOT_NUMBERS
 
 
 class Branch:
-    """A suffix, followed by all but the last token of every spelling of every option.
+    """A tree of tokens: a suffix, followed by all but the last token of every spelling of every option.
 
-    Spellings that begin alike share nodes, so the many ends of one word add none. `peek` is a token that stands alone
-    right after the cut. If there is one, its residuals are recorded, and so are those of the suffix's last token.
+    Spellings that begin alike share nodes, so the many ends of one word add none. A `lone_token` stands alone right
+    after the cut. If there is one, its residuals are recorded, and so are those of the suffix's last token.
     """
 
     def __init__(
-        self, suffix_ids: Sequence[int], option_ids: Sequence[Sequence[Sequence[int]]], peek: int | None = None
+        self, suffix_ids: Sequence[int], option_ids: Sequence[Sequence[Sequence[int]]], lone_token: int | None = None
     ) -> None:
         self.suffix_ids, self.option_ids = suffix_ids, option_ids
         nodes: dict[tuple[int, ...], int] = {}
@@ -33,11 +33,11 @@ class Branch:
                     picks.append((spelling, node, path[end]))
         self.answer = nodes.get(tuple(suffix_ids), 0)
         """The node of the suffix's last token."""
-        self.recorded = [] if peek is None else [nodes.setdefault((peek,), len(nodes)), self.answer]
+        self.recorded = [] if lone_token is None else [nodes.setdefault((lone_token,), len(nodes)), self.answer]
         self.paths = list(nodes)
         """For each node, the tokens from the cut up to and including it."""
         self.tokens = [path[-1] for path in self.paths]
-        self.sees = np.array([[path[: len(other)] == other for other in self.paths] for path in self.paths])
+        self.mask = np.array([[path[: len(other)] == other for other in self.paths] for path in self.paths])
         """Whether the node of a row attends to the node of a column."""
         self._spelling_of_pick, node_of_pick, self.pick_tokens = np.array(picks).T
         self.scored, self.pick_rows = np.unique(node_of_pick, return_inverse=True)
@@ -57,13 +57,13 @@ class Branch:
         return children
 
     def option_logprobs(self, picks: Float[np.ndarray, " pick"]) -> Float[np.ndarray, " option"]:
-        """Multiply the probabilities along each spelling, and add up the spellings of each option."""
+        """Returns each option's log-probability: the product along each spelling, summed over its spellings."""
         spellings = np.bincount(self._spelling_of_pick, weights=picks)
         return np.logaddexp.reduceat(spellings, self._first_spellings).astype(np.float32)
 
 
 def score(branches: Sequence[Branch], logits: Float[torch.Tensor, "row vocab"]) -> list[np.ndarray]:
-    """Each branch's option log-probabilities, from the logits of their scored nodes in order."""
+    """Returns each branch's option log-probabilities, from the logits of their scored nodes in order."""
     if not branches:
         return []
     starts = np.cumsum([0, *(len(branch.scored) for branch in branches[:-1])])

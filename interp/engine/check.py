@@ -1,24 +1,26 @@
 """The check on loading: an engine is used only after it has matched a plain forward pass of the same model."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from secondthoughts.activations import Sampling, UserError
 from secondthoughts.activations.residuals import to_float
 from secondthoughts.interp.engine.branch import Branch
-from secondthoughts.interp.engine.hooks import find_blocks, listening
+from secondthoughts.interp.engine.hooks import capturing, find_blocks
 from secondthoughts.interp.engine.packed import PackedEngine
 from secondthoughts.interp.engine.padded import PaddedEngine
 from secondthoughts.interp.engine.sequence import Engine, EngineSettings, Read, Reply, Script, Task
+from secondthoughts.interp.models.interfaces import CausalLM, plain_logits
 
 SHARED, STEPS, SUFFIX = 3, 2, 2
 
 
-def choose_engine(model: Any, text_ids: list[int], tolerance: float) -> tuple[Engine, str | None]:
-    """The packed engine if it is right for this model, else the padded one. `text_ids` is 16 or more tokens of text."""
-    # Two sequences of unequal length, with a shared start.
+def choose_engine(model: CausalLM, text_ids: list[int], tolerance: float) -> tuple[Engine, str | None]:
+    """Returns the packed engine if it is exact for this model, and else the padded one with the reason why not.
+
+    `text_ids` is 16 or more tokens of text, and `tolerance` the largest relative difference that is accepted.
+    """
+    # Two sequences of unequal length, with a shared prefix.
     sequences = [text_ids[:16], text_ids[:SHARED] + text_ids[8:16]]
     plain = [_plain(model, sequence) for sequence in sequences]
     if not all(np.isfinite(part).all() for parts in plain for part in parts):
@@ -39,16 +41,18 @@ def choose_engine(model: Any, text_ids: list[int], tolerance: float) -> tuple[En
 
 
 @torch.inference_mode()
-def _plain(model: Any, sequence: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The last block's outputs before the suffix, and the log-probabilities after it."""
+def _plain(model: CausalLM, sequence: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the last block's outputs before the suffix, and the log-probabilities after it."""
     blocks = find_blocks(model)
-    with listening(blocks, [len(blocks) - 1], torch.arange(len(sequence) - SUFFIX)) as heard:
-        logits = model(input_ids=torch.tensor([sequence], device=model.device), use_cache=False).logits
-    return heard[0].float().cpu().numpy(), logits[0, -1].float().log_softmax(-1).cpu().numpy()
+    with capturing(blocks, [len(blocks) - 1], torch.arange(len(sequence) - SUFFIX)) as captured:
+        logits = plain_logits(model, sequence)
+    return captured[0].float().cpu().numpy(), logits[-1].float().log_softmax(-1).cpu().numpy()
 
 
-def _gap(engine: Engine, model: Any, sequences: list[list[int]], plain: list[tuple[np.ndarray, np.ndarray]]) -> float:
-    """The largest relative difference from the plain forward pass."""
+def _gap(
+    engine: Engine, model: CausalLM, sequences: list[list[int]], plain: list[tuple[np.ndarray, np.ndarray]]
+) -> float:
+    """Returns the largest relative difference between the engine and the plain forward pass."""
 
     def script(tokens: list[int], replies: list[Reply]) -> Script:
         prompt = len(tokens) - STEPS
@@ -59,7 +63,7 @@ def _gap(engine: Engine, model: Any, sequences: list[list[int]], plain: list[tup
     replies: list[list[Reply]] = [[] for _ in sequences]
     options = [np.argsort(logprobs)[-8:] for _, logprobs in plain]
     tasks = [
-        Task(script(ids[:-SUFFIX], got), Branch(ids[-SUFFIX:], top[:, None, None].tolist()), tuple(ids[:SHARED]))
+        Task(script(ids[:-SUFFIX], got), Branch(ids[-SUFFIX:], top[:, None, None].tolist()), [tuple(ids[:SHARED])])
         for ids, got, top in zip(sequences, replies, options, strict=True)
     ]
     last_layer = len(find_blocks(model)) - 1

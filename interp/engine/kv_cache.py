@@ -1,4 +1,4 @@
-"""Keys and values, in pages that sequences take as they grow."""
+"""The paged key/value cache."""
 
 from dataclasses import dataclass, field
 
@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 
 PAGE_TOKENS = 128
+"""A page is what vLLM calls a block, a word that is kept here for the model's blocks."""
 
 
 def pages_for(tokens: int) -> int:
@@ -49,7 +50,7 @@ class KVCache:
         key: Float[torch.Tensor, "token kv_head d_key"],
         value: Float[torch.Tensor, "token kv_head d_value"],
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """A layer's pools, each [page, kv_head, slot, d], made on first use in the shape and place of its keys."""
+        """Returns a layer's keys and values, each [page, kv_head, slot, d]. The first call allocates them."""
         if layer == len(self._pools):
             keys, values = (x.new_empty(self.capacity, x.shape[1], PAGE_TOKENS, x.shape[2]) for x in (key, value))
             if key.is_cpu:  # its compiled loops read the slots side by side
@@ -58,20 +59,20 @@ class KVCache:
             self._pools.append((keys, values))
         return self._pools[layer]
 
-    def lacking(self, lease: PageTable, end: int) -> int:
-        """How many more pages the lease needs for the positions before `end`."""
-        return pages_for(max(end - lease.start, 0)) - len(lease.pages)
+    def lacking(self, table: PageTable, end: int) -> int:
+        """Returns how many more pages the table needs for the positions before `end`."""
+        return pages_for(max(end - table.start, 0)) - len(table.pages)
 
     @torch.inference_mode()
-    def resize(self, lease: PageTable, end: int) -> None:
-        """Give the lease just the pages for the positions before `end`."""
-        while self.lacking(lease, end) > 0:
+    def resize(self, table: PageTable, end: int) -> None:
+        """Gives the table just the pages for the positions before `end`."""
+        while self.lacking(table, end) > 0:
             for keys, values in self._pools:
                 keys[self.used] = values[self.used] = 0  # masking cannot silence a stray NaN
-            lease.pages.append(self.used)
-            self._owners.append(lease)
-        while self.lacking(lease, end) < 0:
-            hole, last, owner = lease.pages.pop(), self.used - 1, self._owners.pop()
+            table.pages.append(self.used)
+            self._owners.append(table)
+        while self.lacking(table, end) < 0:
+            hole, last, owner = table.pages.pop(), self.used - 1, self._owners.pop()
             if hole != last:
                 for keys, values in self._pools:
                     keys[hole], values[hole] = keys[last], values[last]

@@ -15,10 +15,12 @@ USABLE = 0.7
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    """How many sequences run at once, and how many tokens the key/value cache holds."""
+
     batch_size: int
     cache_tokens: int
     peak_bytes: int
-    """At most, beside the weights: keys and values, residuals not yet on disk, and one step's own tensors."""
+    """The most beside the weights: keys and values, residuals not yet on disk, and one step's unshared tensors."""
 
 
 def plan_memory(
@@ -26,11 +28,11 @@ def plan_memory(
     hardware: Hardware,
     recording: Recording,
     lengths: Sequence[int],
-    starts: Sequence[tuple[int, ...]],
+    prefixes: Sequence[tuple[int, ...]],
     free: int,
     batch_size: int | None = None,
 ) -> MemoryPlan:
-    """For sequences of at most these `lengths` and with these shared `starts`, when `free` bytes are left."""
+    """Returns the plan for sequences of at most these `lengths` and with these `prefixes`, within `free` bytes."""
     if batch_size is not None and batch_size < 1:
         raise UserError(f"A batch holds at least 1 trace, and not {batch_size}.")
     batch_size = min(batch_size or hardware.batch_size, len(lengths))
@@ -38,7 +40,7 @@ def plan_memory(
     longest = (pages_for(max(lengths)) + 1) * PAGE_TOKENS
     size = hardware.dtype.itemsize
     recorded = len(recording.layers) * shape.d_model
-    branches = 2 * recorded // recording.cut_every * recording.record_branch
+    branches = 2 * recorded // recording.cut_every if recording.record_branch else 0
     token_bytes = size * (shape.kv_values + recorded + branches)
     rows = min(hardware.step_tokens + batch_size, 2 * longest * batch_size)
     # Tiles hold a partial result for every page that a row sees.
@@ -52,8 +54,8 @@ def plan_memory(
             "--batch-size, record fewer --layers, or use a smaller model."
         )
     # The longest sequences, all in the batch at once, each with the spare page that admission asks for.
-    own = sorted(pages_for(length - len(start)) + 1 for length, start in zip(lengths, starts, strict=True))
-    pages = sum(own[-batch_size:]) + sum(pages_for(len(start)) for start in set(starts))
+    unshared = sorted(pages_for(length - len(prefix)) + 1 for length, prefix in zip(lengths, prefixes, strict=True))
+    pages = sum(unshared[-batch_size:]) + sum(pages_for(len(prefix)) for prefix in set(prefixes))
     cache_tokens = min(fitting, pages * PAGE_TOKENS)
     if shape.recurrent:  # padded batches cannot give memory back, and a cut copies their cache twice
         batch_size = max(min(batch_size, fitting // (3 * longest)), 1)

@@ -14,7 +14,7 @@ CPU_ROWS = 8
 
 
 def sample(logits: Float[torch.Tensor, "row vocab"], draws: Sequence[float], sampling: Sampling) -> list[int]:
-    """A token for each row. It depends on that row and its draw alone, whatever else is in the batch."""
+    """Returns a token for each row. It depends on that row and its draw alone, whatever else is in the batch."""
     if not draws:
         return []
     if sampling.temperature == 0:
@@ -41,7 +41,7 @@ def _sample(
 def _candidates(
     scaled: Float[torch.Tensor, "row vocab"], sampling: Sampling
 ) -> tuple[Float[torch.Tensor, "row candidate"], Int[torch.Tensor, "row candidate"]]:
-    """The likeliest tokens, likeliest first: enough to hold every row's nucleus, without sorting the vocabulary."""
+    """Returns the likeliest tokens, in order: enough to hold every row's nucleus, without sorting the vocabulary."""
     vocab = scaled.shape[-1]
     if sampling.top_k:
         top, ids = scaled.topk(min(sampling.top_k, vocab))

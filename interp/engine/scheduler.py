@@ -1,7 +1,7 @@
-"""Who is in the packed batch, and what each reads in the next step."""
+"""Continuous batching: which sequences are running, and which tokens each computes in the next step."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -9,21 +9,23 @@ import numpy as np
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp.engine.batch import Batch
-from secondthoughts.interp.engine.hooks import Marks
+from secondthoughts.interp.engine.hooks import BatchEdits
 from secondthoughts.interp.engine.kv_cache import KVCache, PageTable, pages_for
-from secondthoughts.interp.engine.sequence import EngineSettings, Reply, Stream, Task
+from secondthoughts.interp.engine.sequence import EngineSettings, Reply, SequenceState, Task, Tokens
 
-MOST_GUESSES = 4
+MOST_DRAFT_TOKENS = 4
+NGRAM_LENGTHS = (4, 3, 2)
+MOST_NGRAMS = 2**17
 
 
 @dataclass(eq=False)
 class _Prefix:
-    """A start of several sequences, read and stored once. Its lease holds what it adds to the shorter ones."""
+    """A prefix of several sequences, computed and cached once. Its pages hold what it adds to the shorter ones."""
 
-    tokens: tuple[int, ...]
+    tokens: Tokens
     shorter: list["_Prefix"]
-    lease: PageTable
-    read: int
+    page_table: PageTable
+    num_computed: int
     residuals: list[np.ndarray] = field(default_factory=list)
 
     @property
@@ -31,26 +33,21 @@ class _Prefix:
         return [*self.shorter, self]
 
     @property
-    def leases(self) -> list[PageTable]:
-        return [link.lease for link in self.chain]
+    def page_tables(self) -> list[PageTable]:
+        return [link.page_table for link in self.chain]
 
-    @property
-    def ready(self) -> bool:
-        return self.read == len(self.tokens)
-
-    def keep(self, residuals: np.ndarray) -> None:
+    def record(self, residuals: np.ndarray) -> None:
         self.residuals.append(residuals.copy())
 
 
 @dataclass(eq=False)
-class _Seat:
-    """A stream's place in the batch."""
+class _Allocation:
+    """What a sequence holds while it is running."""
 
-    stream: Stream
     prefix: _Prefix
-    lease: PageTable
-    learnt: int
-    """How many of its tokens the drafter has seen."""
+    page_table: PageTable
+    num_indexed: int
+    """How many of its tokens the `NgramProposer` has seen."""
 
 
 @dataclass
@@ -58,189 +55,190 @@ class Step:
     """A batch, and who gets each of its results."""
 
     batch: Batch = field(default_factory=Batch)
-    marks: Marks = field(default_factory=Marks)
-    recorders: list[tuple[Stream | _Prefix | Reply, Sequence[int]]] = field(default_factory=list)
-    drawers: list[Stream] = field(default_factory=list)
-    draw_rows: list[int] = field(default_factory=list)
-    branchers: list[Stream] = field(default_factory=list)
+    edits: BatchEdits = field(default_factory=BatchEdits)
+    recording: list[tuple[SequenceState | _Prefix | Reply, Sequence[int]]] = field(default_factory=list)
+    sampling: list[SequenceState] = field(default_factory=list)
+    sample_rows: list[int] = field(default_factory=list)
+    branching: list[SequenceState] = field(default_factory=list)
     scored_rows: list[int] = field(default_factory=list)
-    guessers: list[tuple[Stream, list[int]]] = field(default_factory=list)
-    guess_rows: list[int] = field(default_factory=list)
+    drafts: list[tuple[SequenceState, list[int]]] = field(default_factory=list)
+    draft_rows: list[int] = field(default_factory=list)
 
 
 class Scheduler:
-    """Decides who is in the batch and what each reads next.
+    """Decides which sequences are running and what each computes next.
 
-    Streams are admitted by the memory that they need now, not by the most that they might. If the store then fills,
-    the youngest gives up its pages, and reads its tokens again when there is room.
+    Sequences are admitted by the memory that they need now, not by the most that they might. If the cache then fills,
+    the youngest is preempted: it gives up its pages, and its tokens are computed again when there is room.
     """
 
     def __init__(self, tasks: Iterable[Task], settings: EngineSettings) -> None:
         self.settings = settings
-        self.store = KVCache(pages_for(settings.cache_tokens) + 1)  # a prefix ends in a partly filled page
-        self._fresh = map(Stream, tasks)
-        self._waiting: deque[Stream] = deque()
-        self._seats: list[_Seat] = []
-        self._prefixes: dict[tuple[int, ...], _Prefix] = {}
-        self._drafter = Drafter()
+        self.cache = KVCache(pages_for(settings.cache_tokens) + 1)  # a prefix ends in a partly filled page
+        self._incoming = map(SequenceState, tasks)
+        self._waiting: deque[SequenceState] = deque()
+        self._running: dict[SequenceState, _Allocation] = {}
+        self._prefixes: dict[Tokens, _Prefix] = {}
+        self._proposer = NgramProposer()
 
-    def hand_out(self) -> None:
-        """Give the scripts what the last step computed, and take back the pages that they no longer need."""
-        for seat in list(self._seats):
-            seat.stream.answer_if_served()
-            self._drafter.learn(seat.stream.tokens, seat.learnt)
-            seat.learnt = len(seat.stream.tokens)
-            self.store.resize(seat.lease, seat.stream.read)
-            if seat.stream.over:
-                self._unseat(seat)
-
-    def next_step(self) -> Step | None:
+    def schedule(self) -> Step | None:
+        """Returns the next step, or None once every task has finished."""
         self._admit()
-        while self._pages_lacking() > self.store.free:
-            if len(self._seats) == 1:
-                raise UserError(f"A trace of {len(self._seats[0].stream.tokens)} tokens does not fit in memory.")
-            self._waiting.appendleft(self._seats[-1].stream)
-            self._unseat(self._seats[-1])
-        return self._lay_out() if self._seats else None
+        while self._pages_lacking() > self.cache.free:
+            self._preempt(next(reversed(self._running)))
+        return self._build_step() if self._running else None
+
+    def postprocess(self) -> None:
+        """Gives the scripts what the last step computed, and takes back the pages that they no longer need."""
+        for seq, allocation in list(self._running.items()):
+            seq.advance()
+            self._proposer.index(seq.tokens, allocation.num_indexed)
+            allocation.num_indexed = len(seq.tokens)
+            self.cache.resize(allocation.page_table, seq.num_computed)
+            if seq.finished:
+                self._free(seq)
 
     def _pages_lacking(self) -> int:
-        """What the seated streams need for all the tokens that they hold so far."""
-        return sum(max(self.store.lacking(seat.lease, len(seat.stream.tokens)), 0) for seat in self._seats) + sum(
-            self.store.lacking(prefix.lease, len(prefix.tokens)) for prefix in self._prefixes.values()
-        )
+        """Returns how many more pages the running sequences and the prefixes need for the tokens that they have."""
+        lacking = self.cache.lacking
+        of_sequences = sum(max(lacking(held.page_table, len(seq.tokens)), 0) for seq, held in self._running.items())
+        return of_sequences + sum(lacking(prefix.page_table, len(prefix.tokens)) for prefix in self._prefixes.values())
 
     def _admit(self) -> None:
-        while len(self._seats) < self.settings.batch_size:
-            stream = self._waiting.popleft() if self._waiting else next(self._fresh, None)
-            if stream is None:
+        while len(self._running) < self.settings.batch_size:
+            seq = self._waiting.popleft() if self._waiting else next(self._incoming, None)
+            if seq is None:
                 break
-            starts = _starts(stream)
-            need = pages_for(len(stream.tokens) - len(starts[-1])) + sum(
-                pages_for(len(start) - len(shorter))
-                for shorter, start in pairwise([(), *starts])
-                if start not in self._prefixes
+            prefixes = seq.task.prefixes
+            need = pages_for(len(seq.tokens) - len(prefixes[-1])) + sum(
+                pages_for(len(tokens) - len(shorter))
+                for shorter, tokens in pairwise([(), *prefixes])
+                if tokens not in self._prefixes
             )
-            # A page to spare for each stream keeps evictions rare.
-            if self._seats and need + len(self._seats) > self.store.free - self._pages_lacking():
-                self._waiting.appendleft(stream)
+            # A page to spare for each sequence keeps preemptions rare.
+            if self._running and need + len(self._running) > self.cache.free - self._pages_lacking():
+                self._waiting.appendleft(seq)
                 break
-            stream.read = len(starts[-1])
-            self._seats.append(_Seat(stream, self._prefix(starts), PageTable(stream.read), learnt=len(starts[0])))
-        # Only neighbouring tasks share a fork, so it is kept no longer than for the next one.
-        self._drop_idle(
-            lambda prefix: bool(prefix.shorter), [start for s in list(self._waiting)[:1] for start in _starts(s)]
-        )
-        self._drop_idle_if_short()
+            seq.num_computed = len(prefixes[-1])
+            self._running[seq] = _Allocation(self._prefix(prefixes), PageTable(seq.num_computed), len(prefixes[0]))
+        # Only neighbouring tasks share a prefix that extends another, so it is kept no longer than for the next task.
+        roots = [tokens for tokens, prefix in self._prefixes.items() if not prefix.shorter]
+        self._evict_idle(keep=[*roots, *(self._waiting[0].task.prefixes if self._waiting else ())])
+        self._evict_if_short()
 
-    def _prefix(self, starts: Sequence[tuple[int, ...]]) -> _Prefix:
-        if starts[-1] not in self._prefixes:
-            shorter = self._prefix(starts[:-1]).chain if len(starts) > 1 else []
+    def _prefix(self, prefixes: Sequence[Tokens]) -> _Prefix:
+        """Returns the cached form of the last of these prefixes, and adds those that are not cached yet."""
+        if prefixes[-1] not in self._prefixes:
+            shorter = self._prefix(prefixes[:-1]).chain if len(prefixes) > 1 else []
             start = len(shorter[-1].tokens) if shorter else 0
-            self._prefixes[starts[-1]] = _Prefix(starts[-1], shorter, PageTable(start), read=start)
-        return self._prefixes[starts[-1]]
+            self._prefixes[prefixes[-1]] = _Prefix(prefixes[-1], shorter, PageTable(start), num_computed=start)
+        return self._prefixes[prefixes[-1]]
 
-    def _unseat(self, seat: _Seat) -> None:
-        self._seats.remove(seat)
-        self.store.resize(seat.lease, 0)
-        self._drop_idle_if_short()
+    def _preempt(self, seq: SequenceState) -> None:
+        if len(self._running) == 1:
+            raise UserError(f"A trace of {len(seq.tokens)} tokens does not fit in memory.")
+        self._waiting.appendleft(seq)
+        self._free(seq)
 
-    def _drop_idle_if_short(self) -> None:
-        """Prefixes outlive their streams, for the next ones, until memory is short."""
-        if self._pages_lacking() > self.store.free:
-            self._drop_idle(lambda _: True)
+    def _free(self, seq: SequenceState) -> None:
+        self.cache.resize(self._running.pop(seq).page_table, 0)
+        self._evict_if_short()
 
-    def _drop_idle(self, dispensable: Callable[[_Prefix], bool], wanted: Sequence[tuple[int, ...]] = ()) -> None:
-        kept = [seat.prefix for seat in self._seats] + [self._prefixes[s] for s in wanted if s in self._prefixes]
+    def _evict_if_short(self) -> None:
+        # Prefixes outlive their sequences, for the next ones, until memory is short.
+        if self._pages_lacking() > self.cache.free:
+            self._evict_idle()
+
+    def _evict_idle(self, keep: Sequence[Tokens] = ()) -> None:
+        """Frees the prefixes that neither a running sequence nor any of `keep` begins with."""
+        kept = [allocation.prefix for allocation in self._running.values()]
+        kept += [self._prefixes[tokens] for tokens in keep if tokens in self._prefixes]
         used = {link for prefix in kept for link in prefix.chain}
         for prefix in list(self._prefixes.values()):
-            if prefix not in used and dispensable(prefix):
-                self.store.resize(self._prefixes.pop(prefix.tokens).lease, 0)
+            if prefix not in used:
+                self.cache.resize(self._prefixes.pop(prefix.tokens).page_table, 0)
 
-    def _lay_out(self) -> Step:
+    def _build_step(self) -> Step:
         step = Step()
-        ready = [seat for seat in self._seats if seat.prefix.ready]
-        # Every ready stream gets a token; prefills and branches share what is left, oldest first.
+        ready = [seq for seq, held in self._running.items() if held.prefix.num_computed == len(held.prefix.tokens)]
+        # Every ready sequence gets a token; prefills and branches share what is left, oldest first.
         limit = self.settings.step_tokens
         for prefix in self._prefixes.values():  # a longer one comes later, and gets room once the shorter is whole
-            if count := min(len(prefix.tokens) - prefix.read, max(limit - len(step.batch), 0)):
-                self.store.resize(prefix.lease, prefix.read + count)
-                tokens = prefix.tokens[prefix.read : prefix.read + count]
-                step.recorders.append((prefix, step.batch.extend(prefix.leases, prefix.read, tokens)))
-                prefix.read += count
-        wanted = sum(s.stream.unread + len(s.stream.branches) * len(s.stream.branch) for s in ready)
+            start = prefix.num_computed
+            if count := min(len(prefix.tokens) - start, max(limit - len(step.batch), 0)):
+                prefix.num_computed += count
+                self.cache.resize(prefix.page_table, prefix.num_computed)
+                rows = step.batch.extend(prefix.page_tables, start, prefix.tokens[start : prefix.num_computed])
+                step.recording.append((prefix, rows))
+        wanted = sum(seq.num_pending + len(seq.branches) * len(seq.branch) for seq in ready)
         spare = self.settings.free_rows - len(step.batch) - wanted
-        for place, seat in enumerate(ready):
+        for place, seq in enumerate(ready):
             limit += 1
-            guesses = self._guess(seat, -(-spare // (len(ready) - place))) if spare > 0 else []
-            spare -= len(guesses)
-            self._serve(seat, step, limit, guesses)
+            draft = self._draft(seq, -(-spare // (len(ready) - place))) if spare > 0 else []
+            spare -= len(draft)
+            self._add_sequence(seq, step, limit, draft)
         return step
 
-    def _guess(self, seat: _Seat, rows: int) -> list[int]:
-        stream = seat.stream
-        most = min(rows, MOST_GUESSES, stream.task.most_tokens - len(stream.tokens))
-        if stream.unread != 1 or stream.draw is None or self._pages_lacking() >= self.store.free:
+    def _draft(self, seq: SequenceState, rows: int) -> list[int]:
+        if seq.num_pending != 1 or seq.draw is None or self._pages_lacking() >= self.cache.free:
             return []
-        return self._drafter.guess(stream.tokens, most)
+        return self._proposer.propose(seq.tokens, min(rows, MOST_DRAFT_TOKENS, seq.task.most_tokens - len(seq.tokens)))
 
-    def _serve(self, seat: _Seat, step: Step, limit: int, guesses: list[int]) -> None:
-        stream, task, batch, chain = seat.stream, seat.stream.task, step.batch, [*seat.prefix.leases, seat.lease]
-        if stream.record_from < len(seat.prefix.tokens):
-            stream.keep(
-                np.concatenate([part for link in seat.prefix.chain for part in link.residuals])[stream.record_from :]
-            )
-        if count := min(stream.unread, max(limit - len(batch), 1)):
-            start, stream.read = stream.read, stream.read + count
-            self.store.resize(seat.lease, stream.read + len(guesses))
-            rows = batch.extend(chain, start, stream.tokens[start : stream.read] + guesses, task.masks)
-            step.marks.tokens(task.edits, rows.start, stream.editable(start, len(rows)))
-            if guesses:
-                step.guessers.append((stream, guesses))
-                step.guess_rows += rows[count:]
+    def _add_sequence(self, seq: SequenceState, step: Step, limit: int, draft: list[int]) -> None:
+        """Adds its pending tokens, its draft and its due branches to the step, as far as `limit` rows allow."""
+        task, batch, prefix, page_table = seq.task, step.batch, self._running[seq].prefix, self._running[seq].page_table
+        chain = [*prefix.page_tables, page_table]
+        if seq.record_from < len(prefix.tokens):
+            seq.record(np.concatenate([part for link in prefix.chain for part in link.residuals])[seq.record_from :])
+        if count := min(seq.num_pending, max(limit - len(batch), 1)):
+            start, seq.num_computed = seq.num_computed, seq.num_computed + count
+            self.cache.resize(page_table, seq.num_computed + len(draft))
+            rows = batch.extend(chain, start, seq.tokens[start : seq.num_computed] + draft, task.masks)
+            step.edits.add_tokens(task.edits, rows.start, seq.editable(start, len(rows)))
+            if draft:
+                step.drafts.append((seq, draft))
+                step.draft_rows += rows[count:]
                 rows = rows[:count]
-            if stream.record_from < stream.read:
-                step.recorders.append((stream, rows[stream.record_from - start :]))
-            if not stream.unread and stream.draw is not None:
-                step.drawers.append(stream)
-                step.draw_rows.append(rows[-1])
-        while stream.branches and stream.branches[0] <= stream.read and len(batch) <= limit:
-            end = stream.branches.popleft()
-            rows = batch.branch(chain, end, stream.branch, task.masks)
-            step.marks.answer(stream.branch_edits, rows[stream.branch.answer], end)
-            step.branchers.append(stream)
-            if nodes := stream.branch.recorded:
-                step.recorders.append((stream.reply, [rows[node] for node in nodes]))
-            step.scored_rows += (rows.start + stream.branch.scored).tolist()
+            if seq.record_from < seq.num_computed:
+                step.recording.append((seq, rows[seq.record_from - start :]))
+            if not seq.num_pending and seq.draw is not None:
+                step.sampling.append(seq)
+                step.sample_rows.append(rows[-1])
+        while seq.branches and seq.branches[0] <= seq.num_computed and len(batch) <= limit:
+            end = seq.branches.popleft()
+            rows = batch.branch(chain, end, seq.branch, task.masks)
+            step.edits.add_answer(seq.branch_edits, rows[seq.branch.answer], end)
+            step.branching.append(seq)
+            if nodes := seq.branch.recorded:
+                step.recording.append((seq.reply, [rows[node] for node in nodes]))
+            step.scored_rows += (rows.start + seq.branch.scored).tolist()
 
 
-def _starts(stream: Stream) -> list[tuple[int, ...]]:
-    return list(dict.fromkeys([stream.task.shared, *stream.task.forks]))
+class NgramProposer:
+    """Drafts tokens for speculative decoding, from what last followed the same few tokens in any sequence.
 
-
-CONTEXTS = (4, 3, 2)
-MOST_ENTRIES = 2**17
-
-
-class Drafter:
-    """Remembers what last followed each run of a few tokens, in any trace. Thinking repeats itself and its question."""
+    Thinking repeats itself and its question. Drafts fill the rows of a step that would otherwise cost the same and do
+    nothing. A draft token counts only if the sequence's own draw picks it too, so it never changes a trace.
+    """
 
     def __init__(self) -> None:
         self._following: dict[int, int] = {}
 
-    def learn(self, tokens: Sequence[int], start: int) -> None:
-        """Take in the tokens from position `start` on."""
-        if len(self._following) > MOST_ENTRIES:
+    def index(self, tokens: Sequence[int], start: int) -> None:
+        """Notes which n-grams came before each of the tokens from position `start` on."""
+        if len(self._following) > MOST_NGRAMS:
             self._following.clear()
-        for position in range(max(start, *CONTEXTS), len(tokens)):
-            for length in CONTEXTS:
+        for position in range(max(start, *NGRAM_LENGTHS), len(tokens)):
+            for length in NGRAM_LENGTHS:
                 self._following[hash(tuple(tokens[position - length : position]))] = tokens[position]
 
-    def guess(self, tokens: Sequence[int], most: int) -> list[int]:
-        context, guesses = list(tokens[-max(CONTEXTS) :]), list[int]()
-        while len(guesses) < most:
-            keys = (hash(tuple(context[-length:])) for length in CONTEXTS)
+    def propose(self, tokens: Sequence[int], most: int) -> list[int]:
+        """Returns up to `most` tokens that may follow these."""
+        context, draft = list(tokens[-max(NGRAM_LENGTHS) :]), list[int]()
+        while len(draft) < most:
+            keys = (hash(tuple(context[-length:])) for length in NGRAM_LENGTHS)
             if (key := next((key for key in keys if key in self._following), None)) is None:
                 break
-            guesses.append(self._following[key])
+            draft.append(self._following[key])
             context.append(self._following[key])
-        return guesses
+        return draft

@@ -1,10 +1,10 @@
-"""What a script may ask of an engine, and the state that an engine keeps for each script."""
+"""What a script may ask of an engine, and the state that an engine keeps for each script's sequence."""
 
 import sys
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,10 +15,12 @@ from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.hooks import AttentionMask, Edit
 from secondthoughts.interp.engine.sampling import sample
 
+Tokens = tuple[int, ...]
+
 
 @dataclass(frozen=True)
 class Read:
-    """One request. Positions count tokens from the start of the prompt."""
+    """A script's request. Positions count tokens from the start of the prompt."""
 
     tokens: Sequence[int] = ()
     """Appended to what the script has read."""
@@ -27,7 +29,7 @@ class Read:
     record_from: int | None = None
     """Return the residuals from this position on, which must be among `tokens`."""
     branches: Sequence[int] = ()
-    """Force an answer after each of these numbers of tokens, in rising order. A branch leaves no mark."""
+    """Force an answer after each of these numbers of tokens, in rising order. A branch is never cached."""
     branch: Branch | None = None
     """What is forced there, in the place of the task's branch. No edit touches it."""
     draw: float | None = None
@@ -38,6 +40,8 @@ class Read:
 
 @dataclass
 class Reply:
+    """What a `Read` asked for: the sampled token, residuals, and each forced answer's option log-probabilities."""
+
     token: int = -1
     residuals: list[np.ndarray] = field(default_factory=list)
     """Pieces of shape [token, layer, d_model]: float32, or bfloat16 bit patterns."""
@@ -45,23 +49,25 @@ class Reply:
     branch_residuals: list[np.ndarray] = field(default_factory=list)
     """For each branch that records, [node, layer, d_model]."""
 
-    def keep(self, residuals: np.ndarray) -> None:
+    def record(self, residuals: np.ndarray) -> None:
         self.branch_residuals.append(residuals.copy())
 
 
 Script = Generator[Read, Reply, None]
+"""A generator that yields requests, and is sent the reply to each."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """A script, with what holds for all of its requests."""
+
     script: Script
     branch: Branch
-    shared: tuple[int, ...] = ()
-    """A start of the prompt, short of its last token, that other tasks have too."""
+    prefixes: Sequence[Tokens] = ((),)
+    """Prefixes of its first request that other tasks have too, each longer than the last. No edit or mask reaches into
+    them. The first is short of the prompt's last token, and the others are shared with neighbouring tasks only."""
     most_tokens: int = 0
-    """No guess is read past this many tokens, where the model's positions may end."""
-    forks: tuple[tuple[int, ...], ...] = ()
-    """Longer starts that a few other tasks have too, shortest first. No edit or blindfold reaches into them."""
+    """No draft goes past this many tokens, where the model's positions may end."""
     edits: Sequence[Edit] = ()
     masks: Sequence[AttentionMask] = ()
 
@@ -74,35 +80,34 @@ class EngineSettings:
     cache_tokens: int
     """How many tokens' keys and values fit in memory. It must cover the longest sequence."""
     step_tokens: int = 512
-    """The most tokens in a step, beyond one for each live script."""
+    """The most tokens in a step, beyond one for each running sequence."""
     free_rows: int = 0
-    """A step with fewer rows than this is no faster, so it is filled up with guesses."""
+    """A step with fewer rows than this is no faster, so it is filled up with draft tokens."""
     residuals_only: bool = False
     """No script draws or branches, so the model can stop at the deepest recorded layer."""
 
 
-@runtime_checkable
 class Engine(Protocol):
     def run(self, tasks: Iterable[Task], settings: EngineSettings) -> Iterator[int]:
-        """Serve the scripts to their ends. Yields after each step the number of tokens that the model read."""
+        """Serves the scripts to their ends, and yields after each step the number of tokens that the model read."""
         ...
 
 
-class Stream:
-    """A script in progress: its tokens, how many of them the model has read, and its open request."""
+class SequenceState:
+    """A script in progress: its tokens, how many of them the model has computed, and its open request."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.tokens: list[int] = []
-        self.read = 0
-        self.over = False
+        self.num_computed = 0
+        self.finished = False
         self.edits_end = sys.maxsize
         self._take(next(task.script))
 
     def _take(self, request: Read) -> None:
         if request.after is not None:
             del self.tokens[request.after :]
-            self.read = min(self.read, request.after)
+            self.num_computed = min(self.num_computed, request.after)
         if request.unedited:
             self.edits_end = min(self.edits_end, len(self.tokens))
         self.tokens += request.tokens
@@ -114,29 +119,31 @@ class Stream:
         self.reply = Reply()
 
     @property
-    def unread(self) -> int:
-        return len(self.tokens) - self.read
+    def num_pending(self) -> int:
+        return len(self.tokens) - self.num_computed
 
     def editable(self, start: int, count: int) -> range:
-        """Of so many positions from `start` on, those that an edit may touch."""
+        """Returns those of `count` positions from `start` on that an edit may touch."""
         return range(start, min(start + count, self.edits_end))
 
-    def keep(self, residuals: np.ndarray) -> None:
-        """Take the residuals of the next tokens to be recorded. A copy, or each would hold its whole step in memory."""
+    def record(self, residuals: np.ndarray) -> None:
+        """Keeps the next recorded tokens' residuals. It copies them, as a view would keep its whole step alive."""
         self.reply.residuals.append(residuals.copy())
         self.record_from += len(residuals)
 
-    def answer_if_served(self) -> None:
-        """Once the request is wholly served, send the reply and take the script's next request."""
-        while not (self.over or self.unread or self.branches):
+    def advance(self) -> None:
+        """Sends the reply and takes the script's next request, if the open one is wholly served."""
+        while not (self.finished or self.num_pending or self.branches):
             try:
                 self._take(self.task.script.send(self.reply))
             except StopIteration:
-                self.over = True
+                self.finished = True
 
 
-def serve_draws(streams: Sequence[Stream], logits: Float[torch.Tensor, "row vocab"], sampling: Sampling) -> None:
-    """Give each of these streams, all of which wait for a token, one from its row of the logits."""
-    tokens = sample(logits, [stream.draw for stream in streams if stream.draw is not None], sampling)
-    for stream, token in zip(streams, tokens, strict=True):
-        stream.reply.token, stream.draw = token, None
+def sample_next_tokens(
+    seqs: Sequence[SequenceState], logits: Float[torch.Tensor, "row vocab"], sampling: Sampling
+) -> None:
+    """Gives each of these sequences, all of which wait for a token, one from its row of the logits."""
+    tokens = sample(logits, [seq.draw for seq in seqs if seq.draw is not None], sampling)
+    for seq, token in zip(seqs, tokens, strict=True):
+        seq.reply.token, seq.draw = token, None

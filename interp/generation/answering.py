@@ -19,28 +19,28 @@ LEAST_SHARE = 0.8
 Answering = Generator[Read, Reply, Trace]
 
 
-class Answerer:
+class AnswerWriter:
     """Writes the answers of one job's traces."""
 
     def __init__(self, job: Job, chat: Chat, sampling: Sampling) -> None:
         self.job, self.chat, self.sampling = job, chat, sampling
 
     def write(self, trace: Trace, first: int | None = None) -> Answering:
-        """For a trace whose thinking has been read, and whose `answer_ids` are just its closing.
+        """Writes the answer of a trace whose thinking has been read, and whose `answer_ids` are just its closing.
 
         The answer's `first` token may be drawn already.
         """
         written = [] if first is None else [first][: self.sampling.max_answer]
-        return self._go_on(trace, trace.answer_ids, written, len(trace.prompt_ids) + trace.thinking_tokens)
+        return self._continue(trace, trace.answer_ids, written, len(trace.prompt_ids) + trace.thinking_tokens)
 
     def finish(self, trace: Trace) -> Answering:
-        """For a stored trace, of which nothing has been read: goes on where it was cut off, and decides its answer."""
+        """Goes on with a stored trace's answer where it was cut off, and decides it. None of it has been read."""
         # Of an answer that was not cut off, only the end of the turn has to be told from what came before.
         start = max(len(trace.answer_ids) - (1 if trace.cut_off_at is None else trace.cut_off_at), 0)
         revised = replace(trace, revision=trace.revision + 1)
-        return self._go_on(revised, trace.answer_ids[:start], trace.answer_ids[start:], 0)
+        return self._continue(revised, trace.answer_ids[:start], trace.answer_ids[start:], 0)
 
-    def _go_on(self, trace: Trace, closing: list[int], written: list[int], already_read: int) -> Answering:
+    def _continue(self, trace: Trace, closing: list[int], written: list[int], already_read: int) -> Answering:
         job, chat = self.job, self.chat
         before = trace.prompt_ids + trace.token_ids + closing
         limit = min(self.sampling.max_answer, job.context - len(before))
@@ -54,7 +54,7 @@ class Answerer:
             unread, after = [reply.token], None
         words = written[:-1] if is_whole else written
         text = chat.decode(closing + words)
-        text = (text if not trace.dose.thinks else text.partition(chat.protocol.closer)[2]).strip()
+        text = (text.partition(chat.protocol.closer)[2] if trace.dose.thinks else text).strip()
         cut_off_at = None if is_whole else self.sampling.max_answer
         trace = replace(trace, answer_ids=closing + written, answer_text=text, cut_off_at=cut_off_at)
         if trace.item.is_open or not text:
@@ -70,7 +70,7 @@ class Answerer:
 
 
 def _chosen(options: Sequence[str], logprobs: np.ndarray) -> str:
-    """The option that the model names firmly, if any. One that a server did not list counts as not named."""
+    """Returns the option that the model names firmly, or "". One that a server did not list counts as not named."""
     probabilities = np.nan_to_num(np.exp(logprobs))
     is_firm = probabilities.sum() >= LEAST_MASS and probabilities.max() >= LEAST_SHARE * probabilities.sum()
     return options[int(probabilities.argmax())] if is_firm else ""

@@ -1,4 +1,4 @@
-"""Units of work, and what they share."""
+"""Jobs: the token sequences that a run still lacks, and the prefixes that their prompts share."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +10,9 @@ import numpy as np
 from secondthoughts.activations import Condition, Item, Sampling, Trace, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
-from secondthoughts.activations.doses import Dose
-from secondthoughts.interp.models.chat import PLAINLY, Chat
+from secondthoughts.activations.doses import NATURAL, Dose
+from secondthoughts.interp.engine.sequence import Tokens
+from secondthoughts.interp.models.chat import PLAIN_CONDITION, Chat
 from secondthoughts.interp.models.options import forcing_tokens
 from secondthoughts.probes import Readout
 
@@ -21,6 +22,8 @@ Observer = Callable[[np.ndarray], None]
 """Called just before each call of a `Watcher`, with the residuals [layer, d_model] after that token."""
 SHORT_ANSWER = 64
 """In a short context, thinking is capped so that an answer of this many tokens still fits."""
+LONGER_BY, FEWEST_SHARING = 64, 8
+"""A prefix beyond that of a whole dose is kept apart if it adds so many tokens, for so many different prompts."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Job:
 
     item: Item
     seed: int
-    doses: tuple[str, ...]
+    doses: tuple[Dose, ...]
     prompt_ids: list[int]
     suffix_ids: list[int]
     option_ids: list[list[list[int]]]
@@ -46,7 +49,7 @@ class Job:
     """Thinking that was made elsewhere. It is read in the place of the model's own, and the model only answers."""
     readout: Readout | None = None
     """It may stop the thinking, whose tokens are until then those of the dose `natural`."""
-    under: Condition = PLAINLY
+    under: Condition = PLAIN_CONDITION
     begun: list[int] | None = None
     """The plain condition's thinking, which a condition that only ends it in another way reads again."""
     unfinished: Trace | None = None
@@ -54,12 +57,11 @@ class Job:
     waits: bool = False
     """It builds on traces that other jobs are to make or finish, so it is planned again after them."""
 
-    def limit(self, dose: str) -> int:
-        return Dose(dose).most_thinking(self.cap)
-
     @property
     def most_thinking(self) -> int:
-        return self.unfinished.thinking_tokens if self.unfinished else max(map(self.limit, self.doses))
+        if self.unfinished:
+            return self.unfinished.thinking_tokens
+        return max(dose.most_thinking(self.cap) for dose in self.doses)
 
     @property
     def most_tokens(self) -> int:
@@ -71,11 +73,11 @@ class Job:
         return forcing_tokens(self.suffix_ids, self.option_ids)
 
     def scored_like(self, trace: Trace) -> "Job":
-        """With the suffix and the options' tokens of a stored trace, so that one curve has one measure."""
+        """Returns the job with a stored trace's suffix and option tokens, so that one curve has one measure."""
         return replace(self, suffix_ids=trace.suffix_ids, option_ids=trace.option_ids)
 
     def uniforms(self, purpose: str, skip: int = 0) -> Iterator[float]:
-        """The job's own random stream. Number t decides token t, whatever the batch and wherever a run resumed."""
+        """Returns the job's random stream. Number t decides token t, whatever the batch and wherever a run resumed."""
         stream = PLAIN if repeats_plain(self.under) else self.condition
         generator = np.random.default_rng(int(digest([self.item.id, stream, self.seed, purpose]), 16))
         generator.random(skip)
@@ -83,7 +85,7 @@ class Job:
 
 
 def repeats_plain(condition: Condition) -> bool:
-    """Whether its thinking is, token for token, that of the plain condition."""
+    """Returns whether the condition's thinking is, token for token, that of the plain condition."""
     return (
         bool(condition.stop_phrase)
         and condition.changes_only_thinking
@@ -101,19 +103,19 @@ def plan_jobs(
     stored: Iterable[Trace] = (),
     readout: Readout | None = None,
 ) -> list[Job]:
-    """The work that is left after the `stored` traces, item by item, under the chat's condition.
+    """Returns the work that is left after the `stored` traces, item by item, under the chat's condition.
 
     A readout's dose takes the place of `natural`.
     """
     condition = chat.condition
-    sequences: dict[str, list[str]] = {}
+    sequences: dict[Dose, list[Dose]] = {}
     named = list(dict.fromkeys(map(chat.dose, doses)))
-    if readout and "natural" not in named:
+    if readout and NATURAL not in named:
         raise UserError("A readout stops natural thinking, so the doses must have `natural` among them.")
     if readout and not any(map(readout.options_of, items)):
         raise UserError(f"This readout knows the options {list(readout.options)}, and no item has those.")
-    for dose in (readout.dose if readout and dose == "natural" else dose for dose in named):
-        sequences.setdefault(Dose(dose).sequence, []).append(dose)
+    for dose in (Dose(readout.dose) if readout and dose == NATURAL else dose for dose in named):
+        sequences.setdefault(dose.sequence, []).append(dose)
     done: dict[tuple[str, str, int, str], list[Trace]] = {}
     for trace in stored:
         done.setdefault((trace.item.id, trace.condition, trace.seed, trace.dose.sequence), []).append(trace)
@@ -121,12 +123,12 @@ def plan_jobs(
     jobs = []
     for item in items:
         for sequence, wanted in sequences.items():
-            blank = _blank_job(chat, item, sequence, sampling, context)
+            template = _job_template(chat, item, sequence, sampling, context)
             for seed in seeds:
                 traces = done.get((item.id, condition.name, seed, sequence), [])
                 if not (left := tuple(dose for dose in wanted if all(trace.dose != dose for trace in traces))):
                     continue
-                job = replace(blank, seed=seed, doses=left, waits=repeats_plain(condition))
+                job = replace(template, seed=seed, doses=left, waits=repeats_plain(condition))
                 if known := max(traces, key=lambda t: (t.thinking_tokens, t.ending != "budget"), default=None):
                     job = replace(job.scored_like(known), known=known)
                     job = replace(job, waits=job.waits or known.status.awaits_answer(sampling.max_answer))
@@ -139,7 +141,7 @@ def plan_jobs(
 def plan_answers(
     chat: Chat, conditions: Mapping[str, Condition], stored: Iterable[Trace], sampling: Sampling, context: int
 ) -> list[Job]:
-    """A job for each of these answers that was cut off below today's limit, or that nobody has decided yet."""
+    """Returns a job for each stored answer that was cut off below today's limit, or that is not yet decided."""
     alike: dict[str, list[Trace]] = {}
     for trace in stored:
         if trace.status.awaits_answer(sampling.max_answer):
@@ -148,15 +150,15 @@ def plan_answers(
     jobs = []
     for copies in alike.values():
         trace, doses = copies[0], tuple(copy.dose for copy in copies)
-        under = chat.under(conditions.get(trace.condition, PLAINLY))
-        job = _blank_job(under, trace.item, trace.dose, sampling, context)
+        under = chat.under(conditions.get(trace.condition, PLAIN_CONDITION))
+        job = _job_template(under, trace.item, trace.dose, sampling, context)
         job = replace(job, seed=trace.seed, doses=doses, prompt_ids=trace.prompt_ids, condition=trace.condition)
         jobs.append(replace(job, unfinished=trace))
     return jobs
 
 
-def _blank_job(chat: Chat, item: Item, sequence: str, sampling: Sampling, context: int) -> Job:
-    """What the jobs of one item and token sequence share. It has no doses yet."""
+def _job_template(chat: Chat, item: Item, sequence: Dose, sampling: Sampling, context: int) -> Job:
+    """Returns what the jobs of one item and token sequence share. It has no doses yet."""
     prompt_ids, suffix_ids = chat.prompt_ids(item.prompt, sequence), chat.suffix_ids(sequence)
     option_ids = chat.option_ids(item, sequence)
     forcing = len(suffix_ids) + _longest(option_ids)
@@ -176,29 +178,24 @@ def _longest(option_ids: list[list[list[int]]]) -> int:
     return max(max(map(len, sequences)) for sequences in option_ids)
 
 
-Tokens = tuple[int, ...]
-LONGER_BY, FEWEST_SHARING = 64, 8
-"""A start beyond that of a whole dose is kept apart if it adds so many tokens, for so many different prompts."""
-
-
-def shared_prefixes(prompts: Sequence[tuple[Sequence[int], str]]) -> list[Tokens]:
-    """For each prompt and its dose, the tokens that it begins with as many others do, short of any one's last."""
-    keys = [(Dose(dose).sequence, tuple(prompt[:-1])) for prompt, dose in prompts]
-    starts = {
-        (sequence, prompt): start
-        for sequence, own in groupby(sorted(set(keys)), lambda key: key[0])
-        for prompt, start in _starts([prompt for _, prompt in own])
+def shared_prefixes(prompts: Sequence[tuple[Sequence[int], Dose]]) -> list[Tokens]:
+    """Returns for each prompt, given with its dose, a prefix that many others have too, short of its last token."""
+    keys = [(dose.sequence, tuple(prompt[:-1])) for prompt, dose in prompts]
+    prefixes = {
+        (sequence, prompt): prefix
+        for sequence, group in groupby(sorted(set(keys)), lambda key: key[0])
+        for prompt, prefix in _prefixes([prompt for _, prompt in group])
     }
-    return [starts[key] for key in keys]
+    return [prefixes[key] for key in keys]
 
 
-def _starts(ordered: list[Tokens]) -> Iterator[tuple[Tokens, Tokens]]:
-    """Examples or a long preamble come before only some of a run's questions."""
+def _prefixes(ordered: list[Tokens]) -> Iterator[tuple[Tokens, Tokens]]:
+    """Yields each sorted prompt with its prefix. Examples or a long preamble come before only some questions."""
     of_all = _common(ordered)
     for _, group in groupby(ordered, lambda prompt: prompt[: len(of_all) + LONGER_BY]):
         alike = list(group)
-        start = _common(alike) if len(alike) >= FEWEST_SHARING else of_all
-        yield from ((prompt, start) for prompt in alike)
+        prefix = _common(alike) if len(alike) >= FEWEST_SHARING else of_all
+        yield from ((prompt, prefix) for prompt in alike)
 
 
 def _common(ordered: list[Tokens]) -> Tokens:

@@ -1,4 +1,4 @@
-"""Where along a trace answers are forced."""
+"""What is recorded along a trace: the answers forced at its cuts, and its residuals."""
 
 from collections.abc import Collection, Generator, Iterable, Sequence
 from itertools import pairwise, product
@@ -13,11 +13,11 @@ from secondthoughts.interp.engine import Read, Reply
 
 
 def is_cut(recording: Recording, tokens: Sequence[str], cut: int) -> bool:
-    """Whether an answer is due after `cut` tokens. It looks only back, so it holds while the trace is being written."""
+    """Returns whether an answer is due after `cut` tokens. It looks only back, so it holds during generation."""
     return cut % recording.cut_every == 0 or (recording.cut_sentences and ends_sentence(tokens, cut))
 
 
-class Curve:
+class AnswerCurve:
     """The answers forced so far along one token sequence. Its budgets share them."""
 
     def __init__(self, item: Item, prompt_length: int, recording: Recording) -> None:
@@ -26,8 +26,8 @@ class Curve:
         self.residuals: dict[int, np.ndarray] = {}
         """When branches are recorded, [site, layer, d_model] for each cut."""
 
-    def learn(self, trace: Trace) -> None:
-        """Take over the answers of a stored trace of this sequence.
+    def adopt(self, trace: Trace) -> None:
+        """Takes over the answers of a stored trace of this sequence.
 
         One that lacks an option is forced again whole, so that no log-odds compare a server's number with ours.
         """
@@ -35,13 +35,13 @@ class Curve:
         self.logprobs.update(zip(trace.cuts[whole].tolist(), trace.option_logprobs[whole], strict=True))
 
     def due(self, tokens: Sequence[str]) -> list[int]:
-        """The regular cuts of a trace with these tokens, its end included."""
+        """Returns the regular cuts of a trace with these tokens, its end included."""
         return [cut for cut in range(len(tokens) + 1) if cut == len(tokens) or is_cut(self.recording, tokens, cut)]
 
     def read(
         self, cuts: Iterable[int], tokens: Sequence[int] = (), record_from: int | None = None, draw: float | None = None
     ) -> Generator[Read, Reply, Reply]:
-        """Read tokens, and force an answer at those of the cuts that have none yet."""
+        """Reads tokens, and forces an answer at those of the cuts that have none yet."""
         lacking = sorted(set(cuts) - (self.residuals if self.recording.record_branch else self.logprobs).keys())
         branches = [self.prompt_length + cut for cut in lacking]
         reply = yield Read(tokens, record_from=record_from, branches=branches, draw=draw)
@@ -51,7 +51,7 @@ class Curve:
         return reply
 
     def complete(self, cuts: Collection[int]) -> Generator[Read, Reply, list[int]]:
-        """Measure these cuts and, when refining, narrow each change of reading between them down to a token."""
+        """Measures these cuts and, when refining, bisects each change of sign down to a token. Returns all cuts."""
         measured: list[int] = []
         while cuts:
             yield from self.read(cuts)
@@ -60,7 +60,7 @@ class Curve:
         return measured
 
     def middles(self, cuts: Sequence[int]) -> list[int]:
-        """When refining, the middle of each gap across which the log-odds change sign."""
+        """Returns, when refining, the middle of each gap across which the log-odds change sign."""
         if not self.recording.refine:
             return []
         odds = dict(zip(cuts, self.item.log_odds(self.at(cuts)), strict=True))
@@ -72,7 +72,7 @@ class Curve:
         return np.stack([self.logprobs[cut] for cut in cuts])
 
     def with_branches(self, source: Residuals, cuts: Sequence[int]) -> Residuals:
-        """Add the residuals at these cuts, if branches are recorded. What is on disk already is left there."""
+        """Returns `source` with the residuals at these cuts, if branches are recorded. What is on disk stays there."""
         if not self.recording.record_branch:
             return source
         rows, held = np.stack([self.residuals[cut] for cut in cuts]), getattr(source, "arrays", {})
@@ -81,12 +81,12 @@ class Curve:
 
 
 def first_recorded(recording: Recording, prompt_length: int) -> int:
-    """Row 0 of a trace's residuals is the last prompt token."""
+    """Returns the first position that is recorded. Row 0 of a trace's residuals is the last prompt token."""
     return 0 if recording.record_prompt else prompt_length - 1
 
 
-def hold(pieces: list[np.ndarray], recording: Recording, prompt_length: int, length: int) -> HeldResiduals:
-    """Sort what was recorded from `first_recorded` on into sites and layers. Empties `pieces`, to free their memory."""
+def sort_residuals(pieces: list[np.ndarray], recording: Recording, prompt_length: int, length: int) -> HeldResiduals:
+    """Sorts what was recorded from `first_recorded` on into sites and layers. It empties `pieces`, to free them."""
     start = prompt_length - 1 - first_recorded(recording, prompt_length)
     sites = {"trace": slice(start, start + length + 1)}
     if recording.record_prompt:

@@ -1,4 +1,4 @@
-"""Keeping the residuals that an engine returns, and replaying stored traces for more of them."""
+"""Reading stored traces again: for more layers and cuts, or to force answers with other cues."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 from secondthoughts.activations import Recording, Trace
 from secondthoughts.activations.residuals import Site
 from secondthoughts.interp.engine import Branch, Read, Script
-from secondthoughts.interp.generation.recording import Curve, first_recorded, hold
+from secondthoughts.interp.generation.recording import AnswerCurve, first_recorded, sort_residuals
 from secondthoughts.interp.models.chat import Chat
 from secondthoughts.interp.models.options import forcing_tokens
 
@@ -25,10 +25,10 @@ class Replay:
     def longest(self) -> Trace:
         return max(self.traces, key=lambda trace: trace.thinking_tokens)
 
-    def _curve(self) -> Curve:
-        curve = Curve(self.longest.item, len(self.longest.prompt_ids), self.recording)
+    def _curve(self) -> AnswerCurve:
+        curve = AnswerCurve(self.longest.item, len(self.longest.prompt_ids), self.recording)
         for trace in self.traces:
-            curve.learn(trace)
+            curve.adopt(trace)
         return curve
 
     @property
@@ -60,11 +60,12 @@ class Replay:
         return trace.thinking_tokens + cuts * forcing_tokens(trace.suffix_ids, trace.option_ids)
 
     def script(self, emit: Callable[[Trace], None]) -> Script:
+        """Yields the requests to an engine, and calls `emit` with each trace, now with the new layers and cuts."""
         longest, curve = self.longest, self._curve()
         start = len(longest.prompt_ids)
         tokens = longest.prompt_ids + longest.token_ids
         reply = yield from curve.read(curve.due(longest.tokens), tokens, first_recorded(self.recording, start))
-        source = hold(reply.residuals, self.recording, start, longest.thinking_tokens)
+        source = sort_residuals(reply.residuals, self.recording, start, longest.thinking_tokens)
         for trace in self.traces:
             cuts = yield from curve.complete({*trace.cuts.tolist(), *curve.due(trace.tokens)})
             held = curve.with_branches(source, cuts)
@@ -72,7 +73,7 @@ class Replay:
 
 
 def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:
-    """A replay for each token sequence that lacks any of these layers or cuts, or a log-probability."""
+    """Returns a replay for each token sequence that lacks any of these layers or cuts, or a log-probability."""
     sequences: dict[tuple[str, str], list[Trace]] = {}
     for trace in traces:
         sequences.setdefault((trace.item.id, trace.residual_key), []).append(trace)
@@ -82,13 +83,15 @@ def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:
 
 @dataclass(frozen=True)
 class CueReplay:
+    """Answers forced at some cuts of a stored trace with other cues, all in one reading of it."""
+
     trace: Trace
     cuts: Sequence[int]
     cues: Sequence[str]
     """Each takes the place of the protocol's `Answer:`."""
 
     def branch(self, chat: Chat) -> Branch:
-        """One tree for all cues. Each cue is scored too, so that its own probability can be divided out."""
+        """Returns one tree for all cues. Each cue is scored too, so that its own probability can be divided out."""
         texts = [chat.protocol.closing.removesuffix(chat.protocol.cue) + chat.as_text(cue) for cue in self.cues]
         suffixes = [chat.continuation(text) for text in texts]
         # Each cue keeps tokens of its own, so that it has a probability.
@@ -103,7 +106,7 @@ class CueReplay:
         return Branch(shared, outcomes)
 
     def script(self, emit: Callable[[tuple["CueReplay", np.ndarray]], None]) -> Script:
-        """Emits the log-probabilities, as [cue, cut, option]."""
+        """Yields the request to an engine, and emits itself with the log-probabilities [cue, cut, option]."""
         prompt = self.trace.prompt_ids
         tokens = prompt + self.trace.token_ids[: self.cuts[-1]]
         reply = yield Read(tokens, branches=[len(prompt) + cut for cut in self.cuts])

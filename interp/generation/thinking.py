@@ -11,9 +11,9 @@ from secondthoughts.activations.doses import Dose
 from secondthoughts.activations.residuals import Residuals, to_float
 from secondthoughts.activations.trace import Ending
 from secondthoughts.interp.engine import Read, Reply, Script
-from secondthoughts.interp.generation.answering import Answerer
+from secondthoughts.interp.generation.answering import AnswerWriter
 from secondthoughts.interp.generation.jobs import Job, Observer, Watcher
-from secondthoughts.interp.generation.recording import Curve, first_recorded, hold, is_cut
+from secondthoughts.interp.generation.recording import AnswerCurve, first_recorded, is_cut, sort_residuals
 from secondthoughts.interp.models.chat import Chat, Transcript
 from secondthoughts.probes.readout.live import LiveReadout
 from secondthoughts.probes.readout.signals import Stop
@@ -29,101 +29,104 @@ class TraceGenerator:
         sampling: Sampling,
         recording: Recording,
         dtype: str,
-        watch: Watcher | None,
+        watch: Watcher | None = None,
         observe: Observer | None = None,
     ) -> None:
         self.job, self.chat, self.sampling, self.recording = job, chat.under(job.under), sampling, recording
         self.dtype, self.watch, self.observe = dtype, watch, observe
         self.start = len(job.prompt_ids)
-        self.thought = Transcript(chat, job.prompt_ids)
-        self.curve = Curve(job.item, self.start, recording)
-        self.answerer = Answerer(job, self.chat, sampling)
+        self.thinking = Transcript(chat, job.prompt_ids)
+        self.curve = AnswerCurve(job.item, self.start, recording)
+        self.answer_writer = AnswerWriter(job, self.chat, sampling)
         self.closing: list[int] = []
         self.live = LiveReadout(job.readout, job.item, recording.layers) if job.readout else None
-        self.begin_with(max(job.known.token_ids if job.known else [], job.begun or [], key=len))
+        self.prefill(max(job.known.token_ids if job.known else [], job.begun or [], key=len))
         if job.known:
-            self.curve.learn(job.known)
+            self.curve.adopt(job.known)
 
-    def begin_with(self, token_ids: list[int]) -> None:
+    def prefill(self, token_ids: list[int]) -> None:
+        """Appends thinking tokens that are given, and not sampled."""
         for token in token_ids:
-            self.thought.append(token)
+            self.thinking.append(token)
 
     def script(self, emit: Callable[[Trace], None]) -> Script:
+        """Yields the job's requests to an engine, and calls `emit` with a trace for each dose."""
         job, known = self.job, self.job.known
         if job.unfinished:
-            finished = yield from self.answerer.finish(job.unfinished)
+            finished = yield from self.answer_writer.finish(job.unfinished)
             for dose in job.doses:
-                emit(replace(finished, dose=Dose(dose)))
+                emit(replace(finished, dose=dose))
             return
-        if not Dose(job.doses[0]).thinks:
+        if not job.doses[0].thinks:
             emit((yield from self._answer_at_once()))
             return
-        whole = None
+        whole, limits = None, {dose: dose.most_thinking(job.cap) for dose in job.doses}
         if known and (known.ending != "budget" or known.thinking_tokens > job.most_thinking):
-            needed = max((limit for limit in map(job.limit, job.doses) if limit <= known.thinking_tokens), default=0)
+            needed = max((limit for limit in limits.values() if limit <= known.thinking_tokens), default=0)
             yield Read(job.prompt_ids + known.token_ids[:needed])
             ending, key, source, whole = known.ending, known.residual_key, known.source, known
         else:
             ending, source = yield from (self._think() if job.given is None else self._read_given(job.given))
             # Traces with one key share their forced answers, which a stop phrase changes.
-            key = digest([job.prompt_ids, self.thought.ids, *[job.suffix_ids] * bool(job.under.stop_phrase)])
+            suffix = [job.suffix_ids] if job.under.stop_phrase else []
+            key = digest([job.prompt_ids, self.thinking.ids, *suffix])
 
         # Longest first, since writing an answer overwrites the thinking after it.
-        for dose in sorted(job.doses, key=job.limit, reverse=True):
-            length, budget = len(self.thought.ids), Dose(dose).budget
+        for dose in sorted(job.doses, key=limits.__getitem__, reverse=True):
+            length, budget = len(self.thinking.ids), dose.budget
             if budget and (budget < length or (budget == length and ending == "cap")):
                 emit((yield from self._conclude(dose, budget, "budget", key, source)))
             else:
                 whole = whole or (yield from self._conclude(dose, length, ending, key, source))
-                emit(replace(whole, dose=Dose(dose)))
+                emit(replace(whole, dose=dose))
 
     def _think(self) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
-        job, thought, protocol = self.job, self.thought, self.chat.protocol
-        limit, draws = job.most_thinking, job.uniforms("thinking", skip=len(thought.ids))
+        job, thinking, protocol = self.job, self.thinking, self.chat.protocol
+        limit, draws = job.most_thinking, job.uniforms("thinking", skip=len(thinking.ids))
         record_from = first_recorded(self.recording, self.start)
-        reply = yield from self.curve.read([0], job.prompt_ids + thought.ids, record_from, next(draws))
+        reply = yield from self.curve.read([0], job.prompt_ids + thinking.ids, record_from, next(draws))
         residuals = reply.residuals
-        self._show("", 0, reply)
+        self._notify("", 0, reply)
         ending: Ending = "readout"
-        length = len(thought.ids)
+        length = len(thinking.ids)
         while not self._stopped_by(length):
             if reply.token in self.chat.stop_ids:
                 # Prompted reasoning has no closer that the model was trained to write: the end of its turn will do.
                 prompted = protocol.kind == "prompted"
                 ending, self.closing = ("closed", self.chat.closing_ids) if prompted else ("unclosed", [reply.token])
-                length = len(thought.ids)
+                length = len(thinking.ids)
                 break
-            thought.append(reply.token)
-            length, closed = thought.find(protocol.closer)
+            thinking.append(reply.token)
+            length, closed = thinking.find(protocol.closer)
             if closed:
-                ending, self.closing = "closed", thought.ids[length:]
+                ending, self.closing = "closed", thinking.ids[length:]
                 break
             # What may be the start of a closer is followed past the limit, so that no trace ends inside one.
             if length > limit:
                 break
-            cut = len(thought.ids)
-            cuts = [cut] if cut <= limit and is_cut(self.recording, thought.strings, cut) else []
+            cut = len(thinking.ids)
+            cuts = [cut] if cut <= limit and is_cut(self.recording, thinking.strings, cut) else []
             reply = yield from self.curve.read(cuts, [reply.token], self.start + cut - 1, next(draws))
             residuals += reply.residuals
-            self._show(thought.strings[-1], cut, reply)
+            self._notify(thinking.strings[-1], cut, reply)
         if length > limit:
             ending, length, self.closing = "cap", limit, []
         if stop := self._stopped_by(length):
             ending, length, self.closing = "readout", stop.cut, []
-        del thought.ids[length:], thought.strings[length:]
-        return ending, hold(residuals, self.recording, self.start, length)
+        del thinking.ids[length:], thinking.strings[length:]
+        return ending, sort_residuals(residuals, self.recording, self.start, length)
 
     def _stopped_by(self, length: int) -> Stop | None:
-        """A stop counts once its token is known to be thinking, and not the start of the closer."""
+        """Returns the readout's stop, once its token is known to be thinking and not the start of the closer."""
         return self.live.stop if self.live and self.live.stop and self.live.stop.cut <= length else None
 
     def _read_given(self, token_ids: list[int]) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
-        self.begin_with(token_ids)
+        self.prefill(token_ids)
         self.closing = self.chat.closing_ids
         reply = yield Read(self.job.prompt_ids + token_ids, record_from=first_recorded(self.recording, self.start))
-        return "closed", hold(reply.residuals, self.recording, self.start, len(token_ids))
+        return "closed", sort_residuals(reply.residuals, self.recording, self.start, len(token_ids))
 
-    def _show(self, text: str, cut: int, reply: Reply) -> None:
+    def _notify(self, text: str, cut: int, reply: Reply) -> None:
         if self.live:
             self.live.see(reply.residuals[-1][-1])
         if self.observe:
@@ -136,22 +139,22 @@ class TraceGenerator:
         job = self.job
         record_from = first_recorded(self.recording, self.start)
         reply = yield from self.curve.read([0], job.prompt_ids, record_from, next(job.uniforms("answer 0")))
-        self._show("", 0, reply)
-        source = hold(reply.residuals, self.recording, self.start, 0)
+        self._notify("", 0, reply)
+        source = sort_residuals(reply.residuals, self.recording, self.start, 0)
         trace = self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [])
         if job.under.scored:
             return replace(trace, answer=trace.forced_answer, coded_by="forced")
-        return (yield from self.answerer.write(trace, reply.token))
+        return (yield from self.answer_writer.write(trace, reply.token))
 
     def _conclude(
-        self, dose: str, length: int, ending: Ending, key: str, source: Residuals
+        self, dose: Dose, length: int, ending: Ending, key: str, source: Residuals
     ) -> Generator[Read, Reply, Trace]:
-        cuts = yield from self.curve.complete(self.curve.due(self.thought.strings[:length]))
+        cuts = yield from self.curve.complete(self.curve.due(self.thinking.strings[:length]))
         closing = self.chat.closing_ids if ending == "budget" else self.closing
         trace = self._trace(dose, cuts, ending, key, source, closing)
         # A model that never closed its thinking wrote no answer, and its thoughts are not graded as one.
         if ending in ("closed", "budget"):
-            trace = yield from self.answerer.write(trace)
+            trace = yield from self.answer_writer.write(trace)
         if not self.live:
             return trace
         if stop := self._stopped_by(length):
@@ -160,18 +163,18 @@ class TraceGenerator:
         return replace(trace, reason=self.live.reason(stop))
 
     def _trace(
-        self, dose: str, cuts: list[int], ending: Ending, key: str, source: Residuals, closing: list[int]
+        self, dose: Dose, cuts: list[int], ending: Ending, key: str, source: Residuals, closing: list[int]
     ) -> Trace:
-        """The trace up to its closing, with no answer yet."""
+        """Returns the trace up to its closing, with no answer yet."""
         job, length = self.job, cuts[-1]
         return Trace(
             item=job.item,
             condition=job.condition,
-            dose=Dose(dose),
+            dose=dose,
             seed=job.seed,
             prompt_ids=job.prompt_ids,
-            token_ids=self.thought.ids[:length],
-            tokens=self.thought.strings[:length],
+            token_ids=self.thinking.ids[:length],
+            tokens=self.thinking.strings[:length],
             suffix_ids=job.suffix_ids,
             option_ids=job.option_ids,
             cuts=np.array(cuts),

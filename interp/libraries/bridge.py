@@ -1,7 +1,7 @@
 """TransformerLens: interventions at its hook points, direct attribution and the logit lens."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,14 +14,13 @@ from torch import nn
 
 from secondthoughts.activations import Lens, Trace, UserError
 from secondthoughts.activations.intervention import Hook
-from secondthoughts.interp.engine import Branch
-from secondthoughts.interp.engine.branch import score
-from secondthoughts.interp.engine.hooks import Marks, find_blocks, locate
-from secondthoughts.interp.libraries.layout import Fork, log_odds
+from secondthoughts.interp.engine import Branch, score
+from secondthoughts.interp.engine.hooks import BatchEdits, find_blocks, find_module
+from secondthoughts.interp.libraries.layout import ForcedAnswer, log_odds
 from secondthoughts.interp.libraries.library import Library
 from secondthoughts.interp.models.lens import read_lens
 from secondthoughts.interp.models.weights.packed import PackedWeight
-from secondthoughts.interp.models.wrappers import is_bridge, structural_copy
+from secondthoughts.interp.models.wrappers import structural_copy
 
 PARTS = ("attn.hook_z", "attn.hook_out", "hook_attn_out", "hook_mlp_out")
 UNEXPLAINED = 0.05
@@ -41,13 +40,14 @@ class Attribution:
 
     @property
     def layers(self) -> Float[np.ndarray, " layer"]:
+        """What each layer adds: its heads and its MLP together."""
         return self.heads.sum(axis=1) + self.mlps
 
 
 def direction(
     lens: Lens, slopes: Mapping[int, float], residual: Float[np.ndarray, " d_model"]
 ) -> Float[np.ndarray, " d_model"]:
-    """How the log-odds grow with the last residual, if its norm's scale stays. `slopes` is the same for logits."""
+    """Returns the gradient of the log-odds by the last residual, at a fixed norm. `slopes` is that by the logits."""
     vector = np.array([slopes[token] for token in lens.token_ids]) @ lens.weight
     if lens.centred:
         vector, residual = vector - vector.mean(), residual - residual.mean()
@@ -60,7 +60,7 @@ def head_outputs(
     projected: Float[torch.Tensor, " d_model"],
     added: Float[torch.Tensor, " d_model"],
 ) -> Float[torch.Tensor, "head d_model"]:
-    """What each head adds to the residual. The projection is called, since its weights may be in any form."""
+    """Returns what each head adds to the residual. The projection is called, as its weights may be in any format."""
     alone = torch.eye(len(z) + 1, len(z)).to(z)  # the last row keeps no head, which leaves the bias
     outputs = projection(rearrange(alone[:, :, None] * z, "row head d -> 1 row (head d)"))[0].float()
     # A norm or a multiplier on the way to the residual scales each coordinate, and that scale stays too.
@@ -68,10 +68,10 @@ def head_outputs(
     return (outputs[:-1] - outputs[-1]) * gain
 
 
-class _Sealed(nn.Module):
+class _OpaqueLinear(nn.Module):
     """A linear layer whose `weight` is a stand-in. A bridge reads each that it finds, which would unpack it."""
 
-    def __init__(self, linear: Any, dtype: torch.dtype) -> None:
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
         self.linear, self.bias = [linear], linear.bias  # in a list, where a search of the modules does not find it
         self.weight = torch.empty(0, 0, dtype=dtype, device="meta")
@@ -83,11 +83,8 @@ class _Sealed(nn.Module):
 class TransformerLens(Library):
     """Works on stored traces through a `TransformerBridge`, which is `wrapped`."""
 
-    NAME = "TransformerLens"
+    NAME, PACKAGE = "TransformerLens", "transformer_lens"
     _wrappers = WeakKeyDictionary()
-
-    def _is_own(self, model: Any) -> bool:
-        return is_bridge(model)
 
     def _wrap(self) -> Any:
         from transformer_lens.model_bridge.sources import build_bridge_from_module
@@ -95,22 +92,23 @@ class TransformerLens(Library):
         # A bridge rewrites the model that it is given, after which the engine would be wrong.
         network = self.model.model
 
-        def seal(part: nn.Module) -> nn.Module | None:
-            is_packed = isinstance(part, nn.Linear) and isinstance(part.weight, PackedWeight)
-            return _Sealed(part, network.dtype) if is_packed else None
+        def hide_packed(part: nn.Module) -> nn.Module | None:
+            if isinstance(part, nn.Linear) and isinstance(part.weight, PackedWeight):
+                return _OpaqueLinear(part, network.dtype)
+            return None
 
-        twin = structural_copy(network, seal)
-        twin.set_attn_implementation("eager")
-        return build_bridge_from_module(twin, type(twin).__name__, hf_config=twin.config)
+        copy = structural_copy(network, hide_packed)
+        copy.set_attn_implementation("eager")
+        return build_bridge_from_module(copy, type(copy).__name__, hf_config=copy.config)
 
-    def _forward(self, inputs: dict[str, Any], marks: Marks) -> Float[torch.Tensor, "1 row vocab"]:
+    def _forward(self, inputs: dict[str, Any], edits: BatchEdits) -> Float[torch.Tensor, "1 row vocab"]:
         def change(site: Hook, values: torch.Tensor) -> torch.Tensor:
-            return marks.apply(site, values.flatten(2)).view(values.shape)  # it holds heads apart
+            return edits.apply(site, values.flatten(2)).view(values.shape)  # it holds heads apart
 
-        return self._hooked(inputs, {self._name(site): partial(change, site) for site in marks.hooks})
+        return self._hooked(inputs, {self._name(site): partial(change, site) for site in edits.hooks})
 
     def _name(self, site: Hook) -> str:
-        """The engine meets a part's output before a residual multiplier, and a bridge's usual name after it."""
+        """Returns a site's hook point. The engine meets an output before any residual multiplier, and so must this."""
         raw = {"hook_attn_out": "attn.hook_out", "hook_mlp_out": "mlp.hook_out"}
         multiplied = getattr(self.wrapped.cfg, "residual_multiplier", None) not in (None, 1)
         return f"blocks.{site.layer}.{raw.get(site.kind, site.kind)}" if multiplied else str(site)
@@ -118,24 +116,25 @@ class TransformerLens(Library):
     def _hooked(
         self, inputs: dict[str, Any], functions: dict[str, Callable[[torch.Tensor], torch.Tensor | None]]
     ) -> Float[torch.Tensor, "1 row vocab"]:
-        unheard = set(functions)
+        uncalled = set(functions)
 
         def call(name: str, values: torch.Tensor, hook: Any) -> torch.Tensor | None:
-            unheard.discard(name)
+            uncalled.discard(name)
             return functions[name](values)
 
-        if not (absent := unheard - self.wrapped.hook_dict.keys()):
+        if not (absent := uncalled - self.wrapped.hook_dict.keys()):
             with self.wrapped.hooks(fwd_hooks=[(name, partial(call, name)) for name in functions]):
                 logits = self.wrapped(inputs.pop("input_ids"), **inputs)
-        if absent or unheard:
-            raise UserError(f"TransformerLens has no {min(absent or unheard)} in {type(self.model.model).__name__}.")
+        if absent or uncalled:
+            raise UserError(f"TransformerLens has no {min(absent or uncalled)} in {type(self.model.model).__name__}.")
         return logits
 
     @torch.no_grad()
     def attribute(self, trace: Trace, cut: int) -> Attribution:
-        """Of the answer forced at a cut, to what is written at the last token of the suffix.
+        """Returns what each head and MLP adds directly to the log-odds of the answer forced at a cut.
 
-        The direction is that of the spellings' first tokens, each weighted by its share of its side's probability.
+        It counts what is written at the last token of the suffix. The direction is that of the spellings' first tokens,
+        each weighted by its share of its side's probability.
         """
         self._check_trace(trace, cut)
         network, shape, lens = self.model.model, self.model.shape, self._lens(trace)
@@ -147,14 +146,14 @@ class TransformerLens(Library):
         def keep(name: str, values: torch.Tensor) -> None:
             seen[name] = values[0, len(tokens) + branch.answer].clone()
 
-        def forward(inputs: dict[str, Any], _: Marks) -> torch.Tensor:
+        def forward(inputs: dict[str, Any], _: BatchEdits) -> torch.Tensor:
             return self._hooked(inputs, {name: partial(keep, name) for name in names})
 
-        (logits,) = self._logits(tokens, branch, [Fork(len(tokens))], forward=forward)
+        (logits,) = self._logits(tokens, branch, [ForcedAnswer(len(tokens))], forward=forward)
         heads, attention, mlps = [], [], []
         for layer in range(shape.n_layers):
             z, projected, added, mlp = (seen[f"blocks.{layer}.{part}"] for part in PARTS)
-            projection, _ = locate(find_blocks(network), Hook(layer, "attn.hook_z"))
+            projection, _ = find_module(find_blocks(network), Hook(layer, "attn.hook_z"))
             heads.append(_host(head_outputs(projection, z.reshape(shape.n_heads, -1), projected, added)))
             attention.append(_host(added))
             mlps.append(_host(mlp))
@@ -170,18 +169,20 @@ class TransformerLens(Library):
         return Attribution(*parts, total - float(sum(map(np.sum, parts))), total)
 
     def logit_lens(self, trace: Trace) -> Float[np.ndarray, "layer token"]:
-        """The log-odds of the options' first tokens, read off each layer. Column t is after t thinking tokens."""
+        """Returns the log-odds of the options' first tokens at each layer. Column t is after t thinking tokens."""
         lens, held = self._lens(trace), self.residuals(trace, "all")
         firsts = [np.isin(lens.token_ids, [ids[0] for ids in spellings]) for spellings in trace.option_ids]
         logits = np.stack([lens.logits(held.residuals(layer)) for layer in held.layers])
-        return trace.item.log_odds(np.stack([np.logaddexp.reduce(logits[..., own], axis=-1) for own in firsts], -1))
+        return trace.item.log_odds(
+            np.stack([np.logaddexp.reduce(logits[..., columns], axis=-1) for columns in firsts], -1)
+        )
 
     def _lens(self, trace: Trace) -> Lens:
         network, config = self.model.model, self.model.model.config.get_text_config()
         if not (lens := read_lens(network, [ids[0] for spellings in trace.option_ids for ids in spellings])):
             raise UserError(f"{type(network).__name__} has no final norm that feeds its output matrix.")
         scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
-        return Lens(lens.token_ids, scale * lens.weight, scale * lens.bias, lens.centred, lens.epsilon)
+        return replace(lens, weight=scale * lens.weight, bias=scale * lens.bias)
 
 
 def _host(values: torch.Tensor) -> np.ndarray:

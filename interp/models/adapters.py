@@ -1,16 +1,17 @@
 """LoRA and the other adapters of `peft`. They stay unmerged, since a merge into bfloat16 rounds small updates away."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, ClassVar
 
+import torch
 from safetensors import SafetensorError, safe_open
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import first_line
+from secondthoughts.interp.models.interfaces import CausalLM
 
 ADAPTER_CONFIG = "adapter_config.json"
 UNTRACEABLE = {
@@ -33,7 +34,7 @@ class Adapter:
     weights: Path
 
     def __post_init__(self) -> None:
-        _check_traceable(self.name, self.config)
+        check_traceable(self.name, self.config)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -52,8 +53,8 @@ class Adapter:
         except SafetensorError as error:
             raise UserError(f"The adapter {self.name} is damaged: {first_line(error)}") from error
 
-    def apply(self, model: Any) -> Any:
-        """Put the adapter's layers into a `transformers` model. Every saved weight has to find its place."""
+    def apply(self, model: CausalLM) -> CausalLM:
+        """Puts the adapter's layers into a `transformers` model. Every saved weight has to find its place."""
         import peft  # it takes seconds
 
         folder, settings = str(self.weights.parent), {"torch_device": "cpu", "strict_adapter_check": "ignore"}
@@ -75,26 +76,15 @@ class Adapter:
         return adapted.get_base_model()
 
 
-def is_peft_model(model: Any) -> bool:
-    """A library that has not been imported has wrapped nothing."""
-    return "peft" in sys.modules and isinstance(model, sys.modules["peft"].PeftModel)
-
-
-def adapted_model(wrapped: Any) -> Any:
-    """The `transformers` model inside a `PeftModel`, which holds the adapter's layers."""
-    for name, config in wrapped.peft_config.items():
-        _check_traceable(repr(name), vars(config))
-    return wrapped.get_base_model()
-
-
-def _check_traceable(name: str, config: Mapping[str, Any]) -> None:
+def check_traceable(name: str, config: Mapping[str, Any]) -> None:
+    """Refuses an adapter that does more than change the model's own layers."""
     for setting, effect in UNTRACEABLE.items():
         if config.get(setting):
             raise UserError(f"The adapter {name} {effect} ({setting}), so it cannot be traced. A plain LoRA can.")
 
 
-def _fit_vocabulary(model: Any, saved: Mapping[str, Any]) -> None:
-    """An adapter that was trained with added tokens brings embeddings of another size."""
+def _fit_vocabulary(model: CausalLM, saved: Mapping[str, torch.Tensor]) -> None:
+    """Resizes the embeddings for an adapter that was trained with added tokens."""
     embedding = model.get_input_embeddings()
     place = next(name for name, module in model.named_modules() if module is embedding)
     for key, tensor in saved.items():

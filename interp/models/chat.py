@@ -6,31 +6,36 @@ from functools import cache, cached_property
 from typing import Any
 
 from secondthoughts.activations import Condition, Item, UserError
-from secondthoughts.activations.doses import Dose
-from secondthoughts.interp.models import options as texts
+from secondthoughts.activations.doses import EMPTY, Dose
+from secondthoughts.interp.models import options
+from secondthoughts.interp.models.interfaces import Tokenizer
 from secondthoughts.interp.models.protocol import Mode, Protocol, render
 
 ASKING = "\n\nSo my answer, in one word, is:"
 """Follows a written answer that the text rules cannot read, so that the model says which option it chose."""
-PLAINLY = Condition()
-SEAM = "\ufdd0"
+PLAIN_CONDITION = Condition()
+TOKEN_BREAK = "\ufdd0"
 """A noncharacter, which no text has a use for. It is not encoded, and no token spans it."""
 
 
 class Chat:
-    """A tokenizer with a protocol, under a condition. Needs no weights."""
+    """A tokenizer with a protocol, under a condition. It needs no weights."""
 
     def __init__(
-        self, tokenizer: Any, protocol: Protocol, end_ids: Iterable[int] = (), condition: Condition = PLAINLY
+        self,
+        tokenizer: Tokenizer,
+        protocol: Protocol,
+        end_ids: Iterable[int] = (),
+        condition: Condition = PLAIN_CONDITION,
     ) -> None:
         self.tokenizer, self.protocol, self.condition = tokenizer, protocol, condition
         self._under = {condition: self}
-        self._end_ids = {*end_ids, tokenizer.eos_token_id} - {None}
+        self._end_ids = {token for token in (*end_ids, tokenizer.eos_token_id) if token is not None}
         self._option_ids: dict[tuple, list[list[list[int]]]] = {}
         self._single_tokens = cache(self._find_single_tokens)
 
     def under(self, condition: Condition) -> "Chat":
-        """The same model under another condition, which may close its thinking in another way."""
+        """Returns the same model's chat under another condition, which may close its thinking in another way."""
         if condition not in self._under:
             protocol = self.protocol.as_prompted() if condition.prompted else self.protocol
             changes: dict[str, Any] = {"before_closer": condition.stop_phrase + protocol.before_closer}
@@ -39,11 +44,11 @@ class Chat:
             self._under[condition] = Chat(self.tokenizer, protocol.model_copy(update=changes), self._end_ids, condition)
         return self._under[condition]
 
-    def dose(self, given: str | int) -> str:
-        """The dose's one spelling, if this model has it."""
-        dose = str(given).strip().lower()
-        if (budget := Dose(dose).budget) is not None:
-            return str(budget) if budget else "empty"
+    def dose(self, given: str | int) -> Dose:
+        """Returns the dose that a user's name or number stands for, and refuses one that this model lacks."""
+        dose = Dose(str(given).strip().lower())
+        if dose.budget is not None:
+            return Dose(dose.budget) if dose.budget else EMPTY
         if dose == "off" and self.protocol.off is None:
             raise UserError("This model has no switch for its thinking. Use the dose `empty` in place of `off`.")
         if dose not in self.protocol.doses:
@@ -51,8 +56,8 @@ class Chat:
             raise UserError(f"There is no dose {given!r}. This model has {known}, and token budgets such as 128.")
         return dose
 
-    def prompt(self, question: str, dose: str) -> str:
-        """All that the model reads before its first thinking token, or before its answer where it may not think."""
+    def prompt(self, question: str, dose: Dose) -> str:
+        """Returns all that the model reads before it thinks, or before its answer where it may not think."""
         protocol, question = self.protocol, self.condition.before + question + self.condition.after
         if self.condition.scored:
             return f"{self.tokenizer.bos_token or ''}{question}\n"
@@ -65,38 +70,39 @@ class Chat:
         # A closer that is also the cue is read once, as the suffix.
         return text + protocol.closing.removesuffix(protocol.cue) if dose == "empty" else text
 
-    def suffix(self, dose: str) -> str:
-        """What follows a cut to force an answer."""
+    def suffix(self, dose: Dose) -> str:
+        """Returns the text that follows a cut to force an answer."""
         closing, cue = self.protocol.closing, self.protocol.cue
-        if not Dose(dose).thinks:
+        if not dose.thinks:
             return cue
         return closing if closing.endswith(cue) else closing + cue
 
-    def prompt_ids(self, question: str, dose: str) -> list[int]:
+    def prompt_ids(self, question: str, dose: Dose) -> list[int]:
+        """Returns the prompt's tokens, followed by those with which the condition opens the thinking."""
         ids = self.encode(self.prompt(self.as_text(question), dose))
-        return ids if not Dose(dose).thinks else ids + self._opening_ids
+        return ids + self._opening_ids if dose.thinks else ids
 
     def as_text(self, text: str) -> str:
-        """With a seam in each control token, so that neither the template nor the tokenizer acts on it."""
+        """Returns the text with a break in each control token, so that neither template nor tokenizer acts on it."""
         for token in sorted(self._controls.keys() & set(self.encode(text))):
             word = self._controls[token]
-            text = text.replace(word, word[0] + SEAM + word[1:])
+            text = text.replace(word, word[0] + TOKEN_BREAK + word[1:])
         return text
 
     @cached_property
     def _controls(self) -> dict[int, str]:
-        """Tokens such as `<think>` are often not marked as special."""
+        """The control tokens by id. Those such as `<think>` are often not marked as special."""
         added = self.tokenizer.added_tokens_decoder.items()
-        return {id_: one.content for id_, one in added if one.special or re.fullmatch(r"<.+>|\[.+\]", one.content)}
+        return {id_: tok.content for id_, tok in added if tok.special or re.fullmatch(r"<.+>|\[.+\]", tok.content)}
 
     @cached_property
     def _opening_ids(self) -> list[int]:
         openings = self.condition.opening, *self.condition.as_long_as
-        own, *others = (self.continuation(text, after=self.protocol.opener) for text in openings)
-        return own + own[-1:] * (max(map(len, others), default=0) - len(own))
+        ids, *others = (self.continuation(text, after=self.protocol.opener) for text in openings)
+        return ids + ids[-1:] * (max(map(len, others), default=0) - len(ids))
 
     def encode(self, text: str) -> list[int]:
-        first, *rest = text.split(SEAM)
+        first, *rest = text.split(TOKEN_BREAK)
         ids = self.tokenizer.encode(first, add_special_tokens=False)  # templates write their own first token
         return ids + [token for piece in rest for token in self.continuation(piece, after="\n")]
 
@@ -104,19 +110,19 @@ class Chat:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def spell(self, ids: Sequence[int]) -> list[str]:
-        """The text that each token adds."""
+        """Returns the text that each token adds."""
         transcript = Transcript(self, [])
         for token in ids:
             transcript.append(token)
         return transcript.strings
 
     def continuation(self, text: str, after: str = "a") -> list[int]:
-        """The ids of text that is not at the start, where some tokenizers would put a space before it."""
+        """Returns the ids of text that is not at the start, where some tokenizers would put a space before it."""
         before, both = self.encode(after), self.encode(after + text)
         return both[len(before) :] if both[: len(before)] == before else self.encode(text)
 
-    def suffix_ids(self, dose: str) -> list[int]:
-        return self.continuation(self.suffix(dose), after="\n" if not Dose(dose).thinks else "a")
+    def suffix_ids(self, dose: Dose) -> list[int]:
+        return self.continuation(self.suffix(dose), after="a" if dose.thinks else "\n")
 
     @cached_property
     def closing_ids(self) -> list[int]:
@@ -140,23 +146,26 @@ class Chat:
     def asking_ids(self) -> list[int]:
         return self.continuation(ASKING)
 
-    def option_ids(self, item: Item, dose: str) -> list[list[list[int]]]:
-        """For each option, the token sequences whose probabilities are added up. No sequence begins another.
+    def option_ids(self, item: Item, dose: Dose) -> list[list[list[int]]]:
+        """Returns for each option the token sequences whose probabilities are added up. None begins another.
 
         Each is a spelling of the option together with its end.
         """
         return self.option_ids_after(item, self.suffix(dose))
 
     def asked_option_ids(self, item: Item) -> list[list[list[int]]]:
-        """Those after `ASKING`, where a model that has written in Markdown often goes on in bold."""
+        """Returns the options' tokens after `ASKING`, where a model that has written Markdown may go on in bold."""
         return self.option_ids_after(item, ASKING, lead_ins=(" **",))
 
     def option_ids_after(self, item: Item, suffix: str, lead_ins: tuple[str, ...] = ()) -> list[list[list[int]]]:
-        units = texts.units(item.prompt) if any(option[-1].isdigit() for option in item.options) else ()
+        """Returns the options' tokens after any suffix. An option may also begin with one of the `lead_ins`."""
+        units = options.units(item.prompt) if any(option[-1].isdigit() for option in item.options) else ()
         if (key := (tuple(item.options), suffix, units, lead_ins)) not in self._option_ids:
-            spelt = [texts.spellings(option, suffix) | {lead + option for lead in lead_ins} for option in item.options]
+            spelt = [
+                options.spellings(option, suffix) | {lead + option for lead in lead_ins} for option in item.options
+            ]
             ended = [{ids for text in group for ids in self._with_ends(text, suffix, units)} for group in spelt]
-            found = texts.set_apart(ended)
+            found = options.disambiguate(ended)
             if not all(found):
                 option = item.options[found.index([])]
                 raise UserError(f"The tokenizer cannot tell {option!r} from the other options in {list(item.options)}.")
@@ -164,15 +173,15 @@ class Chat:
         return self._option_ids[key]
 
     def _with_ends(self, spelling: str, suffix: str, units: tuple[str, ...]) -> list[tuple[int, ...]]:
-        """Nearly every end is one token, so that a single row of logits scores them all."""
+        """Returns a spelling with each of its ends. Nearly all are one token, so one row of logits scores them."""
         text = self.as_text(spelling)
         stops: list[tuple[int, ...]] = [(stop,) for stop in self.stop_ids]
         if not (ids := tuple(self.continuation(text, suffix))):
             return []
-        endings: tuple[str, ...] = texts.ENDINGS
+        endings: tuple[str, ...] = options.ENDINGS
         if spelling[-1].isdigit():
-            endings = (*(ending for ending in endings if ending not in texts.WITHIN_A_NUMBER), *units)
-            followers = [*self._single_tokens(texts.AFTER_A_FULL_STOP), *stops]
+            endings = (*(ending for ending in endings if ending not in options.WITHIN_A_NUMBER), *units)
+            followers = [*self._single_tokens(options.AFTER_A_FULL_STOP), *stops]
             stops += [(*point, *follower) for point in self._single_tokens((".",)) for follower in followers]
         elif not spelling[-1].isalpha():  # punctuation may share a token with what follows it
             joint = (tuple(self.continuation(text + ending, suffix)) for ending in endings)
@@ -180,7 +189,7 @@ class Chat:
         return [ids + end for end in (*self._single_tokens(endings), *stops)]
 
     def _find_single_tokens(self, endings: tuple[str, ...]) -> list[tuple[int, ...]]:
-        """Of these texts, the ones that this tokenizer writes as one token."""
+        """Returns the ids of those texts that this tokenizer writes as one token."""
         encoded = ((ending, self.continuation(ending)) for ending in endings)
         # A tokenizer may drop a text, or write it as its token for the unknown.
         return [tuple(ids) for text, ids in encoded if len(ids) == 1 and self.decode(ids).strip() == text.strip()]
@@ -209,7 +218,7 @@ class Transcript:
             self._context, self._pending = fresh, 0
 
     def find(self, marker: str) -> tuple[int, bool]:
-        """How many tokens come before the marker, or before a start of it at the very end; and whether it is whole."""
+        """Returns how many tokens precede the marker, or a start of it at the very end; and whether it is whole."""
         start, tail = len(self.strings), ""
         while start and len(tail) < len(marker) + len(self.strings[-1]):
             start -= 1

@@ -16,6 +16,7 @@ from secondthoughts.activations.errors import first_line
 from secondthoughts.interp.models.chat import Chat
 from secondthoughts.interp.models.detection import Ask, find_protocol, first_marker
 from secondthoughts.interp.models.hardware import Hardware
+from secondthoughts.interp.models.interfaces import CausalLM, Config, Tokenizer
 from secondthoughts.interp.models.protocol import Protocol
 from secondthoughts.interp.models.source import REMOTE_CODE, ModelFiles, Source, find_files
 
@@ -44,6 +45,7 @@ class Shape:
     n_heads: int = 1
 
     def layers(self, wanted: Layers) -> tuple[int, ...]:
+        """Returns the sorted block numbers that `wanted` stands for, and refuses those that the model lacks."""
         count = self.n_layers
         if wanted is None:
             return tuple(sorted({max(count * sixths // 6 - 1, 0) for sixths in (2, 3, 4, 5)}))
@@ -59,12 +61,14 @@ class Shape:
         return tuple(layers)
 
 
-def shape_of(model: Any) -> Shape:
+def shape_of(model: CausalLM) -> Shape:
     config = model.config.get_text_config()
     heads = getattr(config, "num_attention_heads", 1)
     d_head = getattr(config, "head_dim", None) or config.hidden_size // heads
     kv_heads = getattr(config, "num_key_value_heads", None) or heads
-    if hasattr(config, "qk_nope_head_dim"):  # latent attention hands over full keys
+    if hasattr(config, "qk_nope_head_dim") and hasattr(
+        config, "qk_rope_head_dim"
+    ):  # latent attention hands over full keys
         kv_heads, d_head = heads, config.qk_nope_head_dim + config.qk_rope_head_dim
     types = set(getattr(config, "layer_types", None) or ())
     return Shape(
@@ -78,7 +82,7 @@ def shape_of(model: Any) -> Shape:
     )
 
 
-def _context(config: Any) -> int:
+def _context(config: Config) -> int:
     limits = [getattr(config, name, None) for name in ("max_position_embeddings", "attention_chunk_size")]
     rope = getattr(config, "rope_parameters", None) or {}
     for parameters in (rope, *(value for value in rope.values() if isinstance(value, dict))):
@@ -88,7 +92,8 @@ def _context(config: Any) -> int:
     return min((limit for limit in limits if limit), default=2**31)
 
 
-def end_ids(*configs: Any) -> list[int]:
+def end_ids(*configs: object) -> list[int]:
+    """Returns the end-of-sequence tokens that any of these configs declares."""
     declared = [getattr(config, "eos_token_id", None) for config in configs]
     return [token for ids in declared if ids is not None for token in ([ids] if isinstance(ids, int) else ids)]
 
@@ -99,7 +104,7 @@ class Checkpoint:
 
     name: str
     files: ModelFiles
-    config: Any
+    config: Config
     chat: Chat
     shape: Shape
     parameters: int
@@ -107,22 +112,22 @@ class Checkpoint:
 
     @classmethod
     def open(cls, name: str | Path, protocol: Protocol | str | Path | None = None) -> Self:
-        """No weights are read, unless the template leaves it open whether the model thinks."""
+        """Reads the config and tokenizer. It loads no weights, unless the template cannot tell if the model thinks."""
         files = find_files(str(name))
         config = _read(AutoConfig.from_pretrained, files.base)
-        tokenizer = _read(AutoTokenizer.from_pretrained, files.holder_of("tokenizer_config.json"))
+        tokenizer = _read(AutoTokenizer.from_pretrained, files.source_of("tokenizer_config.json"))
         if not tokenizer.encode("text", add_special_tokens=False):
             raise UserError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
         text_config = config.get_text_config()
         if files.adapter:  # it may have been trained with added tokens
             text_config.vocab_size = max(text_config.vocab_size, len(tokenizer))
 
-        def build(trust_remote_code: bool, **_: Any) -> Any:
+        def build(trust_remote_code: bool, **_: Any) -> CausalLM:
             with torch.device("meta"):
                 return AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
 
         skeleton = _read(build, files.base)
-        place = files.holder_of("generation_config.json").arguments
+        place = files.source_of("generation_config.json").arguments
         try:
             generation = GenerationConfig.from_pretrained(
                 place["pretrained_model_name_or_path"], revision=place["revision"]
@@ -135,7 +140,7 @@ class Checkpoint:
 
     @property
     def outer_parameters(self) -> int:
-        """Those of the embedding and the output matrix, which may be one."""
+        """The number of parameters in the embedding and the output matrix, which may be tied."""
         return self.shape.vocab * self.shape.d_model * (1 if self.config.get_text_config().tie_word_embeddings else 2)
 
     @property
@@ -148,19 +153,24 @@ class Checkpoint:
 
     @cached_property
     def info(self) -> ModelInfo:
-        named = self.files.named
-        return ModelInfo(
-            name=str(named.folder.resolve()) if named.is_local else self.name,
-            commit=self.files.commit(),
-            architecture=self.config.model_type,
-            n_layers=self.shape.n_layers,
-            d_model=self.shape.d_model,
-            tokenizer=hash_tokenizer(self.chat.tokenizer),
-        )
+        """The model's name and hashes, as a run records them."""
+        name = str(self.files.named.folder.resolve()) if self.files.named.is_local else self.name
+        return model_info(name, self.files.commit(), self.config, self.chat.tokenizer)
 
 
-def hash_tokenizer(tokenizer: Any) -> str:
-    """A hash of what decides the tokens, which does not depend on how or where a library has saved them.
+def model_info(name: str, commit: str, config: Config, tokenizer: Tokenizer) -> ModelInfo:
+    return ModelInfo(
+        name=name,
+        commit=commit,
+        architecture=config.model_type,
+        n_layers=config.get_text_config().num_hidden_layers,
+        d_model=config.get_text_config().hidden_size,
+        tokenizer=hash_tokenizer(tokenizer),
+    )
+
+
+def hash_tokenizer(tokenizer: Tokenizer) -> str:
+    """Returns a hash of what decides the tokens, which does not depend on how or where a library has saved them.
 
     It covers the vocabulary, the merges or scores, the added tokens, the end token, and how a sample is split.
     """
@@ -176,7 +186,7 @@ def hash_tokenizer(tokenizer: Any) -> str:
 
 
 def _read(reader: Callable[..., Any], source: Source) -> Any:
-    """Call a reader of transformers with the source's arguments, and name the cause if it fails."""
+    """Calls a reader of transformers with the source's arguments, and names the cause if it fails."""
     try:
         return reader(**source.arguments)
     except (OSError, ValueError, ImportError) as error:
@@ -188,15 +198,16 @@ def _read(reader: Callable[..., Any], source: Source) -> Any:
         raise UserError(f"{source.name} cannot be opened as a causal language model: {first_line(error)}") from error
 
 
-def _asking_on_the_cpu(files: ModelFiles, tokenizer: Any) -> Ask:
-    """The model is loaded at the first question, and only if its weights are on this machine and fit in its memory."""
+def _asking_on_the_cpu(files: ModelFiles, tokenizer: Tokenizer) -> Ask:
+    """Returns an `Ask` that loads the model at the first question, if its weights are here and fit in memory."""
 
     @cache
-    def model() -> Any:
+    def load() -> CausalLM | None:
         size = sum(path.stat().st_size for path in files.base.weight_files)
         return files.load(dtype="auto") if 0 < size < Hardware.free_on(torch.device("cpu")) else None
 
     def ask(prompt: str, markers: Sequence[str]) -> str | None:
-        return None if model() is None else first_marker(model(), tokenizer, prompt, markers)
+        model = load()
+        return None if model is None else first_marker(model, tokenizer, prompt, markers)
 
     return ask

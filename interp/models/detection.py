@@ -12,11 +12,12 @@ import torch
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.doses import EFFORTS
+from secondthoughts.interp.models.interfaces import CausalLM, Tokenizer, plain_logits
 from secondthoughts.interp.models.protocol import PROMPTED, Mode, Protocol, render, template_of
 
 Ask = Callable[[str, Sequence[str]], str | None]
-"""From a prompt and some markers, to the marker that the model itself begins with. It is empty if the model begins
-with none of them, and None if the model cannot be asked."""
+"""Given a prompt and some markers, returns the marker that the model itself begins with. That is "" if the model
+begins with none of them, and None if the model cannot be asked."""
 
 _THINK = Protocol(opener="<think>\n", closer="</think>", before_closer="\n", after_closer="\n\n")
 
@@ -63,8 +64,8 @@ LEADING_SPACES = 4
 """The most tokens of whitespace that a model is expected to write before its opener."""
 
 
-def find_protocol(tokenizer: Any, given: Protocol | str | Path | None = None, ask: Ask | None = None) -> Protocol:
-    """The protocol that was given, as an object, a TOML file or the word `prompted`; else the template's own.
+def find_protocol(tokenizer: Tokenizer, given: Protocol | str | Path | None = None, ask: Ask | None = None) -> Protocol:
+    """Returns the protocol that was given, as an object, a TOML file or the word `prompted`; else the template's.
 
     Where the template cannot tell whether the model thinks, the model is asked. What stays unsure is refused.
     """
@@ -89,8 +90,8 @@ def find_protocol(tokenizer: Any, given: Protocol | str | Path | None = None, as
     return protocol if _thinks(tokenizer, protocol, sign, ask) else PROMPTED
 
 
-def refuse_hidden_thinking(tokenizer: Any, ask: Ask) -> None:
-    """Some models were trained to think under a template that shows no sign of it."""
+def refuse_hidden_thinking(tokenizer: Tokenizer, ask: Ask) -> None:
+    """Raises if the model thinks under a template that shows no sign of it, as some were trained to."""
     if not tokenizer.chat_template:
         return
     known = {markers.opener.strip(): markers for _, markers in SIGNS}
@@ -100,12 +101,11 @@ def refuse_hidden_thinking(tokenizer: Any, ask: Ask) -> None:
 
 
 @torch.inference_mode()
-def first_marker(model: Any, tokenizer: Any, prompt: str, markers: Sequence[str]) -> str:
-    """The marker with which the model's likeliest reply begins, or "". It stops once the reply can begin with none."""
+def first_marker(model: CausalLM, tokenizer: Tokenizer, prompt: str, markers: Sequence[str]) -> str:
+    """Returns the marker with which the model's likeliest reply begins, or "" once it can begin with none."""
     prompt_ids, reply_ids = tokenizer.encode(prompt, add_special_tokens=False), list[int]()
     for _ in range(max(map(len, markers)) + LEADING_SPACES):
-        ids = torch.tensor([prompt_ids + reply_ids], device=model.device)
-        reply_ids.append(int(model(input_ids=ids, logits_to_keep=1, use_cache=False).logits[0, -1].argmax()))
+        reply_ids.append(int(plain_logits(model, prompt_ids + reply_ids, logits_to_keep=1)[-1].argmax()))
         reply = tokenizer.decode(reply_ids, skip_special_tokens=False).lstrip()
         if written := [marker for marker in markers if reply.startswith(marker)]:
             return written[0]
@@ -114,8 +114,8 @@ def first_marker(model: Any, tokenizer: Any, prompt: str, markers: Sequence[str]
     return ""
 
 
-def _read_for(tokenizer: Any, path: str | Path) -> Protocol:
-    """A template ignores a variable that it does not know, which would make two doses the same."""
+def _read_for(tokenizer: Tokenizer, path: str | Path) -> Protocol:
+    """Reads a protocol file, and refuses modes that give one prompt: a template ignores unknown variables."""
     protocol = Protocol.read(path)
     efforts = {f"efforts.{name}": mode for name, mode in protocol.efforts.items()}
     modes = {"on": protocol.on} | ({"off": protocol.off} if protocol.off else {}) | efforts
@@ -130,8 +130,8 @@ def _read_for(tokenizer: Any, path: str | Path) -> Protocol:
     return protocol
 
 
-def _thinks(tokenizer: Any, protocol: Protocol, sign: str, ask: Ask | None) -> bool:
-    """A marker alone proves nothing, since models that do not think share templates with relatives that do."""
+def _thinks(tokenizer: Tokenizer, protocol: Protocol, sign: str, ask: Ask | None) -> bool:
+    """Returns whether the model thinks. A marker proves nothing, as it may share its template with one that does."""
     opener, prompt = protocol.opener.strip(), render(tokenizer, protocol.on, QUESTION)
     if _space_after(protocol.closer, prompt) is not None:
         raise _unsure("its chat template closes the thinking at once, and has no switch that is known here", protocol)
@@ -151,8 +151,8 @@ def _thinks(tokenizer: Any, protocol: Protocol, sign: str, ask: Ask | None) -> b
     return begun == {opener}
 
 
-def _switch(tokenizer: Any, markers: Protocol) -> tuple[Mode, Mode | None]:
-    """Templates ignore the switches that they do not have, so only a change in the prompt counts."""
+def _switch(tokenizer: Tokenizer, markers: Protocol) -> tuple[Mode, Mode | None]:
+    """Returns the modes with thinking on and off. Only a switch that changes the prompt counts."""
     for on, off in VARIABLE_SWITCHES:
         thinking = _try_render(tokenizer, on)
         if thinking and (silent := _try_render(tokenizer, off)) != thinking:
@@ -168,8 +168,8 @@ def _switch(tokenizer: Any, markers: Protocol) -> tuple[Mode, Mode | None]:
     return DETAILED_THINKING if "detailed thinking" in template else (Mode(), None)
 
 
-def _efforts(tokenizer: Any, on: Mode) -> dict[str, Mode]:
-    """One level for each prompt that the template gives, under the name that the template has for it."""
+def _efforts(tokenizer: Tokenizer, on: Mode) -> dict[str, Mode]:
+    """Returns one level for each prompt that the template gives, under the name that the template has for it."""
     prompts = {level: _try_render(tokenizer, _with_effort(on, level)) for level in LEVELS}
     if len(set(prompts.values())) == 1:
         return {}
@@ -191,8 +191,8 @@ def _with_effort(mode: Mode, level: str) -> Mode:
     return mode.model_copy(update={"variables": mode.variables | {"reasoning_effort": level}})
 
 
-def _spacing(tokenizer: Any, markers: Protocol, on: Mode) -> dict[str, str]:
-    """The whitespace around the markers, as far as the template shows how the model writes it.
+def _spacing(tokenizer: Tokenizer, markers: Protocol, on: Mode) -> dict[str, str]:
+    """Returns the whitespace around the markers, as far as the template shows how the model writes it.
 
     The empty block that switches thinking off is no guide: SmolLM3's ends in one newline, and the model writes two.
     """
@@ -209,7 +209,7 @@ def _spacing(tokenizer: Any, markers: Protocol, on: Mode) -> dict[str, str]:
 
 
 def _thinking_signs(template: str) -> list[str]:
-    """Markers, flags and names in the template's code. Its comments and the prose of its prompts do not count."""
+    """Returns the markers, flags and names in the template's code. Comments and prose do not count."""
     signs = []
     for _, kind, text in jinja2.Environment().lex(template):
         if kind in ("name", "string") and THINKING_NAME.fullmatch(name := text.strip("'\"")):
@@ -219,8 +219,8 @@ def _thinking_signs(template: str) -> list[str]:
     return list(dict.fromkeys(signs))
 
 
-def _unknown_switch(tokenizer: Any) -> str | None:
-    """A variable with a name that speaks of thinking, and with a value that changes the prompt."""
+def _unknown_switch(tokenizer: Tokenizer) -> str | None:
+    """Returns a variable with a name that speaks of thinking, and with a value that changes the prompt."""
     template, usual = template_of(tokenizer), _try_render(tokenizer, Mode())
     values: list[bool | int | str] = [True, False, 1024, *_quoted_words(template)]
     for name in filter(THINKING_NAME.fullmatch, _thinking_signs(template)):
@@ -229,8 +229,8 @@ def _unknown_switch(tokenizer: Any) -> str | None:
     return None
 
 
-def _guess(tokenizer: Any, signs: Sequence[str]) -> Protocol:
-    """Something for the user to start from."""
+def _guess(tokenizer: Tokenizer, signs: Sequence[str]) -> Protocol:
+    """Returns a protocol for the user to start from."""
     markers = list(filter(THINKING_MARKER.fullmatch, signs))
     closers = [marker for marker in markers if re.search("/|end", marker, re.IGNORECASE)]
     opener = next((marker for marker in markers if marker not in closers), "<think>")
@@ -264,7 +264,7 @@ def _quoted_words(template: str) -> set[str]:
     return set(re.findall(r"""["'](\w+)["']""", template))
 
 
-def _try_render(tokenizer: Any, mode: Mode, reply: str | None = None, thought: str | None = None) -> str | None:
+def _try_render(tokenizer: Tokenizer, mode: Mode, reply: str | None = None, thought: str | None = None) -> str | None:
     try:
         return render(tokenizer, mode, QUESTION, reply=reply, thought=thought)
     except UserError:
@@ -272,5 +272,5 @@ def _try_render(tokenizer: Any, mode: Mode, reply: str | None = None, thought: s
 
 
 def _space_after(marker: str, prompt: str) -> str | None:
-    """The whitespace after the marker if the prompt ends with it, else None."""
+    """Returns the whitespace after the marker if the prompt ends with it, else None."""
     return prompt[len(prompt.rstrip()) :] if prompt.rstrip().endswith(marker) else None

@@ -1,4 +1,4 @@
-"""The device: which to use, in what type, and how much it holds."""
+"""The device: which to use, in what type, and its memory. Requests to the C allocator do nothing without glibc."""
 
 import ctypes
 import mmap
@@ -7,20 +7,27 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import psutil
 import torch
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import first_line
+from secondthoughts.interp.models.interfaces import CausalLM
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 512 * 2**20
+"""How much freed memory the process may go on holding."""
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """Where a model runs, and in which type."""
+
     device: torch.device
     dtype: torch.dtype
     int8: bool = False
@@ -30,9 +37,9 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str = "auto", dtype: str = "auto") -> Self:
-        """By default the accelerator if there is one, and the floating-point type that it does fastest."""
+        """Returns what these names stand for. `auto` is the accelerator, if any, and the type that it does fastest."""
         place, *others = map(_device, device.split(","))
-        if others and any(one.type != "cuda" for one in (place, *others)):
+        if others and any(gpu.type != "cuda" for gpu in (place, *others)):
             raise UserError(f"A model is spread over CUDA devices only, as in cuda:0,cuda:1, and not over {device}.")
         if dtype not in (*DTYPES, "auto", "int8"):
             raise UserError(f"There is no data type {dtype!r}. Choose from auto, {', '.join(DTYPES)}, int8.")
@@ -57,13 +64,14 @@ class Hardware:
 
     @property
     def batch_size(self) -> int:
-        """Enough traces for arithmetic, and not the reading of weights, to bound a step."""
+        """The default number of running traces: enough for arithmetic, not the weights' reading, to bound a step."""
         if self.device.type == "cuda":
             return 256
         return 128 if self._multiplies_fast else 64
 
     @property
     def step_tokens(self) -> int:
+        """The most tokens in a step, beyond one for each running trace."""
         return 2048 if self.device.type == "cuda" else 512
 
     @property
@@ -78,7 +86,7 @@ class Hardware:
         return self.dtype == torch.bfloat16 and has_fast_bfloat16(self.device)
 
     def free_memory(self) -> int:
-        """Keys and values lie with their blocks, so the fullest device is the limit for all."""
+        """Returns the free bytes. Keys and values lie with their blocks, so the fullest device limits all."""
         return len(self.devices) * min(map(self.free_on, self.devices))
 
     @staticmethod
@@ -91,15 +99,15 @@ class Hardware:
         return min([psutil.virtual_memory().available, *_left_in_cgroups()])
 
 
-def hardware_of(model: Any) -> Hardware:
-    """Where a loaded model is."""
+def hardware_of(model: CausalLM) -> Hardware:
+    """Returns the devices and the type of a loaded model."""
     gpus = dict.fromkeys(parameter.device for parameter in model.parameters() if parameter.is_cuda)
     int8 = any(hasattr(getattr(weight, "packing", None), "rounds_to_int8") for weight in model.parameters())
     return Hardware(model.device, model.dtype, int8, tuple(gpu for gpu in gpus if gpu != model.device))
 
 
 def _left_in_cgroups() -> Iterator[int]:
-    """A container or a Slurm job is killed at its own limit, or at that of any group above it."""
+    """Yields the bytes left in the process's cgroup and in each above it. A container is killed at any limit."""
     if OWN_CGROUP.exists() and (found := re.search(r"^0::/(.*)", OWN_CGROUP.read_text(), re.MULTILINE)):
         for group in (CGROUPS / part for part in (found[1], *Path(found[1]).parents)):
             if (path := group / "memory.max").exists() and (limit := path.read_text().strip()).isdecimal():
@@ -130,21 +138,15 @@ def gigabytes(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e8 else f"{count / 1e6:.0f} MB"
 
 
-_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-KEPT_BYTES = 512 * 2**20
-"""How much freed memory the process may go on holding."""
-
-
 def keep_freed_memory() -> None:
-    """A layer frees what the next allocates. Handing that back to the system would cost a fault for every page."""
+    """Makes the allocator keep what a layer frees for the next. Handing it back costs a fault for every page."""
     if _LIBC:
         _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
 
 
 def release_pages(weight: torch.Tensor) -> None:
-    """Give back the pages of a tensor that is never read again.
+    """Gives the pages of a tensor that is never read again back to the system.
 
     Weights are views of a mapped file, whose pages stay resident for as long as any one of them lives.
     """

@@ -1,13 +1,13 @@
 """Reading the logit lens off a model, whatever its kind of final norm."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from secondthoughts.activations import Lens
+from secondthoughts.interp.models.interfaces import CausalLM
 from secondthoughts.interp.models.weights.packed import values_of
 
 PROBE_SIZE = 256.0
@@ -16,8 +16,8 @@ UNITS_AT_ONCE = 256
 
 
 @torch.inference_mode()
-def read_lens(model: Any, token_ids: Iterable[int]) -> Lens | None:
-    """The lens for these tokens, or None if the model has no final norm that feeds its output matrix."""
+def read_lens(model: CausalLM, token_ids: Iterable[int]) -> Lens | None:
+    """Returns the lens for these tokens, or None if the model has no final norm that feeds its output matrix."""
     norms = [module for module in model.get_decoder().children() if "norm" in type(module).__name__.lower()]
     head, ids = model.get_output_embeddings(), sorted(set(token_ids))
     d_model = model.config.get_text_config().hidden_size

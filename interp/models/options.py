@@ -21,7 +21,7 @@ _NO_UNITS = re.compile(
 
 
 def spellings(option: str, suffix: str) -> set[str]:
-    """As it is written, with a space before it and without. Also in other cases, and a letter after a bracket."""
+    """Returns the option with a space before it and without, in other cases, and a letter after a bracket too."""
     space = " " if suffix[-1:].isalnum() or suffix.endswith((":", ".", "?")) else ""
     # A single letter in another case is another word: the article "a" is not option A.
     cases = () if len(option) == 1 else (option.lower(), option.capitalize())
@@ -30,13 +30,13 @@ def spellings(option: str, suffix: str) -> set[str]:
 
 
 def units(question: str) -> tuple[str, ...]:
-    """What may follow a number that answers this question, as in "15 apples": what the question itself counts."""
+    """Returns what may follow a number that answers this question, as in "15 apples": what the question counts."""
     words = {word for word in _UNIT.findall(question) if not _NO_UNITS.fullmatch(word)}
     return "%", *sorted(f" {word}" for word in words)
 
 
-def set_apart(sequences: Sequence[set[tuple[int, ...]]]) -> list[list[list[int]]]:
-    """Each option's token sequences, without those that begin another option's or go on from one of its own."""
+def disambiguate(sequences: Sequence[set[tuple[int, ...]]]) -> list[list[list[int]]]:
+    """Returns each option's token sequences, but those that begin another option's or extend one of its own."""
     begun: dict[tuple[int, ...], set[int]] = {}
     for option, group in enumerate(sequences):
         for ids in group:
@@ -50,6 +50,6 @@ def set_apart(sequences: Sequence[set[tuple[int, ...]]]) -> list[list[list[int]]
 
 
 def forcing_tokens(suffix_ids: Sequence[int], option_ids: Sequence[Sequence[Sequence[int]]]) -> int:
-    """How many tokens the model reads to score these: the suffix, and every start of a spelling."""
+    """Returns how many tokens the model reads to score the options: the suffix, and every start of a spelling."""
     stems = {tuple(ids[:-1]) for group in option_ids for ids in group}
     return len(suffix_ids) + len({stem[:end] for stem in stems for end in range(1, len(stem) + 1)})

@@ -3,16 +3,18 @@
 import datetime
 import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import jinja2
 from pydantic import Field
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.condition import STEP_BY_STEP
+from secondthoughts.activations.doses import EMPTY, NATURAL, OFF, Dose
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import read_toml
 from secondthoughts.activations.settings import Frozen
+from secondthoughts.interp.models.interfaces import Tokenizer
 
 FIXED_DATE = datetime.date(2026, 1, 1)
 BARE_TEMPLATE = "{{ bos_token or '' }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
@@ -30,6 +32,8 @@ class Mode(Frozen):
 
 
 class Protocol(Frozen):
+    """The markers with which a model opens and closes its thinking, and the ways to switch it on and off."""
+
     kind: Literal["native", "prompted"] = "native"
     """`prompted` is step-by-step text asked of a model that was not trained to think."""
     opener: str
@@ -49,6 +53,7 @@ class Protocol(Frozen):
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
+        """Returns the protocol in a TOML file, whose keys are the fields of this class."""
         return validated(cls, read_toml(path, "protocol"), f"Protocol file {path}")
 
     @property
@@ -57,17 +62,17 @@ class Protocol(Frozen):
         return self.before_closer + self.closer + self.after_closer
 
     @property
-    def doses(self) -> list[str]:
+    def doses(self) -> list[Dose]:
         """The named doses that this model has. Any token budget works as well."""
-        return [*(["off"] if self.off else []), "empty", *self.efforts, "natural"]
+        return [*([OFF] if self.off else []), EMPTY, *map(Dose, self.efforts), NATURAL]
 
     @property
-    def baseline(self) -> str:
+    def baseline(self) -> Dose:
         """The dose that stands for no thinking."""
         return self.doses[0]
 
     def as_prompted(self) -> "Protocol":
-        """A thinking model is asked for step-by-step text with its own thinking off."""
+        """Returns the protocol that asks a thinking model for step-by-step text, with its own thinking off."""
         assert self.off is not None
         on = self.off.model_copy(update={"after_question": PROMPTED.on.after_question})
         return PROMPTED.model_copy(update={"on": on, "off": self.off, "date": self.date})
@@ -84,14 +89,14 @@ PROMPTED = Protocol(
 
 
 def render(
-    tokenizer: Any,
+    tokenizer: Tokenizer,
     mode: Mode,
     question: str,
     date: datetime.date = FIXED_DATE,
     reply: str | None = None,
     thought: str | None = None,
 ) -> str:
-    """The chat up to where the model begins to write, or with `reply`, to the end of its turn.
+    """Returns the chat up to where the model begins to write or, with `reply`, to the end of its turn.
 
     `thought` is the thinking before the reply, which many templates leave out.
     """
@@ -113,11 +118,11 @@ def render(
         raise UserError(f"The model's chat template refuses {mode!r}: {error}") from error
 
 
-def template_of(tokenizer: Any) -> str:
+def template_of(tokenizer: Tokenizer) -> str:
     return tokenizer.get_chat_template() if tokenizer.chat_template else BARE_TEMPLATE
 
 
 def _with_date(template: str, date: datetime.date) -> str:
-    """transformers takes no stand-in for `strftime_now`, so each call is replaced by its result."""
+    """Replaces each call of `strftime_now` by its result, since transformers takes no stand-in for the function."""
     call = r"""\bstrftime_now\s*\(\s*(["'])(.*?)\1\s*\)"""
     return re.sub(call, lambda match: repr(date.strftime(match[2])), template)

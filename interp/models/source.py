@@ -18,6 +18,7 @@ from secondthoughts.activations import UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import first_line
 from secondthoughts.interp.models.adapters import ADAPTER_CONFIG, Adapter
+from secondthoughts.interp.models.interfaces import CausalLM
 
 REMOTE_CODE = "SECONDTHOUGHTS_REMOTE_CODE"
 """Lists the models whose own code may run. It is no setting, so that nobody else's study file or run can allow it."""
@@ -37,7 +38,7 @@ class Source:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """For `from_pretrained`. Every file comes from the commit that the run notes, even if the hub has moved on."""
+        """The arguments for `from_pretrained`. They pin the commit that the run notes, even if the hub moves on."""
         listed = filter(None, map(str.strip, os.environ.get(REMOTE_CODE, "").split(",")))
         return {
             "pretrained_model_name_or_path": repository_of(self.name),
@@ -54,15 +55,15 @@ class Source:
         return sorted(files or self.folder.glob("pytorch_model*.bin"))
 
     def commit(self) -> str:
-        """The hub's commit, or for a folder a hash of its config and weights."""
+        """Returns the hub's commit, or for a folder a hash of its config and weights."""
         if not self.is_local:
             return self.folder.name
         if not self.weight_files:
             raise UserError(f"{self.name} holds no weights (no .safetensors file).")
         return digest([_hash_file(path) for path in (self.folder / "config.json", *self.weight_files)])
 
-    def load(self, **settings: Any) -> Any:
-        """The `transformers` model, without any adapter. `settings` go to `from_pretrained`."""
+    def load(self, **settings: Any) -> CausalLM:
+        """Returns the `transformers` model, without any adapter. `settings` go to `from_pretrained`."""
         # Its bar for loading weights would fill a log. Downloads keep theirs.
         hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
         try:
@@ -92,27 +93,27 @@ class ModelFiles:
     base: Source
     adapter: Adapter | None
 
-    def holder_of(self, file: str) -> Source:
-        """An adapter may bring a tokenizer or a generation config, which then replaces its base's."""
+    def source_of(self, file: str) -> Source:
+        """Returns where a file is read from. An adapter's tokenizer or generation config replaces its base's."""
         if self.adapter is None:
             return self.base
         found = (self.named.folder / file).exists() if self.named.is_local else _download(self.named, file)
         return self.named if found else self.base
 
     def commit(self) -> str:
-        """A hash of the weights. It stays the same when an adapter's folder or its base's is moved."""
+        """Returns a hash of the weights. It stays the same when an adapter's folder or its base's is moved."""
         if self.adapter is None:
             return self.base.commit()
         return digest([self.base.commit(), self.adapter.settings, _hash_file(self.adapter.weights)])
 
-    def load(self, **settings: Any) -> Any:
-        """The `transformers` model with the adapter's layers in it. `settings` go to `from_pretrained`."""
+    def load(self, **settings: Any) -> CausalLM:
+        """Returns the `transformers` model with the adapter's layers in it. `settings` go to `from_pretrained`."""
         model = self.base.load(**settings)
         return (self.adapter.apply(model) if self.adapter else model).requires_grad_(False)
 
 
 def find_files(name: str) -> ModelFiles:
-    """The files behind a folder or a name on the hub. Of a whole model on the hub, only the config is downloaded."""
+    """Returns the files behind a folder or a name on the hub. Of a whole model, only the config is downloaded."""
     named = _find(name)
     if not (path := named.folder / ADAPTER_CONFIG).exists():
         return ModelFiles(named, named, None)
@@ -128,12 +129,12 @@ def find_files(name: str) -> ModelFiles:
 
 
 def repository_of(name: str) -> str:
-    """A name on the hub may end in `@REVISION`, as the checkpoints along a training run need."""
+    """Returns the name without the `@REVISION` that picks a checkpoint along a training run on the hub."""
     return name if Path(name).is_dir() else name.partition("@")[0]
 
 
 def _base_of(adapter: Source, config: dict[str, Any]) -> Source:
-    """The model that the adapter's config names. One in the adapter's own folder may hold the adapter already."""
+    """Returns the model that the adapter's config names. One in the adapter's folder may hold the adapter already."""
     if adapter.is_local and (adapter.folder / "config.json").exists() and adapter.weight_files:
         raise UserError(
             f"{adapter.name} holds both a whole model and an adapter, and nothing says whether they are merged. If "
@@ -178,7 +179,7 @@ def _find(name: str) -> Source:
 
 
 def _download(source: Source, file: str) -> bool:
-    """Fetch a file into the source's folder, and say whether the hub has it."""
+    """Fetches a file into the source's folder, and returns whether the hub has it."""
     repository, commit = repository_of(source.name), source.folder.name
     if (cached := huggingface_hub.try_to_load_from_cache(repository, file, revision=commit)) is not None:
         return isinstance(cached, str)  # the cache also remembers which files there are not

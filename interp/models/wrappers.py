@@ -1,9 +1,10 @@
-"""Copies of a model's structure on the very same weights, and plain models out of wrapped ones."""
+"""Taking a plain model out of another library's wrapper, and copying its structure for a wrapper to change."""
 
 import copy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -12,23 +13,20 @@ from torch import nn
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.errors import first_line
-from secondthoughts.interp.models.adapters import adapted_model, is_peft_model
+from secondthoughts.interp.models.adapters import check_traceable
 from secondthoughts.interp.models.hardware import hardware_of
+from secondthoughts.interp.models.interfaces import CausalLM, plain_logits
+
+WRAPPERS = {"nnsight": "Envoy", "peft": "PeftModel", "transformer_lens": "model_bridge.TransformerBridge"}
 
 
-def is_bridge(model: Any) -> bool:
-    """A library that has not been imported has wrapped nothing."""
-    return "transformer_lens" in sys.modules and isinstance(
-        model, sys.modules["transformer_lens"].model_bridge.TransformerBridge
-    )
+def is_wrapped_by(library: str, model: object) -> bool:
+    """Returns whether the model is this library's wrapper. A library that has not been imported has wrapped nothing."""
+    return library in sys.modules and isinstance(model, attrgetter(WRAPPERS[library])(sys.modules[library]))
 
 
-def is_envoy(model: Any) -> bool:
-    return "nnsight" in sys.modules and isinstance(model, sys.modules["nnsight"].Envoy)
-
-
-def structural_copy(model: Any, swap: Callable[[nn.Module], nn.Module | None] = lambda _: None) -> Any:
-    """New modules that hold the same tensors. `swap` may give a module to copy in another's place."""
+def structural_copy(model: CausalLM, swap: Callable[[nn.Module], nn.Module | None] = lambda _: None) -> CausalLM:
+    """Returns new modules that hold the same tensors. `swap` may give a module to copy in another's place."""
     memo: dict[int, Any] = {}
     for module in model.modules():
         for tensor in (*module._parameters.values(), *module._buffers.values(), *vars(module).values()):
@@ -43,6 +41,7 @@ def structural_copy(model: Any, swap: Callable[[nn.Module], nn.Module | None] = 
 
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
+    """Turns any failure in the `with` block into a `UserError` that begins with `what`."""
     try:
         yield
     except UserError:
@@ -51,19 +50,22 @@ def refusing(what: str) -> Iterator[None]:
         raise UserError(f"{what}: {first_line(error)}") from error
 
 
-def unwrapped(model: Any) -> Any:
-    """The `transformers` model in a `PeftModel`, a `TransformerBridge` or an nnsight model, or else itself."""
-    if is_envoy(model):
+def unwrapped(model: Any) -> CausalLM:
+    """Returns the `transformers` model in a `PeftModel`, a `TransformerBridge` or an nnsight model, or else itself."""
+    ids = list(range(16))
+    if is_wrapped_by("nnsight", model):
         if not getattr(model, "dispatched", True):
             model.dispatch()
         return unwrapped(model._module)
-    if is_peft_model(model):
-        adapted, ids = adapted_model(model.eval()), list(range(16))
+    if is_wrapped_by("peft", model):
+        for name, config in model.eval().peft_config.items():
+            check_traceable(repr(name), vars(config))
+        adapted = model.get_base_model()
         with refusing("The model cannot be taken out of this PeftModel"), torch.no_grad():
             logits = model(input_ids=torch.tensor([ids], device=adapted.device)).logits[0, -1]
         check_logits(adapted, ids, logits, "The PeftModel")
         return adapted
-    if not is_bridge(model):
+    if not is_wrapped_by("transformer_lens", model):
         return model
     if model._weights_processed:
         raise UserError(
@@ -73,15 +75,14 @@ def unwrapped(model: Any) -> Any:
     # A bridge puts its own attention into the model, which would pass the engine's by.
     with refusing("The model cannot be taken out of this bridge"), torch.no_grad():
         plain = structural_copy(model.eval().original_model.eval(), lambda m: m._modules.get("_original_component"))
-        ids = list(range(16))
         check_logits(plain, ids, model(torch.tensor([ids], device=plain.device), logits_to_keep=1)[0, -1], "The bridge")
     return plain
 
 
 @torch.no_grad()
-def check_logits(plain: Any, ids: list[int], logits: Float[torch.Tensor, " vocab"], whose: str) -> None:
+def check_logits(plain: CausalLM, ids: list[int], logits: Float[torch.Tensor, " vocab"], whose: str) -> None:
     """Refuses logits that are not those of a plain forward pass after these tokens."""
-    wanted = plain(torch.tensor([ids], device=plain.device), logits_to_keep=1, use_cache=False).logits[0, -1].float()
+    wanted = plain_logits(plain, ids, logits_to_keep=1)[-1].float()
     gap = float((logits.to(wanted) - wanted).norm() / wanted.norm())
     if not gap <= hardware_of(plain).tolerance:
         raise UserError(f"{whose} differs from a plain forward pass of {type(plain).__name__} by {gap:.1%}.")

@@ -26,7 +26,8 @@ def option_logprobs(model, trace, cut):
 
 def without_ends(model, trace):
     """Scored by its options' own tokens. In a random model their ends weigh much, and lie past the answer position."""
-    bare = replace(trace, option_ids=[sorted(map(list, {tuple(ids[:-1]) for ids in own})) for own in trace.option_ids])
+    stems = [{tuple(ids[:-1]) for ids in spellings} for spellings in trace.option_ids]
+    bare = replace(trace, option_ids=[sorted(map(list, group)) for group in stems])
     return replace(bare, option_logprobs=np.stack([option_logprobs(model, bare, cut) for cut in trace.cuts]))
 
 
@@ -52,14 +53,15 @@ def assert_exact(model, trace, tolerance=1e-4):
         np.testing.assert_allclose(trace.residuals(layer), rows, atol=tolerance, rtol=0)
 
 
-def assert_same(one, other, rounding=0):
+def assert_same(first, second, rounding=0):
     """Stored residuals differ by `rounding` where a value lies between two bfloat16 numbers."""
     for name in ("id", "token_ids", "answer_ids", "ending"):
-        assert getattr(one, name) == getattr(other, name)
-    np.testing.assert_allclose(one.option_logprobs, other.option_logprobs, atol=1e-4)
-    np.testing.assert_allclose(one.residuals(1), other.residuals(1), rtol=rounding, atol=1e-4)
+        assert getattr(first, name) == getattr(second, name)
+    np.testing.assert_allclose(first.option_logprobs, second.option_logprobs, atol=1e-4)
+    np.testing.assert_allclose(first.residuals(1), second.residuals(1), rtol=rounding, atol=1e-4)
 
 
 def assert_same_runs(ours, theirs):
-    for one, other in zip(*(sorted(Run.open(run).traces, key=lambda t: t.id) for run in (ours, theirs)), strict=True):
-        assert_same(one, other, rounding=2**-7)
+    in_order = (sorted(Run.open(run).traces, key=lambda trace: trace.id) for run in (ours, theirs))
+    for first, second in zip(*in_order, strict=True):
+        assert_same(first, second, rounding=2**-7)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -105,3 +106,9 @@ def limit_engine(monkeypatch, reasoner, **limits):
     """Overrides some of the `EngineSettings` that the reasoner gives its engine."""
     run = reasoner.engine.run
     monkeypatch.setattr(reasoner.engine, "run", lambda tasks, settings: run(tasks, replace(settings, **limits)))
+
+
+def slow_but(values, *quick):
+    """Parameters of a test, of which all but the `quick` ones are marked as slow."""
+    assert all(value in values for value in quick)
+    return [value if value in quick else pytest.param(value, marks=pytest.mark.slow) for value in values]

@@ -18,7 +18,7 @@ HEADS = 4
 """A product takes four query heads at a time, so that each key and value is loaded once for four uses."""
 _COLUMNS = 64 if compiled.has("avx512f") else 16
 """As many as leave the sums of four heads in half of the registers."""
-OWN = -1
+IN_BATCH = -1
 """In the place of a page: the span is one row of the batch itself."""
 _TAYLOR = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(7))
 _INDEX = ir.IntType(64)
@@ -28,7 +28,7 @@ _inlined = numba.njit(inline="always")
 @_inlined
 @no_type_check
 def _exp(x: float) -> float:
-    """For x up to 0, to float32's precision. The library's is not vectorised, and would cost as much as a product."""
+    """Returns exp(x) for x <= 0, to float32's precision. The library's is not vectorised, and far slower."""
     power = max(x * np.float32(1 / math.log(2)), np.float32(-126))
     whole = np.rint(power)
     f, (t0, t1, t2, t3, t4, t5, t6) = power - whole, _TAYLOR
@@ -39,7 +39,7 @@ def _exp(x: float) -> float:
 @intrinsic(prefer_literal=True)
 @no_type_check
 def _add_product(_context: Any, out: Any, left: Any, page: Any, ahead: Any, bounds: Any, width: Any) -> Any:
-    """out[:, :columns] += left[:, start:stop] @ page[start:stop], for `bounds` of (start, stop, columns).
+    """Does out[:, :columns] += left[:, start:stop] @ page[start:stop], for `bounds` of (start, stop, columns).
 
     `page` is flat, and `width` wide. Further columns may be filled too. As much as is read of it is fetched of `ahead`.
     """
@@ -59,7 +59,7 @@ def _add_product(_context: Any, out: Any, left: Any, page: Any, ahead: Any, boun
 def _write_block(
     code: ir.IRBuilder, arrays: list[Any], head: ir.Value, start: ir.Value, stop: ir.Value, first: int, width: int
 ) -> None:
-    """The part of a product that lies in a few heads and columns, with its sums in registers."""
+    """Emits the part of a product that lies in a few heads and columns, with its sums in registers."""
     (out, left, page, ahead), lanes = arrays, min(_COLUMNS, width - first)
     heads, depth = [code.add(head, _INDEX(n)) for n in range(HEADS)], code.extract_value(left.shape, 1)
 
@@ -74,10 +74,10 @@ def _write_block(
     totals = [cgutils.alloca_once_value(code, code.load(place, align=4)) for place in places]
     with cgutils.for_range_slice(code, start, stop, _INDEX(1)) as (k, _):
         for line in range(0, lanes, compiled.LINE_BYTES // 2):
-            compiled.fetch(code, at(ahead, k, _INDEX(lanes), code.add(code.mul(stop, _INDEX(first)), _INDEX(line))))
+            compiled.prefetch(code, at(ahead, k, _INDEX(lanes), code.add(code.mul(stop, _INDEX(first)), _INDEX(line))))
         right = _widened(code, code.load(vector_at(page, k), align=2))
         for head, total in zip(heads, totals, strict=True):
-            factor = compiled.repeat(code, code.load(at(left, head, depth, k)), lanes)
+            factor = compiled.broadcast(code, code.load(at(left, head, depth, k)), lanes)
             product = code.fmul(factor, right, flags=["contract"])
             code.store(code.fadd(code.load(total), product, flags=["contract"]), total)
     for total, place in zip(totals, places, strict=True):
@@ -85,7 +85,7 @@ def _write_block(
 
 
 def _widened(code: ir.IRBuilder, vector: ir.Value) -> ir.Value:
-    """float32 numbers, from themselves or from the bit patterns of bfloat16."""
+    """Returns float32 numbers, from themselves or from the bit patterns of bfloat16."""
     floats, words = (ir.VectorType(kind, vector.type.count) for kind in (ir.FloatType(), ir.IntType(32)))
     return vector if vector.type == floats else code.bitcast(code.shl(code.zext(vector, words), words(16)), floats)
 
@@ -93,7 +93,7 @@ def _widened(code: ir.IRBuilder, vector: ir.Value) -> ir.Value:
 @_inlined
 @no_type_check
 def _weigh(scores: np.ndarray, peak: float, scaling: float, softcap: float) -> tuple[float, float]:
-    """Turn scores into weights, relative to the highest so far. Returns that highest score, and the weights' sum."""
+    """Turns scores into weights, relative to the highest so far. Returns that highest score, and the weights' sum."""
     if softcap:
         for n in range(len(scores)):
             scores[n] = np.tanh(scores[n] * scaling / softcap)
@@ -109,7 +109,7 @@ def _weigh(scores: np.ndarray, peak: float, scaling: float, softcap: float) -> t
 
 @cache
 def loops(d_value: int) -> Callable[..., None]:
-    """A product's sums can stay in registers only if the compiler knows their width."""
+    """Returns the kernel for one head size. A product's sums stay in registers only if their width is a constant."""
 
     @compiled.kernel(d_value, PAGE_TOKENS, fastmath=True)
     @no_type_check
@@ -117,9 +117,9 @@ def loops(d_value: int) -> Callable[..., None]:
         queries: np.ndarray,  # [row, kv_head, group, d_key]
         keys: np.ndarray,  # [page, kv_head, d_key * slot]
         values: np.ndarray,  # [page, kv_head, slot * d_value]
-        own_keys: np.ndarray,  # [row, kv_head, d_key]
-        own_values: np.ndarray,  # [row, kv_head, d_value]
-        spans: np.ndarray,  # [span, 3]: a page and its first and last slot, or OWN and a row
+        new_keys: np.ndarray,  # [row, kv_head, d_key]
+        new_values: np.ndarray,  # [row, kv_head, d_value]
+        spans: np.ndarray,  # [span, 3]: a page and its first and last slot, or IN_BATCH and a row
         firsts: np.ndarray,  # [row + 1]: where each row's spans begin
         sinks: np.ndarray,  # [kv_head, group]
         scaling: float,
@@ -130,7 +130,7 @@ def loops(d_value: int) -> Callable[..., None]:
         # Heads first, so that threads get like shares of long and short traces, and shared pages stay in the cache.
         for task in numba.prange(heads * rows):
             head, row = np.int64(task) // rows, np.int64(task) % rows
-            asking, mixed = queries[row, head], out[row, head]
+            query, mixed = queries[row, head], out[row, head]
             scores = np.empty((group, PAGE_TOKENS), np.float32)
             peaks, totals = np.empty(group, np.float32), np.empty(group, np.float32)
             for g in range(group):
@@ -140,23 +140,23 @@ def loops(d_value: int) -> Callable[..., None]:
                 for g in range(group):
                     for n in range(PAGE_TOKENS):
                         scores[g, n] = 0
-                if page == OWN:
+                if page == IN_BATCH:
                     for g in range(group):
                         for k in range(d_key):
-                            scores[g, 0] += asking[g, k] * own_keys[start, head, k]
+                            scores[g, 0] += query[g, k] * new_keys[start, head, k]
                 else:
-                    _add_product(scores, asking, keys[page, head], values[page, head], (0, d_key, stop), PAGE_TOKENS)
+                    _add_product(scores, query, keys[page, head], values[page, head], (0, d_key, stop), PAGE_TOKENS)
                 for g in range(group):
-                    seen = scores[g, :1] if page == OWN else scores[g, start:stop]
+                    seen = scores[g, :1] if page == IN_BATCH else scores[g, start:stop]
                     peak, total = _weigh(seen, peaks[g], scaling, softcap)
                     shrink = _exp(peaks[g] - peak)
                     peaks[g], totals[g] = peak, totals[g] * shrink + total
                     for n in range(d_value):
                         mixed[g, n] *= shrink
-                if page == OWN:
+                if page == IN_BATCH:
                     for g in range(group):
                         for n in range(d_value):
-                            mixed[g, n] += scores[g, 0] * own_values[start, head, n]
+                            mixed[g, n] += scores[g, 0] * new_values[start, head, n]
                 else:
                     following = keys[max(spans[min(span + 1, len(spans) - 1), 0], 0), head]
                     _add_product(mixed, scores, values[page, head], following, (start, stop, d_value), d_value)

@@ -14,8 +14,9 @@ WEIGHTS = MATRICES * OUTPUTS * INPUTS
 
 
 class MatmulBenchmark:
+    """Times matrix products with weights in a checkpoint's format, or by default in the fastest."""
+
     def __init__(self, hardware: Hardware, form: WeightFormat | None = None) -> None:
-        """`form` is that of a checkpoint's weights, and by default the fastest."""
         self.hardware = hardware
         form = form or fastest_format(hardware)
         stored = torch.bfloat16 if form is Upcast else hardware.dtype
@@ -26,10 +27,11 @@ class MatmulBenchmark:
             self._layers.append(partial(multiply, bias=None))
 
     def flops(self, rows: int) -> float:
+        """Returns the floating-point operations a second, for a batch of so many rows."""
         return 2 * rows * WEIGHTS / self._seconds(rows)
 
     def bandwidth(self) -> float:
-        """In bytes a second. A product with one row does little but read."""
+        """Returns the bytes of weights read a second, from a product with one row, which does little else."""
         return (1 if self.hardware.int8 else self.hardware.dtype.itemsize) * WEIGHTS / self._seconds(1)
 
     def _ones(self, rows: int) -> torch.Tensor:

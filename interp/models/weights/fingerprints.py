@@ -8,8 +8,9 @@ import torch
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.digests import digest
+from secondthoughts.interp.models.interfaces import CausalLM
 from secondthoughts.interp.models.weights.checksums import checksum
-from secondthoughts.interp.models.weights.packed import FirstChecksum, PackedWeight
+from secondthoughts.interp.models.weights.packed import LazyChecksum, PackedWeight
 
 ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters", "scaling")
 """Attributes of `peft`'s layers that change the outputs, and are no tensors."""
@@ -22,20 +23,20 @@ class Fingerprints:
     cannot have been edited, and is not read.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: CausalLM) -> None:
         self._model = model
         self._first = self._read()
-        self._held: str | None = None
-        self._releases = 0
+        self._locked: str | None = None
+        self._unlocks = 0
 
     def first(self) -> str:
-        """A hash of all the weights as they were at first."""
+        """Returns a hash of all the weights as they were at first."""
         return digest({name: _checksum_of(entry) for name, entry in self._first.items()})
 
     def edits(self) -> str:
-        """A hash of the weights that differ from the first ones, or "" if none does."""
-        if self._held is not None:
-            return self._held
+        """Returns a hash of the weights that differ from the first ones, or "" if none does."""
+        if self._locked is not None:
+            return self._locked
         now, changed = self._read(), {}
         for name in now.keys() | self._first.keys():
             first, current = self._first.get(name, ""), now.get(name, "")
@@ -44,26 +45,26 @@ class Fingerprints:
         return digest(changed) if changed else ""
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """For as long as the engine keeps keys and values that the present weights made. They are read only once."""
-        edits, releases = self.edits(), self._releases
-        self._held = edits
+    def locked(self) -> Iterator[None]:
+        """Reads the weights once for the whole `with` block, in which the engine caches what they computed."""
+        edits, unlocks = self.edits(), self._unlocks
+        self._locked = edits
         try:
             yield
         finally:
-            self._held = None
-        if self._releases > releases + 1:  # results came after the caller's code, whose edits torch may not count
+            self._locked = None
+        if self._unlocks > unlocks + 1:  # results came after the caller's code, whose edits torch may not count
             self._refuse_unless(edits)
 
     @contextmanager
-    def released(self) -> Iterator[None]:
-        """For the caller's own code, in the middle of `held`. An edit in it is refused afterwards."""
-        edits, counters, self._held = self._held, self._counters(), None
-        self._releases += 1
+    def unlocked(self) -> Iterator[None]:
+        """Lets the caller's code run in the middle of `locked`. An edit in it is refused afterwards."""
+        edits, counters, self._locked = self._locked, self._counters(), None
+        self._unlocks += 1
         yield
         if self._counters() != counters:
             self._refuse_unless(edits)
-        self._held = edits
+        self._locked = edits
 
     def _refuse_unless(self, edits: str | None) -> None:
         if self.edits() != edits:
@@ -76,8 +77,8 @@ class Fingerprints:
         state = self._model.state_dict(keep_vars=True)
         return {name: value for name, value in state.items() if isinstance(value, torch.Tensor) and not value.is_meta}
 
-    def _read(self) -> dict[str, str | FirstChecksum]:
-        found: dict[str, str | FirstChecksum] = {
+    def _read(self) -> dict[str, str | LazyChecksum]:
+        found: dict[str, str | LazyChecksum] = {
             name: tensor.first_checksum if isinstance(tensor, PackedWeight) else checksum(tensor)
             for name, tensor in self._tensors().items()
         }
@@ -97,5 +98,5 @@ class Fingerprints:
         return [counts, list(map(id, self._model.parameters())), self._switches()]
 
 
-def _checksum_of(entry: str | FirstChecksum) -> str:
-    return entry if isinstance(entry, str) else entry.settle()
+def _checksum_of(entry: str | LazyChecksum) -> str:
+    return entry if isinstance(entry, str) else entry.value()

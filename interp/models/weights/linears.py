@@ -1,4 +1,4 @@
-"""Forms of a linear layer's weight that a processor multiplies faster, or holds in less memory, than the plain one."""
+"""Formats of a linear layer's weight that a processor multiplies faster, or holds in less memory, than the plain."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,21 +21,21 @@ Bias: TypeAlias = Float[torch.Tensor, " d_out"] | None
 
 
 class Packing(ABC):
-    """A weight matrix in another form. It never changes."""
+    """A weight matrix in another format. It never changes."""
 
     dtype: torch.dtype
     """The type of the matrix that it stands for."""
 
     @abstractmethod
     def dense(self) -> Matrix:
-        """A fresh copy of the plain matrix."""
+        """Returns a fresh copy of the plain matrix."""
 
     @abstractmethod
     def multiply(self, inputs: Inputs, bias: Bias) -> Outputs:
-        """What `torch.nn.functional.linear` gives, without a gradient."""
+        """Returns what `torch.nn.functional.linear` gives, without a gradient."""
 
     def checksum(self) -> str:
-        """The checksum of the plain matrix."""
+        """Returns the checksum of the plain matrix."""
         return checksum(self.dense())
 
 
@@ -75,8 +75,8 @@ class Upcast(Packing):
 class Int8(Packing):
     """Weights and inputs rounded to 8 bits, each row with its own scale. It is not exact.
 
-    Both are first turned by one Hadamard matrix in blocks. That leaves their product as it is, and spreads the few huge
-    values of a residual, which would otherwise use up a row's whole range.
+    Both are first rotated by one Hadamard matrix in blocks. That leaves their product as it is, and spreads the few
+    huge values of a residual, which would otherwise use up a row's whole range.
     """
 
     BLOCK = 64
@@ -84,7 +84,7 @@ class Int8(Packing):
 
     def __init__(self, weight: Matrix) -> None:
         block, self.dtype = math.gcd(weight.shape[1], self.BLOCK), weight.dtype
-        self.turn = torch.tensor(scipy.linalg.hadamard(block) / block**0.5, dtype=torch.float32)
+        self.rotation = torch.tensor(scipy.linalg.hadamard(block) / block**0.5, dtype=torch.float32)
         rounded, scales = self._round(weight)
         self.scales, self.zeros = scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
         self.blocked = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [64, weight.shape[1]])
@@ -99,9 +99,9 @@ class Int8(Packing):
         return checksum(self.scales)
 
     def _round(self, rows: Float[torch.Tensor, "row d_in"]) -> tuple[torch.Tensor, torch.Tensor]:
-        turned = (rows.float().reshape(-1, len(self.turn)) @ self.turn).view(rows.shape)
-        scales = turned.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / 127
-        return turned.div_(scales).round_(), scales
+        rotated = (rows.float().reshape(-1, len(self.rotation)) @ self.rotation).view(rows.shape)
+        scales = rotated.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / 127
+        return rotated.div_(scales).round_(), scales
 
     def multiply(self, inputs: Inputs, bias: Bias) -> Outputs:
         rounded, scales = self._round(inputs.flatten(0, -2))
@@ -117,7 +117,7 @@ WeightFormat = type[Blocked | Upcast | Int8]
 
 
 def fastest_format(hardware: Hardware) -> WeightFormat | None:
-    """None where the plain weight is the fastest."""
+    """Returns the format that this hardware multiplies fastest, or None if that is the plain weight."""
     if hardware.int8:
         return Int8
     blocks = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16 and has_fast_bfloat16(hardware.device)

@@ -1,4 +1,4 @@
-"""Loading weights, in the form that the hardware multiplies fastest."""
+"""Loading weights, in the format that the hardware multiplies fastest."""
 
 from collections import Counter
 from typing import Any
@@ -9,37 +9,40 @@ from torch import nn
 from secondthoughts.activations import UserError
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.hardware import Hardware, gigabytes, keep_freed_memory, release_pages
+from secondthoughts.interp.models.interfaces import CausalLM
 from secondthoughts.interp.models.weights import panels
 from secondthoughts.interp.models.weights.linears import Blocked, Int8, Upcast, WeightFormat, fastest_format
 from secondthoughts.interp.models.weights.packed import PackedWeight, pack
 
 LARGE = 2**18
-"""Smaller matrices gain nothing from another form."""
+"""Smaller matrices gain nothing from another format."""
 COPYING = (Blocked, Upcast)
-"""The forms that also serve a matrix with two uses."""
+"""The formats that also serve a matrix with two uses."""
+BITS: dict[WeightFormat | None, int] = {Int8: 8, Upcast: 16}
 
 
 def weight_format(checkpoint: Checkpoint, hardware: Hardware) -> WeightFormat | None:
+    """Returns the format in which the checkpoint's large matrices are held, or None for the plain one."""
     if checkpoint.quantised_bits:
         if hardware.int8:
             raise UserError(f"{checkpoint.name} is quantised already. Leave out --dtype int8.")
         return None
     narrow = checkpoint.config.get_text_config().dtype == torch.bfloat16
-    widens = narrow and hardware.device.type == "cpu" and hardware.dtype == torch.float32
-    if widens and (adapter := checkpoint.files.adapter):
-        widens = adapter.is_plain_lora  # any other would have its float32 weights rounded to the base's bfloat16
-    return fastest_format(hardware) or (Upcast if widens else None)
+    upcasts = narrow and hardware.device.type == "cpu" and hardware.dtype == torch.float32
+    if upcasts and (adapter := checkpoint.files.adapter):
+        upcasts = adapter.is_plain_lora  # any other would have its float32 weights rounded to the base's bfloat16
+    return fastest_format(hardware) or (Upcast if upcasts else None)
 
 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
-    """Embeddings and the output matrix are counted in the type of the arithmetic, which they mostly keep."""
+    """Returns the memory that the weights take. Embeddings and output matrix count in the type of the arithmetic."""
     outer, form, size = checkpoint.outer_parameters, weight_format(checkpoint, hardware), hardware.dtype.itemsize
-    bits = checkpoint.quantised_bits or (8 if form is Int8 else 16 if form is Upcast else 8 * size)
+    bits = checkpoint.quantised_bits or BITS.get(form, 8 * size)
     copied = outer if form in COPYING and checkpoint.config.get_text_config().tie_word_embeddings else 0
     return size * outer + 2 * copied + bits * (checkpoint.parameters - outer) // 8
 
 
-def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
+def load_model(checkpoint: Checkpoint, hardware: Hardware) -> CausalLM:
     form = weight_format(checkpoint, hardware)
     narrow = form and checkpoint.config.get_text_config().dtype == torch.bfloat16
     placement: dict[str, Any] = {"device_map": hardware.device}
@@ -62,8 +65,8 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> Any:
     return model
 
 
-def _pack_linears(model: Any, form: WeightFormat, dtype: torch.dtype) -> None:
-    """One at a time, so that no second copy is held.
+def _pack_linears(model: CausalLM, form: WeightFormat, dtype: torch.dtype) -> None:
+    """Packs the large linear layers one at a time, so that no second copy is held.
 
     A matrix with two uses, such as a tied embedding, keeps its values. Its packing is faster and not smaller.
     """
@@ -83,7 +86,7 @@ def _pack_linears(model: Any, form: WeightFormat, dtype: torch.dtype) -> None:
 
 
 def memory_beside_weights(checkpoint: Checkpoint, hardware: Hardware) -> int:
-    """The bytes that will be free once the model is loaded. Refuses a model that does not fit."""
+    """Returns the bytes that will be free once the model is loaded, and refuses a model that does not fit."""
     weights, free = weight_bytes(checkpoint, hardware), hardware.free_memory()
     if weights > free:
         raise UserError(

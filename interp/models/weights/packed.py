@@ -19,23 +19,23 @@ WITHOUT_VALUES = {
 SETTING_GRADIENTS = {torch.Tensor.requires_grad_, torch.Tensor.requires_grad.__set__}  # type: ignore[attr-defined]
 
 
-class FirstChecksum:
+class LazyChecksum:
     """The checksum of a weight as it was packed. It is computed only when it is needed, or before the packing goes."""
 
     def __init__(self, packing: Packing) -> None:
         self._state: Packing | str = packing
 
-    def settle(self) -> str:
+    def value(self) -> str:
         if isinstance(self._state, Packing):
             self._state = self._state.checksum()
         return self._state
 
 
 class PackedWeight(nn.Parameter):
-    """Its layer multiplies by its packing. Any other use unpacks it for good, so every kind of edit takes effect."""
+    """A parameter whose layer multiplies by its packing. Any other use unpacks it, so every edit takes effect."""
 
     packing: Packing
-    first_checksum: FirstChecksum
+    first_checksum: LazyChecksum
     is_tied: bool
     """It has a second use, as a tied embedding has, and keeps its plain values for that."""
 
@@ -56,11 +56,11 @@ class PackedWeight(nn.Parameter):
             return function(*arguments, **keywords)
 
     def unpack(self) -> None:
-        """Become a plain parameter in place, so that whoever holds this one sees the edits."""
+        """Makes it a plain parameter in place, so that whoever holds this one sees the edits."""
         with torch.inference_mode(False), torch._C.DisableTorchFunctionSubclass():
             if not self.is_tied:
                 self.data = self.packing.dense()
-        self.first_checksum.settle()
+        self.first_checksum.value()
         del self.packing, self.first_checksum, self.is_tied
         self.__class__ = nn.Parameter  # type: ignore[assignment]
 
@@ -73,17 +73,17 @@ class PackedWeight(nn.Parameter):
 
 
 def pack(weight: torch.Tensor, packing: Packing, *, tied: bool = False) -> None:
-    """Turn a parameter into a `PackedWeight` in place, as torch does with its uninitialised parameters."""
+    """Turns a parameter into a `PackedWeight` in place, as torch does with its uninitialised parameters."""
     weight.requires_grad_(False)
     # Whatever reads the memory behind torch's back gets no plausible numbers.
     placeholder = torch.tensor(torch.nan, dtype=packing.dtype).expand(weight.shape)
     weight.data = weight.data.to(packing.dtype) if tied else placeholder
     weight.__class__ = PackedWeight
-    vars(weight).update(packing=packing, first_checksum=FirstChecksum(packing), is_tied=tied)
+    vars(weight).update(packing=packing, first_checksum=LazyChecksum(packing), is_tied=tied)
 
 
 def values_of(weight: torch.Tensor) -> torch.Tensor:
-    """A weight's values for reading only. A packed one stays packed."""
+    """Returns a weight's values, for reading only. A packed one stays packed."""
     if not isinstance(weight, PackedWeight):
         return weight
     with torch._C.DisableTorchFunctionSubclass():

@@ -37,7 +37,7 @@ def fits(weight: Float[torch.Tensor, "d_out d_in"]) -> bool:
 
 
 def pack(weight: Float[torch.Tensor, "d_out d_in"]) -> Float[torch.Tensor, "d_out d_in"]:
-    """The same numbers in panels."""
+    """Returns the same numbers, laid out in panels."""
     return rearrange(weight, "(panel n) (pair two) -> panel pair n two", n=PANEL, two=2).contiguous().view(weight.shape)
 
 
@@ -46,7 +46,7 @@ def unpack(packed: Float[torch.Tensor, "d_out d_in"]) -> Float[torch.Tensor, "d_
 
 
 def can_read(blocked: torch.Tensor, weight: Float[torch.Tensor, "d_out d_in"]) -> bool:
-    """Whether this processor gains by it, and oneDNN's layout, which is its own to choose, gives the right product."""
+    """Returns whether this processor gains by the kernel, and oneDNN's undocumented layout gives the right product."""
     gains = compiled.has("avx512bf16") and not compiled.has("amx-bf16")
     if not (gains and fits(weight)) or torch.ops.mkldnn._nbytes(blocked) != weight.nbytes:
         return False
@@ -56,7 +56,7 @@ def can_read(blocked: torch.Tensor, weight: Float[torch.Tensor, "d_out d_in"]) -
 
 
 def suits(inputs: torch.Tensor, blocked: torch.Tensor, bias: torch.Tensor | None) -> bool:
-    """The kernel takes bare addresses, so whatever it could misread is left to torch."""
+    """Returns whether the kernel can take these operands. It reads bare addresses, so all doubt is left to torch."""
     dtype, most_rows = (torch.bfloat16, MOST_ROWS) if blocked.is_mkldnn else (torch.float32, math.inf)
     plain = all(part is None or (part.is_cpu and part.dtype == dtype) for part in (inputs, bias))
     d_in = blocked.shape[1]
@@ -78,7 +78,7 @@ def multiply(
 @intrinsic
 @no_type_check
 def _bits(_context: Any, address: int, width: Any) -> Any:
-    """The numbers at an address, as bit patterns of this type."""
+    """Returns the numbers at an address, as bit patterns of this type."""
     kind = numba.types.CPointer(width.instance_type)
     signature = kind(numba.int64, width)
     return signature, lambda context, code, _, values: code.inttoptr(values[0], context.get_value_type(kind))
@@ -89,7 +89,7 @@ def _bits(_context: Any, address: int, width: Any) -> Any:
 def _add_block(
     _context: Any, sums: Any, kind: Any, inputs: Any, row_bytes: Any, weights: Any, pairs: Any, ahead: Any, pace: Any
 ) -> Any:
-    """sums[:height] += inputs @ weights, all given as addresses. Each pair fetches `pace` bytes of `ahead`.
+    """Does sums[:height] += inputs @ weights, all given as addresses. Each pair fetches `pace` bytes of `ahead`.
 
     `kind` is the height, negated for bfloat16 inputs.
     """
@@ -121,13 +121,13 @@ def _write_block(code: ir.IRBuilder, sums: ir.Value, rows: int, narrow: bool, *v
 
     def add_products(right: list[ir.Value], kind: ir.Type, index: ir.Value, add: Callable[..., ir.Value]) -> None:
         for row, start in enumerate(starts):
-            left = compiled.repeat(code, code.load(at(kind, start, index, number(4)), align=2), LANES)
+            left = compiled.broadcast(code, code.load(at(kind, start, index, number(4)), align=2), LANES)
             for total, vector in zip(totals[row * VECTORS :], right, strict=False):
                 code.store(add(code, code.load(total), vector, left), total)
 
     with cgutils.for_range(code, pairs) as loop:
         for line in (ahead, code.add(ahead, code.lshr(pace, number(1)))):
-            compiled.fetch(code, at(word, line, loop.index, pace))
+            compiled.prefetch(code, at(word, line, loop.index, pace))
         pair = at(words, weights, loop.index, number(PAIR_BYTES))
         right = [code.load(code.gep(pair, [number(vector)]), align=4) for vector in range(VECTORS)]
         if narrow:
@@ -152,7 +152,7 @@ def _fuse(code: ir.IRBuilder, total: ir.Value, right: ir.Value, left: ir.Value) 
 @compiled.kernel(LANES)
 @no_type_check
 def _multiply(inputs: int, weights: int, bias: int, outputs: int, rows: int, pairs: int, d_out: int, size: int) -> None:
-    """`size` is that of a number of the inputs, the bias and the outputs, in bytes."""
+    """Does outputs = inputs @ weights.T + bias, by address. `size` is the bytes of an input, bias or output."""
     blocks, narrow = -(-rows // HEIGHT), size == 2
     # Each block of rows fetches its share of the next stretch.
     pace = min(-(-PAIR_BYTES // blocks), 2 * compiled.LINE_BYTES)
@@ -168,9 +168,9 @@ def _multiply(inputs: int, weights: int, bias: int, outputs: int, rows: int, pai
             length, stretch = min(STRETCH, pairs - start), weights + 4 * first * pairs + PAIR_BYTES * start
             for block in range(blocks):
                 row, ahead = block * HEIGHT, stretch + length * (PAIR_BYTES + block * pace)
-                own, left = np.int64(sums.ctypes.data) + PAIR_BYTES * row, inputs + 2 * size * (row * pairs + start)
+                acc, left = np.int64(sums.ctypes.data) + PAIR_BYTES * row, inputs + 2 * size * (row * pairs + start)
                 kind = min(HEIGHT, rows - row) * (-1 if narrow else 1)
-                _add_block(own, kind, left, 2 * size * pairs, stretch, length, ahead, pace)
+                _add_block(acc, kind, left, 2 * size * pairs, stretch, length, ahead, pace)
         for row in range(rows):
             out = outputs + size * (row * d_out + first)
             halves, wholes = _bits(out, np.uint16), _bits(out, np.uint32)  # numba drops a store to a nameless pointer

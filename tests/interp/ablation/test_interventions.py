@@ -1,6 +1,7 @@
 """Interventions through the engine, against plain forward passes with hooks that are written out here."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -34,7 +35,7 @@ def traced(architecture="llama"):
 
 def padded(model):
     other = Reasoner(model.model, model.tokenizer)
-    other.engine = PaddedEngine(model.model)
+    other.engine, other.why_not_packed = PaddedEngine(model.model), "it was asked not to"
     return other
 
 
@@ -89,11 +90,13 @@ OPERATIONS = [
 
 @pytest.mark.parametrize("path", ["packed", "padded"])
 @pytest.mark.parametrize("span", ["prompt", "trace", "5:19", "answer"])
-def test_each_operation_on_each_span_matches_plain_hooks(span, path):
+@pytest.mark.parametrize("items", tiny.slow_but(["short", "long-options over-a-page"], "short"))
+def test_each_operation_on_each_span_matches_plain_hooks(span, path, items):
     model, traces = traced()
+    traces = [trace for trace in traces if trace.item.id in items.split()]
     interventions = [intervention.but(span=span) for intervention, _ in OPERATIONS]
-    outcomes = Ablator(padded(model) if path == "padded" else model).run(traces[:2], interventions, batch_size=5)
-    for outcome, (intervention, function) in zip(outcomes, OPERATIONS * 2, strict=True):
+    outcomes = Ablator(padded(model) if path == "padded" else model).run(traces, interventions, batch_size=5)
+    for outcome, (intervention, function) in zip(outcomes, OPERATIONS * len(traces), strict=True):
         prompt, suffix = len(outcome.before.prompt_ids), len(outcome.before.suffix_ids)
 
         def hooks(end, prompt=prompt, suffix=suffix, site=intervention.site, function=function):
@@ -108,7 +111,7 @@ def test_each_operation_on_each_span_matches_plain_hooks(span, path):
         assert_same(outcome, expected(model.model, outcome.before, hooks))
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text"])
+@pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "qwen3_5_text"], "llama"))
 def test_fresh_thinking_is_that_of_the_changed_model_and_its_answer_is_left_alone(architecture):
     model, _ = traced(architecture)
     steer, function = OPERATIONS[0]
@@ -154,7 +157,7 @@ def test_a_later_window_thinks_afresh_from_the_same_cut_as_the_window():
     assert later.spans[0].start == window.spans[0].stop and later.kept == window.kept
 
 
-def test_guessed_tokens_do_not_carry_an_edit_into_the_written_answer(monkeypatch):
+def test_draft_tokens_do_not_carry_an_edit_into_the_written_answer(monkeypatch):
     model = Reasoner(planted.model(), planted.tokenizer())
     settings = {"temperature": 1, "top_p": 1, "cut_every": 1, "max_thinking": 80, "max_answer": 4}
     traces = list(model.trace(planted.items(2), **settings))
@@ -243,7 +246,7 @@ def test_blocked_sentences_are_as_if_masked(span, by_rows, monkeypatch):
     trace, network = traces[1], model.model
     sentences = ["x"] * trace.thinking_tokens
     sentences[3] = sentences[7] = sentences[12] = sentences[15] = "."
-    trace = type(trace)(**{name: getattr(trace, name) for name in trace.__dataclass_fields__} | {"tokens": sentences})
+    trace = replace(trace, tokens=sentences)
     (outcome,) = Ablator(model).run(trace, Intervention("block", sentences=[1, 3], span=span))
     prompt, rows = len(trace.prompt_ids), []
     for cut in trace.cuts:
@@ -274,12 +277,7 @@ def test_arms_read_their_untouched_start_once_and_agree_when_memory_is_short(mon
     trials, counts = [Trial(trace, arm) for trace in traces[1:] for arm in arms], []
     roomy = list(Ablator(model).run_trials(trials, Sampling(), Recording(), on_step=counts.append))
     assert sum(counts) == tokens_for(trials) < sum(len(t.trace.prompt_ids) + 40 for t in trials) / 2
-    serve = model.engine.run
-    monkeypatch.setattr(
-        model.engine,
-        "run",
-        lambda tasks, s: serve(tasks, type(s)(**vars(s) | {"cache_tokens": 640, "step_tokens": 7})),
-    )
+    tiny.limit_engine(monkeypatch, model, cache_tokens=640, step_tokens=7)
     tight = Ablator(model).run(traces[1:], arms)
     wanted = {(outcome.before, outcome.arm): outcome.log_odds for outcome in roomy}
     assert [outcome.log_odds for outcome in tight] == pytest.approx([wanted[o.before, o.arm] for o in tight], abs=1e-4)

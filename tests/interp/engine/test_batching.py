@@ -23,7 +23,7 @@ def assert_same(ours, theirs):
         oracle.assert_same(trace, theirs[id_])
 
 
-@pytest.mark.parametrize("architecture", [*tiny.PACKED, *tiny.HYBRID])
+@pytest.mark.parametrize("architecture", tiny.slow_but([*tiny.PACKED, *tiny.HYBRID], "llama"))
 def test_tokens_do_not_depend_on_the_batch(architecture):
     reasoner = Reasoner(tiny.model(architecture), tiny.tokenizer())
     settings = {"seeds": 1, "max_thinking": 20}
@@ -39,7 +39,8 @@ def test_seeds_differ_and_a_budget_is_the_start_of_the_natural_trace():
     assert (budget.token_ids, budget.ending) == (natural.token_ids[:9], "budget")
 
 
-def test_traces_that_lose_their_memory_go_on_unchanged(monkeypatch):
+@pytest.mark.slow
+def test_preempted_traces_go_on_unchanged(monkeypatch):
     reasoner = Reasoner(tiny.model(vocab_size=2000), tiny.tokenizer())
     settings = {"items": tiny.ITEMS[:1], "doses": ["natural"], "seeds": 3, "max_thinking": 400, "temperature": 1.0}
     read, run = [], reasoner.engine.run
@@ -54,11 +55,11 @@ def test_traces_that_lose_their_memory_go_on_unchanged(monkeypatch):
     roomy = traces_of(reasoner, **settings)
     tiny.limit_engine(monkeypatch, reasoner, cache_tokens=640)
     assert_same(traces_of(reasoner, **settings), roomy)
-    assert read[1] > read[0], "no trace was evicted and read again"
+    assert read[1] > read[0], "no trace was preempted and read again"
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
-def test_guesses_save_steps_and_change_nothing(monkeypatch, architecture):
+@pytest.mark.parametrize("architecture", tiny.slow_but(["gpt2", "mistral"], "gpt2"))
+def test_drafts_save_steps_and_change_nothing(monkeypatch, architecture):
     """With few tokens to choose from, a trace repeats itself. This one runs to the model's last position."""
     model, steps = tiny.model(architecture, max_position_embeddings=200, initializer_range=0.05), []
     reasoner = Reasoner(model, tiny.tokenizer())
@@ -82,8 +83,8 @@ def test_each_token_is_read_once(monkeypatch):
     first = next(iter(traces))
     paths = {tuple(ids[:end]) for option in first.option_ids for ids in option for end in range(1, len(ids))}
     branch = len(first.suffix_ids) + len(paths)
-    own = sum(1 + trace.thinking_tokens + branch * len(trace.cuts) for trace in traces)
-    assert sum(counts) == len(first.prompt_ids) - 1 + own
+    unshared = sum(1 + trace.thinking_tokens + branch * len(trace.cuts) for trace in traces)
+    assert sum(counts) == len(first.prompt_ids) - 1 + unshared
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Both engines against plain forward passes."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -13,17 +15,21 @@ from secondthoughts.interp.models.lens import read_lens
 from support import oracle, tiny
 
 SETTINGS = {"layers": "all", "max_thinking": 30, "max_answer": 3, "cut_every": 13, "batch_size": 4}
+CASES = list(product(tiny.PACKED, ["cpu", "tiles"]))
 DOSES = ["off", "empty", 7, "natural"]
+MORE_LAYERS, MORE_CUTS = Recording(layers=(0, 1), cut_every=13), Recording(layers=(2,), cut_every=5)
 
 
 def traces_of(reasoner, doses=DOSES, **settings):
     return sorted(reasoner.trace(tiny.ITEMS, doses=doses, **SETTINGS | settings), key=lambda trace: trace.id)
 
 
-@pytest.mark.parametrize("attention", ["a processor's", "an accelerator's"])
-@pytest.mark.parametrize("architecture", tiny.PACKED)
-def test_the_packed_engine_matches_plain_passes(architecture, attention, monkeypatch):
-    if attention == "an accelerator's":
+@pytest.mark.parametrize(
+    "case", tiny.slow_but(CASES, ("llama", "cpu"), ("gpt_oss", "tiles")), ids="-".join,
+)
+def test_the_packed_engine_matches_plain_passes(case, monkeypatch):
+    architecture, attention = case
+    if attention == "tiles":
         monkeypatch.setattr(rowwise, "suits", lambda _: False)
     model = tiny.model(architecture)
     reasoner = Reasoner(model, tiny.tokenizer())
@@ -36,6 +42,7 @@ def test_the_packed_engine_matches_plain_passes(architecture, attention, monkeyp
         oracle.assert_exact(model, trace)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", tiny.HYBRID)
 def test_hybrids_take_the_padded_engine_and_match_plain_passes(architecture):
     model = tiny.model(architecture)
@@ -46,7 +53,7 @@ def test_hybrids_take_the_padded_engine_and_match_plain_passes(architecture):
         oracle.assert_exact(model, trace, tolerance=1e-3)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
+@pytest.mark.parametrize("architecture", tiny.slow_but(["gpt2", "mistral"], "gpt2"))
 def test_both_engines_give_the_same_traces(architecture):
     """GPT-2 shows a position shifted by padding, and a sliding cache cannot be cropped."""
     reasoner = Reasoner(tiny.model(architecture), tiny.tokenizer())
@@ -67,8 +74,8 @@ def test_row_zero_is_the_last_prompt_token():
         assert len(trace.residuals(1)) == trace.thinking_tokens + 1
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text"])
-@pytest.mark.parametrize("recording", [Recording(layers=(0, 1), cut_every=13), Recording(layers=(2,), cut_every=5)])
+@pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "qwen3_5_text"], "llama"))
+@pytest.mark.parametrize("recording", tiny.slow_but([MORE_LAYERS, MORE_CUTS], MORE_LAYERS))
 def test_a_replay_adds_exact_layers_and_cuts(architecture, recording):
     model = tiny.model(architecture)
     reasoner = Reasoner(model, tiny.tokenizer())
@@ -81,7 +88,7 @@ def test_a_replay_adds_exact_layers_and_cuts(architecture, recording):
         oracle.assert_exact(model, trace, tolerance=1e-3)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text"])
+@pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "qwen3_5_text"], "llama"))
 @pytest.mark.parametrize("replayed", [False, True])
 def test_a_branch_reads_the_trace_and_does_not_join_it(architecture, replayed):
     model = tiny.model(architecture)

@@ -73,12 +73,12 @@ def test_the_model_is_asked_about_an_answer_that_the_rules_cannot_read(asked, an
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text"])
 def test_asking_reads_the_whole_answer_as_a_plain_pass_does(architecture, monkeypatch):
-    heard = []
-    monkeypatch.setattr(answering, "_chosen", lambda _, logprobs: heard.append(logprobs) or "")
+    captured = []
+    monkeypatch.setattr(answering, "_chosen", lambda _, logprobs: captured.append(logprobs) or "")
     model = Reasoner(network := tiny.model(architecture), tiny.tokenizer())
     trace = model.think(item := tiny.ITEMS[0], dose=3, max_answer=4)
     asking = {"suffix_ids": trace.answer_ids + model.chat.asking_ids, "option_ids": model.chat.asked_option_ids(item)}
-    np.testing.assert_allclose(heard, [oracle.option_logprobs(network, replace(trace, **asking), 3)], atol=1e-3)
+    np.testing.assert_allclose(captured, [oracle.option_logprobs(network, replace(trace, **asking), 3)], atol=1e-3)
 
 
 @pytest.mark.parametrize("first_limit", [0, 3])

@@ -26,6 +26,7 @@ ARMS = [
     "zero blocks.1.attn.hook_z heads=2 span=answer + mean blocks.0.hook_mlp_out span=answer",
     "patch blocks.0.hook_resid_post span=8:14",
 ]
+ARCHITECTURES = ["llama", "smollm3", "qwen3", "gpt2", "granite", "gemma2", "olmo3"]
 both = pytest.mark.parametrize("library", [TransformerLens, Nnsight])
 
 
@@ -50,10 +51,10 @@ def close(actual, wanted, tolerance=1e-4):
     np.testing.assert_allclose(actual, wanted, atol=tolerance, rtol=0)
 
 
-def assert_as_the_engine(libraries, model, trace, arms, **material):
-    wanted = Ablator(model, **material).run(trace, arms, layers="all")
+def assert_as_the_engine(libraries, model, trace, arms, **inputs):
+    wanted = Ablator(model, **inputs).run(trace, arms, layers="all")
     for library in libraries:
-        for ours, theirs in zip(library.replay(trace, arms, layers="all", **material), wanted, strict=True):
+        for ours, theirs in zip(library.replay(trace, arms, layers="all", **inputs), wanted, strict=True):
             assert np.abs(theirs.after.option_logprobs - trace.option_logprobs).max() > 1e-3
             close(ours.after.option_logprobs, theirs.after.option_logprobs)
             close(*([outcome.after.residuals(layer) for layer in trace.layers] for outcome in (ours, theirs)))
@@ -61,10 +62,12 @@ def assert_as_the_engine(libraries, model, trace, arms, **material):
 
 def hook_count(library):
     networks = [library.model.model, getattr(library.wrapped, "_module", library.wrapped)]
-    return sum(len(part._forward_hooks) + len(part._forward_pre_hooks) for one in networks for part in one.modules())
+    return sum(len(part._forward_hooks) + len(part._forward_pre_hooks) for net in networks for part in net.modules())
 
 
-@pytest.mark.parametrize("architecture", ["llama", "smollm3", "qwen3", "gpt2", "granite", "gemma2", "olmo3"])
+@pytest.mark.parametrize(
+    "architecture", tiny.slow_but(ARCHITECTURES, "llama")
+)
 def test_all_three_agree_at_every_kind_of_site_and_the_engine_stays_exact(architecture):
     model, trace, other = traced(architecture)
     libraries = TransformerLens(model), Nnsight(model)
@@ -87,6 +90,7 @@ def test_all_three_agree_on_long_options_erasing_and_patches_from_another_trace(
         close(library.replay(trace)[0].after.option_logprobs, trace.option_logprobs)
 
 
+@pytest.mark.slow
 def test_a_recurrent_model_is_replayed_and_patched_but_not_split_into_heads():
     model, trace, _ = traced("qwen3_5_text")
     assert_as_the_engine([TransformerLens(model), Nnsight(model)], model, trace, ARMS[0])
@@ -98,7 +102,7 @@ def test_a_recurrent_model_is_replayed_and_patched_but_not_split_into_heads():
         TransformerLens(model).attribute(trace, 0)
 
 
-@both
+@pytest.mark.parametrize("library", tiny.slow_but([TransformerLens, Nnsight], Nnsight))
 def test_recording_adds_the_engines_residuals_at_every_site(library, command, tiny_folder, tmp_path):
     (tmp_path / "items.jsonl").write_text(tiny.ITEMS[0].to_json())
     study = ["--model", tiny_folder, "--items", "items.jsonl", "--dtype", "float32", "--max-thinking", 12]
@@ -115,7 +119,7 @@ def test_recording_adds_the_engines_residuals_at_every_site(library, command, ti
         library(cancelled()[0]).record(run, 1)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2", "granite", "olmo3"])
+@pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "gpt2", "granite", "olmo3"], "llama"))
 def test_attributions_leave_little_over_and_the_last_lens_is_the_models_output(architecture):
     model, trace, _ = traced(architecture)
     library = TransformerLens(model)
@@ -125,7 +129,7 @@ def test_attributions_leave_little_over_and_the_last_lens_is_the_models_output(a
     assert found.heads.shape == (3, 4) and np.abs(found.heads).sum() > 0.3
     with torch.no_grad():
         logits = model.model(torch.tensor([trace.prompt_ids + trace.token_ids])).logits[0, -17:]
-    scores = torch.stack([logits[:, list({ids[0] for ids in own})].logsumexp(1) for own in trace.option_ids], 1)
+    scores = torch.stack([logits[:, list({ids[0] for ids in group})].logsumexp(1) for group in trace.option_ids], 1)
     close(library.logit_lens(trace)[-1], trace.item.log_odds(scores.numpy()), 1e-3)
 
 
@@ -145,7 +149,7 @@ def test_the_planted_head_is_found_in_three_ways_and_silencing_it_keeps_the_read
         assert guilty.after.log_odds.min() > 0 > innocent.log_odds
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+@pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "gemma2"], "llama"))
 def test_patches_are_the_engines_and_their_estimates_are_its_slopes(architecture):
     model, source, trace = traced(architecture)
     patched = Nnsight(model).patch(trace, source=source, kinds=[Z, "hook_mlp_out"])
@@ -224,21 +228,21 @@ def own_envoy(network):
     return TransformersModel(network, task="text-generation", tokenizer=tiny.tokenizer())
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+@pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "gpt2"], "llama"))
 @pytest.mark.parametrize(
-    ("wrap", "own", "other"), [(own_bridge, TransformerLens, Nnsight), (own_envoy, Nnsight, TransformerLens)]
+    ("wrap", "same", "other"), [(own_bridge, TransformerLens, Nnsight), (own_envoy, Nnsight, TransformerLens)]
 )
-def test_a_users_own_wrapped_model_is_accepted(wrap, own, other, architecture):
+def test_a_users_own_wrapped_model_is_accepted(wrap, same, other, architecture):
     network = tiny.model(architecture)
     embedding = network.get_input_embeddings().weight
-    library = own(wrapped := wrap(network))
+    library = same(wrapped := wrap(network))
     assert library.wrapped is wrapped
     assert library.model.model.get_input_embeddings().weight.data_ptr() == embedding.data_ptr()
     assert library.model.why_not_packed is None
     trace = Reasoner(wrapped).think(tiny.ITEMS[2], **SETTINGS)
     oracle.assert_exact(tiny.model(architecture), trace)
     assert_as_the_engine([library, other(wrapped)], library.model, trace, ARMS[1])
-    nnsight = library if own is Nnsight else Nnsight(wrapped)
+    nnsight = library if same is Nnsight else Nnsight(wrapped)
     close(nnsight.attribution_patch(trace, 0, trace.thinking_tokens).cancelled, trace.log_odds[-1])
 
 
@@ -252,7 +256,7 @@ def test_a_bridge_that_no_longer_computes_as_the_model_does_is_refused():
 
 
 def storages(network):
-    tensors = [one for part in network.modules() for one in (*part._parameters.values(), *vars(part).values())]
+    tensors = [held for part in network.modules() for held in (*part._parameters.values(), *vars(part).values())]
     tensors = [tensor for tensor in tensors if isinstance(tensor, torch.Tensor) and not tensor.is_meta]
     return {getattr(tensor, "packing", None) or tensor.untyped_storage().data_ptr() for tensor in tensors}
 
@@ -275,7 +279,7 @@ def test_weights_in_another_form_are_shared_and_give_gradients(dtype, form, tmp_
         with pytest.raises(UserError, match="no gradient"):
             nnsight.attribution_patch(trace, *cuts)
     else:
-        ours, wanted = (one.attribution_patch(trace, *cuts).effects[POST] for one in (nnsight, Nnsight(plain)))
+        ours, wanted = (sight.attribution_patch(trace, *cuts).effects[POST] for sight in (nnsight, Nnsight(plain)))
         close(ours, wanted, tolerance)
         assert np.abs(wanted[0]) > 2 * tolerance
     assert isinstance(model.model.model.layers[0].self_attn.o_proj.weight.packing, form)

@@ -24,6 +24,7 @@ from secondthoughts.interp.models.weights.packed import PackedWeight
 from support import oracle, tiny
 
 SHORT = {"max_thinking": 4, "max_answer": 0}
+KINDS = [{}, {"use_dora": True}, {"modules_to_save": ["lm_head"]}, {"target_modules": ["lm_head", "v_proj"]}]
 FLAGS = ["--items", "demo", "--limit", 1, "--max-thinking", 4, "--max-answer", 0, "--dtype", "float32", "--out", "run"]
 
 
@@ -66,11 +67,7 @@ def rewrite(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"use_dora": True}, {"modules_to_save": ["lm_head"]}, {"target_modules": ["lm_head", "v_proj"]}],
-    ids=str,
-)
+@pytest.mark.parametrize("settings", tiny.slow_but(KINDS, {}), ids=str)
 def test_an_adapters_folder_gives_pefts_numbers(base, tmp_path, settings):
     wrapped = adapted(base, **settings)
     model = load(save(wrapped, tmp_path))
@@ -159,7 +156,7 @@ def test_a_wrapped_peft_model_has_a_hash_of_its_own(base):
     oracle.assert_exact(adapted(base).get_base_model(), trace)
     assert trace.model.commit == again.model.commit != other.model.commit
     with pytest.raises(UserError, match="other weights"):
-        models[0].check_trace(load(base).think("Why?", **SHORT))
+        models[0].check_traces([load(base).think("Why?", **SHORT)])
 
 
 def test_an_adapter_that_is_added_or_switched_off_later_changes_the_hash(base, tmp_path):
@@ -199,6 +196,7 @@ def test_an_adapter_that_works_outside_the_layers_is_refused(base, tmp_path):
             attempt()
 
 
+@pytest.mark.slow
 def test_a_run_does_not_resume_with_another_adapter(base, tmp_path, command):
     folder = save(adapted(base), tmp_path / "adapter")
     command("trace", "--model", folder, *FLAGS)
@@ -216,7 +214,7 @@ def test_a_run_does_not_resume_with_another_tokenizer(base, tmp_path, command):
     tiny.tokenizer(words=tiny.WORDS[::-1]).save_pretrained(folder)
     assert "another tokenizer" in command("trace", "--model", folder, *FLAGS, "--seeds", 2, status=2).err
     with pytest.raises(UserError, match="another tokenizer"):
-        load(folder).check_trace(Run.open("run").traces[0])
+        load(folder).check_traces([Run.open("run").traces[0]])
 
 
 def test_a_tokenizers_hash_follows_its_tokens_and_nothing_else(base):

@@ -26,7 +26,7 @@ def packed(form, d_in, d_out, bias=False):
 
 
 @pytest.mark.parametrize(("d_in", "d_out", "bias"), [(1376, 512, True), (512, 1024, False)])
-def test_widened_weights_give_float32s_product(d_in, d_out, bias):
+def test_upcast_weights_give_float32s_product(d_in, d_out, bias):
     layer, exact = packed(Upcast, d_in, d_out, bias), linear(d_in, d_out, bias).double()
     assert torch.equal(values_of(layer.weight).double(), exact.weight)
     for rows in [*range(1, 15), 200]:
@@ -35,7 +35,7 @@ def test_widened_weights_give_float32s_product(d_in, d_out, bias):
         torch.testing.assert_close(layer(inputs).double(), exact(inputs.double()), rtol=0, atol=1e-5)
 
 
-def test_gradients_pass_through_widened_weights():
+def test_gradients_pass_through_upcast_weights():
     inputs = torch.ones(1, 512, requires_grad=True)
     layer = packed(Upcast, 512, 64, bias=True)
     layer.bias.requires_grad_()

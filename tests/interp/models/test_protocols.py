@@ -3,6 +3,7 @@ import datetime
 import pytest
 
 from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.doses import NATURAL
 from secondthoughts.interp import Protocol
 from secondthoughts.interp.models.chat import Chat, Transcript
 from secondthoughts.interp.models.detection import find_protocol
@@ -98,7 +99,7 @@ def test_a_model_that_does_not_think_is_prompted(template):
     assert chat.protocol.kind == "prompted"
     assert "step by step" in chat.prompt("Why?", "natural")
     assert "step by step" not in chat.prompt("Why?", "off")
-    assert chat.suffix("natural") == "\nAnswer:"
+    assert chat.suffix(NATURAL) == "\nAnswer:"
 
 
 def test_users_give_their_own_protocol(tmp_path):

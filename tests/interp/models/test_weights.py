@@ -21,7 +21,7 @@ def narrow_folder(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("narrow"), model)
 
 
-def test_widened_weights_give_float32s_numbers(narrow_folder):
+def test_upcast_weights_give_float32s_numbers(narrow_folder):
     reasoner = Reasoner.load(narrow_folder, dtype="float32", device="cpu")
     assert isinstance(reasoner.model.model.layers[0].mlp.up_proj.weight.packing, Upcast)
     plain = AutoModelForCausalLM.from_pretrained(narrow_folder, dtype=torch.float32)
