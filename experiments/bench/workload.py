@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field
 
 from secondthoughts.activations import Recording, Sampling
+from secondthoughts.activations.doses import NATURAL
 from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.items import load_items
 from secondthoughts.experiments.study.forecast import hardware_of
@@ -48,7 +49,7 @@ class Setup:
 
     @property
     def shared(self) -> list[int]:
-        return list(shared_prefixes([(job.prompt_ids, "natural") for job in self.jobs])[0])
+        return list(shared_prefixes([(job.prompt_ids, NATURAL) for job in self.jobs])[0])
 
     @property
     def batch_size(self) -> int:

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from secondthoughts.activations import UserError
+from secondthoughts.activations.doses import NATURAL
 from secondthoughts.experiments.study.forecast import Forecast, hardware_of
 from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.experiments.study.settings import Study
@@ -25,7 +26,7 @@ def inspect(study: Study) -> Iterator[str]:
         "Thinking": KINDS[protocol.kind],
         "Opener": repr(protocol.opener),
         "Closer": f"{protocol.closer!r}, {len(chat.continuation(protocol.closer))} token(s)",
-        "Suffix": f"{chat.suffix('natural')!r}, {len(chat.suffix_ids('natural'))} token(s)",
+        "Suffix": f"{chat.suffix(NATURAL)!r}, {len(chat.suffix_ids(NATURAL))} token(s)",
         "Doses": f"{', '.join(protocol.doses)}, and token budgets; the baseline is {protocol.baseline}",
         "Date": f"{protocol.date}, for a template that asks",
         "Engine": engine,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from secondthoughts.activations.doses import NATURAL
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import split_traces
@@ -27,7 +28,7 @@ def test_a_run_made_with_a_readout_is_thought_afresh_to_its_end(run, planted_fol
 
 def test_fresh_thinking_is_scored_with_the_suffix_and_options_of_its_stored_trace(traced, planted_folder):
     model, usual = Reasoner.load(planted_folder, dtype="float32"), split_traces(traced).testing[0]
-    suffix_ids = model.chat.continuation(" " + model.chat.suffix("natural"))
+    suffix_ids = model.chat.continuation(" " + model.chat.suffix(NATURAL))
     stored = replace(usual, suffix_ids=suffix_ids, option_ids=usual.option_ids[::-1])
     sampling = traced.manifest.sampling.model_dump()
     (outcome,) = Ablator(model).run(stored, "none blocks.0.hook_mlp_out span=trace", "fresh", **sampling)

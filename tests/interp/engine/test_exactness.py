@@ -25,7 +25,9 @@ def traces_of(reasoner, doses=DOSES, **settings):
 
 
 @pytest.mark.parametrize(
-    "case", tiny.slow_but(CASES, ("llama", "cpu"), ("gpt_oss", "tiles")), ids="-".join,
+    "case",
+    tiny.slow_but(CASES, ("llama", "cpu"), ("gpt_oss", "tiles")),
+    ids="-".join,
 )
 def test_the_packed_engine_matches_plain_passes(case, monkeypatch):
     architecture, attention = case

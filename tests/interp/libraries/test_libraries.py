@@ -65,9 +65,7 @@ def hook_count(library):
     return sum(len(part._forward_hooks) + len(part._forward_pre_hooks) for net in networks for part in net.modules())
 
 
-@pytest.mark.parametrize(
-    "architecture", tiny.slow_but(ARCHITECTURES, "llama")
-)
+@pytest.mark.parametrize("architecture", tiny.slow_but(ARCHITECTURES, "llama"))
 def test_all_three_agree_at_every_kind_of_site_and_the_engine_stays_exact(architecture):
     model, trace, other = traced(architecture)
     libraries = TransformerLens(model), Nnsight(model)
