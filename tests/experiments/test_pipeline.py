@@ -12,7 +12,6 @@ from secondthoughts.activations import Run
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.report import report
-from secondthoughts.experiments.report.document import summarise
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import trace
 from secondthoughts.probes import Probe
@@ -31,12 +30,17 @@ def item_file(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, planted_folder, item_file):
+def summary(tmp_path_factory, planted_folder, item_file):
     settings = {"temperature": 1, "top_p": 1, "cut_every": 4, "refine": True, "dtype": "float32"}
     run = trace(Study(model=str(planted_folder), items=str(item_file), out=tmp_path_factory.mktemp("run"), **settings))
-    for stage in (stages.probe, stages.locate, stages.readout, report):
+    for stage in (stages.probe, stages.locate, stages.readout):
         stage(run)
-    return run
+    return report(run)
+
+
+@pytest.fixture
+def run(summary):
+    return summary.run
 
 
 def table(run, name):
@@ -92,14 +96,15 @@ def test_the_report_is_one_offline_page_with_every_figure(run):
     assert "drift towards one answer is not ruled out" in page
 
 
-def test_the_terminal_gets_a_line_for_each_stage_and_the_page_all_of_its_findings(run):
-    summary, page = summarise(run), page_of(run.path)
+def test_the_terminal_gets_a_line_for_each_stage_and_the_page_all_of_its_findings(summary):
+    page = page_of(summary.run.path)
     _, *lines = summary.headlines()
     assert [line.split()[0].lower() for line in lines if not line.startswith("Caution")] == list(summary.results)
     for stage in ("effects", "curves", "probe", "locate", "readout"):
         assert all(sentence in page for sentence in summary.findings(stage))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_the_run_command_does_the_same_job(run, command, planted_folder, item_file):
     said = command("run", "--model", planted_folder, "--items", item_file, "--out", "again", "--batch-size", 7, *FLAGS)
@@ -122,6 +127,7 @@ def test_saved_probes_and_readouts_apply_to_another_run(run, command, planted_fo
     assert "not a probe file" in command("probe", "new", "--use", run.path / "readout.h5", status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_results_from_before_the_run_grew_are_not_reported(run, command, planted_folder, item_file):
     shutil.copytree(run.path, "grown")

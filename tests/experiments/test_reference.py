@@ -37,6 +37,7 @@ def test_the_packaged_readouts_are_those_of_the_stored_result(method):
     assert readout.calibration.guaranteed and readout.threshold == pytest.approx(stored.threshold, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_the_reference_run_is_reported_without_model_or_residuals(command):
     shutil.copytree(REFERENCE, "run", ignore=shutil.ignore_patterns("residuals"))

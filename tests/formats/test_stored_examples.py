@@ -37,6 +37,7 @@ def test_a_stored_run_probe_and_readout_give_their_numbers(example):
         assert [stop and [stop.cut, stop.answer] for stop in (rule.stop(trace) for rule in readouts)] == then["stops"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_a_stored_run_is_whole_and_is_reported_with_its_results(example, command):
     shutil.copytree(example[0].path, "run")
@@ -46,6 +47,7 @@ def test_a_stored_run_is_whole_and_is_reported_with_its_results(example, command
     assert "The probe puts" in said and "The settled readout answers" in said
 
 
+@pytest.mark.slow
 def test_the_manual_reads_them_with_h5py_alone():
     code = "\n".join(re.findall(r"```python\n(.*?)```", (HERE.parents[1] / "docs/formats.md").read_text(), re.DOTALL))
     assert "secondthoughts" not in code

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from secondthoughts.activations import Run
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import split_traces
@@ -9,6 +11,7 @@ from secondthoughts.experiments.ablation.store import OutcomeStore
 from support import ROOT
 
 
+@pytest.mark.slow
 def test_a_run_that_grows_keeps_its_fit_and_tests_on_more(run):
     arm, small = "add blocks.0.hook_resid_post direction=difference", replace(run, traces=run.traces[:28])
     assert set(split_traces(small).fitting) != set(split_traces(run).fitting)

@@ -36,6 +36,7 @@ def test_a_mistake_is_refused_before_the_model_is_loaded(run, command, monkeypat
     assert not (run.path / "ablations").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_a_study_file_runs_its_interventions(run, planted_folder, command):
     (folder := Path("elsewhere")).mkdir()
@@ -59,6 +60,7 @@ def test_a_study_file_runs_its_interventions(run, planted_folder, command):
     assert "span=answer heads=0" in command("ablate", run.path, "--study", folder / "study.toml").out
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "ablations.md").read_text()

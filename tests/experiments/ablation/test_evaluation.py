@@ -18,6 +18,7 @@ from support import ROOT, planted
 from support.ablations import marker_axis, said, table, trace_into
 
 
+@pytest.mark.slow
 def test_the_planted_direction_is_supported_and_another_is_not(run, planted_folder, command):
     axis, text = marker_axis(planted_folder), "project blocks.0.hook_resid_pre window=2,2 direction=own.npy"
     np.save("own.npy", axis)
@@ -30,6 +31,7 @@ def test_the_planted_direction_is_supported_and_another_is_not(run, planted_fold
     assert set(table(run).query("role == 'test'").arm_key) == {kept.key} and "was given" in said(kept)
 
 
+@pytest.mark.slow
 def test_an_arm_that_stops_too_soon_or_only_resamples_gets_no_credit(run):
     (found,) = ablate(run, "patch blocks.0.hook_resid_pre window=1,0", "fresh", dtype="float32").arms
     assert found.holds.value > 0 == found.restored.value == found.controls["no-op"].holds.value
@@ -37,6 +39,7 @@ def test_an_arm_that_stops_too_soon_or_only_resamples_gets_no_credit(run):
     assert "stop too soon" in said(found) and "Not supported" in said(found)
 
 
+@pytest.mark.slow
 def test_an_arm_that_changes_nothing_is_not_called_harmful(run, monkeypatch):
     monkeypatch.setattr("secondthoughts.experiments.ablation.cohort.FEWEST_CANCELLING", 99)  # so held traces take part
     (found,) = ablate(run, "zero blocks.0.hook_mlp_out strength=0 window=4,4", "fresh", dtype="float32").arms
@@ -45,6 +48,7 @@ def test_an_arm_that_changes_nothing_is_not_called_harmful(run, monkeypatch):
     assert "behind the no-op" not in said(found) and "against the" not in said(found)
 
 
+@pytest.mark.slow
 def test_traces_that_run_to_the_cap_count_alike_for_an_arm_and_its_controls(tmp_path, planted_folder):
     run = trace_into(tmp_path / "run", planted_folder, planted.items(48)[:48], doses="natural", max_thinking=39)
     idle = Intervention("zero", "blocks.0.hook_mlp_out", span="trace", strength=0)
@@ -55,12 +59,14 @@ def test_traces_that_run_to_the_cap_count_alike_for_an_arm_and_its_controls(tmp_
         assert (control.holds, control.restored) == (found.holds, found.restored)
 
 
+@pytest.mark.slow
 def test_a_control_before_the_window_is_stopped_where_its_arm_is(run):
     silence = Intervention("zero", "blocks.0.hook_mlp_out", window=(2, 2), strength=0)
     (found,) = ablate(run, Arm(interventions=[silence], stop_after=0, curve=False), dtype="float32").arms
-    assert found.controls.elsewhere.log_odds_lead.value == pytest.approx(0, abs=1e-3)
+    assert found.controls["elsewhere"].log_odds_lead.value == pytest.approx(0, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_broken_model_does_not_keep_its_answers(run):
     (found,) = ablate(run, "zero blocks.1.hook_resid_post span=20:80", "fresh", traces=1, dtype="float32").arms
     (bystanders,) = found.side_effects
@@ -82,6 +88,7 @@ def test_few_traces_that_all_agree_get_no_verdict(run):
     assert found.restored.value == 100 and "Undecided" in said(found)
 
 
+@pytest.mark.slow
 def test_the_reference_runs_verdict_follows_from_its_stored_outcomes():
     run = Run.open(ROOT / "reference")
     store, stored = OutcomeStore(run), AblationResult.load(run).suite.tests[0]

@@ -15,6 +15,7 @@ from support import planted
 from support.ablations import table, trace_into
 
 
+@pytest.mark.slow
 def test_a_run_made_with_a_readout_is_thought_afresh_to_its_end(run, planted_folder, tmp_path):
     stages.readout(run, most_changed=40)
     readout = str(run.path / "readout-settled.h5")
@@ -36,6 +37,7 @@ def test_fresh_thinking_is_scored_with_the_suffix_and_options_of_its_stored_trac
     assert outcome.log_odds == pytest.approx(-usual.log_odds[-1], abs=0.1)
 
 
+@pytest.mark.slow
 def test_an_arms_fit_does_not_depend_on_its_neighbours(run, monkeypatch):
     monkeypatch.setattr("secondthoughts.experiments.ablation.runner.MOST_REPLAYED", 2)
     arms, how = ["add blocks.0.hook_resid_post direction=difference", "mean blocks.0.hook_mlp_out"], {"traces": 1}

@@ -6,18 +6,19 @@ import shutil
 import pandas as pd
 import pytest
 
-from secondthoughts.activations import Run
+from secondthoughts.activations import Run, RunWriter
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import split_traces
 from secondthoughts.experiments.ablation.result import AblationResult, OutdatedTest
 from secondthoughts.experiments.ablation.store import OutcomeStore
 from secondthoughts.experiments.report import report
-from secondthoughts.experiments.stages.hypotheses.verdicts import Claim
 from secondthoughts.experiments.stages.ruler.compute import Measurements
 from secondthoughts.experiments.stages.ruler.measure import ruler
 from secondthoughts.interp import Reasoner
 from support import planted
 from support.ablations import table, trace_into
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_interrupted_run_resumes_to_the_same_outcomes(run, monkeypatch):
@@ -62,14 +63,14 @@ def just_before_the_lock(monkeypatch):
     """Has another command run to its end at the last moment before the next one asks for a run's lock."""
 
     def arrange(other_command):
-        take = Claim.take
+        enter = RunWriter.__enter__
 
-        def overtaken(claim):
-            monkeypatch.setattr(Claim, "take", take)
+        def overtaken(writer):
+            monkeypatch.setattr(RunWriter, "__enter__", enter)
             other_command()
-            take(claim)
+            return enter(writer)
 
-        monkeypatch.setattr(Claim, "take", overtaken)
+        monkeypatch.setattr(RunWriter, "__enter__", overtaken)
 
     return arrange
 

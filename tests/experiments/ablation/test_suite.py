@@ -26,6 +26,7 @@ def suite(traced, tmp_path_factory):
     return run, ablate(run, dtype="float32").suite
 
 
+@pytest.mark.slow
 def test_the_suite_finds_the_planted_head_and_silencing_it_removes_the_behaviour(suite):
     _, found = suite
     before, after = found.attribution.heads
@@ -38,6 +39,7 @@ def test_the_suite_finds_the_planted_head_and_silencing_it_removes_the_behaviour
     assert "stopped early" in said(heads) and "stopped early" not in said(found.tests[0])
 
 
+@pytest.mark.slow
 def test_the_table_has_every_arm_with_its_controls_and_never_mixes_choosing_with_testing(suite):
     run, found = suite
     rows = table(run)
@@ -54,6 +56,7 @@ def test_the_table_has_every_arm_with_its_controls_and_never_mixes_choosing_with
     assert (tested.role == "test").sum() == found.tested_on
 
 
+@pytest.mark.slow
 def test_the_report_keeps_the_answer_position_apart(suite):
     run, _ = suite
     assert report(run).results["ablate"].suite
@@ -67,6 +70,7 @@ def test_the_report_keeps_the_answer_position_apart(suite):
     )
 
 
+@pytest.mark.slow
 def test_a_stored_suite_needs_no_weights_and_the_quick_one_does_not_replace_it(suite, monkeypatch):
     run, found = suite
     assert ablate(run, quick=True, dtype="float32").suite.tested_on < found.tested_on
@@ -75,6 +79,7 @@ def test_a_stored_suite_needs_no_weights_and_the_quick_one_does_not_replace_it(s
     assert ablate(run).suite.as_json() == found.as_json()
 
 
+@pytest.mark.slow
 def test_a_push_towards_one_option_is_told_from_one_on_the_reading(suite):
     test = next(test for test in suite[1].tests if test.arm.startswith("block"))
     assert "not ruled out" in said(test)

@@ -48,6 +48,7 @@ def probe_file(implicatures, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("question", "flags", "why"),
     [

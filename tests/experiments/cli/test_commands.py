@@ -12,6 +12,7 @@ from secondthoughts.activations import Run, RunWriter
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.models.hardware import Hardware
 from support import oracle, tiny
+from support.tiers import first_is_quick
 
 SMALL = ["--items", "demo", "--limit", 4, "--max-thinking", 24, "--max-answer", 3, "--dtype", "float32"]
 
@@ -29,7 +30,7 @@ def no_loading(monkeypatch):
     monkeypatch.setattr(Reasoner, "load", lambda *_, **__: pytest.fail("the weights were loaded"))
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt_oss", "qwen3_5_text"])
+@pytest.mark.parametrize("architecture", first_is_quick(["llama", "gpt_oss", "qwen3_5_text"]))
 def test_ctrl_c_keeps_finished_traces_and_resuming_changes_nothing(trace, monkeypatch, architecture):
     """Full attention and sliding windows take the packed engine, and a hybrid takes the padded one."""
     flags = ["--model", tiny.save(Path("model"), tiny.model(architecture)), "--limit", 3]
@@ -49,6 +50,7 @@ def test_ctrl_c_keeps_finished_traces_and_resuming_changes_nothing(trace, monkey
     oracle.assert_same_runs("run", "whole")
 
 
+@pytest.mark.slow
 def test_a_run_grows_by_items_seeds_and_doses(trace):
     everything = ["--doses", "off,empty,5,11,natural", "--seeds", 2]
     trace(*everything, "--out", "whole")
@@ -63,12 +65,14 @@ def test_a_run_grows_by_items_seeds_and_doses(trace):
         np.testing.assert_allclose(stored.residuals(1), theirs[id_].residuals(1), rtol=2**-7, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_finished_run_loads_no_model(trace, request):
     trace()
     request.getfixturevalue("no_loading")
     assert "already holds" in trace().err
 
 
+@pytest.mark.slow
 def test_another_model_template_or_sampling_is_refused(trace, tiny_folder, request):
     trace()
     request.getfixturevalue("no_loading")
@@ -80,6 +84,7 @@ def test_another_model_template_or_sampling_is_refused(trace, tiny_folder, reque
     assert "sampling.temperature is 0.6 in the run and 1.0 now" in trace("--temperature", 1, status=2).err
 
 
+@pytest.mark.slow
 def test_export_holds_what_the_model_read(trace, command):
     trace("--doses", "off,9,natural")
     lines, model = [json.loads(line) for line in command("export", "run").out.splitlines()], tiny.model()
@@ -89,6 +94,7 @@ def test_export_holds_what_the_model_read(trace, command):
         np.testing.assert_allclose(line["log_odds"], stored.item.log_odds(expected), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_record_rebuilds_residuals_and_adds_layers_and_cuts(trace, command):
     trace("--layers", 1)
     shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("residuals", "lens.h5"))
@@ -106,7 +112,9 @@ def test_record_rebuilds_residuals_and_adds_layers_and_cuts(trace, command):
     assert "`secondthoughts record` adds" in trace("--layers", "all", status=2).err
 
 
-@pytest.mark.parametrize("flags", [[], ["--doses", "off"], ["--limit", 1, "--layers", "none", "--max-answer", 0]])
+@pytest.mark.parametrize(
+    "flags", first_is_quick([["--doses", "off"], [], ["--limit", 1, "--layers", "none", "--max-answer", 0]])
+)
 @pytest.mark.usefixtures("unrendered_figures")
 def test_stages_with_too_little_say_so_and_the_run_goes_on(trace, flags):
     out = trace(*flags, name="run").out
@@ -147,6 +155,7 @@ def test_too_little_memory_is_refused(trace, no_loading, monkeypatch, free, mess
     assert message in trace(status=2).err
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused_before_it_loads(trace, request):
     trace()
     request.getfixturevalue("no_loading")
@@ -191,6 +200,7 @@ def test_inspect_needs_no_weights(command, tiny_folder):
         assert fact in out
 
 
+@pytest.mark.slow
 def test_record_brings_in_edited_traces(trace, command):
     trace()
     lines = [json.loads(line) for line in command("export", "run").out.splitlines()]

@@ -12,6 +12,7 @@ from support.traced import page_of
 from support.worlds import FALL, capped, with_items
 
 
+@pytest.mark.slow
 def test_compare_sets_runs_beside_the_paper(tmp_path, command):
     fall, rise = {"off": 90, "natural": 30}, {"off": 30, "natural": 90}
     for name, rates, stage in (("Qwen/Qwen3-4B", fall, "RL"), ("<b>base", rise, "base")):
@@ -27,6 +28,7 @@ def test_compare_sets_runs_beside_the_paper(tmp_path, command):
     assert "is a run" in command("compare", "runs", "--out", "runs/RL", status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_report_and_compare_give_a_family_one_effect(command, tmp_path):
     rates = {"inference": 80, "flipped": 20, "felicity": 50}
@@ -62,6 +64,7 @@ def test_a_family_is_compared_at_the_fullest_dose_that_it_has(command, tmp_path)
     assert "on or is that of a budget of 128" in said and "no estimate for verb" in said
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_a_familys_name_alone_does_not_make_it_an_implicature(command, tmp_path):
     def sums(family):

@@ -32,6 +32,7 @@ def test_an_option_that_leads_with_less_than_half_is_the_answer(tmp_path):
     assert [row.rate.value for row in curves(run).curves] == [pytest.approx([100] * 3)] * 2
 
 
+@pytest.mark.slow
 def test_no_stage_figure_or_page_speaks_of_implicature(command, tmp_path, unrendered_figures):
     leads = [synthetic.step(14 + number if number % 3 else 99, before=5 if number % 7 else -4) for number in range(30)]
     doses = {"off": 1, "8": 9, "16": 17, "natural": None}

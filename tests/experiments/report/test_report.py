@@ -8,6 +8,7 @@ from secondthoughts.experiments.report import report
 from support import synthetic
 
 
+@pytest.mark.slow
 def test_text_stays_text(tmp_path, command):
     attack = "=1+1</script><img src=x>{{ 7*7 }}$\\frac$\x1b[2J"
     items = [synthetic.item(n, prompt=f"{attack}{n}", family=attack, extra={"answer": attack}) for n in range(2)]

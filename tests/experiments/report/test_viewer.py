@@ -12,6 +12,8 @@ from secondthoughts.experiments.report import report, view
 from secondthoughts.probes import ProbeFit
 from support import synthetic
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</script><img src=x>\"'&amp; {{ 7*7 }}"
 CHANGES = synthetic.cancelling()[1]
 

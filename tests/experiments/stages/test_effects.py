@@ -16,6 +16,7 @@ from secondthoughts.experiments.stages.effects.compute import dose_effects, effe
 from secondthoughts.experiments.stages.effects.section import EFFECTS
 from secondthoughts.experiments.stages.hypotheses.compute import analyse
 from support import synthetic, worlds
+from support.tiers import first_is_quick
 from support.worlds import FALL, RISE, capped, findings, no_effect, unforced, with_items, with_own_groups
 
 
@@ -40,6 +41,7 @@ def test_an_effect_counts_only_answers_that_commit():
     assert "1 of 4 traces hit the cap" in next(cautions(overview(run)))
 
 
+@pytest.mark.slow
 def test_an_effect_has_its_spread_over_seeds_and_its_commit_rate():
     seeds = [worlds.traces("some", {"off": 100, "natural": rate}, 20) for rate in (20, 40, 90)]
     traces = [replace(trace, seed=seed) for seed, part in enumerate(seeds) for trace in part]
@@ -51,10 +53,12 @@ def test_an_effect_has_its_spread_over_seeds_and_its_commit_rate():
     assert (row.written.committed.value, row.counted.effect.value) == pytest.approx((100 / 3, -50))
 
 
-@pytest.mark.parametrize("column", ["wording", "format", "class", "variety", "labels", "study"])
-@pytest.mark.parametrize("cells", [("1", "2"), ("formal", "casual"), ("inference", "other")])
-def test_a_users_column_takes_no_item_from_a_result(column, cells):
-    parts = worlds.traces("some", FALL, 6, **{column: cells[0]}), worlds.traces("some", RISE, 18, **{column: cells[1]})
+@pytest.mark.parametrize("column", first_is_quick(["wording", "format", "class", "variety", "labels", "study"]))
+@pytest.mark.parametrize(
+    ("first", "second"), first_is_quick([("1", "2"), ("formal", "casual"), ("inference", "other")])
+)
+def test_a_users_column_takes_no_item_from_a_result(column, first, second):
+    parts = worlds.traces("some", FALL, 6, **{column: first}), worlds.traces("some", RISE, 18, **{column: second})
     run = worlds.run(*parts)
     study = analyse(run)
     assert dose_effects(answers_of(run))[0].written.effect.value == study.families[0].effect.value == 50
@@ -69,6 +73,7 @@ def test_a_users_format_splits_items_that_have_only_a_correct_answer():
     assert list(by_format(controls)) == [("control", "")]
 
 
+@pytest.mark.slow
 def test_other_formats_and_wordings_stand_apart_and_change_no_finding():
     def put(form, rate, family="some", wording="1"):
         return worlds.traces(family, {"off": 50, "natural": rate}, 20, public=True, format=form, wording=wording)
@@ -87,6 +92,7 @@ def test_other_formats_and_wordings_stand_apart_and_change_no_finding():
     assert [drift.flipped.value, drift.no_utterance.value, drift.beyond.value] == [40, -20, -10]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [(21, 19, 0), (12, 12, 140)])
 def test_survivors_make_no_effect(sizes):
     run = worlds.run(no_effect(*sizes))
@@ -99,6 +105,7 @@ def test_survivors_make_no_effect(sizes):
     assert study.hypotheses[0].verdict != "supported"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_without_forced_answers_the_interval_covers_whatever_the_rest_might_say(command, tmp_path):
     run = synthetic.run(tmp_path / "run", unforced(no_effect(20, 20, 0)))
@@ -117,6 +124,7 @@ def test_without_forced_answers_the_interval_covers_whatever_the_rest_might_say(
         assert (row["left_out"], row["traces"]) == (20, 80)
 
 
+@pytest.mark.slow
 def test_a_few_missing_answers_leave_a_clear_effect_as_it_is():
     answered = worlds.traces("some", {"off": 70, "natural": 32}, 93)
     missing = capped(with_own_groups(worlds.traces("some", {"off": 70, "natural": 0}, 7, note="long")))
@@ -127,11 +135,13 @@ def test_a_few_missing_answers_leave_a_clear_effect_as_it_is():
     assert "of written answers" in sentence and "over 93 items, a fall. That leaves out 7 of 200 traces" in sentence
 
 
+@pytest.mark.slow
 def test_of_many_rows_the_report_tells_the_dose_that_compare_takes():
     run = worlds.run(*(worlds.traces(family, {"low": 80, "high": 20, "natural": 50}, 10) for family in "abcdefg"))
     assert all("20% with high effort" in sentence for sentence in findings(EFFECTS, run))
 
 
+@pytest.mark.slow
 def test_a_run_with_only_a_readout_has_its_effect_and_judges_no_hypothesis():
     run = worlds.run(worlds.traces("some", {"off": 100, "entertained-0123abcd": 50}, 12))
     study = analyse(run)
@@ -139,6 +149,7 @@ def test_a_run_with_only_a_readout_has_its_effect_and_judges_no_hypothesis():
     assert study.hypotheses == []
 
 
+@pytest.mark.slow
 def test_forced_answers_count_where_the_baseline_wrote_none():
     traces = [
         replace(t, answer="") if t.dose == "off" else t for t in worlds.traces("or", {"off": 80, "natural": 60}, 10)

@@ -13,6 +13,8 @@ from secondthoughts.experiments.stages.probe import targets
 from secondthoughts.experiments.statistics import Skipped
 from support import synthetic
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "probe": ["probe*.h5", "curves.csv", "cancellations.csv", "stages/probe.json", "stages/tracks.h5", "stages/loc*"],
     "locate": ["cancellations.csv", "stages/locate.json"],

@@ -17,6 +17,7 @@ from support import planted
 from support.traced import page_of
 
 
+@pytest.mark.slow
 def test_other_cues_match_plain_forward_passes(tiny_folder):
     model, network = Reasoner.load(tiny_folder, dtype="float32"), AutoModelForCausalLM.from_pretrained(tiny_folder)
     thought, cues = model.think("Why?", ["Yes", "Not at all"], max_thinking=12), ["My answer is", "Answer (Yes or No):"]

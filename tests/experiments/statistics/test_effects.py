@@ -2,11 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from secondthoughts.experiments.display.phrases import direction
 from secondthoughts.experiments.statistics.effects import effect_of, pair
 
 
+@pytest.mark.slow
 def test_missing_answers_that_depend_on_the_answer_make_no_false_finding():
     """Thinking changes nothing here, and up to 60% of the thinking traces that would say No have no answer."""
     random, found, found_by_survivors = np.random.default_rng(0), 0, 0

@@ -54,6 +54,7 @@ def coverage(estimate, truth, simulations=1000):
     return 100 * float(np.mean(covers))  # a test process cannot send a numpy number to its parent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [40, 100])
 def test_intervals_cover_a_clustered_effect(groups, record_property):
     truth = clustered(np.random.default_rng(1), 400_000, 1)[0].mean()
@@ -62,6 +63,7 @@ def test_intervals_cover_a_clustered_effect(groups, record_property):
     assert 93 <= covered <= 97
 
 
+@pytest.mark.slow
 def test_intervals_cover_a_gap_and_would_not_if_groups_were_ignored(record_property):
     covered = coverage(lambda random: intervals.gap(*clustered(random, 40), *clustered(random, 40)), 0)
     record_property("coverage", covered)
@@ -73,6 +75,7 @@ def test_intervals_cover_a_gap_and_would_not_if_groups_were_ignored(record_prope
     assert coverage(ignoring, clustered(np.random.default_rng(1), 400_000, 1)[0].mean(), 100) < 85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("each", [1, 4])
 def test_verdicts_on_the_fewest_groups_are_seldom_wrong(each, record_property):
     def share_of(outcome, estimate, size):

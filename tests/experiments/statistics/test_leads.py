@@ -9,6 +9,7 @@ from scipy.stats import permutation_test
 
 from secondthoughts.experiments.statistics.intervals import change
 from secondthoughts.experiments.statistics.leads import fewest_groups, lead, lead_in_points
+from support.tiers import first_is_quick
 
 STUDIES = 1000
 SIMULATION_ERROR = 2 * np.sqrt(0.05 * 0.95 / STUDIES)
@@ -93,26 +94,29 @@ NULLS = {
 }
 
 
-@pytest.mark.parametrize("name", NULLS)
+@pytest.mark.parametrize("name", first_is_quick(NULLS))
 def test_an_arm_that_does_no_more_than_its_controls_is_seldom_found(name):
     estimates = simulated(*NULLS[name])
     assert rate_of_findings(estimates) <= 0.05 + SIMULATION_ERROR
     assert all((estimate.low > 0 or estimate.high < 0) == (estimate.p < 0.05) for estimate in estimates)
 
 
+@pytest.mark.slow
 def test_the_simulation_shows_the_fault_of_a_sign_test_against_the_mean():
     assert rate_of_findings(simulated(World(), by_sign_test)) > 0.1
 
 
 @pytest.mark.parametrize(
     ("world", "judge", "least_power"),
-    [
-        (World(effect=1), in_answers, 0.3),
-        (World(effect=1.6), in_answers, 0.75),
-        (World(effect=2.2), in_answers, 0.95),
-        (World(effect=1.6, controls=1), in_answers, 0.75),
-        (World(effect=1.2), in_log_odds, 0.75),
-    ],
+    first_is_quick(
+        [
+            (World(effect=1), in_answers, 0.3),
+            (World(effect=1.6), in_answers, 0.75),
+            (World(effect=2.2), in_answers, 0.95),
+            (World(effect=1.6, controls=1), in_answers, 0.75),
+            (World(effect=1.2), in_log_odds, 0.75),
+        ]
+    ),
 )
 def test_a_real_lead_is_found_and_lies_in_its_interval(world, judge, least_power):
     estimates = simulated(world, judge)

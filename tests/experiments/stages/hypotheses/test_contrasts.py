@@ -20,6 +20,7 @@ def test_an_arm_is_no_artefact_of_its_survivors_either():
     assert analyse(worlds.run(armed)).arms[0].against_plain.value == pytest.approx(5)
 
 
+@pytest.mark.slow
 def test_questions_count_as_flipped_only_if_no_is_pragmatic():
     straight, turned = (worlds.traces("some", FALL, 12, format=form) for form in ("inference", "flipped"))
     assert len(analyse(worlds.run(straight, turned)).drift) == 1

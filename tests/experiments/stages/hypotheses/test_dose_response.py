@@ -12,9 +12,11 @@ from secondthoughts.experiments.stages.hypotheses.figures import budgets
 from secondthoughts.experiments.stages.hypotheses.result import NoSlopes
 from secondthoughts.experiments.stages.hypotheses.section import dose_response
 from support import synthetic, worlds
+from support.tiers import first_is_quick
 from support.worlds import unforced
 
 
+@pytest.mark.slow
 def test_the_mixed_model_recovers_planted_slopes():
     random, rows = np.random.default_rng(0), []
     for kind, start, slope in (("generalised", 0.7, -0.03), ("particularised", 0.5, 0.015)):
@@ -28,7 +30,7 @@ def test_the_mixed_model_recovers_planted_slopes():
         assert slope.low < truth < slope.high < slope.low + 1.5
 
 
-@pytest.mark.parametrize(("start", "excluded"), [(95, True), (5, True), (80, False)])
+@pytest.mark.parametrize(("start", "excluded"), first_is_quick([(80, False), (95, True), (5, True)]))
 def test_a_model_at_the_floor_or_ceiling_is_excluded(start, excluded):
     run = worlds.run(worlds.traces("some", {"off": start, "128": 50, "natural": 20}, 40))
     response = analyse(run).dose_response
@@ -39,6 +41,7 @@ def test_a_model_at_the_floor_or_ceiling_is_excluded(start, excluded):
         assert response.model.generalised.value == pytest.approx(slope)
 
 
+@pytest.mark.slow
 def test_literal_errors_are_a_share_of_the_errors():
     items = [
         synthetic.item(n, family="ludwig", options=["Yes", "No", "Neither"], literal="Neither", correct="Yes")
@@ -59,12 +62,14 @@ def test_literal_errors_are_a_share_of_the_errors():
     assert [(row.accuracy.value, row.literal_errors.value) for row in rows] == [(60, 75), (80, 0)]
 
 
+@pytest.mark.slow
 def test_accuracy_by_dose_is_of_the_same_items_at_each():
     budgeted = worlds.traces("ludwig", dict.fromkeys(("off", "128", "natural"), 50), 10)
     study = analyse(worlds.run(budgeted, worlds.traces("circa", {"off": 100, "natural": 100}, 30)))
     assert [row.accuracy.value for row in study.dose_response.particularised] == [50, 50, 50]
 
 
+@pytest.mark.slow
 def test_efforts_are_set_lowest_against_highest_and_lose_no_family():
     levels = worlds.traces("some", {"low": 80, "high": 20, "natural": 50}, 10)
     assert analyse(worlds.run(levels)).top == "high"
@@ -73,6 +78,7 @@ def test_efforts_are_set_lowest_against_highest_and_lose_no_family():
     assert study.dose_response.efforts[0].change.value == -60
 
 
+@pytest.mark.slow
 def test_a_slope_is_no_artefact_of_one_budgets_survivors():
     level = worlds.traces("some", {"off": 50, "128": 50, "512": 50, "natural": 50}, 40)
     traces = [replace(t, answer="") if t.dose == "512" and t.answer == "Yes" else t for t in level]
@@ -84,6 +90,7 @@ def test_a_slope_is_no_artefact_of_one_budgets_survivors():
     assert "leave out 20 traces with a budget of 512" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["some", "ludwig"])
 def test_survivors_give_a_dose_no_rate(family):
     level = worlds.traces(family, {"off": 50, "128": 50, "natural": 50}, 24)

@@ -10,6 +10,7 @@ from secondthoughts.experiments.stages.hypotheses.compute import analyse
 from secondthoughts.experiments.stages.hypotheses.verdicts import Claim, Hypothesis, judge
 from secondthoughts.experiments.statistics import Estimate
 from support import worlds
+from support.tiers import first_is_quick
 from support.worlds import traces
 
 FALL, RISE = {"off": 90, "natural": 30}, {"off": 30, "natural": 90}
@@ -64,11 +65,12 @@ def verdicts(world):
     return {row.id: row.verdict for row in analyse(worlds.run(world)).hypotheses}
 
 
-@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("name", first_is_quick(WORLDS))
 def test_a_rule_for_one_model_goes_both_ways(name):
     assert [verdicts(world())[name] for world in WORLDS[name]] == ["supported", "contradicted"]
 
 
+@pytest.mark.slow
 def test_what_is_missing_is_not_run_and_what_is_small_is_inconclusive():
     found = verdicts(traces("some", {"off": 60, "natural": 50}, 20))
     assert (found["H1 cancel"], found["H2"], found["H5"], found["H3"]) == ("inconclusive", *["not run"] * 3)
@@ -79,6 +81,7 @@ def test_what_is_missing_is_not_run_and_what_is_small_is_inconclusive():
     assert verdicts(traces("or", {"natural": 90, "load/natural": 10}))["H4"] == "not run"
 
 
+@pytest.mark.slow
 def test_one_refuted_claim_is_enough():
     assert verdicts(traces("some", RISE))["H2"] == "contradicted"
 

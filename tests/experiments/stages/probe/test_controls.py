@@ -17,6 +17,8 @@ from secondthoughts.probes import Probe
 from support import synthetic
 from support.worlds import findings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):

@@ -1,12 +1,14 @@
 """A probe says which questions are like those that it was fitted on."""
 
 import numpy as np
+import pytest
 
 from secondthoughts.probes import Probe, ProbeFit
 from support import synthetic
 from support.synthetic import of_kind
 
 
+@pytest.mark.slow
 def test_a_probe_covers_a_question_only_with_the_reading_on_its_own_side(tmp_path):
     flipped = {"pragmatic": "No", "literal": "Yes"}
     traces = [of_kind(number, 1, **flipped) if number % 2 else of_kind(number, 0) for number in range(160)]

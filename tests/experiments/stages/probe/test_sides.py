@@ -12,6 +12,7 @@ from support import synthetic
 from support.synthetic import mixed_formats
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("state", "sign"), [("reading", 1), ("answer", -1)])
 def test_transfer_across_formats_tells_a_reading_from_an_answer(tmp_path, state, sign):
     result = stages.probe(synthetic.run(tmp_path, mixed_formats(state)))
@@ -47,6 +48,7 @@ def test_each_side_has_a_map_that_is_saved_and_serves_only_its_own_items(run, tm
     assert loaded.map_for(Item("Why?", ["True", "False"], "True", "False")) is loaded.map
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ridge", "logistic"])
 def test_a_saved_probe_with_sides_is_scored_without_them_too(run, tmp_path, method):
     ProbeFit.of(run, method=method).probe.save(tmp_path / "saved.h5")
@@ -63,6 +65,7 @@ def test_a_side_that_misses_a_fold_is_served_by_a_fit_on_all(tmp_path):
     assert np.abs(estimates - rows.targets)[rows.trace == len(traces)].max() < 1.5
 
 
+@pytest.mark.slow
 def test_a_small_side_borrows_the_shared_fit(tmp_path):
     traces = [
         synthetic.trace(t.item, t.log_odds_at(np.arange(61)), signal=0.1)
@@ -74,6 +77,7 @@ def test_a_small_side_borrows_the_shared_fit(tmp_path):
     assert np.array_equal(side.weight[-1], shared.weight[-1])
 
 
+@pytest.mark.slow
 def test_knowing_the_side_earns_nothing_across_traces(tmp_path):
     """The residuals are noise, and the model leans to Yes however the question is put."""
     random = np.random.default_rng(0)

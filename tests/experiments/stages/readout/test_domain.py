@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments import stages
@@ -19,6 +20,7 @@ from support.traced import SETTINGS
 FORMAT_1 = ROOT / "tests/formats/1/run"
 
 
+@pytest.mark.slow
 def test_a_readout_stops_new_questions_of_its_kinds_and_no_others(tmp_path):
     run = synthetic.run(tmp_path / "run", [of_kind(number, number % 2) for number in range(120)])
     eager(fit_readout(run, "settled").readout).save(tmp_path / "readout.h5")
@@ -28,6 +30,7 @@ def test_a_readout_stops_new_questions_of_its_kinds_and_no_others(tmp_path):
     assert 0.8 <= np.mean([bool(readout.stop(new)) for new in alike]) < 1
 
 
+@pytest.mark.slow
 def test_a_live_readout_leaves_an_unlike_question_its_thinking_and_says_so(implicatures, planted_folder):
     readout = eager(fit_readout(implicatures, "settled").readout)
     model = Reasoner.load(planted_folder, dtype="float32")
@@ -38,6 +41,7 @@ def test_a_live_readout_leaves_an_unlike_question_its_thinking_and_says_so(impli
     assert readout.covers(alike) and not readout.covers(unlike)
 
 
+@pytest.mark.slow
 def test_the_report_counts_what_is_left_alone_and_credits_no_saving_for_it(tmp_path):
     odd = of_kind(60, 5)
     run = synthetic.run(tmp_path / "run", [*(of_kind(number, 0) for number in range(60)), odd])

@@ -28,6 +28,7 @@ def noisy(tmp_path_factory, tiny_folder):
     return run, fit_readout(run, "settled").readout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forced", [False, True])
 def test_a_live_trace_stops_where_the_offline_sweep_does(noisy, tiny_folder, forced):
     run, readout = noisy
@@ -65,6 +66,7 @@ def test_entertained_stops_live_as_offline_on_the_padded_engine_too(run, result,
         assert (trace.thinking_tokens, trace.answer) == (stop.cut, stop.answer) if stop else trace.finished
 
 
+@pytest.mark.slow
 def test_a_stopped_trace_gives_its_place_to_the_next(noisy, tiny_folder):
     run, readout = noisy
     model, counts = Reasoner.load(tiny_folder, dtype="float32"), []
@@ -76,6 +78,7 @@ def test_a_stopped_trace_gives_its_place_to_the_next(noisy, tiny_folder):
         model.think("Why?", readout=readout)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_trace_and_ask_take_a_readout(run, result, planted_folder, command):
     path, model = run.path / "readout.h5", ["--model", planted_folder, "--dtype", "float32"]

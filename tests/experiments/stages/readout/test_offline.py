@@ -48,6 +48,7 @@ def test_settled_stops_after_the_change_and_not_before(run):
     assert np.mean([reckless.stop(trace).answer == trace.answer for trace in run.traces]) < 0.6
 
 
+@pytest.mark.slow
 def test_calibrating_groups_have_no_say_in_the_map(run):
     promise = Promise(tolerance=40)
     fit = fit_readout(run, "settled", promise)
@@ -77,6 +78,7 @@ def test_neither_labels_nor_later_tokens_change_a_decision(run, result, method):
         assert not np.array_equal(other.scores, signal.scores)
 
 
+@pytest.mark.slow
 def test_what_a_live_trace_is_not_like_is_kept_out(run):
     edited = [replace(trace, condition="edited") for trace in run.traces[:9]]
     fit = fit_readout(replace(run, traces=[*run.traces, *edited]), "settled", forced=True)
@@ -99,6 +101,7 @@ def with_splits(run, splits):
     return replace(run, items=list(items.values()), traces=[replace(t, item=items[t.item]) for t in run.traces])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tolerance", "guaranteed"), [(40, True), (5, False)])
 def test_the_test_split_neither_fits_nor_calibrates_a_readout(run, tolerance, guaranteed):
     whole = with_splits(run, ["train", "train", "test"])
@@ -110,6 +113,7 @@ def test_the_test_split_neither_fits_nor_calibrates_a_readout(run, tolerance, gu
     assert sum(trace.item.split == "test" for trace in beside.calibrated.endings()) == 20
 
 
+@pytest.mark.slow
 def test_the_stages_score_the_test_split_and_fit_nothing_on_it_alone(run, tmp_path):
     shutil.copytree(run.path, tmp_path / "run")
     mixed = with_splits(Run.open(tmp_path / "run"), ["train", "train", "test"])

@@ -48,6 +48,7 @@ def test_a_budget_answers_after_just_the_tokens_that_it_is_named_for(tmp_path):
     assert set(budgets["answer"]) == {"Yes"} and list(budgets.index[~budgets["stopped"]]) == ["item-0"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_the_rivals_are_compared_on_the_traces_that_they_have(run, command):
     shutil.copytree(run.path, "run")
