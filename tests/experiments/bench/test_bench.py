@@ -49,6 +49,7 @@ def test_the_careful_script_computes_the_same_things(setup):
         )
 
 
+@pytest.mark.slow
 def test_the_limit_asks_for_no_more_arithmetic_than_the_engine_does(setup, monkeypatch):
     monkeypatch.setattr(rowwise, "suits", lambda query: False)  # the counter does not see compiled attention
     with FlopCounterMode(display=False) as counter:

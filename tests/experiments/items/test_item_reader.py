@@ -75,6 +75,7 @@ def test_any_saved_form_gives_the_same_items(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", [",", "xlsx", "jsonl"])
+@pytest.mark.slow
 def test_a_mangled_file_is_read_or_refused_and_never_crashes(tmp_path, kind):
     refused = 0
     for seed in range(150):

@@ -45,7 +45,9 @@ def test_a_set_has_its_counts_its_credit_and_its_human_rates(data, name):
     assert all(0 <= float(item.extra["human_rate"]) <= 1 for item in items if name in RATED)
 
 
-@pytest.mark.parametrize("name", ["imppres-or", "bott-noveck", "speaker-knowledge"])
+@pytest.mark.parametrize(
+    "name", ["imppres-or", "bott-noveck", pytest.param("speaker-knowledge", marks=pytest.mark.slow)]
+)
 def test_every_format_and_wording_is_a_question_of_its_own(data, name):
     items = load_items(name, formats=["all"], wordings=[1, 2, 3], limit=1)
     assert len({item.prompt for item in items}) == len(items) == 3 * len(SETS[name].formats)

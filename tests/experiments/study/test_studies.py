@@ -47,7 +47,7 @@ def test_each_arm_is_what_it_says_and_is_exact(tmp_path, tiny_folder):
 def test_open_answers_are_coded_by_a_rater_and_marked(command, tmp_path, tiny_folder, planted_folder):
     items = item_file(tmp_path / "open.jsonl", planted.items(2)[:2], rater_question="Does it say that not all do?")
     flags = ["--model", tiny_folder, "--items", items, "--doses", "off", "--max-answer", 6, "--out", "run"]
-    command("trace", *flags, "--rater", planted_folder)
+    command("trace", *flags, "--rater", planted_folder, "--dtype", "float32")
     answers = pd.read_csv("run/answers.csv")
     assert list(answers["answer"]) == ["Yes", "Yes"] and answers["forced_answer"].isna().all()  # it always says Yes
     assert set(answers["coded_by"]) == {f"model-labelled by {planted_folder}"}

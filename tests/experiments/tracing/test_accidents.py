@@ -83,7 +83,8 @@ def test_kills_at_random_moments_lose_and_double_nothing_and_a_reader_sees_only_
     assert "Left out" not in caplog.text
 
 
-@pytest.mark.parametrize("part", ["traces", pytest.param("residuals", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("part", ["traces", "residuals"])
+@pytest.mark.slow
 def test_a_full_disk_keeps_what_was_stored(study, tmp_path, monkeypatch, part):
     trace(study.model_copy(update={"out": tmp_path, "limit": 2}))
     sync = os.fsync

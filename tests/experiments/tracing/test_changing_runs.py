@@ -44,6 +44,7 @@ def prompts_in(folder):
     return sorted({prompts[id_] for id_ in pd.read_csv(Path(folder, "answers.csv"), dtype=str)["item"]})
 
 
+@pytest.mark.slow
 def test_results_follow_the_edits_of_an_item_file_and_no_trace_is_lost(trace):
     write_items("mine.csv", "Is it ripe?", "Is it wet?", "Is it hto?")
     trace("mine.csv", "--out", "run")
@@ -62,7 +63,7 @@ def test_files_of_one_name_are_not_pooled(trace):
     write_items("fruit/items.csv", "Is it ripe?")
     write_items("weather/items.csv", "Is it wet?")
     for folder, prompt in [("fruit", "Is it ripe?"), ("weather", "Is it wet?"), ("fruit", "Is it ripe?")]:
-        said = trace(f"{folder}/items.csv").err
+        said = trace(f"{folder}/items.csv", "--doses", "off").err
         assert [prompts_in(run) for run in Path("runs").iterdir()] == [[prompt]]
     assert "already holds" in said
 
@@ -117,6 +118,7 @@ def test_groups_are_joined_through_any_chain_of_shared_prompts():
     assert [item.group for item in with_joined_groups(items)] == [*"aaaaa", "d"]
 
 
+@pytest.mark.slow
 def test_cut_off_answers_are_counted_and_a_higher_limit_finishes_them(trace):
     write_items("mine.csv", "Is it ripe?", "Is it wet?")
     flags = ["--out", "run", "--doses", "off,8,natural"]
@@ -136,10 +138,10 @@ def test_cut_off_answers_are_counted_and_a_higher_limit_finishes_them(trace):
 
 def test_only_results_that_rest_on_written_answers_go_stale_with_them(trace):
     write_items("mine.csv", "Is it ripe?")
-    trace("mine.csv", "--out", "run", "--max-answer", 1)
+    trace("mine.csv", "--out", "run", "--doses", "off", "--max-answer", 1)
     for result in RESULTS:
         result.save(Run.open("run"), SOME_RESULT)
-    trace("mine.csv", "--out", "run")
+    trace("mine.csv", "--out", "run", "--doses", "off")
     assert [result.is_current(Run.open("run")) for result in RESULTS] == [True, False]
 
 
@@ -157,7 +159,7 @@ def test_a_stored_run_keeps_its_suffix(trace, command):
 
 def test_an_imported_trace_gets_the_prompt_of_its_condition(trace, command):
     write_items("mine.csv", "Is it ripe?")
-    trace("mine.csv", "--out", "run", "--doses", "4")
+    trace("mine.csv", "--out", "run", "--doses", "natural")
     lines = [{"item": Run.open("run").items[0].id, "text": " a00", "condition": name} for name in ("truth", "typed")]
     Path("traces.jsonl").write_text("\n".join(map(json.dumps, lines)))
     command("record", "run", "--traces", "traces.jsonl")
@@ -176,7 +178,7 @@ def test_verify_misses_a_deleted_shard(trace, command, kind, version):
         write_residual_shard(Path("run/residuals/other.h5"), {(kept.residual_key, "trace", 0): kept.residuals(1)})
     else:
         write_items("mine.csv", "Is it ripe?")
-        trace("mine.csv", "--out", "run")
+        trace("mine.csv", "--out", "run", "--doses", "4")
     assert "is whole" in command("verify", "run").out
     min(Path("run", kind).glob("*.h5")).unlink()
     assert re.search(rf"{kind}/\S+ is damaged: it is missing", command("verify", "run", status=2).out)
@@ -216,9 +218,9 @@ def test_any_shard_keeps_the_lens_current(trace):
 
 def test_record_adds_its_layers_to_traces_that_came_after_the_run_was_opened(trace):
     write_items("mine.csv", "Is it ripe?")
-    trace("mine.csv", "--out", "run", "--doses", "off", "--layers", "0")
-    opened = Run.open("run")
     trace("mine.csv", "--out", "run", "--doses", "4", "--layers", "0")
+    opened = Run.open("run")
+    trace("mine.csv", "--out", "run", "--doses", "4", "--layers", "0", "--seeds", 2)
     assert record(opened, layers="1").layers == (0, 1)
 
 
@@ -243,7 +245,7 @@ def test_a_source_stays_while_any_study_lists_it():
 @pytest.mark.parametrize("stage", ["probe", "readout"])
 def test_a_fit_that_the_run_no_longer_supports_does_not_look_current(trace, command, stage):
     write_items("mine.csv", "Is it ripe?")
-    trace("mine.csv", "--out", "run")
+    trace("mine.csv", "--out", "run", "--doses", "natural")
     Path(f"run/{stage}.h5").write_text("Fitted before.")
     assert "was fitted" in command(stage, "run").out
     assert [path.parent.name for path in Path("run").rglob(f"{stage}.h5")] == ["outdated"]
