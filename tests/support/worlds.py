@@ -46,8 +46,8 @@ def manifest(name="synthetic", **lineage):
 
 def run(*parts, **about):
     """In memory alone."""
-    own = [trace for part in parts for trace in part]
-    return Run(Path("nowhere"), manifest(**about), list({trace.item.id: trace.item for trace in own}.values()), own)
+    made = [trace for part in parts for trace in part]
+    return Run(Path("nowhere"), manifest(**about), list({trace.item.id: trace.item for trace in made}.values()), made)
 
 
 def with_items(traces, **fields):

@@ -130,11 +130,11 @@ def test_a_trace_without_a_probe_keeps_its_forced_colours(viewer):
 
 def test_two_views_in_a_notebook_keep_apart_and_text_stays_text(page, run):
     page.set_content(view(run, run.traces[3:4])._repr_html_() + view(run)._repr_html_())
-    one, whole = (page.locator("iframe").nth(n).content_frame for n in range(2))
-    expect(one.locator("#count")).to_have_text("1 of 1 traces")
+    single, whole = (page.locator("iframe").nth(n).content_frame for n in range(2))
+    expect(single.locator("#count")).to_have_text("1 of 1 traces")
     expect(whole.locator("#count")).to_have_text("31 of 31 traces")
-    assert of_tokens(one, "textContent") == run.traces[3].tokens
-    assert one.locator("img").count() == 0
+    assert of_tokens(single, "textContent") == run.traces[3].tokens
+    assert single.locator("img").count() == 0
 
 
 def test_the_last_of_5000_traces_is_found_in_a_small_page(page, run):
