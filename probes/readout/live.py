@@ -42,6 +42,10 @@ class LiveReadout:
 
     def reason(self, stop: Stop | None) -> str:
         """Returns why the trace was stopped, or was left to think on."""
+        method, threshold = self.readout.method, self.readout.threshold
         if self._why_left_alone:
-            return f"The {self.readout.method} readout left it alone: {self._why_left_alone}."
-        return self.readout.reason(stop)
+            return f"The {method} readout left it alone: {self._why_left_alone}."
+        if not stop:
+            return f"The {method} readout let it think on: no score reached {threshold:.2f}."
+        why = "the answer had settled" if method == "settled" else "thinking on was likely to cancel it wrongly"
+        return f"Stopped after {stop.cut} tokens, as {why}: a score of {stop.score:.2f} reached {threshold:.2f}."

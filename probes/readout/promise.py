@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
@@ -79,9 +79,6 @@ class Calibration(Frozen):
     guaranteed: bool = False
     threshold: float = math.inf
     plain_threshold: float = math.inf
-
-    def unguaranteed(self) -> Self:
-        return self.model_copy(update={"guaranteed": False, "threshold": self.plain_threshold})
 
     def __str__(self) -> str:
         promise, where = self.promise, " to literal questions" if self.literal_only else ""

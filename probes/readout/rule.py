@@ -74,7 +74,8 @@ class Readout:
 
     def unguaranteed(self) -> Self:
         """Returns it with the cross-validated threshold, which stops sooner and keeps the promise only on average."""
-        return replace(self, calibration=self.calibration.unguaranteed())
+        plain = {"guaranteed": False, "threshold": self.calibration.plain_threshold}
+        return replace(self, calibration=self.calibration.model_copy(update=plain))
 
     @classmethod
     def for_model(cls, given: "Readout | str | Path", model: ModelInfo | None, d_model: int) -> "Readout":
@@ -140,13 +141,6 @@ class Readout:
     def stop(self, trace: Trace) -> Stop | None:
         """Returns where it would have stopped a stored trace, or None if it lets the model think on."""
         return self.signal(trace).stop(self.threshold)
-
-    def reason(self, stop: Stop | None) -> str:
-        """Returns a sentence that says why it stopped there, or did not."""
-        if not stop:
-            return f"The {self.method} readout let it think on: no score reached {self.threshold:.2f}."
-        why = "the answer had settled" if self.method == "settled" else "thinking on was likely to cancel it wrongly"
-        return f"Stopped after {stop.cut} tokens, as {why}: a score of {stop.score:.2f} reached {self.threshold:.2f}."
 
     def save(self, path: str | Path) -> None:
         """Writes the readout to an HDF5 file."""

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from secondthoughts.probes.fitting.tuning import tune
 from secondthoughts.probes.linear import LinearMap, LiveTrack
 from secondthoughts.probes.splits import distinct_thinking
 from support import synthetic
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 EVERY_KIND = (
     Feature(1),
@@ -58,7 +61,7 @@ def test_sentence_ends_are_held_and_the_start_is_subtracted():
     assert Feature(0, from_start=True).along(rows, tokens)[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("method", ["ridge", "logistic", "mean-difference"])
+@pytest.mark.parametrize("method", ["ridge", slow("logistic"), slow("mean-difference")])
 def test_a_planted_direction_is_found(tmp_path, method):
     """It is faint in each coordinate, as in real residuals. Standardising would even out one that dominated them."""
     probe = ProbeFit.of(synthetic.run(tmp_path, synthetic.cancelling(60, signal=0.2)[0]), method=method).probe
@@ -116,7 +119,7 @@ def test_no_group_is_in_two_folds(tmp_path):
     assert table["fold"].nunique() == 5
 
 
-@pytest.mark.parametrize("target", ["current", "shuffled"])
+@pytest.mark.parametrize("target", [slow("current"), "shuffled"])
 def test_without_a_signal_the_probe_finds_none(tmp_path, target):
     """Each trace has a reading of its own and a signature to be known by, which a leaking split would reward."""
     random, traces = np.random.default_rng(0), []
@@ -145,11 +148,9 @@ def test_a_groups_own_answers_never_reach_its_estimates(tmp_path):
     ]
     runs = synthetic.run(tmp_path / "clean", traces), synthetic.run(tmp_path / "spoilt", spoilt)
     clean, other = map(ProbeFit.of, runs)
-    own, foreign = (
-        runs[0].traces[4],
-        next(t for t in traces if clean.rows.group_folds[t.item.group] != clean.rows.group_folds["group-2"]),
-    )
-    np.testing.assert_allclose(clean.track(own), other.track(own), atol=1e-5)
+    member, folds = runs[0].traces[4], clean.rows.group_folds
+    foreign = next(trace for trace in traces if folds[trace.item.group] != folds["group-2"])
+    np.testing.assert_allclose(clean.track(member), other.track(member), atol=1e-5)
     assert not np.allclose(clean.track(foreign), other.track(foreign), atol=0.01)
 
 
@@ -187,7 +188,7 @@ def test_a_saved_probe_tracks_alike_and_refuses_another_model(tmp_path, run, mix
         loaded.track(replace(with_sentences(), source=narrow))
 
 
-@pytest.mark.parametrize("method", ["ridge", "logistic"])
+@pytest.mark.parametrize("method", ["ridge", slow("logistic")])
 def test_three_options_are_followed_by_their_text_in_any_order(tmp_path, method):
     names, random, traces, answers = ["red", "green", "blue"], np.random.default_rng(0), [], []
     for number in range(30):
@@ -224,6 +225,7 @@ def test_cancelled_and_never_held_are_matched_on_position_and_answer():
     assert np.array_equal(rows.each(lambda trace: trace.log_odds[0] > 0), after)
 
 
+@pytest.mark.slow
 def test_each_baseline_finds_its_own_signal_and_no_other():
     def scores(change):
         traces = []
@@ -233,7 +235,7 @@ def test_each_baseline_finds_its_own_signal_and_no_other():
             item = synthetic.item(number, family=fields.pop("family", "some"))
             traces.append(synthetic.trace(item, **fields))
         estimates = baselines(targets.current(traces))
-        return {name for name, own in estimates.items() if np.ptp(own) and correlation_with_forced(traces, own) > 0.7}
+        return {name for name, got in estimates.items() if np.ptp(got) and correlation_with_forced(traces, got) > 0.7}
 
     def late(side):
         return synthetic.step(2, before=0, after=side)
@@ -289,7 +291,7 @@ def test_the_anchor_reads_a_first_answer_that_only_the_first_state_holds(tmp_pat
 
 @pytest.mark.parametrize(
     ("target", "method", "name"),
-    [("current", "ridge", "test"), ("current", "logistic", "Test "), ("options", "ridge", "held-out")],
+    [("current", "ridge", "test"), slow("current", "logistic", "Test "), slow("options", "ridge", "held-out")],
 )
 def test_the_test_split_has_no_say_in_a_probe_and_is_scored_by_it(tmp_path, target, method, name):
     traces = synthetic.cancelling(36)[0]

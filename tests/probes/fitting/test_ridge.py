@@ -71,21 +71,26 @@ def test_the_nested_search_matches_a_loop_of_fits():
     (x, y), folds = awkward(100, 30), np.arange(100) % FOLDS
     features, y, kept = (x[:, :3], x[:, 3:]), y[:, :1], folds != 2
 
-    def fitted(own, rows, penalty):
-        return oracle(own[rows], y[rows, 0], penalty)
+    def fitted(feature, rows, penalty):
+        return oracle(feature[rows], y[rows, 0], penalty)
 
-    def inner(own, penalty):
+    def inner(feature, penalty):
         estimates = np.zeros(100)
         for fold in {*range(FOLDS)} - {2}:
-            estimates[folds == fold] = fitted(own, kept & (folds != fold), penalty).predict(own[folds == fold])
+            estimates[folds == fold] = fitted(feature, kept & (folds != fold), penalty).predict(feature[folds == fold])
         return estimates[kept]
 
-    best = [min(PENALTIES, key=lambda penalty: np.square(inner(own, penalty) - y[kept, 0]).sum()) for own in features]
+    best = [
+        min(PENALTIES, key=lambda penalty: np.square(inner(feature, penalty) - y[kept, 0]).sum())
+        for feature in features
+    ]
     assert len(set(best)) == 2
     seen = np.column_stack([inner(*pair) for pair in zip(features, best, strict=True)])
-    unseen = np.column_stack([fitted(own, kept, p).predict(own[~kept]) for own, p in zip(features, best, strict=True)])
+    unseen = np.column_stack(
+        [fitted(feature, kept, p).predict(feature[~kept]) for feature, p in zip(features, best, strict=True)]
+    )
     shares = scipy.optimize.nnls(seen - seen.mean(axis=0), y[kept, 0] - y[kept].mean())[0]
-    blend = fit_blend([tune([own[:40], own[40:]], y, folds).estimates for own in features], y, folds)
+    blend = fit_blend([tune([feature[:40], feature[40:]], y, folds).estimates for feature in features], y, folds)
     expected = (unseen - seen.mean(axis=0)) @ shares + y[kept].mean()
     np.testing.assert_allclose(blend.out_of_fold[~kept, 0], expected, atol=1e-4)
 
@@ -122,7 +127,7 @@ def test_the_difference_of_means_gives_log_odds():
 @pytest.mark.parametrize("estimator", [RidgeProbe(), LogisticProbe(), MeanDifferenceProbe()], ids=repr)
 def test_the_estimators_keep_scikit_learns_conventions(estimator):
     results = check_estimator(estimator, on_fail=None)
-    assert [(one["check_name"], one["exception"]) for one in results if one["status"] == "failed"] == []
+    assert [(result["check_name"], result["exception"]) for result in results if result["status"] == "failed"] == []
 
 
 def test_a_stream_that_cannot_serve_is_refused():

@@ -1,5 +1,6 @@
 """The promise, on simulated items whose true risk at every threshold is known."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,6 +27,7 @@ def signals(generator, groups, size):
     return made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("confidence", "size"), [(0.95, 1), (0.8, 3)])
 def test_the_promise_holds_as_often_as_stated_and_a_plain_threshold_does_not(confidence, size):
     generator, promise, risks = np.random.default_rng(0), Promise(confidence=confidence), []
@@ -52,9 +54,9 @@ def test_the_bound_is_never_below_the_exact_binomial_chance():
 
 
 def test_only_a_correct_answer_can_be_lost():
-    (one,) = signals(np.random.default_rng(3), 1, 1)
-    mended = Signal(one.trace, one.cuts, one.scores, one.answers[::-1], one.tokens)
+    (spoilt,) = signals(np.random.default_rng(3), 1, 1)
+    mended = replace(spoilt, answers=spoilt.answers[::-1])
     losses = [
-        [Promise(measure=m).losses([s], np.array([0.0])).item() for s in (one, mended)] for m in ("changed", "lost")
+        [Promise(measure=m).losses([s], np.array([0.0])).item() for s in (spoilt, mended)] for m in ("changed", "lost")
     ]
     assert losses == [[1, 1], [1, 0]]

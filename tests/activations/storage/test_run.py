@@ -1,4 +1,5 @@
 import json
+import random
 import subprocess
 import sys
 import time
@@ -9,11 +10,12 @@ import pytest
 import torch
 from jaxtyping import TypeCheckError
 
-from secondthoughts.activations import Item, Run, RunWriter, Sampling, UserError
+from secondthoughts.activations import Item, Recording, Run, RunWriter, Sampling, UserError
 from secondthoughts.activations.lens import Lens
 from secondthoughts.activations.residuals import to_bits, to_float
+from secondthoughts.activations.storage import verification
 from secondthoughts.activations.storage.locks import ItemShard
-from support import synthetic
+from support import ROOT, synthetic
 
 
 @pytest.fixture
@@ -110,7 +112,10 @@ def test_log_odds_are_pragmatic_against_literal_or_correct_against_all():
 
 @pytest.mark.parametrize(
     ("modules", "absent"),
-    [("probes, secondthoughts.experiments.report", "torch"), ("experiments.cli", "numpy")],
+    [
+        pytest.param("probes, secondthoughts.experiments.report", "torch", marks=pytest.mark.slow),
+        ("experiments.cli", "numpy"),
+    ],
 )
 def test_analysis_needs_no_torch_and_help_no_numpy(modules, absent):
     code = f"import sys, secondthoughts.{modules}; print({absent!r} in sys.modules)"
@@ -197,3 +202,43 @@ def test_traces_that_wait_for_the_disk_hold_only_so_much_memory(tmp_path, traces
 def test_a_missing_log_probability_shows_as_white(traces):
     page = replace(traces[0], option_logprobs=np.full_like(traces[0].option_logprobs, np.nan))._repr_html_()
     assert page.count("background:#ffffff") == traces[0].thinking_tokens
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
+def test_a_run_holds_the_fullest_copy_of_each_trace_whatever_the_order(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("secondthoughts.activations.storage.index.FEWEST_INDEXED", [1, 2000][seed % 2])
+    chance, expected = random.Random(seed), {}
+    pool = [
+        synthetic.trace(
+            synthetic.item(n), synthetic.step(3, length=chance.choice([0, 1, 9, 130])), dose=dose, seed=number
+        )
+        for n in range(3)
+        for dose in ("natural", "low")
+        for number in range(2)
+    ]
+    pool += [replace(t, cuts=t.cuts[[0, -1]], option_logprobs=t.option_logprobs[[0, -1]]) for t in pool if t.cuts[-1]]
+    for _ in range(5):
+        synthetic.run(tmp_path, given := chance.choices(pool, k=chance.randint(1, 8)))
+        for trace in given:
+            expected[trace.id] = max(expected.get(trace.id, trace), trace, key=lambda copy: len(copy.cuts))
+        found = Run.open(tmp_path).traces
+        assert sorted(trace.id for trace in found) == sorted(expected)
+        for trace in found:
+            assert trace.export() == expected[trace.id].export()
+            np.testing.assert_allclose(trace.residuals(1), expected[trace.id].residuals(1), rtol=2**-8)
+    assert not verification.damaged_files(tmp_path)
+
+
+def test_the_traces_of_a_run_share_their_doses(tmp_path, traces, monkeypatch):
+    monkeypatch.setattr("secondthoughts.activations.storage.index.FEWEST_INDEXED", 1)
+    run = synthetic.run(tmp_path, traces)
+    doses = [status.dose for shard in run.index.values() for status in shard] + [trace.dose for trace in run.traces]
+    assert doses[0].thinks and all(dose is doses[0] for dose in doses)
+
+
+@pytest.mark.parametrize("name", ["rivals", "paraphrases"])
+def test_a_stored_run_with_answers_only_at_its_ends_resumes(name):
+    run = Run.open(ROOT / "reference" / name)
+    manifest = run.manifest.model_copy(update={"recording": Recording.ends_only(run.manifest.sampling)})
+    assert run.manifest.differences(manifest) == []
+    assert all(set(trace.cuts) == {0, trace.thinking_tokens} for trace in run.traces)
