@@ -128,11 +128,14 @@ class Run:
 def _places(index: Index, items: Sequence[str]) -> list[tuple[str, int]]:
     """Returns the shard and row of each of these items' traces. Of a trace's copies it takes the furthest."""
     rank = {id_: position for position, id_ in enumerate(items)}
+    # The garbage collector would walk every key that held a `Dose`, which slows the opening of a large run.
+    plain = {dose: (dose.order, str(dose)) for dose in {status.dose for shard in index.values() for status in shard}}
     best: dict[tuple, tuple[tuple[int, int], str, int]] = {}
     for name, statuses in index.items():
         for row, status in enumerate(statuses):
             if status.item in rank:
-                key = rank[status.item], status.condition, *status.dose.order, status.seed, status.dose
+                order, dose = plain[status.dose]
+                key = rank[status.item], status.condition, order, status.seed, dose
                 place = status.progress, name, row
                 best[key] = max(best.get(key, place), place)
     return [best[key][1:] for key in sorted(best)]
