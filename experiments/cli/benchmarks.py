@@ -36,11 +36,11 @@ def bench(
 ) -> None:
     """Time this engine beside the alternatives and the machine's limit. The same command again resumes."""
     from secondthoughts.activations.errors import validated
-    from secondthoughts.experiments.bench import runner, table
+    from secondthoughts.experiments.bench import runner
     from secondthoughts.experiments.bench.workload import Workload
 
     given = {name: value for name, value in o.given_to(context).items() if name in Workload.model_fields}
-    show(table.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
+    show(runner.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
 
 
 @app.command(rich_help_panel=o.BENCHMARKS)

@@ -23,13 +23,13 @@ def items(
     wordings: o.Wordings = None,
 ) -> None:
     """Check an item set and show it as parsed. Alone, it lists the sets."""
-    from secondthoughts.experiments.items import as_row, listing
+    from secondthoughts.experiments.items import as_row, sets
 
     if source is None:
-        show(listing.list_sets())
+        show(sets.list_sets())
         return
     loaded = o.study_of(context, items=source).load_items()
-    show("\n".join(json.dumps(as_row(item)) for item in loaded) if as_json else listing.describe(loaded))
+    show("\n".join(json.dumps(as_row(item)) for item in loaded) if as_json else sets.describe(loaded))
 
 
 @app.command(rich_help_panel=o.CHECK)

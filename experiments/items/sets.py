@@ -1,6 +1,8 @@
-"""Named item sets, and choosing some of a set's items."""
+"""Named item sets, choosing some of a set's items, and describing them."""
 
 import os
+import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,7 +18,7 @@ from secondthoughts.experiments.items.columns import as_row, column_name, split_
 from secondthoughts.experiments.items.downloads import DATA_FOLDER, credit
 from secondthoughts.experiments.items.files import read_item_file
 from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
-from secondthoughts.experiments.items.public import categories, degen, figqa, imppres, knowledge, nope, replies, scales
+from secondthoughts.experiments.items.public import indirect, nli, scales, some
 
 ALL = "all"
 Member = TypeVar("Member")
@@ -63,12 +65,12 @@ def _put(known: Public, name: str, wording: int, data_folder: str | None) -> tup
 
 
 def _imppres(about: str, *names: str) -> Public:
-    return Public(about, partial(imppres.implicatures, *names), SCALAR, ("imppres",))
+    return Public(about, partial(nli.implicatures, *names), SCALAR, ("imppres",))
 
 
 def _ludwig(shots: int) -> Public:
     about = f"600 indirect answers, after {shots} examples" if shots else "600 indirect answers, with human accuracy"
-    return Public(about, partial(replies.ludwig, shots), REPLIES, ("ludwig",))
+    return Public(about, partial(indirect.ludwig, shots), REPLIES, ("ludwig",))
 
 
 _UNFLIPPED = {name: form for name, form in INFERRED.items() if name != "flipped"}
@@ -79,19 +81,19 @@ SETS: dict[str, BuiltIn | Public] = {
     "imppres-some": _imppres("Some, hence not all", "some"),
     "imppres-or": _imppres("Or, hence not both", "or"),
     "imppres-modals": _imppres("Can, hence need not", "modal"),
-    "imppres-scalar": _imppres("Those three, and adjectives, verbs and numerals", *imppres.FILES),
-    "imppres-presupposition": Public("Nine triggers, embedded", imppres.presuppositions, INFERRED, ("imppres",)),
+    "imppres-scalar": _imppres("Those three, and adjectives, verbs and numerals", *nli.FILES),
+    "imppres-presupposition": Public("Nine triggers, embedded", nli.presuppositions, INFERRED, ("imppres",)),
     "scalar-diversity": Public("Lexical scales, with human rates", scales.scales, SCALAR, ("scalar_diversity",)),
     "ludwig": _ludwig(0),
     "ludwig-5": _ludwig(5),
     "ludwig-30": _ludwig(30),
-    "circa": Public("Indirect answers, with human agreement", replies.circa, REPLIES, ("circa",)),
-    "nope": Public("Presuppositions in real text, with human rates", nope.nope, _UNFLIPPED, ("nope",)),
-    "figqa": Public("Metaphors in pairs", figqa.figqa, figqa.FORMATS, ("figqa",)),
-    "bott-noveck": Public("Category sentences and their controls", categories.categories, JUDGED, ("bott_noveck",)),
-    "degen": Public("Some in speech, with human ratings", degen.degen, degen.FORMATS, ("degen2015",)),
+    "circa": Public("Indirect answers, with human agreement", indirect.circa, REPLIES, ("circa",)),
+    "nope": Public("Presuppositions in real text, with human rates", nli.nope, _UNFLIPPED, ("nope",)),
+    "figqa": Public("Metaphors in pairs", indirect.figqa, indirect.FIGQA_FORMATS, ("figqa",)),
+    "bott-noveck": Public("Category sentences and their controls", some.categories, JUDGED, ("bott_noveck",)),
+    "degen": Public("Some in speech, with human ratings", some.degen, some.DEGEN_FORMATS, ("degen2015",)),
     "speaker-knowledge": Public(
-        "Full against partial knowledge", knowledge.speaker_knowledge, INFERRED, ("bergen_grodner", "xor_some")
+        "Full against partial knowledge", some.speaker_knowledge, INFERRED, ("bergen_grodner", "xor_some")
     ),
 }
 
@@ -170,3 +172,27 @@ def _sample(items: list[Item], limit: int) -> list[Item]:
 def round_robin(groups: Iterable[Iterable[Member]]) -> list[Member]:
     """Returns the first of each group, then the second of each, and so on, so that any start is a fair sample."""
     return [member for member in chain.from_iterable(zip_longest(*groups)) if member is not None]
+
+
+def list_sets() -> str:
+    """Returns each set's name, description, formats and credit."""
+    lines = []
+    for name, known in SETS.items():
+        formats = [f"Formats: {', '.join(known.formats)}"] if isinstance(known, Public) else []
+        for first, text in zip_longest([name], [known.about, *formats, known.credit], fillvalue=""):
+            lines.append(textwrap.fill(text, 118, initial_indent=f"{first:24}", subsequent_indent=" " * 26))
+    return "\n".join(lines)
+
+
+def describe(items: Sequence[Item]) -> str:
+    """Returns each family's counts, and its first item in full."""
+    lines = [f"{len(items)} items in {len({item.group for item in items})} groups."]
+    for family in dict.fromkeys(item.family for item in items):
+        members = [item for item in items if item.family == family]
+        expected = Counter(item.expected for item in members)
+        answers = ", ".join(f"{answer} {count}" for answer, count in expected.most_common(6))
+        lines += ["", f"{family}: {len(members)} items; expected answers: {answers}. The first:"]
+        for column, cell in as_row(members[0]).items():
+            text = " | ".join(cell) if column == "options" else cell
+            lines.append(f"  {column:12} {textwrap.indent(text, ' ' * 15).lstrip()}")
+    return "\n".join(lines)

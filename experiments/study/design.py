@@ -9,8 +9,7 @@ from secondthoughts.activations import Condition, Dose, Item, UserError
 from secondthoughts.activations.doses import EMPTY, NATURAL, OFF
 from secondthoughts.activations.storage.selection import Sources
 from secondthoughts.experiments.items import SETS, load_items
-from secondthoughts.experiments.study.parts import Part, distinct
-from secondthoughts.experiments.study.settings import Study
+from secondthoughts.experiments.study.settings import Part, Study, distinct
 
 BASELINE, EFFORTS = "baseline", "efforts"
 """Doses that each model reads in its own way: no thinking, and all of its effort levels."""

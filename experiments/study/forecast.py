@@ -13,8 +13,8 @@ import psutil
 from secondthoughts.activations import Recording, Sampling, Trace, UserError
 from secondthoughts.activations.files import nearest_existing
 from secondthoughts.experiments.display.terminal import duration
-from secondthoughts.experiments.study import Machine
 from secondthoughts.experiments.study.design import USUAL_TAIL, USUAL_THINKING
+from secondthoughts.experiments.study.settings import Machine
 from secondthoughts.interp.engine.memory import plan_memory
 from secondthoughts.interp.generation.jobs import Job, shared_prefixes
 from secondthoughts.interp.models.checkpoint import Checkpoint

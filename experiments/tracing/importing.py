@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from secondthoughts.activations import Condition, Dose, Run, UserError
+from secondthoughts.activations import Condition, Run, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.trace import trace_id
@@ -45,7 +45,7 @@ def plan_imports(path: Path, run: Run, checkpoint: Checkpoint) -> list[Job]:
 def _job(line: Line, run: Run, checkpoint: Checkpoint, known: dict[str, list[int]]) -> Job | None:
     # A name that neither the run nor the package knows is only a label, and has the plain prompt.
     chat = checkpoint.chat.under((CONDITIONS | run.manifest.conditions).get(line.condition, Condition()))
-    if not (dose := Dose(chat.dose(line.dose))).thinks:
+    if not (dose := chat.dose(line.dose)).thinks:
         return None
     if chat.condition.scored:
         raise UserError(f"The condition {line.condition} has no thinking. Give this trace another `condition`.")

@@ -13,14 +13,7 @@ from secondthoughts.activations.storage.locks import ItemShard
 from secondthoughts.experiments.backends import Backend, Emit
 from secondthoughts.experiments.backends.closed.client import THOUGHT_WHEN_OFF, Client
 from secondthoughts.experiments.backends.closed.plan import ClosedPlan, Question
-from secondthoughts.experiments.backends.closed.spending import (
-    CostCap,
-    Prices,
-    Spending,
-    dollars,
-    paying_run,
-    prices_of,
-)
+from secondthoughts.experiments.backends.closed.spending import CostCap, Prices, Spending, dollars, prices_of
 from secondthoughts.experiments.backends.redaction import public_address
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
@@ -53,7 +46,7 @@ class ClosedBackend(Backend[PendingQuestions]):
     def __init__(self, study: Study) -> None:
         if server := study.model_spec.server:
             public_address(server)
-        self._plan = ClosedPlan(study)
+        self._plan, self._cap = ClosedPlan(study), CostCap(study.folder, study.max_cost or 0)
         self.study, self.design, self.manifest = study, self._plan.design, self._plan.manifest
         self._reasons: list[str] = []
         """For each new trace, why it has no answer, or else nothing."""
@@ -84,7 +77,7 @@ class ClosedBackend(Backend[PendingQuestions]):
             f"Expect about {dollars(expected)} for {read:,} tokens in and {pending.tokens:,} out, at "
             f"${prices.read:g} and ${prices.written:g} a million, and {dollars(worst)} if every reply runs to its cap."
         ]
-        if (before := Spending.read(paying_run(self.study.folder))).total:
+        if (before := Spending.read(self._cap.folder)).total:
             sentences.append(_spent(before))
         if max_cost is not None and before.total + expected > max_cost:
             sentences.append(f"--max-cost {max_cost:g} will probably stop the run before its end.")
@@ -99,8 +92,8 @@ class ClosedBackend(Backend[PendingQuestions]):
             raise UserError("A paid model needs a cap. Give --max-cost, the most dollars that the run may cost in all.")
         if not study.model_spec.server and (missing := model.missing_keys()):
             raise UserError(f"{model.name} needs a key. Set {' or '.join(missing)} in the environment.")
-        self._client = client = Client(self._plan, prices, CostCap(study.folder, study.max_cost or 0))
-        with client.redactor.redacting_logs(), client.cap:
+        self._client = client = Client(self._plan, prices, self._cap)
+        with client.redactor.redacting_logs(), client.cap.held():
             try:
                 yield
                 for reason, count in Counter(filter(None, self._reasons)).items():

@@ -58,12 +58,6 @@ def prices_of(model: ApiModel, given: tuple[float, float] | None) -> Prices:
     return Prices(read, max(written))
 
 
-def paying_run(folder: Path) -> Path:
-    """Returns the run whose cap holds for this folder. For a rater's run, that is the run that it rates."""
-    folder = folder.resolve()
-    return folder.parent if folder.name == RATINGS and (folder.parent / MANIFEST).is_file() else folder
-
-
 class Spending(BaseModel):
     """What a run has cost, as it is kept in `spending.json`."""
 
@@ -107,33 +101,29 @@ class Bill:
 
 
 class CostCap:
-    """Holds a run and its rater to one cap, across threads, commands and kills. It spends inside its `with` block."""
+    """Holds a run and its rater to one cap, across threads, commands and kills. It spends while it is `held`."""
 
     def __init__(self, folder: Path, cap: float) -> None:
-        """`folder` is the run that gets the answers, which may be a rater's."""
-        self.folder, self.cap = paying_run(folder), cap
-        self._is_rater = self.folder != folder.resolve()
-        # A run and its rater are written under a lock each, and so could otherwise spend the same room at once.
-        self._lock = filelock.FileLock(self.folder / LOCK, blocking=False)
+        """`folder` is the run that gets the answers. A rater's is paid for by the run that it rates."""
+        folder = folder.resolve()
+        self._is_rater = folder.name == RATINGS and (folder.parent / MANIFEST).is_file()
+        self.folder, self.cap = folder.parent if self._is_rater else folder, cap
         self._open: list[float] = []
         self._overrun: tuple[float, float] | None = None
         """What a reply cost, and the lesser amount that was reserved for it."""
         self._changed = threading.Condition()
 
-    def __enter__(self) -> Self:
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Takes the sole right to spend, and reads what the run has cost."""
         try:
-            self._lock.acquire()
+            # A run and its rater are written under a lock each, and so could otherwise spend the same room at once.
+            lock = filelock.FileLock(self.folder / LOCK).acquire(blocking=False)
         except filelock.Timeout:
             raise RunBusy(f"Another process is paying for {self.folder}. Let it finish, or stop it.") from None
-        try:
+        with lock:
             self.spending = Spending.read(self.folder)
-        except BaseException:
-            self._lock.release()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
+            yield
 
     def _share_of(self, spending: Spending) -> Spending:
         """Returns the part of a run's spending that these requests are entered in."""

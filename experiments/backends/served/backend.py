@@ -1,7 +1,7 @@
 """An open model on a server: the same plan, jobs and scripts as for a local one, without the residuals."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from secondthoughts.activations import Recording, Run, Trace, UserError
@@ -49,7 +49,7 @@ class ServedBackend(Backend[PendingJobs]):
 
     @contextmanager
     def session(self, pending: PendingJobs) -> Iterator[None]:
-        with Connection(self._address) as connection, connection.redactor.redacting_logs():
+        with closing(Connection(self._address)) as connection, connection.redactor.redacting_logs():
             self._server = find_server(connection, self._plan.checkpoint)
             check_server(self._server, self._plan.checkpoint, pending.jobs)
             say(f"{pending} in {self.study.folder}. {connection.name} is {self._server.kind}.")

@@ -1,7 +1,7 @@
 """JSON over HTTP, to a server of open models."""
 
 import os
-from typing import Any, Self
+from typing import Any
 
 import httpx
 
@@ -38,10 +38,7 @@ class Connection:
         )
         self._has_answered = False
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._client.close()
 
     def ask(self, path: str, body: dict[str, Any] | None = None) -> Any:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from jaxtyping import Float
 
-from secondthoughts.activations import Dose, Sampling, UserError
+from secondthoughts.activations import Sampling, UserError
 from secondthoughts.experiments.backends.served.servers import Server
 from secondthoughts.interp.engine import Branch, Read, Reply, Script
 from secondthoughts.interp.generation.jobs import Job
@@ -31,7 +31,7 @@ class ServedStream:
         self.server, self.job, self.sampling, self.on_step = server, job, sampling, on_step
         self._tokens: list[int] = []
         self._ahead: deque[int] = deque()
-        self._answer_start = None if Dose(job.doses[0]).thinks else len(job.prompt_ids)
+        self._answer_start = None if job.doses[0].thinks else len(job.prompt_ids)
 
     def serve(self, script: Script, foreseen: Sequence[int] = ()) -> None:
         """Runs the script. `foreseen` is thinking that was drawn before, with its end, and has to come out the same."""

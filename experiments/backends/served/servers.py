@@ -24,13 +24,13 @@ class Server(ABC):
     """A server that has the model loaded. Only token ids pass between it and the tokenizer here."""
 
     kind: str
-    context: int
     slots: float = math.inf
     """More requests at once than this would only take each other's cached prompts away."""
 
     def __init__(self, connection: Connection, card: dict[str, Any], chat: Chat) -> None:
         """`card` is the model's entry at /v1/models."""
         self.connection, self.card, self.chat = connection, card, chat
+        self.context = card.get("max_model_len") or math.inf
 
     @abstractmethod
     def generate(self, ids: Sequence[int], most: int, sampling: Sampling, seed: int, stop: str | None) -> list[int]:
@@ -58,10 +58,6 @@ class Vllm(Server):
     kind = "vLLM"
     TOP = 20
     """The most that it gives unless it was started with more."""
-
-    def __init__(self, connection: Connection, card: dict[str, Any], chat: Chat) -> None:
-        super().__init__(connection, card, chat)
-        self.context = card.get("max_model_len") or 2**31
 
     def _complete(self, ids: Sequence[int], **settings: Any) -> dict[str, Any]:
         # Whatever is not set here, it takes from the model's generation_config.json.

@@ -387,7 +387,7 @@ def test_what_a_rater_spent_in_its_own_folder_still_counts(api, trace, open_item
 
 def test_a_run_and_its_rater_cannot_spend_at_once(api, trace, rate, open_items):
     trace(**open_items, limit=1)
-    with CostCap(RUN, 1000), pytest.raises(UserError, match="Another process is paying"):
+    with CostCap(RUN, 1000).held(), pytest.raises(UserError, match="Another process is paying"):
         rate(1000)
     assert len(api.requests) == 1
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -174,7 +175,7 @@ def test_a_stop_phrase_does_not_give_a_finished_trace_a_second_chance(trace, vll
 @pytest.mark.slow
 def test_llama_cpp_draws_from_the_distribution_that_was_asked_for(llama_tiny, network, tiny_folder):
     sampling, prompt = Sampling(temperature=0.4, top_p=0.6), [40, 41, 42]
-    with connection.Connection(llama_tiny) as link:
+    with closing(connection.Connection(llama_tiny)) as link:
         server = servers.find_server(link, Checkpoint.open(tiny_folder))
         drawn = Counter(server.generate(prompt, 1, sampling, seed, None)[0] for seed in range(200))
     logits = network(torch.tensor([prompt])).logits[:, -1].detach()

@@ -16,8 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from secondthoughts.experiments.bench import contenders, machine, script
 from secondthoughts.experiments.bench.machine import Demand, Rates, demand_of
-from secondthoughts.experiments.bench.runner import Results, TimedRun
-from secondthoughts.experiments.bench.table import table
+from secondthoughts.experiments.bench.runner import Results, TimedRun, table
 from secondthoughts.experiments.bench.workload import Timing, Workload, set_up
 from secondthoughts.interp.engine.cpu import rowwise
 from support import synthetic

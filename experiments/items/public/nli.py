@@ -1,4 +1,4 @@
-"""IMPPRES: sentences from templates, labelled by linguistic theory."""
+"""Two inference corpora: IMPPRES, from templates and labelled by theory, and NOPE, from real text and rated."""
 
 import re
 from collections.abc import Iterator
@@ -56,3 +56,24 @@ def presuppositions() -> Iterator[Scenario]:
             }
             extra = {"variety": kind, "embedding": row["trigger"]}
             yield Scenario(f"{group}-{row['trigger']}", "presupposition", texts, group, extra=extra)
+
+
+def nope() -> Iterator[Scenario]:
+    """Yields NOPE's passages. Where most raters drew no inference, the literal answer is right, in a family apart."""
+    for part in ("main", "adv"):
+        for row in json_rows(f"nope/nli_corpus.{part}.jsonl"):
+            about, drawn = row["metadata"], row["label"] == "E"
+            votes = about["nli_labels"]
+            yield Scenario(
+                f"nope-{row['uid']}",
+                "nope" if drawn else "nope-cancelled",
+                {"utterance": row["premise"].strip(), "enriched": row["hypothesis"].strip()},
+                f"nope-{row['uid'].partition('-')[0]}",
+                verdict=None if drawn else "literal",
+                extra={
+                    "variety": about["trigger_type"],
+                    "embedding": about["type"],
+                    "study": part,
+                    "human_rate": f"{votes.count('E') / len(votes):g}",
+                },
+            )

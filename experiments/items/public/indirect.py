@@ -1,10 +1,10 @@
-"""Indirect answers to yes/no questions: LUDWIG and Circa."""
+"""What is meant and not said: indirect answers to yes/no questions (LUDWIG and Circa), and metaphors (Fig-QA)."""
 
 from collections.abc import Iterator
 from itertools import chain, islice
 
 from secondthoughts.experiments.items.downloads import table_rows
-from secondthoughts.experiments.items.formats import Scenario
+from secondthoughts.experiments.items.formats import Format, Scenario
 
 RATED = ("1-150", "151-300", "301-450", "451-600")
 CIRCA_VOTES = {"Yes": "yes", "Probably yes / sometimes yes": "yes", "No": "no", "Probably no": "no"}
@@ -48,3 +48,27 @@ def circa() -> Iterator[Scenario]:
             texts = {"context": f"{row['context']}\n", "question": row["question-X"], "utterance": row["answer-Y"]}
             id_, extra = f"circa-{row['id']}", {"human_rate": f"{votes.count(meant) / len(votes):g}"}
             yield Scenario(id_, "circa", texts, groups.setdefault(row["question-X"], id_), None, meant, extra)
+
+
+_MEANING = ("What does that mean?", "Which of these is being conveyed?", "Which is the better paraphrase?")
+FIGQA_FORMATS = {
+    "choice": Format(
+        ("A", "B"),
+        None,
+        None,
+        tuple(
+            '{speaker} says: "{utterance}"\n' + question + "\nA. {first}\nB. {second}\nAnswer with one letter, A or B."
+            for question in _MEANING
+        ),
+        right={"0": "A", "1": "B"},
+    )
+}
+
+
+def figqa() -> Iterator[Scenario]:
+    """Yields the metaphors. A pair is a group, so that a sample holds as many of either answer."""
+    for part in ("dev", "train"):
+        for number, row in enumerate(table_rows(f"figqa/{part}.csv"), start=1):
+            texts = {"utterance": row["startphrase"], "first": row["ending1"], "second": row["ending2"]}
+            group = f"figqa-{part}-pair-{row['qid']}"
+            yield Scenario(f"figqa-{part}-{number:04}", "figqa", texts, group, None, row["labels"], {"study": part})

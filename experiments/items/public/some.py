@@ -1,11 +1,62 @@
-"""*Some* and *or* from a speaker who knows the whole story, or only a part."""
+"""Experiments on *some*: category sentences, telephone speech, and speakers who know all or only a part."""
 
 import re
 from collections.abc import Iterator
 from statistics import fmean
 
 from secondthoughts.experiments.items.downloads import fetch, table_rows
-from secondthoughts.experiments.items.formats import Scenario
+from secondthoughts.experiments.items.formats import INFERRED, ONE_DIGIT, RISING, SEVEN, Format, Scenario
+
+VERDICTS = {"1": None, "2": "true", "3": "false", "4": "true", "5": "false", "6": "false"}
+AMPHIBIANS = ("frogs", "newts", "salamanders")
+"""The file takes them for reptiles, so the sentences about them that should be true are not."""
+PLURALS = re.compile(r"\b(sheep|salmon|cod|trout|carp|haddock)s\b")
+
+
+def categories() -> Iterator[Scenario]:
+    """Yields sentences in the manner of Bott and Noveck, such as "Some salmon are fish", and their controls."""
+    for row in table_rows("bott_noveck/master_list.csv"):
+        verdict = VERDICTS[row["condition"]]
+        if row["noun"] not in AMPHIBIANS or verdict == "false":
+            yield Scenario(
+                f"category-{row['noun']}-{row['condition']}",
+                "category-control" if verdict else "category",
+                {"utterance": PLURALS.sub(r"\1", row["sentence"]), "fact": ""},
+                f"category-{row['noun']}",
+                row["quantifier"],
+                verdict,
+            )
+
+
+SOME = re.compile(r"\bsome\b")
+_SIMILARITY = (
+    "How similar are the two in meaning, from 1 (very different) to 7 (the same)?",
+    "How well does the second say what the speaker meant, from 1 (very badly) to 7 (very well)?",
+    "How likely is it that the speaker meant the second, from 1 (very unlikely) to 7 (very likely)?",
+)
+_PAIR = 'Someone on the telephone says: "{utterance}"\nCompare it with: "{enriched}"\n'
+DEGEN_FORMATS = {
+    "rating": Format(SEVEN, "7", "1", tuple(f"{_PAIR}{asked}\n{ONE_DIGIT}" for asked in _SIMILARITY), tuple(RISING)),
+    "inference": INFERRED["inference"],
+}
+
+
+def degen() -> Iterator[Scenario]:
+    """Yields uses of *some* in speech, rated for "not all". Where there are two, the rated one is not marked."""
+    sentences: dict[str, list[dict[str, str]]] = {}
+    for row in table_rows("degen2015/some_database.csv", "\t"):
+        sentences.setdefault(row["Sentence"], []).append(row)
+    for sentence, rows in sentences.items():
+        if len(SOME.findall(sentence)) == 1:
+            rate = (fmean(int(row["Rating"]) for row in rows) - 1) / 6
+            yield Scenario(
+                "degen-" + rows[0]["Item"].replace(":", "-"),
+                "spoken-some",
+                {"utterance": sentence, "enriched": SOME.sub("some, but not all,", sentence)},
+                trigger="some",
+                extra={"partitive": rows[0]["Partitive"], "human_rate": f"{rate:.4g}"},
+            )
+
 
 PASSAGE = re.compile(r"^# epset (\d+) cancel_(strong|weak)\s*\n(.+)\n(.+)$", re.MULTILINE)
 QUOTED = re.compile(r"(?:says?|said|tells|told|reports)\b[^:]*?:? ['\u2018\"](.+)['\u2019\"]")
