@@ -1,7 +1,6 @@
 """What plain Hugging Face forward passes say of a trace. None of the engine's code is used."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import torch
@@ -12,14 +11,16 @@ from secondthoughts.activations import Run
 @torch.inference_mode()
 def option_logprobs(model, trace, cut):
     context = trace.prompt_ids + trace.token_ids[:cut] + trace.suffix_ids
-
-    @cache
-    def after(start):
-        logits = model(torch.tensor([[*context, *start]], device=model.device), use_cache=False).logits[0, -1]
-        return logits.float().log_softmax(-1).cpu().numpy()
+    after = {}
+    stems = {tuple(ids[:-1]) for spellings in trace.option_ids for ids in spellings}
+    for stem in sorted(stems, key=len, reverse=True):  # one pass also serves every start of its stem
+        if stem not in after:
+            logits = model(torch.tensor([[*context, *stem]], device=model.device), use_cache=False).logits
+            rows = logits[0, len(context) - 1 :].float().log_softmax(-1).cpu().numpy()
+            after |= {stem[:at]: row for at, row in enumerate(rows)}
 
     def logprob(ids):
-        return sum(float(after(tuple(ids[:at]))[token]) for at, token in enumerate(ids))
+        return sum(float(after[tuple(ids[:at])][token]) for at, token in enumerate(ids))
 
     return np.array([np.logaddexp.reduce([logprob(ids) for ids in spellings]) for spellings in trace.option_ids])
 

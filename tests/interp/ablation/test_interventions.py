@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -88,12 +89,21 @@ OPERATIONS = [
 ]
 
 
-@pytest.mark.parametrize("path", ["packed", "padded"])
-@pytest.mark.parametrize("span", ["prompt", "trace", "5:19", "answer"])
-@pytest.mark.parametrize("items", tiny.slow_but(["short", "long-options over-a-page"], "short"))
-def test_each_operation_on_each_span_matches_plain_hooks(span, path, items):
-    model, traces = traced()
-    traces = [trace for trace in traces if trace.item.id in items.split()]
+CASES = list(product(["prompt", "trace", "5:19", "answer"], ["packed", "padded"]))
+
+
+@pytest.mark.parametrize(
+    ("case", "items"),
+    [
+        *(pytest.param(case, slice(2), marks=pytest.mark.slow) for case in CASES),
+        (("5:19", "packed"), slice(2, 3)),
+        (("answer", "padded"), slice(2, 3)),
+    ],
+    ids=str,
+)
+def test_each_operation_on_each_span_matches_plain_hooks(case, items):
+    (span, path), (model, traces) = case, traced()
+    traces = traces[items]
     interventions = [intervention.but(span=span) for intervention, _ in OPERATIONS]
     outcomes = Ablator(padded(model) if path == "padded" else model).run(traces, interventions, batch_size=5)
     for outcome, (intervention, function) in zip(outcomes, OPERATIONS * len(traces), strict=True):
@@ -238,7 +248,7 @@ def test_a_random_control_moves_each_token_just_as_far_and_elsewhere(operation):
     assert np.abs(longest @ longest.T - np.eye(3)).max() < 0.5
 
 
-@pytest.mark.parametrize("by_rows", [True, False])
+@pytest.mark.parametrize("by_rows", tiny.slow_but([True, False], True))
 @pytest.mark.parametrize("span", ["trace", "0:25", "answer"])
 def test_blocked_sentences_are_as_if_masked(span, by_rows, monkeypatch):
     model, traces = traced()

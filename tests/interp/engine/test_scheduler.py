@@ -10,7 +10,7 @@ from secondthoughts.interp.models.hardware import Hardware
 from support import oracle, tiny
 
 
-@pytest.mark.parametrize("seed", tiny.slow_but(range(10), 0, 1))
+@pytest.mark.parametrize("seed", tiny.slow_but(range(10), 1))
 def test_random_jobs_under_random_limits(monkeypatch, seed):
     chance, reasoner = random.Random(seed), Reasoner(tiny.model(), tiny.tokenizer())
     starts = ["", "Tea? " * 24, "Tea? " * 24 + "Milk? " * 20]
