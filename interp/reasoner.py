@@ -40,6 +40,8 @@ CHECK_TEXT = (
     "Some of the guests stayed for tea or coffee, and the others walked home along the river before it got dark."
 )
 Finished = TypeVar("Finished")
+OnStep = Callable[[int], None]
+"""Called after each step of the engine, with the number of tokens that the model read."""
 
 
 class Reasoner:
@@ -194,9 +196,9 @@ class Reasoner:
         batch_size: int | None = None,
         watch: Watcher | None = None,
         observe: Observer | None = None,
-        on_step: Callable[[int], None] | None = None,
+        on_step: OnStep | None = None,
     ) -> Iterator[Trace]:
-        """Yields the traces of planned jobs. `on_step` is called with the number of tokens read in each step."""
+        """Yields the traces of planned jobs."""
         prefixes, finished = shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
         dtype = self.hardware.dtype_name
 
@@ -216,38 +218,30 @@ class Reasoner:
         yield from self.serve(tasks, finished, lengths, prefixes, sampling, recording, batch_size, on_step)
 
     def run_replays(
-        self, replays: Sequence[Replay], *, batch_size: int | None = None, on_step: Callable[[int], None] | None = None
+        self, replays: Sequence[Replay], *, batch_size: int | None = None, on_step: OnStep | None = None
     ) -> Iterator[Trace]:
         """Yields stored traces again, with the layers and cuts that they lacked. All share one `Recording`."""
-        traces = [replay.longest for replay in replays]
-        prefixes, finished = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces]), deque[Trace]()
+        if not replays:
+            return
+        recording, finished = replays[0].recording, deque[Trace]()
+        lengths, prefixes = _lengths_and_prefixes([replay.longest for replay in replays])
         tasks = (
-            Task(replay.script(finished.append), self._branch(trace, replay.recording), [prefix])
-            for replay, trace, prefix in zip(replays, traces, prefixes, strict=True)
+            Task(replay.script(finished.append), self._branch(replay.longest, recording), [prefix])
+            for replay, prefix in zip(replays, prefixes, strict=True)
         )
-        if replays:
-            lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
-            residuals_only = not any(replay.lacks_cuts or replay.recording.record_branch for replay in replays)
-            recording = replays[0].recording
-            yield from self.serve(
-                tasks, finished, lengths, prefixes, None, recording, batch_size, on_step, residuals_only
-            )
+        residuals_only = not (recording.record_branch or any(replay.lacks_cuts for replay in replays))
+        yield from self.serve(tasks, finished, lengths, prefixes, None, recording, batch_size, on_step, residuals_only)
 
     def run_cue_replays(
-        self,
-        replays: Sequence[CueReplay],
-        *,
-        batch_size: int | None = None,
-        on_step: Callable[[int], None] | None = None,
+        self, replays: Sequence[CueReplay], *, batch_size: int | None = None, on_step: OnStep | None = None
     ) -> Iterator[tuple[CueReplay, Float[np.ndarray, "cue cut option"]]]:
         """Yields each replay with the log-probabilities of the options after its cues."""
-        traces, finished = [replay.trace for replay in replays], deque[tuple[CueReplay, np.ndarray]]()
-        prefixes = shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces])
+        lengths, prefixes = _lengths_and_prefixes([replay.trace for replay in replays])
+        finished = deque[tuple[CueReplay, np.ndarray]]()
         tasks = (
             Task(replay.script(finished.append), replay.branch(self.chat), [prefix])
             for replay, prefix in zip(replays, prefixes, strict=True)
         )
-        lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
         yield from self.serve(tasks, finished, lengths, prefixes, batch_size=batch_size, on_step=on_step)
 
     def _branch(self, asked: Job | Trace, recording: Recording) -> Branch:
@@ -262,7 +256,7 @@ class Reasoner:
         sampling: Sampling | None = None,
         recording: Recording | None = None,
         batch_size: int | None = None,
-        on_step: Callable[[int], None] | None = None,
+        on_step: OnStep | None = None,
         residuals_only: bool = False,
     ) -> Iterator[Finished]:
         """Runs the tasks, and yields what their scripts put into `finished`.
@@ -296,7 +290,11 @@ class Reasoner:
             yield from finished
             # torch has a type of its own for this on CUDA alone.
             if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
-                raise UserError(
-                    "The memory ran out. Finished traces are kept: go on with a lower --batch-size."
-                ) from error
+                advice = "Finished traces are kept: go on with a lower --batch-size."
+                raise UserError(f"The memory ran out. {advice}") from error
             raise
+
+
+def _lengths_and_prefixes(traces: Sequence[Trace]) -> tuple[list[int], list[Tokens]]:
+    lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
+    return lengths, shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces])

@@ -1,7 +1,7 @@
 """Running arms on traces, in one batch that reads each untouched prefix once."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 from typing import Any
 
@@ -22,7 +22,7 @@ from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import shared_prefixes
 from secondthoughts.interp.models.checkpoint import Layers, Shape
 from secondthoughts.interp.models.interfaces import plain_logits
-from secondthoughts.interp.reasoner import Reasoner
+from secondthoughts.interp.reasoner import OnStep, Reasoner
 
 UNRELATED = (
     "Rinse the rice until the water runs clear, then cover it and let it simmer for twelve minutes. The ferry leaves "
@@ -89,7 +89,7 @@ class Ablator:
         recording: Recording,
         *,
         batch_size: int | None = None,
-        on_step: Callable[[int], None] | None = None,
+        on_step: OnStep | None = None,
     ) -> Iterator[Outcome]:
         """Yields each trial's outcome, in the order in which they finish."""
         if any(trial.masks for trial in trials) and not isinstance(self.model.engine, PackedEngine):

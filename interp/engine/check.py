@@ -9,9 +9,10 @@ from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.hooks import capturing, find_blocks
 from secondthoughts.interp.engine.packed import PackedEngine
 from secondthoughts.interp.engine.padded import PaddedEngine
-from secondthoughts.interp.engine.sequence import Engine, EngineSettings, Read, Reply, Script, Task
+from secondthoughts.interp.engine.sequence import EngineSettings, Read, Reply, Script, Task
 from secondthoughts.interp.models.interfaces import CausalLM, plain_logits
 
+Engine = PackedEngine | PaddedEngine
 SHARED, STEPS, SUFFIX = 3, 2, 2
 
 

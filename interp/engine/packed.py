@@ -21,6 +21,7 @@ class PackedEngine:
         self.model, self.blocks = model, find_blocks(model)
 
     def run(self, tasks: Iterable[Task], settings: EngineSettings) -> Iterator[int]:
+        """Serves the scripts to their ends, and yields after each step the number of tokens that the model read."""
         scheduler = Scheduler(tasks, settings)
         while step := scheduler.schedule():
             residuals, logits = self._forward(step, scheduler.cache, settings)

@@ -61,6 +61,7 @@ class PaddedEngine:
         self.model, self.blocks = model, find_blocks(model)
 
     def run(self, tasks: Iterable[Task], settings: EngineSettings) -> Iterator[int]:
+        """Serves the scripts to their ends, and yields after each step the number of tokens that the model read."""
         incoming = map(SequenceState, tasks)
         waiting: deque[SequenceState] = deque()
         while seqs := [*waiting, *islice(incoming, settings.batch_size - len(waiting))]:

@@ -2,9 +2,8 @@
 
 import sys
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -85,12 +84,6 @@ class EngineSettings:
     """A step with fewer rows than this is no faster, so it is filled up with draft tokens."""
     residuals_only: bool = False
     """No script draws or branches, so the model can stop at the deepest recorded layer."""
-
-
-class Engine(Protocol):
-    def run(self, tasks: Iterable[Task], settings: EngineSettings) -> Iterator[int]:
-        """Serves the scripts to their ends, and yields after each step the number of tokens that the model read."""
-        ...
 
 
 class SequenceState:

@@ -228,7 +228,7 @@ class Nnsight(Library):
 
 
 def _by_kind(effects: dict[Hook, list[float]]) -> dict[str, np.ndarray]:
-    layers: dict[str, list[Any]] = {}
+    layers: dict[str, list[float | list[float]]] = {}
     for hook, by_head in effects.items():
         layers.setdefault(hook.kind, []).append(by_head if hook.kind == HEADS else by_head[0])
     return {kind: np.array(rows) for kind, rows in layers.items()}

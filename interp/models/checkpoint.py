@@ -66,10 +66,8 @@ def shape_of(model: CausalLM) -> Shape:
     heads = getattr(config, "num_attention_heads", 1)
     d_head = getattr(config, "head_dim", None) or config.hidden_size // heads
     kv_heads = getattr(config, "num_key_value_heads", None) or heads
-    if hasattr(config, "qk_nope_head_dim") and hasattr(
-        config, "qk_rope_head_dim"
-    ):  # latent attention hands over full keys
-        kv_heads, d_head = heads, config.qk_nope_head_dim + config.qk_rope_head_dim
+    if d_latent := getattr(config, "qk_nope_head_dim", 0):  # latent attention hands over full keys
+        kv_heads, d_head = heads, d_latent + getattr(config, "qk_rope_head_dim", 0)
     types = set(getattr(config, "layer_types", None) or ())
     return Shape(
         n_layers=config.num_hidden_layers,

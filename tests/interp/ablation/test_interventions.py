@@ -167,6 +167,7 @@ def test_a_later_window_thinks_afresh_from_the_same_cut_as_the_window():
     assert later.spans[0].start == window.spans[0].stop and later.kept == window.kept
 
 
+@pytest.mark.slow
 def test_draft_tokens_do_not_carry_an_edit_into_the_written_answer(monkeypatch):
     model = Reasoner(planted.model(), planted.tokenizer())
     settings = {"temperature": 1, "top_p": 1, "cut_every": 1, "max_thinking": 80, "max_answer": 4}

@@ -59,7 +59,12 @@ def dense(query, seen, sinks, scaling, softcap):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
     ("group", "window", "sink", "softcap"),
-    [(4, None, False, None), (1, 3, False, 2.0), (7, 150, True, None), (2, 129, True, 5.0)],
+    [
+        pytest.param(4, None, False, None, marks=pytest.mark.slow),
+        pytest.param(1, 3, False, 2.0, marks=pytest.mark.slow),
+        pytest.param(7, 150, True, None, marks=pytest.mark.slow),
+        (2, 129, True, 5.0),
+    ],
 )
 @torch.inference_mode()
 def test_both_ways_match_a_dense_softmax(dtype, group, window, sink, softcap):

@@ -55,7 +55,8 @@ def test_hybrids_take_the_padded_engine_and_match_plain_passes(architecture):
         oracle.assert_exact(model, trace, tolerance=1e-3)
 
 
-@pytest.mark.parametrize("architecture", tiny.slow_but(["gpt2", "mistral"], "gpt2"))
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
 def test_both_engines_give_the_same_traces(architecture):
     """GPT-2 shows a position shifted by padding, and a sliding cache cannot be cropped."""
     reasoner = Reasoner(tiny.model(architecture), tiny.tokenizer())
@@ -91,7 +92,7 @@ def test_a_replay_adds_exact_layers_and_cuts(architecture, recording):
 
 
 @pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "qwen3_5_text"], "llama"))
-@pytest.mark.parametrize("replayed", [False, True])
+@pytest.mark.parametrize("replayed", tiny.slow_but([False, True], False))
 def test_a_branch_reads_the_trace_and_does_not_join_it(architecture, replayed):
     model = tiny.model(architecture)
     reasoner = Reasoner(model, tiny.tokenizer())

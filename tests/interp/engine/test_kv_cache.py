@@ -1,4 +1,4 @@
-"""The engine's pages, beside a plain dictionary that is told the same."""
+"""The paged cache, beside a plain dictionary that is told the same."""
 
 import random
 

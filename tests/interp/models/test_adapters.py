@@ -208,6 +208,7 @@ def test_a_run_does_not_resume_with_another_adapter(base, tmp_path, command):
         assert "the model is" in command("trace", "--model", model, *FLAGS, status=2).err
 
 
+@pytest.mark.slow
 def test_a_run_does_not_resume_with_another_tokenizer(base, tmp_path, command):
     folder = shutil.copytree(base, tmp_path / "model")
     command("trace", "--model", folder, *FLAGS)

@@ -89,7 +89,7 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("edit", tiny.slow_but(EDITS, "in place", "through numpy", "the tied embedding", "by gradient"))
 def test_an_edit_does_what_it_does_to_a_plain_model(model, plain, edit):
     assert {DOWN, "model.embed_tokens.weight"} <= packed_names(model.model)
     before = model.think("Why?", **SHORT)
