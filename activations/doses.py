@@ -19,6 +19,7 @@ class Dose(str):
 
     @property
     def thinks(self) -> bool:
+        """Whether the model gets to think at all."""
         return self not in ("off", "empty")
 
     @property

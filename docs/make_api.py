@@ -151,7 +151,9 @@ def docstring_of(value) -> str:
 
 
 def default_of(cls: type, field: str) -> str:
-    """Returns the text that follows a field's type, if the field has a plain default."""
+    """Returns the text that follows a field's type, if it has a plain default that no constructor shows."""
+    if (constructor := written_constructor(cls)) and field in inspect.signature(constructor).parameters:
+        return ""
     parameter = inspect.signature(cls).parameters.get(field)
     is_plain = parameter and isinstance(parameter.default, str | int | float | tuple | None)
     return f" = {parameter.default!r}" if is_plain else ""
@@ -166,7 +168,9 @@ def describe_member(cls: type, name: str) -> tuple[str, str]:
     if getter := getattr(member, "fget", None) or getattr(member, "func", None):
         return f"{name}: {returned_by(getter)}", docstring_of(getter)
     called = f"{cls.__name__}.{name}" if inspect.ismethod(member) else name
-    return f"{call_of(called, member)} -> {returned_by(member)}", inspect.getdoc(member) or ""
+    # `inspect.getdoc` would also look in `object`, to which nnsight adds a method `save`.
+    docstrings = [getattr(base, name).__doc__ for base in cls.__mro__[:-1] if name in vars(base)]
+    return f"{call_of(called, member)} -> {returned_by(member)}", next(filter(None, docstrings), "")
 
 
 def entry(value, members: str) -> Iterator[str]:

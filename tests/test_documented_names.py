@@ -105,7 +105,8 @@ def exists(dotted):
 
 
 def has_member(cls, name):
-    return hasattr(cls, name) or name in api.attributes_of(cls)
+    """`hasattr` would also look in `object`, to which nnsight adds a method `save`."""
+    return any(name in vars(base) for base in cls.__mro__[:-1]) or name in api.attributes_of(cls)
 
 
 @pytest.fixture(scope="module")
