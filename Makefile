@@ -4,7 +4,7 @@ READY := .venv/ready
 PACKAGES := activations probes interp experiments
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-slow lint pytest install lock
+.PHONY: demo test test-slow lint pytest api install lock
 
 demo: $(READY)
 	$(BIN)/secondthoughts run --items demo --max-thinking 640 --max-answer 8 --cut-every 24 --out runs/demo
@@ -23,6 +23,9 @@ pytest: $(READY)
 
 test-slow: $(READY)
 	$(PYTEST) -m slow
+
+api: $(READY)
+	$(BIN)/python docs/make_api.py
 
 install: $(READY)
 

@@ -25,9 +25,9 @@ class Control(Behaviour):
     holds: Estimate
     restored: Estimate
     lead: Estimate
-    """In traces that end with the reading."""
+    """The arm's `holds` less this control's."""
     restored_lead: Estimate
-    """An arm can win this by the mere length of its thinking, so it is only ever a second hurdle."""
+    """The same for `restored`. An arm can win this by the mere length of its thinking, so it is a second hurdle."""
     log_odds_lead: Estimate
 
 
@@ -81,9 +81,9 @@ class ArmTest(NamedArm, Behaviour):
     turned: bool
     """Whether some of the questions are flipped."""
     holds: Estimate
-    """The traces that end with the reading."""
+    """The share of the traces that end with the reading."""
     restored: Estimate
-    """Those of them that also think on after the span, and end."""
+    """The share that end with it, having thought on after the span."""
     holds_before: Estimate
     shift: Estimate
     """The mean change in log-odds."""

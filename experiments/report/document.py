@@ -30,7 +30,7 @@ class Summary:
     run: Run
     overview: Overview
     results: Mapping[str, Result]
-    """By stage. One that has not been run is `Skipped`."""
+    """Each stage's result, by its name. That of a stage that has not been run is `Skipped`."""
 
     def findings(self, stage: str) -> list[str]:
         """Returns what a stage found, in sentences."""

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from scipy.linalg import block_diag
 from scipy.stats import binomtest
-from statsmodels.stats.multitest import multipletests
 
 from secondthoughts.experiments.statistics.results import Band, Estimate
 
@@ -93,8 +92,11 @@ def _unseen(groups: int) -> float:
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
     """Returns them corrected for all the tests that were made. None stands for a test that was not."""
-    made = [p for p in p_values if p is not None]
-    corrected = iter(multipletests(made, method="holm")[1].tolist() if made else ())
+    # statsmodels has this too, but collects garbage in every call, which takes most of the time of writing a table.
+    made = np.array([p for p in p_values if p is not None])
+    order = np.argsort(made)
+    made[order] = np.maximum.accumulate(made[order] * np.arange(len(made), 0, -1))
+    corrected = iter(np.minimum(made, 1).tolist())
     return [None if p is None else next(corrected) for p in p_values]
 
 

@@ -27,7 +27,7 @@ class Estimate:
     high: Number
     groups: int
     p: float | None = None
-    """Two-sided and uncorrected, where the estimate comes with a test."""
+    """The two-sided p-value, where the estimate comes with a test."""
 
 
 UNDEFINED = Estimate(math.nan, math.nan, math.nan, 0)

@@ -15,7 +15,7 @@ def readout(
     run: o.RunFolder,
     use: Annotated[list[str] | None, typer.Option(help="Apply this saved one, and fit none.", metavar="FILE")] = None,
     most_changed: Annotated[
-        float | None, typer.Option(help="Promise that at most this percentage of answers change.", show_default="5")
+        float | None, typer.Option(help="Guarantee that at most this percentage of answers change.", show_default="5")
     ] = None,
     most_lost: Annotated[
         float | None,

@@ -58,8 +58,8 @@ def readout(
 ) -> ReadoutResult | Skipped:
     """Fits both readouts on a run, or applies the saved ones in `use`, and compares them with simpler rules.
 
-    It writes `readout.csv` and, unless saved ones are used, the readouts. They promise that at most `most_changed`
-    percent of the answers change, or else that at most `most_lost` points are lost outside implicatures.
+    It writes `readout.csv` and, unless saved ones are used, the readouts. They guarantee that at most
+    `most_changed` percent of the answers change, or else that at most `most_lost` points are lost outside implicatures.
     """
     if run.manifest.is_closed:
         return CLOSED

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from scipy.special import expit
+from statsmodels.stats.multitest import multipletests
 
 from secondthoughts.experiments.display.phrases import verdict
 from secondthoughts.experiments.stages.hypotheses.verdicts import FEWEST_GROUPS, Claim
@@ -39,6 +40,9 @@ def test_a_verdict_needs_an_exact_test_and_no_change_has_a_bound(changed, said):
 
 def test_holm_steps_down():
     assert intervals.holm([0.01, None, 0.04, 0.03]) == [0.03, None, 0.06, 0.06]
+    assert intervals.holm([None]) == [None]
+    tied = (np.random.default_rng(0).random(30) ** 4).round(3).tolist()
+    assert intervals.holm(tied) == multipletests(tied, method="holm")[1].tolist()
 
 
 def clustered(random, groups, each=4):
