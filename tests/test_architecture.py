@@ -6,11 +6,15 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
+import grimp
 import pytest
 import typer.main
 
+from secondthoughts.activations import Manifest, RunWriter
 from secondthoughts.experiments import cli
+from secondthoughts.experiments.stages import STAGES
 from support import ROOT
 
 GUIDE = (ROOT / "docs/architecture.md").read_text()
@@ -25,6 +29,13 @@ def test_every_command_is_where_the_guide_says():
     commands = typer.main.get_command(cli.app).commands
     files = {name: command.callback.__wrapped__.__code__.co_filename for name, command in commands.items()}
     assert {name: os.path.realpath(file) for name, file in files.items()} == found
+
+
+def test_a_stage_imports_only_from_those_before_it_in_the_list():
+    graph, names = grimp.build_graph("secondthoughts.experiments", cache_dir=None), [stage.name for stage in STAGES]
+    layers = [*reversed(names), "stage", "tracks", "cells"]
+    assert {folder.parent.name for folder in ROOT.glob("experiments/stages/*/__init__.py")} == set(names)
+    assert not graph.find_illegal_dependencies_for_layers(layers, containers={"secondthoughts.experiments.stages"})
 
 
 @pytest.mark.slow
@@ -48,3 +59,7 @@ def test_the_toy_stage_takes_one_folder_and_one_list(tmp_path):
     assert sentence.startswith("The model thinks for") and sentence in command("report")
     assert sentence in (run / "report.html").read_text() and (run / "lengths.csv").exists()
     assert json.loads((run / "summary.json").read_text())["length"]["tokens"]["value"] > 0
+    assert (run / "figures/lengths.png").exists() and "figures/lengths.pdf" in (run / "report.html").read_text()
+    with RunWriter(run, Manifest.read(run), []) as writer:
+        writer.add(replace(writer.run.traces[0], seed=7))
+    assert (run / "outdated/lengths.csv").exists() and not (run / "lengths.csv").exists()

@@ -14,6 +14,19 @@ TABLES = (
     *("answers.csv", "curves.csv", "effects.csv", "formats.csv"),
     *("cancellations.csv", "ablations.csv", "readout.csv"),
 )
+MORE_TABLES = "stages/tables.txt"
+"""Names the tables that have been written besides those, so that they go out of date too."""
+
+
+def tables_of(folder: Path) -> list[str]:
+    """Returns the names of the tables that are made from a run's traces."""
+    listed = (folder / MORE_TABLES).read_text(encoding="utf-8").splitlines() if (folder / MORE_TABLES).exists() else []
+    return [*TABLES, *(Path(name).name for name in listed if name)]
+
+
+def list_table(folder: Path, name: str) -> None:
+    if name not in (known := tables_of(folder)):
+        write_text(folder / MORE_TABLES, "".join(f"{table}\n" for table in (*known[len(TABLES) :], name)))
 
 
 def move_outdated(folder: Path, patterns: Iterable[str]) -> None:

@@ -6,7 +6,6 @@ A shard is columns laid end to end, so reading costs the same few HDF5 calls how
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from functools import lru_cache
 from pathlib import Path
 
@@ -22,8 +21,11 @@ from secondthoughts.activations.trace import Trace
 
 ID_COLUMNS = ("prompt_ids", "token_ids", "suffix_ids", "answer_ids")
 COLUMNS = dict.fromkeys((*ID_COLUMNS, "cuts"), np.int32) | {"option_logprobs": np.float32}
-FIELDS = [field.name for field in fields(Trace) if field.name not in (*COLUMNS, "item", "source", "model")]
-"""The fields of a trace that are stored as JSON."""
+FIELDS = (
+    *("condition", "dose", "seed", "tokens", "option_ids", "ending", "answer_text", "answer", "residual_key", "dtype"),
+    *("reason", "reported_tokens", "coded_by", "cut_off_at", "revision"),
+)
+"""The fields of a trace that are stored as JSON. They are part of the format."""
 
 
 def write_trace_shard(path: Path, traces: Sequence[Trace]) -> None:

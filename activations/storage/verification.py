@@ -16,12 +16,12 @@ from secondthoughts.activations.storage.folder import (
     REPORT,
     RESIDUALS,
     SELECTION,
-    TABLES,
     TRACES,
     forget_missing,
     missing_files,
     move_into,
     move_outdated,
+    tables_of,
 )
 from secondthoughts.activations.storage.locks import WHOLE, ShardLock
 from secondthoughts.activations.storage.manifest import Manifest
@@ -78,7 +78,7 @@ def set_aside(folder: Path, paths: list[Path]) -> list[Path]:
                 Selection(withdrawn=[item.id for item in read_items(run)]).write(run)
             forget_missing(run)
         if any(path.parent.name == TRACES or path.name == SELECTION for path in paths):
-            move_outdated(folder, REPORT + TABLES)
+            move_outdated(folder, [*REPORT, *tables_of(folder)])
     finally:
         lock.release()
     return [path for path in paths if path.name in IRREPLACEABLE]

@@ -21,11 +21,11 @@ from secondthoughts.activations.storage.folder import (
     MANIFEST,
     REPORT,
     RESIDUALS,
-    TABLES,
     TRACES,
     list_files,
     list_stored,
     move_outdated,
+    tables_of,
 )
 from secondthoughts.activations.storage.index import extend_index
 from secondthoughts.activations.storage.locks import LOCK, WHOLE, ItemShard, ShardLock
@@ -75,7 +75,7 @@ class RunWriter:
             self._lock.release()
         self._waiting: queue.SimpleQueue[Trace] = queue.SimpleQueue()
         self._hurry, self._closing = threading.Event(), False
-        self._room, self._held = threading.Condition(), 0
+        self._queue_changed, self._held = threading.Condition(), 0
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._keep_writing, name="run writer")
 
@@ -162,7 +162,7 @@ class RunWriter:
                 write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))
                 manifest.write(self.path)
             if selection.withdrawn != before.withdrawn:
-                move_outdated(self.path, REPORT + TABLES)
+                move_outdated(self.path, [*REPORT, *tables_of(self.path)])
             if selection != before:
                 selection.write(self.path)
             list_stored(self.path)
@@ -170,12 +170,12 @@ class RunWriter:
     def add(self, trace: Trace) -> None:
         """Stores whatever of this trace the run lacks: the trace itself, further cuts or further layers."""
         self._raise_failure()
-        with self._room:
+        with self._queue_changed:
             self._waiting.put(trace)
             self._held += _bytes_held(trace)
             while self._held > MOST_WAITING_BYTES:  # the disk is behind, and waiting traces hold memory
                 self._hurry.set()
-                self._room.wait()
+                self._queue_changed.wait()
 
     def declare(self, recording: Recording) -> None:
         """Notes that every trace now has this recording too, so that traces made later get it as well."""
@@ -210,10 +210,10 @@ class RunWriter:
                 self._write(traces)
             except Exception as error:  # raised on the computing thread, by the next `add`
                 self._failure = error
-            with self._room:
+            with self._queue_changed:
                 self._held -= sum(map(_bytes_held, traces))
                 traces.clear()
-                self._room.notify_all()
+                self._queue_changed.notify_all()
 
     def _write(self, traces: Sequence[Trace]) -> None:
         name = f"{uuid.uuid4().hex[:16]}.h5"
@@ -232,7 +232,7 @@ class RunWriter:
                 list_files(self.path, [self.path / RESIDUALS / name])
         if fresh := [trace for trace in traces if trace.status.progress > self._progress.get(trace.id, (-1, 0))]:
             with self._lock.shared:
-                move_outdated(self.path, REPORT + TABLES)
+                move_outdated(self.path, [*REPORT, *tables_of(self.path)])
                 if self._is_inner:
                     move_outdated(self.path.parent, REPORT)
             write_trace_shard(self.path / TRACES / name, fresh)

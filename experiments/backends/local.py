@@ -57,16 +57,24 @@ class LocalModel:
 
         Any shard may do it, since each sees all of the items.
         """
-        chat = self.checkpoint.chat
+        if not self._lens_tokens(folder) - _saved_lens_tokens(folder):
+            return
+        model = self.load().model  # before the lock, for which other shards would have to wait
         with ShardLock(folder, WHOLE).shared:
-            chats = [chat, *map(chat.under, Manifest.read(folder).conditions.values())]
-            cues = {under.suffix(dose) for under in chats for dose in (OFF, NATURAL)}
-            items = {tuple(item.options): item for item in read_items(folder)}.values()
-            options = (option for cue in cues for item in items for option in chat.option_ids_after(item, cue))
-            wanted = {ids[0] for option in options for ids in option}
-            saved = set(Lens.load(folder / LENS).token_ids.tolist()) if (folder / LENS).exists() else set()
-            if wanted - saved and (lens := read_lens(self.load().model, wanted | saved)):
+            if lens := read_lens(model, self._lens_tokens(folder) | _saved_lens_tokens(folder)):
                 lens.save(folder / LENS)
+
+    def _lens_tokens(self, folder: Path) -> set[int]:
+        chat = self.checkpoint.chat
+        chats = [chat, *map(chat.under, Manifest.read(folder).conditions.values())]
+        cues = {under.suffix(dose) for under in chats for dose in (OFF, NATURAL)}
+        items = {tuple(item.options): item for item in read_items(folder)}.values()
+        options = (option for cue in cues for item in items for option in chat.option_ids_after(item, cue))
+        return {ids[0] for option in options for ids in option}
+
+
+def _saved_lens_tokens(folder: Path) -> set[int]:
+    return set(Lens.load(folder / LENS).token_ids.tolist()) if (folder / LENS).exists() else set()
 
 
 class LocalBackend(Backend[PendingJobs]):

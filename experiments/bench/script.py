@@ -135,9 +135,9 @@ def generate(model: PreTrainedModel, setup: Setup, jobs: list[Job]) -> Generated
     if shared:
         model(ids[:1, : len(shared)], past_key_values=cache, use_cache=True, logits_to_keep=1)
         cache.batch_repeat_interleave(len(jobs))
-    heard: dict[int, list[torch.Tensor]] = {layer: [] for layer in setup.recording.layers}
+    captured: dict[int, list[torch.Tensor]] = {layer: [] for layer in setup.recording.layers}
     with ExitStack() as hooks:
-        for layer, states in heard.items():
+        for layer, states in captured.items():
 
             def keep(
                 _module: torch.nn.Module, _inputs: object, output: Any, states: list[torch.Tensor] = states
@@ -148,7 +148,7 @@ def generate(model: PreTrainedModel, setup: Setup, jobs: list[Job]) -> Generated
         # One token more than the longest trace, since the last that is drawn is never read.
         config, mask = generation_config(setup, jobs[0].cap + 1), (ids >= 0).long()
         tokens = model.generate(ids.clamp(min=0), attention_mask=mask, past_key_values=cache, generation_config=config)
-    residuals = {layer: torch.stack(states, dim=1).cpu() for layer, states in heard.items()}
+    residuals = {layer: torch.stack(states, dim=1).cpu() for layer, states in captured.items()}
     return Generated(jobs, tokens[:, width:].cpu(), mask, cache, residuals)
 
 

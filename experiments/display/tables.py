@@ -9,6 +9,7 @@ from typing import Any
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.files import replacing
+from secondthoughts.activations.storage.folder import list_table
 
 KEYS = ("trace", "item", "family", "condition", "dose", "seed")
 _FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)[=+\-@\t\r]")
@@ -29,6 +30,7 @@ def write_trace_table(run: Run, name: str, columns: Sequence[str], rows: Iterabl
         keys = [trace.id, item.id, item.family, trace.condition, trace.dose, trace.seed]
         return [*keys, *values, *(getattr(item, label) for label in labels), *map(item.extra.get, extra)]
 
+    list_table(run.path, name)
     write_table(run.path / name, header, (cells(*row) for row in rows))
 
 

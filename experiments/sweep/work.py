@@ -97,14 +97,14 @@ class ShardQueue:
 class Worker:
     """The Ray actor that runs on a node: one model, for as many shards as it is given."""
 
-    def __init__(self, study: Study, design: Design, resources: Resources, place: Path) -> None:
-        """Nothing here can fail, since Ray would report that as a lost worker. `place` is the working directory."""
-        self.study, self.design, self.resources, self.place = study, design, resources, place
+    def __init__(self, study: Study, design: Design, resources: Resources, directory: Path) -> None:
+        """Nothing here can fail, since Ray would report that as a lost worker. `directory` is the working one."""
+        self.study, self.design, self.resources, self.directory = study, design, resources, directory
 
     @cached_property
     def _backend(self) -> LocalBackend:
-        if self.place.is_dir():  # so that a model's or a protocol's relative path holds
-            os.chdir(self.place)
+        if self.directory.is_dir():  # so that a model's or a protocol's relative path holds
+            os.chdir(self.directory)
         return LocalBackend(self.study, self.design, self.resources.memory)
 
     def trace(self, shard: ItemShard, after_a_loss: bool) -> int:

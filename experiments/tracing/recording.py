@@ -52,13 +52,19 @@ def record(run: Run, traces: str | Path | None = None, **options: Unpack[RecordO
     stored = run.manifest.recording
     layers = model.checkpoint.shape.layers(options.get("layers", stored.layers))
     recording = validated(Recording, stored.model_dump() | given | {"layers": layers})
-    with locked(run) as writer:
-        replays = plan_replays(writer.run.traces, recording)
-        jobs = plan_imports(Path(traces), writer.run, model.checkpoint) if traces else []
-        if replays or jobs:
+
+    def lacking(run: Run) -> tuple[list[Replay], list[Job]]:
+        jobs = plan_imports(Path(traces), run, model.checkpoint) if traces else []
+        return plan_replays(run.traces, recording), jobs
+
+    replays, jobs = lacking(run)  # before the lock, whose writer would bring an old run up to today's format
+    if replays or jobs:
+        with locked(run) as writer:
+            if writer.run is not run:
+                replays, jobs = lacking(writer.run)
             _replay(model, replays, jobs, recording, writer)
-        else:
-            say(f"{run.path} already has these {'traces, layers' if traces else 'layers'} and cuts.")
+    else:
+        say(f"{run.path} already has these {'traces, layers' if traces else 'layers'} and cuts.")
     write_triggers(run := Run.open(run.path), model.checkpoint.chat.spell)
     return run
 

@@ -43,6 +43,8 @@ class PendingQuestions:
 class ClosedBackend(Backend[PendingQuestions]):
     """Traces through LiteLLM, which gives answers and token counts. A dry run sends nothing, and needs no key."""
 
+    _client: Client
+
     def __init__(self, study: Study) -> None:
         if server := study.model_spec.server:
             public_address(server)

@@ -12,7 +12,7 @@ from secondthoughts.experiments.backends import Backend, Emit
 from secondthoughts.experiments.backends.redaction import public_address
 from secondthoughts.experiments.backends.served.connection import Connection
 from secondthoughts.experiments.backends.served.engine import ServedStream
-from secondthoughts.experiments.backends.served.servers import check_server, find_server
+from secondthoughts.experiments.backends.served.servers import Server, check_server, find_server
 from secondthoughts.experiments.display.progress import Meter
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.study import Study
@@ -25,6 +25,8 @@ from secondthoughts.interp.models.chat import Chat
 
 class ServedBackend(Backend[PendingJobs]):
     """Traces through vLLM or llama.cpp. Only a session contacts the server, which need not be up for a dry run."""
+
+    _server: Server
 
     def __init__(self, study: Study, address: str) -> None:
         public_address(address)

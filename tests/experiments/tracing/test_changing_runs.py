@@ -249,3 +249,10 @@ def test_a_fit_that_the_run_no_longer_supports_does_not_look_current(trace, comm
     Path(f"run/{stage}.h5").write_text("Fitted before.")
     assert "was fitted" in command(stage, "run").out
     assert [path.parent.name for path in Path("run").rglob(f"{stage}.h5")] == ["outdated"]
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 0), (["--traces", "absent.jsonl"], 2)])
+def test_a_record_that_adds_nothing_leaves_an_old_run_in_its_format(command, planted_folder, flags, status):
+    shutil.copytree(FORMAT_1, "run")
+    command("record", "run", "--model", planted_folder, *flags, status=status)
+    assert Path("run/manifest.json").read_bytes() == (FORMAT_1 / "manifest.json").read_bytes()
