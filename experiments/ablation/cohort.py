@@ -38,7 +38,7 @@ class Cohort:
     cancelled: bool
     """Whether the traces that choose and test are cancelled ones. A run with too few gives all that it has."""
     fitting: list[Trace]
-    """Those of the development groups, cancelled ones first."""
+    """The traces of the development groups, with the cancelled ones first."""
     choosing: list[Trace]
     testing: list[Trace]
     bystanders: list[Trace]

@@ -74,8 +74,8 @@ def merit(outcomes: Sequence[Outcome]) -> float:
     """Returns the probability of the reading, by which arms are chosen. Each option that it may be weighs alike."""
     sides: dict[str, list[float]] = {}
     for outcome in outcomes:
-        hollow = not answers(outcome) or (outcome.log_odds > 0 and not restores(outcome, outcome.arm))
-        sides.setdefault(outcome.before.item.target, []).append(0.0 if hollow else expit(outcome.log_odds))
+        is_void = not answers(outcome) or (outcome.log_odds > 0 and not restores(outcome, outcome.arm))
+        sides.setdefault(outcome.before.item.target, []).append(0.0 if is_void else expit(outcome.log_odds))
     return fmean(map(fmean, sides.values())) if sides else 0.0
 
 

@@ -34,8 +34,10 @@ MOST_BROKEN = 50
 def headline(run: Run, result: AblationResult) -> str:
     tests = result.tests(at_answer=False)
     supported = [test for test in tests if test.broken <= MOST_BROKEN and _standings(test).keys() == {AHEAD}]
-    line = f"Of {count(len(tests), 'intervention')} before the answer, {len(supported)} beat every control."
-    return line if tests else ""
+    lines = [f"Of {count(len(tests), 'intervention')} before the answer, {len(supported)} beat every control."]
+    if any(isinstance(test, OutdatedTest) for test in result.every_test):
+        lines.append("Verdicts from an invalid test are left out: run `secondthoughts ablate` again.")
+    return " ".join(lines if tests else lines[1:]) or "Only the answer position was tested."
 
 
 def findings(run: Run, result: AblationResult) -> Iterator[str]:
@@ -171,13 +173,13 @@ def _verdict(test: ArmTest) -> Iterator[str]:
     else:
         # Leads that all point the right way, but on too few groups for the test, are no evidence against it.
         needed = fewest_groups(test.arms_tested)
-        hopeful = all(
+        too_few_groups = all(
             _standing(control, mode) == AHEAD
             or (_lead(control, mode).value > 0 and _lead(control, mode).groups < needed)
             for control in controls.values()
         )
         reasons = "; it ".join(f"{verb} {listed(names)}" for verb, names in standings.items())
-        conclusion = f"Undecided, as the test takes {needed} item groups" if hopeful else "Not supported"
+        conclusion = f"Undecided, as the test takes {needed} item groups" if too_few_groups else "Not supported"
         yield f"{conclusion}: it {reasons}."
     if test.arms_tested > 1:
         level = 100 * (1 - SIGNIFICANT / test.arms_tested)

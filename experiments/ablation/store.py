@@ -24,7 +24,7 @@ FOLDER, LEDGER = "ablations", "ledger.json"
 class StoredArm(BaseModel):
     arm: Arm
     roles: dict[str, str] = {}
-    """By trace id, what its outcome was last measured for."""
+    """The role in which each trace's outcome was last measured, by its id."""
 
 
 class TraceAttribution(BaseModel):
@@ -39,7 +39,7 @@ class Ledger(BaseModel):
     format_version: int = FORMAT_VERSION
     cohort: dict[str, list[str]] = {}
     arms: dict[str, StoredArm] = {}
-    """By a key that also stands for what the arm was fitted on."""
+    """The arms, by a key that also stands for what each was fitted on."""
     divergences: dict[str, float] = {}
     attributions: dict[str, TraceAttribution] = {}
 

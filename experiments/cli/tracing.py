@@ -87,8 +87,8 @@ def trace(
         tracing.trace(coding)
     for sentence in _what_is_left_out(run):
         say(sentence)
+    write_tables(run)
     if context.info_name == "trace":
-        write_tables(run)
         show(f"{run.path} holds {len(run.traces)} traces.")
         return
     for stage in stages.STAGES:

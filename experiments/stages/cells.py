@@ -1,5 +1,6 @@
-"""Sorting traces into the cells that results are reported by."""
+"""What the stages share: the cells that traces are sorted into, and the words that are looked for in them."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import TypeVar
@@ -11,6 +12,10 @@ from secondthoughts.experiments.items.sets import is_public
 Key = TypeVar("Key", bound=Hashable)
 FEW_VALUES = 9
 """A public set has this many formats at most."""
+MARKERS = re.compile(r"\b(technically|strictly|logically|literally|necessarily|however)\b", re.IGNORECASE)
+"""Words that may announce a literal turn."""
+WINDOW = 24
+"""The tokens up to a cut that count as coming just before it."""
 
 
 def by(key: Callable[[Trace], Key], traces: Iterable[Trace]) -> dict[Key, list[Trace]]:

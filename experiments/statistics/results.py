@@ -40,7 +40,7 @@ class Effect(Estimate):
 
     traces: int
     left_out: int
-    """Of the traces, those with no answer."""
+    """How many of the traces have no answer."""
     widened: bool
     """The missing answers could change the result, so the interval and the p-value allow for both extremes."""
 

@@ -52,4 +52,4 @@ class Comparison(Result):
     paper: list[PublishedModel]
     training: list[Training]
     hypotheses: list[JudgedHypothesis]
-    """Those that take several models."""
+    """The hypotheses that take several models."""

@@ -40,7 +40,7 @@ def headline(run: Run, result: EffectsResult) -> str:
         return "No item has an answer at two doses." if result.effects else ONE_DOSE
     each = [f"{row.name} {points(row.counted.effect, '')}" for row in rows[:MOST_IN_HEADLINE]]
     more = [f"and {len(rows) - len(each)} more"] if len(rows) > len(each) else []
-    return f"Thinking changes the {reading_of(run.traces)} answers, in points: {'; '.join(each + more)}."
+    return f"Change in {reading_of(run.traces)} answers with thinking, in points: {'; '.join(each + more)}."
 
 
 def findings(run: Run, result: EffectsResult) -> list[str]:

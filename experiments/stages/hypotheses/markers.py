@@ -1,20 +1,15 @@
 """Whether a word such as "technically" comes before a cancellation more often than at that place in other traces."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from secondthoughts.activations import Trace
-from secondthoughts.experiments.stages.cells import groups_of
+from secondthoughts.experiments.stages.cells import MARKERS, WINDOW, groups_of
 from secondthoughts.experiments.stages.hypotheses.result import Markers
 from secondthoughts.experiments.statistics import gap, share
 from secondthoughts.experiments.statistics.results import UNDEFINED
 from secondthoughts.probes import follow
-
-MARKERS = re.compile(r"\b(technically|strictly|logically|literally|necessarily|however)\b", re.IGNORECASE)
-WINDOW = 24
-"""The tokens up to a cut that count as coming just before it."""
 
 
 def markers(traces: Sequence[Trace], cut_every: int) -> Markers | None:

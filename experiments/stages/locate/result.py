@@ -55,7 +55,7 @@ class Detection(Result):
     """Of the `others`, whose reading never changes, those in which it finds a cancellation."""
     false_alarms: Estimate
     lead: Estimate | None = None
-    """For a rival, the probe's recall less its own."""
+    """The probe's recall less this detector's, if it is a rival."""
 
 
 class Detectors(Result):

@@ -35,7 +35,7 @@ def _words(result: LocateResult) -> Words:
 
 def headline(run: Run, result: LocateResult) -> str:
     word, traces = _words(result), sum(family.traces for family in result.families)
-    line = f"{sum(family.cancellations for family in result.families)} of {count(traces, 'trace')} have a {word.noun}."
+    line = f"{count(sum(family.cancellations for family in result.families), word.noun)} in {count(traces, 'trace')}."
     if (found := result.probe) and found.pairs:
         return f"{line} The probe puts {found.found} of {len(found.pairs)} within {found.near} tokens."
     return line

@@ -9,8 +9,7 @@ import numpy as np
 import scipy.stats
 
 from secondthoughts.activations import Trace
-from secondthoughts.experiments.stages.cells import by_format
-from secondthoughts.experiments.stages.hypotheses.markers import WINDOW
+from secondthoughts.experiments.stages.cells import WINDOW, by_format
 from secondthoughts.experiments.stages.locate.result import PrecedingWords, Word
 from secondthoughts.probes import Course
 

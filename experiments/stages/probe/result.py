@@ -9,7 +9,7 @@ class Score(Result):
 
     within_r: Estimate
     adjusted_r: Estimate
-    """With position and the first answer removed."""
+    """The same, with position and the first answer removed."""
     adjusted_r_by_answer: dict[str, Estimate]
     pooled_auc: float | None
 
@@ -62,7 +62,7 @@ class Transfer(Result):
 
 class FinalProbe(Result):
     r: dict[str, list[Estimate]]
-    """By predictor, across traces, in each quarter of their length."""
+    """Each predictor's correlation across traces, in each quarter of their length."""
 
 
 class Separation(Result):
@@ -107,7 +107,7 @@ class ProbeResult(StoredResult):
     traces: int
     cuts: int
     scores: dict[str, Score]
-    """Of the `probe` and of each baseline."""
+    """The score of the `probe` and of each baseline."""
     calibration: Calibration
     sides: list[str] = []
     one_map: Score | None = None

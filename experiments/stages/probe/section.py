@@ -15,11 +15,14 @@ from secondthoughts.experiments.stages.stage import Stage
 from secondthoughts.experiments.statistics import Skipped
 
 Part = TypeVar("Part")
+NO_VARIATION = "The forced answers do not vary within any trace, so there is nothing for a probe to follow."
 SITES = {"branch": "A one-token branch", "answer": "The forced answer's own position"}
 
 
 def headline(run: Run, result: ProbeResult) -> str:
-    line = f"Within traces it follows the forced answers at r = {decimal(result.scores['probe'].within_r)}"
+    if math.isnan((within_r := result.scores["probe"].within_r).value):
+        return NO_VARIATION
+    line = f"Within traces it follows the forced answers at r = {decimal(within_r)}"
     return f"{line}; the best baseline at {decimal(result.baseline_r)}." if result.baseline_r else f"{line}."
 
 
@@ -42,7 +45,7 @@ def main_probe(result: ProbeResult) -> Iterator[str]:
         yield f"Its target is `{result.target}`, and it is scored against the forced answers all the same."
     score, held = result.scores["probe"], words_for(result.reading).held
     if math.isnan(score.within_r.value):
-        yield "The forced answers do not vary within any trace, so there is nothing for a probe to follow."
+        yield NO_VARIATION
         return
     unseen = "" if result.used else " on item groups that it never saw"
     yield (

@@ -6,7 +6,7 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.experiments.stages.hypotheses.markers import MARKERS
+from secondthoughts.experiments.stages.cells import MARKERS
 from secondthoughts.probes.readout.signals import Signal, signal_along
 
 RIVALS, INSTRUCTED = "rivals", "instructed"

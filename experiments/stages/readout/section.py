@@ -32,8 +32,9 @@ def headline(run: Run, result: ReadoutResult) -> str:
         score = whole.score("settled")
         parts.append(f"settled saves {percent(score.saving)} of tokens with {percent(score.unchanged)} unchanged")
     if "entertained" in whole.methods:
-        parts.append(f"entertained gains {points(whole.score('entertained').gain)}")
-    return f"Over all traces, {'; '.join(parts)}."
+        unchecked = "" if result.checked else ", with no control to show that it is safe"
+        parts.append(f"entertained gains {points(whole.score('entertained').gain)}{unchecked}")
+    return f"On {count(whole.traces, 'held-out trace' if result.held_out else 'trace')}, {'; '.join(parts)}."
 
 
 def findings(run: Run, result: ReadoutResult) -> Iterator[str]:

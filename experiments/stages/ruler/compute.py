@@ -22,7 +22,7 @@ class Cued(BaseModel):
 
     cuts: list[int]
     logprobs: dict[str, list[list[float]]]
-    """By the name of a cue, for each cut and option."""
+    """Each cue's log-probabilities, as [cut][option]."""
 
 
 class Continuation(BaseModel):
