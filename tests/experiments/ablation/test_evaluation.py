@@ -1,6 +1,7 @@
 """One arm against its controls: what earns a verdict, and what does not."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,6 +94,6 @@ def test_the_reference_runs_verdict_follows_from_its_stored_outcomes():
     run = Run.open(ROOT / "reference")
     store, stored = OutcomeStore(run), AblationResult.load(run).suite.tests[0]
     cohort = split_traces(run).after(store.ledger.cohort, run).within(STANDARD)
-    runner = TrialRunner(store, study=None, checkpoint=None, fitting=cohort.fitting)
+    runner = TrialRunner(store, SimpleNamespace(checkpoint=None), cohort.fitting)  # a model that cannot be loaded
     again = evaluate(store.ledger.arms[stored.key].arm, runner, cohort, stored.arms_tested)
     assert again.as_json() == stored.as_json()
