@@ -16,6 +16,7 @@ from secondthoughts.activations.doses import Dose, shared_dose
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.item import Item
 from secondthoughts.activations.residuals import HeldResiduals, Residuals, Site
+from secondthoughts.activations.sentences import Sentence, split_sentences
 from secondthoughts.activations.settings import ModelInfo
 
 Ending = Literal["closed", "budget", "cap", "unclosed", "readout"]
@@ -112,6 +113,11 @@ class Trace:
     def text(self) -> str:
         """The thinking, as text."""
         return "".join(self.tokens)
+
+    @cached_property
+    def sentences(self) -> list[Sentence]:
+        """The sentences of the thinking, each with its `start` and `end` in thinking tokens and its `text`."""
+        return split_sentences(self.tokens)
 
     @property
     def thinking_tokens(self) -> int:

@@ -22,8 +22,8 @@ All others may change freely. [Commands and Python](commands.md#python) has exam
 PUBLIC = {
     "activations": {
         "Item": "prompt options pragmatic literal correct id family group split parse",
-        "Trace": "id item dose condition seed tokens text thinking_tokens tokens_spent cuts log_odds forced_answer "
-        "answer answer_text ending reason model layers residuals",
+        "Trace": "id item dose condition seed tokens text sentences thinking_tokens tokens_spent cuts log_odds "
+        "forced_answer answer answer_text ending reason model layers residuals",
         "Dose": "budget thinks",
         "Run": "open path manifest items traces layers",
         "Manifest": "model sampling recording",
@@ -53,12 +53,13 @@ PUBLIC = {
     },
     "experiments.study": {"Study": "read"},
     "experiments.tracing": {"trace": ""},
-    "experiments.stages": {"probe": "", "locate": "", "readout": ""},
+    "experiments.stages": {"label": "", "probe": "", "locate": "", "readout": ""},
     "experiments.ablation": {"ablate": ""},
     "experiments.report": {"report": "", "Summary": "results findings as_json", "view": ""},
 }
 # Types that are only returned, by package. Their place within it is not promised.
 RETURNED = {
+    "activations": {"Sentence": "start end text"},
     "experiments.statistics": {"Result": "as_json", "Skipped": "skipped", "Estimate": "value low high p"},
     "experiments.ablation": {
         "AblationResult": "suite arms",

@@ -16,7 +16,9 @@ app = typer.Typer()
 
 
 @app.command("trace", help="Think, record and force answers. The same command again resumes.", rich_help_panel=o.TRACE)
-@app.command("run", help="The whole job: trace, probe, locate, readout and report in turn.", rich_help_panel=o.TRACE)
+@app.command(
+    "run", help="The whole job: trace, label, probe, locate, readout and report in turn.", rich_help_panel=o.TRACE
+)
 def trace(
     context: typer.Context,
     study: Annotated[

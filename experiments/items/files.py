@@ -1,10 +1,11 @@
-"""Reading an item file: CSV, TSV, JSON Lines or xlsx."""
+"""Reading an item file, or another table of the user's: CSV, TSV, JSON Lines or xlsx."""
 
 import csv
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -36,16 +37,35 @@ STRAY_RETURN_IN_JSON = re.compile(r"_x000[Dd]_(?:\\r)?(?:\\n)?")
 
 def read_item_file(path: Path, columns: Mapping[str, str]) -> list[Item]:
     """Returns the file's items. `columns` says how to make our columns from its own."""
+    advice = " For other names, give a mapping such as --column 'prompt={question}'."
+    with reading_rows(path, needed_columns(columns), advice) as rows:
+        return _items(rows, columns)
+
+
+@contextmanager
+def reading_rows(path: Path, needed: Sequence[str], advice: str = "") -> Iterator[Rows]:
+    """Yields the rows under a header with the needed columns. Errors that are raised meanwhile name the file.
+
+    The `advice` is for a file that has no such header.
+    """
     readers = {".csv": _delimited, ".tsv": _delimited, ".jsonl": _json_lines, ".xlsx": _workbook}
     if path.suffix.lower() not in readers:
-        raise UserError(f"{path} is not an item file: its name has to end in one of {', '.join(readers)}.")
+        raise UserError(f"{path} is not an item file or table: its name has to end in one of {', '.join(readers)}.")
     try:
         check_file_size(path.stat().st_size)
-        return _items(readers[path.suffix.lower()](path, needed_columns(columns)), columns)
+        yield readers[path.suffix.lower()](path, needed)
     except UnicodeDecodeError as error:
         raise UserError(f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, "CSV UTF-8").') from error
+    except _NoHeader as error:
+        names = " and ".join(f"`{name}`" for name in needed)
+        lack = f"None of its first {HEADER_WITHIN} rows is a header with the columns {names}."
+        raise UserError(f"{path}: {lack}{advice}") from error
     except (UserError, OSError) as error:
         raise UserError(f"{path}: {error}") from error
+
+
+class _NoHeader(Exception):
+    """A table has no row with the needed columns."""
 
 
 def _items(rows: Rows, columns: Mapping[str, str]) -> list[Item]:
@@ -101,7 +121,7 @@ def _delimited(path: Path, needed: Sequence[str]) -> Rows:
                 f"line {reader.line_num}: {error}. A cell that opens with a quotation mark has to be quoted as a "
                 "whole, with its own quotation marks doubled."
             ) from error
-    raise _no_header(needed)
+    raise _NoHeader
 
 
 def _with_line_breaks(cells: Sequence[str]) -> list[str]:
@@ -114,7 +134,7 @@ def _workbook(path: Path, needed: Sequence[str]) -> Rows:
         titles = ", ".join(sheet.title for sheet, _ in found)
         raise UserError(f"The sheets {titles} all hold items. Save one of them alone.")
     if not found:
-        raise _no_header(needed)
+        raise _NoHeader
     ((sheet, header_row),) = found
     header, last_row = _sheet_header(sheet, header_row, needed)
     # A note beside the table has no header and is ignored, since a workbook has no separator to go astray.
@@ -146,14 +166,6 @@ def _header_row(rows: Iterable[Sequence[Any]], needed: Sequence[str]) -> int | N
     """Returns the number of the header's row, counted from 1."""
     numbered = enumerate(islice(rows, HEADER_WITHIN), start=1)
     return next((number for number, cells in numbered if _is_header(cells, needed)), None)
-
-
-def _no_header(needed: Sequence[str]) -> UserError:
-    names = " and ".join(f"`{name}`" for name in needed)
-    return UserError(
-        f"None of its first {HEADER_WITHIN} rows is a header with the columns {names}. "
-        "For other names, give a mapping such as --column 'prompt={question}'."
-    )
 
 
 def _columns(headers: Iterable[Any]) -> list[str]:

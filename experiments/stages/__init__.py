@@ -6,6 +6,8 @@ Importing them needs no torch. A stage's part that needs the model is imported b
 from secondthoughts.experiments.stages.curves.section import CURVES
 from secondthoughts.experiments.stages.effects.section import EFFECTS
 from secondthoughts.experiments.stages.hypotheses.section import HYPOTHESES
+from secondthoughts.experiments.stages.label.compute import label
+from secondthoughts.experiments.stages.label.section import LABEL
 from secondthoughts.experiments.stages.locate.compute import locate
 from secondthoughts.experiments.stages.locate.section import LOCATE
 from secondthoughts.experiments.stages.probe.compute import probe
@@ -15,7 +17,7 @@ from secondthoughts.experiments.stages.readout.section import READOUT
 from secondthoughts.experiments.stages.ruler.section import RULER
 from secondthoughts.experiments.stages.stage import Stage
 
-STAGES: tuple[Stage, ...] = (EFFECTS, HYPOTHESES, CURVES, RULER, PROBE, LOCATE, READOUT)
+STAGES: tuple[Stage, ...] = (EFFECTS, HYPOTHESES, CURVES, RULER, LABEL, PROBE, LOCATE, READOUT)
 """The one list of stages, in the order in which they are run and reported."""
 
-__all__ = ["STAGES", "locate", "probe", "readout"]
+__all__ = ["STAGES", "label", "locate", "probe", "readout"]

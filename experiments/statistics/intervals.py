@@ -111,6 +111,19 @@ def pearson(estimates: np.ndarray, targets: np.ndarray, groups: Sequence[str]) -
     return bootstrap(np.column_stack([np.ones(len(x)), x, y, correlation_rows(x, y)]), groups, centred)
 
 
+def kappa(first: Sequence[int], second: Sequence[int], groups: Sequence[str]) -> Estimate:
+    """Returns Cohen's kappa of two labellings by classes 0, 1, ...: (agreement - chance) / (1 - chance)."""
+    one_hot = np.eye(max(*first, *second) + 1)
+
+    def statistic(sums: np.ndarray) -> np.ndarray:
+        count, (ours, theirs) = sums[..., 0], np.split(sums[..., 2:], 2, axis=-1)
+        chance = (ours * theirs).sum(axis=-1) / count**2
+        return (sums[..., 1] / count - chance) / (1 - chance)
+
+    rows = np.column_stack([np.ones(len(first)), np.equal(first, second), one_hot[list(first)], one_hot[list(second)]])
+    return bootstrap(rows, groups, statistic)
+
+
 def correlation_rows(estimates: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, "row 3"]:
     """Returns the columns xy, xx and yy for centred values x and y. Their sums give `correlation`."""
     return np.column_stack([estimates * targets, estimates**2, targets**2])

@@ -1,11 +1,11 @@
 """`rate`: a model reads each open answer, and chooses the option that it amounts to."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from secondthoughts.activations import Run, UserError
+from secondthoughts.activations import Item, Run, UserError
 from secondthoughts.activations.files import write_text
 from secondthoughts.experiments.items import as_row
 from secondthoughts.experiments.items.ratings import RATINGS, rating_item
@@ -45,13 +45,19 @@ def _rater_for(run: Run, named: str | None) -> str:
 
 def _study(run: Run, rater: str | None, settings: Mapping[str, Any]) -> Study | None:
     traces = run.traces if any(item.is_open for item in run.items) else []
-    if not (items := dict.fromkeys(filter(None, map(rating_item, traces)))):
+    if not (items := list(filter(None, map(rating_item, traces)))):
         return None
     before, folder = run.inner(RATINGS), run.path / RATINGS
     model = _rater_for(run, rater)
     if before and before.manifest.model.name not in (model, str(Path(model).resolve())):
         raise UserError(f"{before.manifest.model.name} has rated this run. For another rater, remove {folder}.")
-    write_text(file := run.path / f"{RATINGS}.jsonl", "".join(json.dumps(as_row(item)) + "\n" for item in items))
+    return rater_study(model, items, folder, settings)
+
+
+def rater_study(model: str, items: Iterable[Item], folder: Path, settings: Mapping[str, Any]) -> Study:
+    """Returns the study in which a model answers these items without thinking. They are written beside its folder."""
+    file = folder.with_name(f"{folder.name}.jsonl")
+    write_text(file, "".join(json.dumps(as_row(item)) + "\n" for item in dict.fromkeys(items)))
     study = Study.read(model=model, items=str(file), out=folder, doses=["baseline"], layers="none", **settings)
     # APIs refuse a temperature for some models, and count hidden thinking as part of the answer.
     return study if study.model_spec.is_closed else study.model_copy(update={"temperature": 0.0, "max_answer": 4})

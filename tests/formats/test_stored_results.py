@@ -8,13 +8,14 @@ import pytest
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.experiments.ablation.result import AblationResult, ArmTest, OutdatedTest
+from secondthoughts.experiments.stages.label.result import LabelResult
 from secondthoughts.experiments.stages.locate.result import LocateResult
 from secondthoughts.experiments.stages.probe.result import ProbeResult
 from secondthoughts.experiments.stages.readout.result import ReadoutResult
 from support import ROOT
 
 RUNS = ("reference", "reference/unseen", "tests/formats/1/run", "tests/formats/2/run")
-MODELS = {model.stage: model for model in (ProbeResult, LocateResult, ReadoutResult, AblationResult)}
+MODELS = {model.stage: model for model in (LabelResult, ProbeResult, LocateResult, ReadoutResult, AblationResult)}
 ABLATIONS = ROOT / "reference/stages/ablate.json"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from scipy.special import expit
+from sklearn.metrics import cohen_kappa_score
 from statsmodels.stats.multitest import multipletests
 
 from secondthoughts.experiments.display.phrases import verdict
@@ -103,3 +104,11 @@ def test_verdicts_on_the_fewest_groups_are_seldom_wrong(each, record_property):
     record_property("wrong", wrong)
     record_property("coverage", coverage(lambda random: intervals.change(*groups(random)), truth))
     assert max(wrong.values()) <= 5
+
+
+def test_kappa_is_scikit_learns():
+    random = np.random.default_rng(0)
+    first = random.integers(4, size=200)
+    second = np.where(random.random(200) < 0.7, first, 0)
+    found = intervals.kappa(first.tolist(), second.tolist(), [str(row // 5) for row in range(200)])
+    assert found.low < found.value < found.high and np.isclose(found.value, cohen_kappa_score(first, second))

@@ -1,0 +1,144 @@
+"""`label`: give each sentence the reading that it states, and write `sentences.csv`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from secondthoughts.activations import Run, Trace, UserError
+from secondthoughts.experiments.display.tables import write_trace_table
+from secondthoughts.experiments.stages.cells import by, fullest, groups_of
+from secondthoughts.experiments.stages.label.files import read_labels
+from secondthoughts.experiments.stages.label.labels import (
+    LITERAL,
+    PRAGMATIC,
+    READINGS,
+    UNLABELLED,
+    Labels,
+    StoredLabels,
+    load_labels,
+    place_of,
+    save_labels,
+)
+from secondthoughts.experiments.stages.label.rater import GUIDE, rate_sentences
+from secondthoughts.experiments.stages.label.result import Agreement, LabelResult, Statements
+from secondthoughts.experiments.stages.label.text import CREDIT, TextLabeller
+from secondthoughts.experiments.stages.stage import CLOSED
+from secondthoughts.experiments.statistics import Skipped, share
+from secondthoughts.experiments.statistics.intervals import kappa
+from secondthoughts.experiments.tracing import locked
+
+COLUMNS = ("sentence", "start", "end", "text", "label", "labelled_by")
+COURSES = ("pragmatic only", "literal only", "both, ending literal", "both, ending pragmatic", "neither")
+
+
+def label(
+    run: Run,
+    source: str | Path | None = None,
+    rater: str | None = None,
+    guide: str | Path | None = None,
+    **settings: Any,
+) -> LabelResult | Skipped:
+    """Gives each sentence of the thinking the reading that it states, and writes `sentences.csv`.
+
+    The labels come from the file `source`, or from a `rater` model that reads a `guide`. The run keeps both kinds.
+    Traces that have none get those of the packaged text labeller. `settings` are the rater's, as a `Study` has them.
+    """
+    if source and rater:
+        raise UserError("Give the labels either from a file or by a rater, and the other in a second command.")
+    if (guide or settings) and not rater:
+        raise UserError(f"--{next(iter(settings), 'guide').replace('_', '-')} is for a rater. Name one with --rater.")
+    if run.manifest.is_closed:
+        return CLOSED
+    if source or rater:
+        with locked(run) as writer:
+            run = writer.run
+            stored = _with_file(run, Path(source)) if source else _with_rater(run, str(rater), guide, settings)
+            LabelResult.clear(run)
+            save_labels(run, stored)
+    labels = labels_of(run)
+    rows = (
+        (trace, [number, *sentence, *labels.get(place_of(trace, sentence), UNLABELLED)])
+        for trace in run.traces
+        for number, sentence in enumerate(trace.sentences)
+    )
+    result = _summarise(run, labels)
+    write_trace_table(run, "sentences.csv", COLUMNS, rows)
+    return LabelResult.save(run, result)
+
+
+def labels_of(run: Run) -> Labels:
+    """Returns the stored labels, and the text labeller's for the traces that have none and that it suits."""
+    stored, labeller = load_labels(run), TextLabeller.packaged()
+    given = stored.from_rater | stored.from_files
+    labelled = {place.trace for place in given}
+    return given | labeller.label([t for t in run.traces if t.id not in labelled and labeller.suits(t.item)])
+
+
+def _with_file(run: Run, source: Path) -> StoredLabels:
+    stored = load_labels(run)
+    return stored._replace(from_files=stored.from_files | read_labels(source, run, labels_of(run)))
+
+
+def _with_rater(run: Run, rater: str, guide: str | Path | None, settings: dict[str, Any]) -> StoredLabels:
+    """Our guide is about pragmatic readings. A user's own may be about any item."""
+    stored = load_labels(run)
+    settled = {place for place, label in stored.from_files.items() if label.by != CREDIT}
+    traces = [
+        trace
+        for trace in run.traces
+        if (guide or trace.item.pragmatic) and not settled.issuperset(place_of(trace, s) for s in trace.sentences)
+    ]
+    if not traces:
+        raise UserError(f"{run.path} has no thinking about a pragmatic reading that a file has not labelled already.")
+    rated = rate_sentences(run, traces, rater, Path(guide or GUIDE), settings)
+    from_files = {place: label for place, label in stored.from_files.items() if place in settled or place not in rated}
+    return StoredLabels(from_files, rated)
+
+
+def _summarise(run: Run, labels: Labels) -> LabelResult | Skipped:
+    places = [place_of(trace, sentence) for trace in run.traces for sentence in trace.sentences]
+    if not (known := [labels[place] for place in places if place in labels]):
+        advice = "`secondthoughts label` takes labels with --from or --rater."
+        return Skipped(skipped=f"The packaged text labeller suits no thinking in this run. {advice}")
+    whole = [t for t in fullest(run) if t.sentences and all(place_of(t, s) in labels for s in t.sentences)]
+    return LabelResult(
+        sentences=len(places),
+        labellers=dict(Counter(label.by for label in known)),
+        readings={reading or "none": sum(label.reading == reading for label in known) for reading in READINGS},
+        families=[_statements(traces, labels) for traces in by(lambda trace: trace.item.family, whole).values()],
+        text_labeller=_agreement(run, labels),
+    )
+
+
+def _statements(traces: Sequence[Trace], labels: Labels) -> Statements:
+    courses, firsts, follows = dict.fromkeys(COURSES, 0), [], {}
+    for trace in traces:
+        labelled = [(sentence.end, labels[place_of(trace, sentence)].reading) for sentence in trace.sentences]
+        if not (stated := {end: reading for end, reading in labelled if reading in (PRAGMATIC, LITERAL)}):
+            courses["neither"] += 1
+            continue
+        last = stated[max(stated)]
+        courses[f"{last} only" if len(set(stated.values())) == 1 else f"both, ending {last}"] += 1
+        firsts.append(min(stated))
+        if trace.answer and trace.item.pragmatic:
+            follows[trace] = trace.answer == (trace.item.pragmatic if last == PRAGMATIC else trace.item.literal)
+    return Statements(
+        family=traces[0].item.family,
+        traces=len(traces),
+        courses=courses,
+        first_statement=median(firsts) if firsts else None,
+        answer_follows=share(list(follows.values()), groups_of(follows)) if follows else None,
+    )
+
+
+def _agreement(run: Run, labels: Labels) -> Agreement | None:
+    labeller, given = TextLabeller.packaged(), {place for place, label in labels.items() if label.by != CREDIT}
+    labelled = {place.trace for place in given}
+    traces = {t.id: t for t in run.traces if t.id in labelled and labeller.suits(t.item) and not labeller.saw(t.item)}
+    guesses = labeller.label(list(traces.values()))
+    if not (places := [place for place in guesses if place in given]):
+        return None
+    ours, theirs = ([READINGS.index(side[place].reading) for place in places] for side in (guesses, labels))
+    return Agreement(sentences=len(places), kappa=kappa(ours, theirs, groups_of(traces[p.trace] for p in places)))
