@@ -18,6 +18,7 @@ from secondthoughts.experiments.items.columns import as_row, column_name, split_
 from secondthoughts.experiments.items.downloads import DATA_FOLDER, credit
 from secondthoughts.experiments.items.files import read_item_file
 from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
+from secondthoughts.experiments.items.pairs import pair_items
 from secondthoughts.experiments.items.public import indirect, nli, scales, some
 
 ALL = "all"
@@ -78,6 +79,7 @@ SETS: dict[str, BuiltIn | Public] = {
     "builtin": BuiltIn("Some, or, their twins, controls and five more families", builtin_items),
     "demo": BuiltIn("32 built-in items: some, plain and flipped, and a few controls", demo_items),
     "reference": BuiltIn("600 built-in items: some, or, their twins and controls", reference_items),
+    "pairs": BuiltIn("Some and or in true pairs of questions, their twins, and three unseen triggers", pair_items),
     "imppres-some": _imppres("Some, hence not all", "some"),
     "imppres-or": _imppres("Or, hence not both", "or"),
     "imppres-modals": _imppres("Can, hence need not", "modal"),
