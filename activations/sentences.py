@@ -7,10 +7,12 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 _LINE = re.compile(r"\S[^\n]*")
-_LIST_NUMBER = re.compile(r"[\W_]*(?:Step )?(?:\d{1,2}|[a-z]|[ivx]+)\.\**\s")
-_QUOTATION = re.compile(r"(?<!\w)\"[^\"]*\"|“[^”]*”|(?<!\w)'\S(?:[^']|'\w)*'(?!\w)")
-_STOP = re.compile(r"(?P<marks>[.!?…]+)(?P<closers>[\"'”\u2019)\]*]*)\s+(?=(?P<next>\S))|[。\uff01\uff1f]+[”」]*")
-_ABBREVIATION = re.compile(r"\b(?:e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|Prof|St)\Z")
+_LIST_NUMBER = re.compile(r"[\W_]{0,12}(?:Step )?(?:\d{1,2}|[a-z]|[ivx]{1,4})")
+_QUOTATION = re.compile(r"(?<!\w)\"[^\"]{0,999}\"|“[^”]{0,999}”|(?<!\w)'\S(?:[^']|(?<=\w)'\w){0,999}'(?!\w)")
+_STOP = re.compile(r"(?<![.!?…])([.!?…]+)([\"'”\u2019)\]*]*)(?=\s+(\S))|[。\uff01\uff1f]+[”」]*")
+_NEVER_LAST = re.compile(r"\b(?:[Ee]\.g|[Ii]\.e|vs|cf|approx|Mr|Mrs|Ms|Dr|Prof|St)\Z")
+_MAY_BE_LAST = re.compile(r"\b(?:etc|\w\.[A-Za-z])\Z")
+"""Abbreviations that never end a sentence, and those that do unless a small letter follows."""
 _END = re.compile(r"(?:[.!?][\"'”)\]*]*|\n)\s*\Z")
 
 
@@ -39,15 +41,16 @@ def split_sentences(tokens: Sequence[str]) -> list[Sentence]:
 
 def _ends_in(line: str) -> Iterator[int]:
     """Yields the number of the line's characters up to the end of each of its sentences."""
-    numbered = _LIST_NUMBER.match(line)
-    quoted = [range(found.start() + 1, found.end()) for found in _QUOTATION.finditer(line)]
-    for stop in _STOP.finditer(line, numbered.end() if numbered else 0):
-        end = stop.start() + len(stop[0].rstrip())
-        may_go_on = stop["closers"] or stop["marks"] in ("...", "…") or line.endswith("etc", 0, stop.start())
-        if may_go_on and stop["next"].islower():
-            continue
-        if not (any(end in quotation for quotation in quoted) or _ABBREVIATION.search(line, 0, stop.start())):
-            yield end
+    quoted = {at for found in _QUOTATION.finditer(line) for at in range(found.start() + 1, found.end())}
+    start = 0
+    for stop in _STOP.finditer(line):
+        marks, closers, following = stop.groups(default="")
+        before = line[max(stop.start() - 8, 0) : stop.start()]
+        may_go_on = closers or marks in ("...", "…") or _MAY_BE_LAST.search(before)
+        is_inline_list = before.endswith(": 1") and " 2. " in line
+        is_number = marks == "." and (is_inline_list or _LIST_NUMBER.fullmatch(line, start, stop.start()))
+        if not (stop.end() in quoted or is_number or _NEVER_LAST.search(before) or (may_go_on and following.islower())):
+            yield (start := stop.end())
     yield len(line)
 
 

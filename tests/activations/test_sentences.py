@@ -16,7 +16,9 @@ CASES = [
     "Take a case, e.g. Dr. Lee vs. Mr. Day.| Apples, pears, etc. are fruit.| Well... maybe not.",
     'A 5" nail is short.| A 9" nail is not.',
     "(That is one case.)| The answer is **No.**| Choose option B.| Fine.",
-    "一些熟了。|都熟了吗\uff1f",
+    "Steps: 1. Read it.| 2. Think.| The answer is 4.| Yes.",
+    "The U.S. law holds at 5 p.m. today, approx. ten times.| E.g. this.| It is in the U.S.| Fine.",
+    "苹果 etc。|一些熟了。|都熟了吗\uff1f",
 ]
 
 

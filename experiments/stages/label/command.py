@@ -15,7 +15,7 @@ def label(
     context: typer.Context,
     run: o.RunFolder,
     source: Annotated[
-        Path | None, typer.Option("--from", help="Take labels from this file, such as an edited sentences.csv.")
+        Path | None, typer.Option("--from", help="Take labels from this file, such as an edited copy of sentences.csv.")
     ] = None,
     rater: Annotated[str | None, typer.Option(help="Have this model label. It is named as for --model.")] = None,
     guide: Annotated[Path | None, typer.Option(help="A text file with the rater's instructions.")] = None,

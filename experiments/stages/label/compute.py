@@ -1,13 +1,16 @@
 """`label`: give each sentence the reading that it states, and write `sentences.csv`."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from secondthoughts.activations import Run, Trace, UserError
+from secondthoughts.activations.files import write_text
 from secondthoughts.experiments.display.tables import write_trace_table
+from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of
 from secondthoughts.experiments.stages.label.files import read_labels
 from secondthoughts.experiments.stages.label.labels import (
@@ -29,6 +32,7 @@ from secondthoughts.experiments.statistics import Skipped, share
 from secondthoughts.experiments.statistics.intervals import kappa
 from secondthoughts.experiments.tracing import locked
 
+TABLE, TABLE_HASH = "sentences.csv", "stages/sentences.sha256"
 COLUMNS = ("sentence", "start", "end", "text", "label", "labelled_by")
 COURSES = ("pragmatic only", "literal only", "both, ending literal", "both, ending pragmatic", "neither")
 
@@ -43,7 +47,7 @@ def label(
     """Gives each sentence of the thinking the reading that it states, and writes `sentences.csv`.
 
     The labels come from the file `source`, or from a `rater` model that reads a `guide`. The run keeps both kinds.
-    Traces that have none get those of the packaged text labeller. `settings` are the rater's, as a `Study` has them.
+    Sentences that have none get those of the packaged text labeller. `settings` are the rater's, as a `Study` has them.
     """
     if source and rater:
         raise UserError("Give the labels either from a file or by a rater, and the other in a second command.")
@@ -55,6 +59,7 @@ def label(
         with locked(run) as writer:
             run = writer.run
             stored = _with_file(run, Path(source)) if source else _with_rater(run, str(rater), guide, settings)
+            _keep_edits(run)
             LabelResult.clear(run)
             save_labels(run, stored)
     labels = labels_of(run)
@@ -64,37 +69,55 @@ def label(
         for number, sentence in enumerate(trace.sentences)
     )
     result = _summarise(run, labels)
-    write_trace_table(run, "sentences.csv", COLUMNS, rows)
+    _keep_edits(run)
+    write_trace_table(run, TABLE, COLUMNS, rows)
+    write_text(run.path / TABLE_HASH, _hash_of(run.path / TABLE))
     return LabelResult.save(run, result)
 
 
 def labels_of(run: Run) -> Labels:
-    """Returns the stored labels, and the text labeller's for the traces that have none and that it suits."""
-    stored, labeller = load_labels(run), TextLabeller.packaged()
+    """Returns each sentence's label: from a file, or else from the rater, or else from the text labeller."""
+    stored = load_labels(run)
     given = stored.from_rater | stored.from_files
-    labelled = {place.trace for place in given}
-    return given | labeller.label([t for t in run.traces if t.id not in labelled and labeller.suits(t.item)])
+    return _guesses(trace for trace in run.traces if not _is_covered(trace, given)) | given
+
+
+def _is_covered(trace: Trace, labels: Labels) -> bool:
+    return all(place_of(trace, sentence) in labels for sentence in trace.sentences)
+
+
+def _guesses(traces: Iterable[Trace]) -> Labels:
+    labeller = TextLabeller.packaged()
+    return labeller.label([trace for trace in traces if labeller.suits(trace.item)])
 
 
 def _with_file(run: Run, source: Path) -> StoredLabels:
     stored = load_labels(run)
-    return stored._replace(from_files=stored.from_files | read_labels(source, run, labels_of(run)))
+    return stored._replace(from_files=stored.from_files | read_labels(source, run, [*stored, _guesses(run.traces)]))
 
 
 def _with_rater(run: Run, rater: str, guide: str | Path | None, settings: dict[str, Any]) -> StoredLabels:
     """Our guide is about pragmatic readings. A user's own may be about any item."""
     stored = load_labels(run)
-    settled = {place for place, label in stored.from_files.items() if label.by != CREDIT}
-    traces = [
-        trace
-        for trace in run.traces
-        if (guide or trace.item.pragmatic) and not settled.issuperset(place_of(trace, s) for s in trace.sentences)
-    ]
+    traces = [t for t in run.traces if (guide or t.item.pragmatic) and not _is_covered(t, stored.from_files)]
     if not traces:
         raise UserError(f"{run.path} has no thinking about a pragmatic reading that a file has not labelled already.")
-    rated = rate_sentences(run, traces, rater, Path(guide or GUIDE), settings)
-    from_files = {place: label for place, label in stored.from_files.items() if place in settled or place not in rated}
-    return StoredLabels(from_files, rated)
+    if not (rated := rate_sentences(run, traces, rater, Path(guide or GUIDE), settings)):
+        raise UserError(f"{rater} gave no sentence a label, so the run keeps those that it has.")
+    return stored._replace(from_rater=rated)
+
+
+def _keep_edits(run: Run) -> None:
+    """Moves `sentences.csv` to a name of its own, if somebody has changed it since it was written."""
+    table, written = run.path / TABLE, run.path / TABLE_HASH
+    if table.exists() and not (written.exists() and written.read_text(encoding="utf-8") == _hash_of(table)):
+        kept = table.replace(table.with_stem(f"sentences-edited-{_hash_of(table)[:6]}"))
+        say(f"{table} was edited, and is now {kept}.")
+
+
+def _hash_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _summarise(run: Run, labels: Labels) -> LabelResult | Skipped:
@@ -102,7 +125,7 @@ def _summarise(run: Run, labels: Labels) -> LabelResult | Skipped:
     if not (known := [labels[place] for place in places if place in labels]):
         advice = "`secondthoughts label` takes labels with --from or --rater."
         return Skipped(skipped=f"The packaged text labeller suits no thinking in this run. {advice}")
-    whole = [t for t in fullest(run) if t.sentences and all(place_of(t, s) in labels for s in t.sentences)]
+    whole = [t for t in fullest(run) if t.sentences and _is_covered(t, labels)]
     return LabelResult(
         sentences=len(places),
         labellers=dict(Counter(label.by for label in known)),

@@ -1,6 +1,6 @@
 """Reading a file of labels. One that does not fit the run's sentences is refused by its row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from secondthoughts.activations import Run, Trace, UserError
@@ -14,8 +14,8 @@ NEEDED = ("trace", "sentence", "label")
 COLUMNS = (*NEEDED, "start", "end", "text", "labelled_by")
 
 
-def read_labels(path: Path, run: Run, current: Labels) -> Labels:
-    """Returns the file's labels. It may be an edited `sentences.csv`, whose labels were the `current` ones."""
+def read_labels(path: Path, run: Run, known: Sequence[Labels] = ()) -> Labels:
+    """Returns the labels that the file adds to the `known` ones. It may be an edited copy of `sentences.csv`."""
     traces, labels, rows = {trace.id: trace for trace in run.traces}, Labels(), dict[Place, str]()
     with reading_rows(path, NEEDED) as file:
         for row, cells in file:
@@ -24,11 +24,11 @@ def read_labels(path: Path, run: Run, current: Labels) -> Labels:
                 place = _place(cells, traces)
                 if rows.setdefault(place, row) != row:
                     raise UserError(f"it labels the same sentence as {rows[place]}.")
-                if label := _label(cells, current.get(place, UNLABELLED), f"the file {path.name}"):
+                if label := _label(cells, [made[place] for made in known if place in made], f"the file {path.name}"):
                     labels[place] = label
             except UserError as error:
                 raise UserError(f"{row}: {error}") from error
-        if not labels:
+        if not rows:
             raise UserError("It holds no labels.")
     return labels
 
@@ -67,12 +67,14 @@ def _differing(cells: Mapping[str, str], sentence: Sentence) -> str | None:
     return next((name for name, cut in cuts.items() if cells.get(name) and cells[name] != cut), None)
 
 
-def _label(cells: Mapping[str, str], current: Label, file_credit: str) -> Label | None:
-    """Returns None for a row that leaves an unlabelled sentence as `sentences.csv` has it."""
+def _label(cells: Mapping[str, str], known: Sequence[Label], file_credit: str) -> Label | None:
+    """Returns None for a row that only repeats a row of `sentences.csv`, so that an old copy undoes nothing."""
     reading, by = cells.get("label", "").casefold(), cells.get("labelled_by")
-    if (reading, by) == current == UNLABELLED:
+    if (reading, by) == UNLABELLED:
         return None
     if (reading := NONE if reading == "none" else reading) not in READINGS:
         raise UserError(f"{reading!r} is no label ({did_you_mean(reading, [*READINGS[:-1], 'none'])}).")
-    is_edited = by == current.by and reading != current.reading  # so it is no longer that labeller's work
+    if (reading, by) in known or (reading, file_credit) in known:
+        return None
+    is_edited = any(label.by == by for label in known)  # so it is no longer that labeller's work
     return Label(reading, file_credit if is_edited or not by else by)

@@ -80,14 +80,37 @@ def test_an_edited_table_is_taken_and_the_edit_is_credited_to_the_file(run, save
     assert list(table()["labelled_by"]) == [CREDIT, f"the file {name}", *[CREDIT] * 4]
 
 
-def test_given_labels_outlast_growth_and_are_not_filled_up_by_guesses(run):
+def test_copies_of_one_table_add_up_and_may_be_given_again(run):
+    stages.label(run)
+    for name, row in (("a.csv", 0), ("b.csv", 2)):
+        rows = table()
+        rows.loc[row, "label"] = "both"
+        rows.to_csv(name, index=False)
+    for name in ("a.csv", "b.csv", "a.csv"):
+        stages.label(run, name)
+    assert list(table()["label"][:3]) == ["both", "pragmatic", "both"]
+    assert list(table()["labelled_by"][:3]) == ["the file a.csv", CREDIT, "the file b.csv"]
+
+
+def test_a_table_that_was_edited_in_place_is_not_written_over(run):
+    for _ in range(2):
+        stages.label(run)
+    assert not list(run.path.glob("sentences-*"))
+    Path("run/sentences.csv").write_text(
+        edited := Path("run/sentences.csv").read_text().replace(",literal,m", ",both,m")
+    )
+    stages.label(run)
+    assert [kept.read_text() for kept in run.path.glob("sentences-edited-*.csv")] == [edited]
+
+
+def test_given_labels_outlast_growth(run):
     Path("mine.csv").write_text(f"trace,sentence,label,labelled_by\n{FIRST},1,literal,Us\n{FIRST},2,none,\n")
     stages.label(run, "mine.csv")
     grown = synthetic.run(Path("run"), [thinking(2, TURNING)])
     assert not Path("run/sentences.csv").exists() and isinstance(LabelResult.load(grown), Skipped)
     result = stages.label(grown)
-    assert list(table()["labelled_by"]) == ["", "Us", "the file mine.csv", "", *[CREDIT] * 6]
-    assert result.families[0].traces == 2 and result.text_labeller.sentences == 2
+    assert list(table()["labelled_by"]) == [CREDIT, "Us", "the file mine.csv", *[CREDIT] * 7]
+    assert result.families[0].traces == 3 and result.text_labeller.sentences == 2
     before = table()
     stages.label(grown, "run/sentences.csv")
     assert table().equals(before)
@@ -135,6 +158,7 @@ def test_a_closed_rater_reads_the_users_guide_is_paid_once_and_overrules_no_file
     Path("guide.txt").write_text("My own guide.")
     Path("mine.csv").write_text(f"trace,sentence,label\n{FIRST},1,literal\n")
     stages.label(run, "mine.csv")
+    table().to_csv("early.csv", index=False)
     with listening(reply) as api:
         flags = ["--rater", "api:openai/gpt-5.2", "--server", api.address, "--guide", "guide.txt", "--max-cost", 1]
         for _ in range(2):
@@ -143,7 +167,13 @@ def test_a_closed_rater_reads_the_users_guide_is_paid_once_and_overrules_no_file
     assert len(prompts) == 6 and all(text.startswith("My own guide.") and "Question" not in text for text in prompts)
     rater = "model-labelled by api:openai/gpt-5.2"
     assert list(table()["label"]) == ["", "literal", "", "both", "", ""]
-    assert list(table()["labelled_by"]) == [rater, "the file mine.csv", "", rater, rater, rater]
+    assert list(table()["labelled_by"]) == [rater, "the file mine.csv", CREDIT, rater, rater, rater]
+    before = table()
+    stages.label(run, "early.csv")
+    with listening(lambda _: openai("I cannot tell.")) as api:
+        flags = ["--rater", "api:openai/gpt-5", "--server", api.address, "--max-cost", 1]
+        assert "gave no sentence a label" in command("label", "run", *flags, status=2).err
+    assert table().equals(before)
 
 
 @pytest.mark.slow
@@ -154,7 +184,7 @@ def test_a_local_rater_labels_every_sentence(run, tiny_folder):
 
 def test_the_reference_labels_are_consistent_and_the_text_labeller_follows_them():
     run = Run.open(ROOT / "reference")
-    first, second = labels_of(run), read_labels(ROOT / "reference/second-labels.csv", run, {})
+    first, second = labels_of(run), read_labels(ROOT / "reference/second-labels.csv", run)
     assert {label.by for label in first.values()} == {"model-labelled"}
 
     def kappa(others):
