@@ -22,6 +22,11 @@ def test_the_reference_run_can_still_grow_on_the_builtin_items():
     assert set(load_items("reference")) <= {trace.item for trace in run.traces} <= set(load_items("builtin"))
 
 
+def test_the_run_on_pairs_can_still_grow_on_that_set():
+    traced = {trace.item for trace in Run.open(REFERENCE / "pairs").traces}
+    assert traced == set(load_items("pairs", where={"family": ["some", "or"]}, limit=len(traced)))
+
+
 def test_the_stored_results_and_the_packaged_probe_are_of_these_traces():
     run, probe = Run.open(REFERENCE), Probe.packaged()
     assert all(result.is_current(run) for result in (ProbeResult, LocateResult, AblationResult, ReadoutResult))
