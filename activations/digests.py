@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from pathlib import Path
 
 DIGITS = 16
 
@@ -21,3 +22,9 @@ def prefix_digests(values: Iterable[object]) -> list[str]:
         closed.update(b"]")
         digests.append(closed.hexdigest()[:DIGITS])
     return digests
+
+
+def file_digest(path: Path) -> str:
+    """Returns the whole SHA-256 of a file's bytes, in hexadecimal."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """Where a model's files are, what they hash to, and reading its weights from them."""
 
-import hashlib
 import json
 import os
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from transformers.utils import find_adapter_config_file
 from transformers.utils.logging import set_tqdm_hook
 
 from secondthoughts.activations import UserError
-from secondthoughts.activations.digests import digest
+from secondthoughts.activations.digests import digest, file_digest
 from secondthoughts.activations.errors import first_line
 from secondthoughts.interp.models.adapters import ADAPTER_CONFIG, Adapter
 from secondthoughts.interp.models.interfaces import CausalLM
@@ -60,7 +59,7 @@ class Source:
             return self.folder.name
         if not self.weight_files:
             raise UserError(f"{self.name} holds no weights (no .safetensors file).")
-        return digest([_hash_file(path) for path in (self.folder / "config.json", *self.weight_files)])
+        return digest([file_digest(path) for path in (self.folder / "config.json", *self.weight_files)])
 
     def load(self, **settings: Any) -> CausalLM:
         """Returns the `transformers` model, without any adapter. `settings` go to `from_pretrained`."""
@@ -104,7 +103,7 @@ class ModelFiles:
         """Returns a hash of the weights. It stays the same when an adapter's folder or its base's is moved."""
         if self.adapter is None:
             return self.base.commit()
-        return digest([self.base.commit(), self.adapter.settings, _hash_file(self.adapter.weights)])
+        return digest([self.base.commit(), self.adapter.settings, file_digest(self.adapter.weights)])
 
     def load(self, **settings: Any) -> CausalLM:
         """Returns the `transformers` model with the adapter's layers in it. `settings` go to `from_pretrained`."""
@@ -190,8 +189,3 @@ def _download(source: Source, file: str) -> bool:
     except OSError as error:
         raise UserError(f"The hub did not give {file} of {source.name} ({first_line(error)}).") from error
     return True
-
-
-def _hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

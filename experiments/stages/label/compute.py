@@ -1,6 +1,5 @@
 """`label`: give each sentence the reading that it states, and write `sentences.csv`."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from statistics import median
 from typing import Any
 
 from secondthoughts.activations import Run, Trace, UserError
+from secondthoughts.activations.digests import file_digest
 from secondthoughts.activations.files import write_text
 from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.display.terminal import say
@@ -71,7 +71,7 @@ def label(
     result = _summarise(run, labels)
     _keep_edits(run)
     write_trace_table(run, TABLE, COLUMNS, rows)
-    write_text(run.path / TABLE_HASH, _hash_of(run.path / TABLE))
+    write_text(run.path / TABLE_HASH, file_digest(run.path / TABLE))
     return LabelResult.save(run, result)
 
 
@@ -110,14 +110,9 @@ def _with_rater(run: Run, rater: str, guide: str | Path | None, settings: dict[s
 def _keep_edits(run: Run) -> None:
     """Moves `sentences.csv` to a name of its own, if somebody has changed it since it was written."""
     table, written = run.path / TABLE, run.path / TABLE_HASH
-    if table.exists() and not (written.exists() and written.read_text(encoding="utf-8") == _hash_of(table)):
-        kept = table.replace(table.with_stem(f"sentences-edited-{_hash_of(table)[:6]}"))
+    if table.exists() and not (written.exists() and written.read_text(encoding="utf-8") == file_digest(table)):
+        kept = table.replace(table.with_stem(f"sentences-edited-{file_digest(table)[:6]}"))
         say(f"{table} was edited, and is now {kept}.")
-
-
-def _hash_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _summarise(run: Run, labels: Labels) -> LabelResult | Skipped:
