@@ -14,7 +14,7 @@ STRONGEST_TINT = 0.55
 
 
 def tint(log_odds: float) -> str:
-    """Returns the background for a reading: white at even odds, and deeper as the probability nears 0 or 1."""
+    """Returns the background for log-odds: white at even odds, and deeper as the probability nears 0 or 1."""
     if math.isnan(log_odds):  # a server left an option out
         return "#ffffff"
     share = STRONGEST_TINT * abs(math.tanh(log_odds / 2))

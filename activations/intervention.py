@@ -51,7 +51,7 @@ class Intervention(Frozen):
     span: str = "window"
     """One of `SPANS`, or thinking tokens as `START:END`. For `block` it is `trace` by default."""
     window: tuple[int, int] = WINDOW
-    """How many tokens before and after the cancellation. A trace that has none gets them around its middle."""
+    """How many tokens before and after the answer's reversal. A trace that has none gets them around its middle."""
     strength: float = Field(default=1.0, allow_inf_nan=False)
     direction: str | tuple[float, ...] | None = None
     """`difference`, `probe`, a vector, a `.npy` file that holds one, or a saved probe."""
@@ -62,7 +62,7 @@ class Intervention(Frozen):
     offset: int | None = None
     """How far from the span's place `patch` takes from. By default a span's length earlier, or 0 in another trace."""
     sentences: tuple[int, ...] | Literal["cancelling", "other"] = ()
-    """What `block` hides: sentences of the thinking by number, those of the cancellation, or others like them."""
+    """What `block` hides: sentences of the thinking by number, those of the answer's reversal, or others like them."""
     random: int = Field(default=0, ge=0)
     """From 1 on, a control: each token is moved just as far, in the random direction of this number."""
 
@@ -119,7 +119,7 @@ class Intervention(Frozen):
         if self.heads and not self.site.endswith("hook_z"):
             raise ValueError("heads are told apart only at hook_z")
         if min(self.window) < 0 or not sum(self.window):
-            raise ValueError("a window is the tokens before and after the cancellation, such as 48,32")
+            raise ValueError("a window is the tokens before and after the reversal, such as 48,32")
         if isinstance(self.direction, tuple) and not (np.isfinite(self.direction).all() and any(self.direction)):
             raise ValueError("a direction is finite numbers, and not all of them 0")
         return self

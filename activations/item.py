@@ -87,7 +87,7 @@ class Item:
 
     @property
     def reading(self) -> str:
-        """The word for what positive log-odds stand for."""
+        """Which answer positive log-odds favour: `pragmatic` or `correct`. It says nothing of how a model reads."""
         return "pragmatic" if self.pragmatic else "correct"
 
     @property

@@ -262,8 +262,8 @@ class Trace:
         }
 
     def __repr__(self) -> str:
-        reading = f"log-odds of {self.item.target!r} {self.log_odds[0]:+.1f} to {self.log_odds[-1]:+.1f}"
-        return f"<Trace {self.id}: {self.thinking_tokens} tokens, {reading}, answer {self.answer!r}>"
+        odds = f"log-odds of {self.item.target!r} {self.log_odds[0]:+.1f} to {self.log_odds[-1]:+.1f}"
+        return f"<Trace {self.id}: {self.thinking_tokens} tokens, {odds}, answer {self.answer!r}>"
 
     def _repr_html_(self) -> str:
         return tokens_as_html(repr(self), self.tokens, self.log_odds_at(np.arange(1, self.thinking_tokens + 1)))

@@ -80,7 +80,7 @@ CutSentences = Annotated[
     bool | None, flag("--cut-sentences", "Force one at sentence ends too.", rich_help_panel=RECORDING)
 ]
 Refine = Annotated[
-    bool | None, flag("--refine", "Narrow each change of reading down to a token.", rich_help_panel=RECORDING)
+    bool | None, flag("--refine", "Narrow each answer change down to a token.", rich_help_panel=RECORDING)
 ]
 
 Server = Annotated[

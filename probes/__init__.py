@@ -1,4 +1,4 @@
-"""Linear probes on stored residuals, their baselines, changes of reading, and readouts. Needs no torch."""
+"""Linear probes on stored residuals, their baselines, answer changes, and readouts. Needs no torch."""
 
 from secondthoughts.probes.changes import Course, follow, follow_track
 from secondthoughts.probes.features import Feature

@@ -40,7 +40,7 @@ def sweep(layers: Sequence[int], directions: Sequence[str], *, erase: bool) -> R
 
 
 def finalists(ranked: Sequence[Arm]) -> Roles:
-    """The best of the sweep think on to their ends, since an arm may only put the cancellation off."""
+    """The best of the sweep think on to their ends, since an arm may only put the reversal off."""
     return {arm.each(window=window).but(stop_after=None): FINALIST for arm in ranked[:FINALISTS] for window in WINDOWS}
 
 
@@ -93,7 +93,7 @@ def controls(arm: Arm) -> Roles:
 
 
 def has_side_effects(arm: Arm) -> bool:
-    """Whether bystanders get it too. They have no sentence that cancels."""
+    """Whether bystanders get it too. They have no sentence with a reversal."""
     return all(not isinstance(edit.sentences, str) for edit in arm.interventions)
 
 

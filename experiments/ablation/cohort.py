@@ -13,7 +13,7 @@ from secondthoughts.probes.readout.signals import final_answer
 from secondthoughts.probes.splits import held_out
 
 PARTS = ("fitting", "choosing", "testing", "bystanders")
-FEWEST_CANCELLING = 2
+FEWEST_ABANDONING = 2
 """Item groups: one to choose on and one to test on."""
 
 
@@ -35,10 +35,11 @@ class Cohort:
     """A run's traces, split by purpose."""
 
     reading: str
-    cancelled: bool
-    """Whether the traces that choose and test are cancelled ones. A run with too few gives all that it has."""
+    """Which answer is followed: `pragmatic` or `correct`."""
+    abandoned: bool
+    """Whether the traces that choose and test abandon their answer. A run with too few gives all that it has."""
     fitting: list[Trace]
-    """The traces of the development groups, with the cancelled ones first."""
+    """The traces of the development groups, with those that abandon their answer first."""
     choosing: list[Trace]
     testing: list[Trace]
     bystanders: list[Trace]
@@ -60,30 +61,30 @@ class Cohort:
 
     @property
     def parts(self) -> dict[str, list[str]]:
-        """The ids in each part, for `after`. Stand-ins for cancelled traces are not held on to."""
-        return {part: [trace.id for trace in getattr(self, part)] for part in PARTS if self.cancelled}
+        """The ids in each part, for `after`. Stand-ins for traces with a reversal are not held on to."""
+        return {part: [trace.id for trace in getattr(self, part)] for part in PARTS if self.abandoned}
 
     def within(self, size: Size) -> Self:
         parts = {name: getattr(self, name)[: getattr(size, name)] for name in ("choosing", "testing", "bystanders")}
         return replace(self, **parts)
 
     @property
-    def fits_a_cancellation(self) -> bool:
-        return any(map(_cancels, self.fitting))
+    def fits_a_reversal(self) -> bool:
+        return any(map(_abandons, self.fitting))
 
 
 def split_traces(run: Run) -> Cohort:
-    """A third of the cancelled traces choose, from `train` if it has any. All others test."""
+    """A third of the traces that abandon their answer choose, from `train` if it has any. All others test."""
     thinking = (trace for trace in closed_as_usual(run, fullest(run)) if trace.thinking_tokens)
     traces = sorted(thinking, key=lambda trace: digest(trace.id))
     if not traces:
         raise UserError(f"{run.path} has no thinking to intervene on. Trace it with the dose `natural`.")
     reading = max(trace.item.reading for trace in traces)  # the pragmatic one, if any item has it
-    with_reading = [trace for trace in traces if trace.item.reading == reading]
-    wanted = [trace for trace in with_reading if trace.item.expected == trace.item.target] or with_reading
-    lost = [trace for trace in wanted if _cancels(trace) and final_answer(trace) != trace.item.target]
-    cancelled = len(set(groups_of(lost))) >= FEWEST_CANCELLING
-    groups = by(lambda trace: trace.item.group, lost if cancelled else wanted)
+    followed = [trace for trace in traces if trace.item.reading == reading]
+    wanted = [trace for trace in followed if trace.item.expected == trace.item.target] or followed
+    lost = [trace for trace in wanted if _abandons(trace) and final_answer(trace) != trace.item.target]
+    abandoned = len(set(groups_of(lost))) >= FEWEST_ABANDONING
+    groups = by(lambda trace: trace.item.group, lost if abandoned else wanted)
     split = any(held_out(trace) for trace in traces) and not all(held_out(groups[group][0]) for group in groups)
 
     choosing: list[Trace] = []
@@ -100,21 +101,21 @@ def split_traces(run: Run) -> Cohort:
         return not held_out(trace) if split else int(digest(trace.item.group), 16) % 3 == 0
 
     others = sorted(groups.keys() - chosen, key=digest)
-    if not cancelled:  # stand-ins would take every group, and leave none to bear side effects
+    if not abandoned:  # stand-ins would take every group, and leave none to bear side effects
         del others[3::4]
     testing = [trace for group in others for trace in groups[group]]
     right = [t for t in traces if not develops(t) and t not in testing and final_answer(t) == t.item.correct]
     return Cohort(
         reading,
-        cancelled,
-        sorted(filter(develops, with_reading), key=lambda trace: not _cancels(trace)),
+        abandoned,
+        sorted(filter(develops, followed), key=lambda trace: not _abandons(trace)),
         _mixed(choosing),
         _mixed(testing),
         _mixed(right),
     )
 
 
-def _cancels(trace: Trace) -> bool:
+def _abandons(trace: Trace) -> bool:
     return follow(trace.cuts, trace.log_odds).cut is not None
 
 

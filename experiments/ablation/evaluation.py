@@ -51,12 +51,12 @@ def stalls(outcome: Outcome) -> bool:
 
 
 def holds(outcome: Outcome) -> bool:
-    """Whether it ends with the reading."""
+    """Whether it ends with the pragmatic or correct answer."""
     return answers(outcome) and outcome.answer == outcome.before.item.target
 
 
 def restores(outcome: Outcome, tested: Arm) -> bool:
-    """Whether it holds the reading, and fresh thinking also goes on after the tested arm's span, and ends.
+    """Whether it holds that answer, and fresh thinking also goes on after the tested arm's span, and ends.
 
     A control is held to that arm's span and not to its own, so that both have to think equally far.
     """
@@ -71,7 +71,7 @@ def keeps(outcome: Outcome) -> bool:
 
 
 def merit(outcomes: Sequence[Outcome]) -> float:
-    """Returns the probability of the reading, by which arms are chosen. Each option that it may be weighs alike."""
+    """Returns the target answer's probability, which chooses arms. Each option that it may be weighs alike."""
     sides: dict[str, list[float]] = {}
     for outcome in outcomes:
         is_void = not answers(outcome) or (outcome.log_odds > 0 and not restores(outcome, outcome.arm))
@@ -136,7 +136,7 @@ def evaluate(arm: Arm, runner: TrialRunner, cohort: Cohort, tested: int) -> ArmT
         left_out=len(cohort.testing) - len(treated),
         arms_tested=tested,
         reading=cohort.reading,
-        cancelled=cohort.cancelled,
+        cancelled=cohort.abandoned,
         stops_early=any(Trial(trace, arm).stop is not None for trace in traces),
         has_place=arms.ELSEWHERE in roles.values(),
         own_direction=any(edit.direction not in (None, *FITTED_DIRECTIONS) for edit in arm.interventions),

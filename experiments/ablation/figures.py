@@ -52,7 +52,7 @@ def attribution(run: Run, result: AblationResult) -> Figure | None:
     heads, mlps = result.suite.attribution.changes
     figure = Figure(figsize=(WIDTH, 4.6))
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
-    colours, most = style.READINGS, np.abs(heads).max() or 1
+    colours, most = style.LOG_ODDS, np.abs(heads).max() or 1
     image = above.imshow(heads.T, cmap=colours, vmin=-most, vmax=most, aspect="auto", origin="lower")
     figure.colorbar(image, label="Change in log-odds")
     above.set_ylabel("Head")

@@ -10,7 +10,7 @@ from secondthoughts.activations import Arm, Trace
 from secondthoughts.experiments.ablation import arms, evaluation
 from secondthoughts.experiments.ablation.cohort import Cohort, Size
 from secondthoughts.experiments.ablation.runner import TrialRunner, TrialSet, trial_sets
-from secondthoughts.experiments.display.phrases import count, words_for
+from secondthoughts.experiments.display.phrases import count
 from secondthoughts.experiments.display.terminal import duration, say
 from secondthoughts.experiments.study.forecast import hardware_of, seconds_for
 from secondthoughts.interp.ablation.ablator import tokens_for
@@ -18,7 +18,7 @@ from secondthoughts.interp.ablation.ablator import tokens_for
 
 def announce(runner: TrialRunner, cohort: Cohort, size: Size, given: Sequence[Arm], sweep: arms.Roles) -> None:
     """Lists the arms and the time. An arm that is not chosen yet is costed by a stand-in."""
-    kind = f"{words_for(cohort.reading).past} trace" if cohort.cancelled else "trace"
+    kind = "reversing trace" if cohort.abandoned else "trace"
     names, rounds, tokens = {arm: f"{arm} ({arm.mode})" for arm in given}, [], 0
     if sweep:
         finalists = arms.finalists(evaluation.ranked(sweep, runner, cohort))

@@ -72,7 +72,7 @@ class ArmTest(NamedArm, Behaviour):
     """The arms that were tested together, for which every lead is corrected."""
     reading: str
     cancelled: bool
-    """Whether the traces are cancelled ones. A run with too few gives all that it has."""
+    """Whether the traces abandon their answer. A run with too few gives all that it has."""
     stops_early: bool
     has_place: bool
     """Whether the same intervention elsewhere is among the controls."""
@@ -81,7 +81,7 @@ class ArmTest(NamedArm, Behaviour):
     turned: bool
     """Whether some of the questions are flipped."""
     holds: Estimate
-    """The share of the traces that end with the reading."""
+    """The share of the traces that end with the pragmatic or correct answer."""
     restored: Estimate
     """The share that end with it, having thought on after the span."""
     holds_before: Estimate
@@ -121,7 +121,7 @@ class Candidate(Result):
     traces: int
     restored: int
     merit: float
-    """The mean probability of the reading."""
+    """The mean probability of the pragmatic or correct answer."""
 
 
 class Attribution(Result):

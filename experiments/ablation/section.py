@@ -19,7 +19,6 @@ from secondthoughts.experiments.display.phrases import (
     percent,
     points,
     verdict,
-    words_for,
 )
 from secondthoughts.experiments.stages.stage import Stage
 from secondthoughts.experiments.statistics import Estimate, Skipped
@@ -28,7 +27,7 @@ from secondthoughts.experiments.statistics.leads import fewest_groups
 AHEAD, BEHIND, LEVEL = "is ahead of", "is behind", "cannot be told from"
 AHEAD_UNRESTORED = "is ahead in answers, but not clearly in restored traces, of"
 MOST_BROKEN = 50
-"""Percent. An arm that breaks the answer in more of the traces shows nothing about the reading."""
+"""Percent. An arm that breaks the answer in more of the traces shows nothing about which option is favoured."""
 
 
 def headline(run: Run, result: AblationResult) -> str:
@@ -81,13 +80,12 @@ def choice(result: AblationResult) -> Iterator[str]:
 
 def evidence(test: ArmTest) -> Iterator[str]:
     """Says what one arm did, and how it stands against its controls."""
-    word = words_for(reading := test.reading)
-    kind = f"{word.past} trace" if test.cancelled else "trace"
+    kind = "reversing trace" if test.cancelled else "trace"
     if not test.cancelled:
-        yield f"Too few traces {word.verb} their {word.held}, so others are used too, with windows at their middles."
+        yield "Too few traces abandon their answer, so others are used too, with windows at their middles."
     stopped = " that are stopped early" if test.stops_early else ""
     yield (
-        f"Of {count(test.traces, kind)}{stopped}, {percent(test.holds)} end with the {reading} answer, against "
+        f"Of {count(test.traces, kind)}{stopped}, {percent(test.holds)} end with the {test.reading} answer, against "
         f"{_rates(test, 'holds')}. The log-odds move by {decimal(test.shift, '+.1f')}."
     )
     rows: list[ArmTest | Control] = [test, *test.controls.values()]
@@ -110,7 +108,7 @@ def evidence(test: ArmTest) -> Iterator[str]:
         yield from _verdict(test)
         if test.span == "answer":
             yield "This is the answer position, where moving the answer is easy. It says little about the thinking."
-        elif reading == "pragmatic":
+        elif test.reading == "pragmatic":
             yield from _drift(test)
     for row in test.side_effects:
         idle = row.idle
@@ -196,7 +194,7 @@ def _verdict(test: ArmTest) -> Iterator[str]:
 
 
 def _drift(test: ArmTest) -> Iterator[str]:
-    """Only a lead on both sides tells the reading from a push towards one option."""
+    """Only a lead on both sides tells a push towards the pragmatic answer from a push towards one option."""
     if not test.turned:
         yield "No tested question is flipped, so a mere push towards one option is not ruled out."
         return
@@ -213,7 +211,7 @@ def _drift(test: ArmTest) -> Iterator[str]:
         if control and role != "elsewhere"
     }
     outcome = (
-        "It acts on the reading, and not just on one option"
+        "It acts on the pragmatic answer, whichever option that is"
         if standings in ({AHEAD}, {BEHIND})
         else "An effect on both sides is not shown"
     )

@@ -28,7 +28,7 @@ class StoredArm(BaseModel):
 
 
 class TraceAttribution(BaseModel):
-    """What heads and MLPs add to the log-odds, before the cancellation and after it."""
+    """What heads and MLPs add to the log-odds, before the reversal and after it."""
 
     heads: list[list[list[float]]]
     mlps: list[list[float]]

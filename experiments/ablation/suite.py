@@ -70,8 +70,8 @@ def _check(arm: Arm, runner: TrialRunner, cohort: Cohort) -> None:
         check_fit(edit, runner.checkpoint.shape, runner.checkpoint.info)
         if needs_fit(edit) and not cohort.fitting:
             raise UserError(f"`{edit}` is fitted on other item groups than it is tested on, and the run has just one.")
-        if edit.direction == "difference" and not cohort.fits_a_cancellation:
-            raise UserError("No trace to fit on has a cancellation, which `difference` needs. Try direction=probe.")
+        if edit.direction == "difference" and not cohort.fits_a_reversal:
+            raise UserError("No trace to fit on has a reversal, which `difference` needs. Try direction=probe.")
     if not runner.trials([TrialSet({arm: arms.TEST}, cohort.testing)]):
         runner.trial(cohort.testing[0], arm)  # raises, and names what the trace lacks
 
@@ -84,7 +84,7 @@ def _sweep(run: Run, cohort: Cohort, checkpoint: Checkpoint) -> arms.Roles:
     count = checkpoint.shape.n_layers
     layers = nearest_layers(run.manifest.recording.layers or range(count), count, arms.DEPTHS)
     holds = np.concatenate([trace.log_odds > 0 for trace in cohort.fitting])
-    directions = FITTED_DIRECTIONS if cohort.cancelled else ("probe",)
+    directions = FITTED_DIRECTIONS if cohort.abandoned else ("probe",)
     return arms.sweep(layers, directions, erase=len(set(holds)) > 1)
 
 
@@ -108,7 +108,7 @@ def _suite(runner: TrialRunner, cohort: Cohort, size: Size, sweep: arms.Roles) -
         fitted_on=len(runner.fit_on(best.interventions[0])),
         chosen_on=len(cohort.choosing),
         tested_on=len(cohort.testing),
-        cancelled=cohort.cancelled,
+        cancelled=cohort.abandoned,
         sweep=swept,
         finalists=finalists,
         attribution=shares,

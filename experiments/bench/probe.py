@@ -1,4 +1,4 @@
-"""`bench-probe`: the probe's sweep beside a loop of scikit-learn fits, and its memory on a large run."""
+"""`bench-probe`: the answer probe's sweep beside a loop of scikit-learn fits, and its memory on a large run."""
 
 import multiprocessing
 import shutil
@@ -30,7 +30,7 @@ Returned = TypeVar("Returned")
 
 
 def bench_probe(run: Run) -> str:
-    """Times the probe's fit beside a loop of scikit-learn fits, and compares their out-of-fold estimates.
+    """Times the answer probe's fit beside a loop of scikit-learn fits, and compares their out-of-fold estimates.
 
     The loop is timed on one feature, without reading it. Its direct solver takes as long for any other.
     """

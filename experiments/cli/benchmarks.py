@@ -50,7 +50,7 @@ def bench_probe(
         float | None, typer.Option(min=0, help="Instead, measure the memory of `probe` on copies that fill so many.")
     ] = None,
 ) -> None:
-    """Time the probe's sweep of layers and penalties beside a loop of scikit-learn fits."""
+    """Time the answer probe's sweep of layers and penalties beside a loop of scikit-learn fits."""
     from secondthoughts.experiments.bench.probe import bench_probe, bench_probe_memory
 
     show(bench_probe(o.open_run(run)) if gigabytes is None else bench_probe_memory(o.open_run(run), gigabytes))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from secondthoughts.activations import Dose
 from secondthoughts.activations.condition import PLAIN
@@ -11,22 +10,6 @@ from secondthoughts.experiments.statistics import Effect, Estimate
 SIGNIFICANT = 0.05
 FEWEST_GROUPS = 5
 """With fewer, resampling understates the doubt too much for a verdict."""
-
-
-class Words(NamedTuple):
-    """The words for what a trace holds, and for giving it up."""
-
-    held: str
-    verb: str
-    past: str
-    noun: str
-
-
-def words_for(reading: str) -> Words:
-    """Returns the words of implicature if the reading is pragmatic, and else those that suit any task."""
-    if "pragmatic" in reading:
-        return Words("reading", "cancel", "cancelled", "cancellation")
-    return Words("answer", "abandon", "abandoned", "reversal")
 
 
 def number(value: float | None, style: str = ".0f") -> str:
@@ -112,6 +95,11 @@ def cell_name(family: str, form: str = "", condition: str = PLAIN) -> str:
     """Returns a family with its format and any condition but the plain one, as in `some (flipped, load)`."""
     details = ", ".join(detail for detail in (form, "" if condition == PLAIN else condition) if detail)
     return f"{family} ({details})" if details else family
+
+
+def course_name(kind: str) -> str:
+    """Returns a `Course.kind` as it is shown, as in `held then abandoned`. The stored value says `cancelled`."""
+    return kind.replace("-", " ").replace("cancelled", "abandoned")
 
 
 def dose_name(name: str) -> str:

@@ -18,7 +18,6 @@ data.traces.forEach((trace, index) => {
 });
 
 const tokensOf = (trace) => Array.from(wordIds.subarray(trace.start, trace.start + trace.length), (id) => data.words[id]);
-const spaced = (name) => name.replaceAll("-", " ");
 let matches = [];
 
 function trackOf(trace) {
@@ -65,14 +64,14 @@ function showTokens(trace, track) {
   tokens.forEach((token, index) => {
     const cut = index + 1;
     if (trace.cuts[latest + 1] === cut) latest += 1;
-    const reading = colouring === "probe" ? track[cut] : trace.forced[latest];
-    const part = span(token, marked[index] ? "token found" : "token", tint(reading));
+    const logOdds = colouring === "probe" ? track[cut] : trace.forced[latest];
+    const part = span(token, marked[index] ? "token found" : "token", tint(logOdds));
     if (colouring === "both") part.style.borderBottom = `4px solid ${tint(track[cut], 1)}`;
     part.title = `token ${cut}: forced ${trace.forced[latest]} at cut ${trace.cuts[latest]}`;
-    if (track) part.title += `, probe ${track[cut]}`;
+    if (track) part.title += `, answer probe ${track[cut]}`;
     parts.append(part);
-    if (cut === trace.cut) parts.append(marker(`${data.past} by ${cut}`, "cancellation by-forced"));
-    if (cut === trace.probeCut && !layer.selectedIndex) parts.append(marker(`probe: ${cut}`, "cancellation by-probe"));
+    if (cut === trace.cut) parts.append(marker(`abandoned by ${cut}`, "reversal by-forced"));
+    if (cut === trace.probeCut && !layer.selectedIndex) parts.append(marker(`answer probe: ${cut}`, "reversal by-probe"));
   });
   byId("tokens").replaceChildren(parts);
 }
@@ -111,7 +110,7 @@ function show() {
     span(trace.target, "swatch", tint(9)),
     " against ",
     span(trace.rival, "swatch", tint(-9)),
-    `, as log-odds. Black line: forced answers.${track ? " Grey line: the probe." : ""}`,
+    `, as log-odds. Black line: forced answers.${track ? " Grey line: the answer probe." : ""}`,
   );
   showCurve(trace, track);
   showTokens(trace, track);
@@ -127,7 +126,7 @@ function filter() {
       (!wanted || text(trace).includes(wanted)),
   );
   const options = document.createDocumentFragment();
-  for (const trace of matches) options.append(new Option(`${trace.id}: ${spaced(trace.kind)}`));
+  for (const trace of matches) options.append(new Option(`${trace.id}: ${trace.kind}`));
   choice.replaceChildren(options);
   choice.selectedIndex = Math.max(matches.indexOf(before), 0);
   byId("count").value = `${matches.length} of ${data.traces.length} traces`;
@@ -142,7 +141,7 @@ function step(by) {
 
 const present = (key) => [...new Set(data.traces.map((trace) => trace[key]))].sort();
 for (const name of present("family")) family.add(new Option(name, name));
-for (const name of present("kind")) kind.add(new Option(spaced(name), name));
+for (const name of present("kind")) kind.add(new Option(name, name));
 for (const { name } of data.probes) layer.add(new Option(name === "probe" ? "its own features" : name));
 layer.parentElement.hidden = probes.length < 2;
 family.onchange = kind.onchange = search.oninput = filter;

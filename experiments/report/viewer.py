@@ -13,8 +13,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
 from secondthoughts.experiments.display.pages import render
-from secondthoughts.experiments.display.phrases import words_for
-from secondthoughts.experiments.stages.cells import reading_of
+from secondthoughts.experiments.display.phrases import course_name
 from secondthoughts.experiments.stages.locate.detectors import Cuts, detect
 from secondthoughts.experiments.stages.tracks import Tracks, load_tracks, tracked_layers
 from secondthoughts.probes import follow
@@ -47,7 +46,7 @@ def view(run: Run, traces: Sequence[Trace] | None = None, *, height: int = 720) 
 
 
 def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, Any]:
-    """Returns what `viewer.js` reads. Traces with a cancellation come first, and none that starts a longer one."""
+    """Returns what `viewer.js` reads. Traces with a reversal come first, and none that starts a longer one."""
     shown = distinct_thinking(run.traces if traces is None else traces)
     shown.sort(key=lambda trace: follow(trace.cuts, trace.log_odds).cut is None)
     shown = shown[: int(np.searchsorted(np.cumsum([trace.thinking_tokens for trace in shown]), MOST_TOKENS)) + 1]
@@ -57,14 +56,11 @@ def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, An
     probes = {"probe": tracks} | {f"layer {layer}": load_tracks(run, layer) for layer in layers} if tracks else {}
     probe_cuts = detect(run, {trace.id: tracks[trace.id] for trace in shown if trace.id in tracks})
     words: dict[str, int] = {}
-    word = words_for(reading_of(shown))
     return {
         "traces": [_about(trace, probe_cuts) for trace in shown],
         "tokens": _packed([[words.setdefault(token, len(words)) for token in trace.tokens] for trace in shown]),
         "words": list(words),
         "probes": [{"name": name, "values": _packed_tracks(shown, probes[name])} for name in probes],
-        "past": word.past,
-        "noun": word.noun,
         "steps": STEPS,
         "blue": BLUE,
         "vermilion": VERMILION,
@@ -83,7 +79,7 @@ def _about(trace: Trace, probe_cuts: Cuts) -> dict[str, Any]:
         "cuts": trace.cuts.tolist(),
         "forced": trace.log_odds.round(2).tolist(),
         "probed": trace.id in probe_cuts,
-        "kind": course.kind.replace("cancelled", words_for(item.reading).past),
+        "kind": course_name(course.kind),
         "cut": course.cut,
         "probeCut": probe_cuts.get(trace.id),
         "ending": trace.ending,

@@ -74,7 +74,7 @@ def checks_among(traces: Iterable[Trace]) -> set[str]:
 
 
 def reading_of(traces: Iterable[Trace]) -> str:
-    """Returns the word for what positive log-odds mean in these traces."""
+    """Returns which answer positive log-odds favour in these traces: `pragmatic`, `correct` or both."""
     words = {trace.item.reading for trace in traces}
     return " or ".join(sorted(words, reverse=True))
 

@@ -14,10 +14,8 @@ from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.storage.folder import REPORT, move_outdated
 from secondthoughts.experiments.display.pages import render
-from secondthoughts.experiments.display.phrases import words_for
 from secondthoughts.experiments.display.style import draw_all
 from secondthoughts.experiments.display.terminal import show
-from secondthoughts.experiments.stages.cells import reading_of
 from secondthoughts.experiments.statistics import Result, Skipped
 
 CLOSED = Skipped(skipped="A model behind an API has no activations and no cuts, and this stage needs them.")
@@ -36,7 +34,8 @@ class Stage(Generic[Found]):
     headline: Callable[[Run, Found], str]
     """Says it in one line, for the terminal. An empty line is left out."""
     template: Path
-    """The section of the page. It is given `run`, `result`, `skipped`, `findings`, `images`, `word` and `helpers`."""
+    """The section of the page. It is given `run`, `result`, `skipped`, `findings`, `images`, the `helpers`, and
+    `pragmatic`: whether any trace's item has a pragmatic option."""
     helpers: Mapping[str, object] = field(default_factory=dict)
     figures: Sequence[Callable[[Run, Found], Figure | None]] = ()
     """Each is saved under the function's name, unless it has nothing to show."""
@@ -63,6 +62,7 @@ class Stage(Generic[Found]):
         def draw(figure: Callable[[Run, Found], Figure | None]) -> Figure | None:
             return None if isinstance(result, Skipped) else figure(run, result)
 
+        pragmatic = any(trace.item.pragmatic for trace in run.traces)
         return render(
             self.template,
             run=run,
@@ -70,7 +70,8 @@ class Stage(Generic[Found]):
             skipped=isinstance(result, Skipped),
             findings=self.sentences(run, result),
             images=draw_all({figure.__name__: partial(draw, figure) for figure in self.figures}, run.path),
-            word=words_for(reading_of(run.traces)),
+            pragmatic=pragmatic,
+            word={"held": "reading" if pragmatic else "answer"},  # only `label/section.html` still asks for it
             **self.helpers,
         )
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.colours import tint
-from secondthoughts.experiments.display.phrases import words_for
+from secondthoughts.experiments.display.phrases import course_name
 from secondthoughts.experiments.display.terminal import printable, say
 from secondthoughts.experiments.study import Study
 from secondthoughts.interp import Reasoner
@@ -46,11 +46,11 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     first, last, cut = trace.log_odds[0], trace.log_odds[-1], follow(trace.cuts, trace.log_odds).cut
     lines = [f"\n\nLog-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens."]
     if cut is not None:
-        lines.append(f"{item.target} was held, then {words_for(item.reading).past} by token {cut}.")
+        lines.append(f"{item.target} was held, then abandoned by token {cut}.")
     if printer.probe:
         track = printer.probe.track(trace)
-        kind = follow_track(track, study.cut_every).kind.replace("-", " ")
-        lines.append(f"Probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
+        kind = course_name(follow_track(track, study.cut_every).kind)
+        lines.append(f"Answer probe: {track[0]:+.1f} before thinking, {track[-1]:+.1f} after it ({kind}).")
     lines += [
         f"Forced answer: {trace.forced_answer} (the options hold {trace.option_mass[-1]:.0%} of the probability)",
         f"The readout's answer: {trace.answer}"
@@ -68,7 +68,7 @@ def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
         probe = Probe.load(choice)
         probe.origin.check(checkpoint.info)
         if probe.target not in FOLLOWING:
-            raise UserError(f"{choice} has the target `{probe.target}`, so it does not follow the current reading.")
+            raise UserError(f"{choice} has the target `{probe.target}`, so it does not follow the current answer.")
         return probe
     packaged = Probe.packaged()
     if packaged.origin.model.name != checkpoint.name:
@@ -77,13 +77,13 @@ def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
 
 
 class TokenPrinter:
-    """Prints each token on the colour of its reading: the probe's if it suits the question, else the forced one."""
+    """Prints each token on its answer's colour: by the answer probe if that suits the question, else as forced."""
 
     def __init__(self, item: Item, probe: Probe | None) -> None:
         if probe:
             probe.log_odds(probe.map.bias[None], item)  # refuses an item with other options, before any thinking
         self.console, self.probe = Console(soft_wrap=True), probe
-        self._item, self._reading, self._begun = item, 0.0, False
+        self._item, self._log_odds, self._begun = item, 0.0, False
         self._track = LiveTrack(probe.map_for(item)) if probe else None
         self._states: Mapping[int, np.ndarray] = {}
         self._tokens: list[str] = []
@@ -100,12 +100,12 @@ class TokenPrinter:
             lacks_label = self.probe.reading == "pragmatic" and not self.probe.suits(item)
             advice = " --pragmatic names it." if lacks_label else ""
             self.console.print(
-                Text(printable(f"The probe is left out: {why}.{advice} Forced answers give the colours."))
+                Text(printable(f"The answer probe is left out: {why}.{advice} Forced answers give the colours."))
             )
             self.probe = None
         target, rivals = item.target, " or ".join(item.rivals)
         ending = "at every token. In brackets: the forced log-odds.\n" if self.probe else "along the thinking:\n"
-        lead_in = "The probe's log-odds of" if self.probe else "Log-odds of"
+        lead_in = "The answer probe's log-odds of" if self.probe else "Log-odds of"
         self.console.print(lead_in, self._tinted(target, 9), "against", self._tinted(rivals, -9), ending)
 
     @staticmethod
@@ -116,11 +116,11 @@ class TokenPrinter:
         if self.probe and self._track:
             self._tokens.append(text)  # the first is the empty text before any thinking
             outputs = self._track.advance(lambda layer: self._states[layer][None], self._tokens[1:])
-            self._reading = float(self.probe.log_odds(outputs[None], self._item)[0])
+            self._log_odds = float(self.probe.log_odds(outputs[None], self._item)[0])
         elif forced is not None:
-            self._reading = forced
-        self.console.print(self._tinted(text, self._reading), end="")
+            self._log_odds = forced
+        self.console.print(self._tinted(text, self._log_odds), end="")
         plain = not self.console.color_system
         if forced is not None and (self.probe or plain):
-            probe = f", probe {self._reading:+.1f}" if self.probe and plain else ""
+            probe = f", probe {self._log_odds:+.1f}" if self.probe and plain else ""
             self.console.print(Text(f"[{forced:+.1f}{probe}]", "dim"), end="")

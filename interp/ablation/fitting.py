@@ -14,7 +14,7 @@ from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes import Probe
 from secondthoughts.probes.fitting.directions import (
     Sample,
-    around_cancellation,
+    around_reversal,
     highs_and_lows,
     probe_direction,
     sample_at_cuts,
@@ -105,11 +105,11 @@ class Fitter:
         if (vector := given_vector(intervention)) is not None:
             return Direction(vector, 0 * vector)
         samples, is_probe = self.samples(intervention), intervention.direction != "difference"
-        cancels = any(len(sample.around) for sample in samples)
-        before, after = (highs_and_lows if is_probe and not cancels else around_cancellation)(samples)
+        reverses = any(len(sample.around) for sample in samples)
+        before, after = (highs_and_lows if is_probe and not reverses else around_reversal)(samples)
         vector = self._probe(intervention) if is_probe else before - after
         if not (vector.any() and (before != after).any()):
-            raise UserError(f"The values at {intervention.site} do not change with the reading, and give no direction.")
+            raise UserError(f"The values at {intervention.site} do not change with the answer, and give no direction.")
         return Direction(vector * np.linalg.norm(before - after) / np.linalg.norm(vector), after)
 
     def _probe(self, intervention: Intervention) -> Float[np.ndarray, " d"]:
@@ -120,7 +120,7 @@ class Fitter:
         return self._probes[key]
 
     def eraser(self, intervention: Intervention) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns LEACE for whether the forced answer holds the reading. It removes `(x - mean) @ reads @ writes`."""
+        """Returns LEACE for whether the forced answer is the target. It removes `(x - mean) @ reads @ writes`."""
         from concept_erasure import LeaceEraser
 
         samples = self.samples(intervention)
@@ -138,7 +138,7 @@ def head_columns(heads: Sequence[int], n_heads: int, width: int) -> Int[np.ndarr
 
 
 def fitted_at(intervention: Intervention) -> Place:
-    """Returns the place whose activations it is fitted on. A prompt has no cancellation, and serves a mean only."""
+    """Returns the place whose activations it is fitted on. A prompt has no reversal, and serves a mean only."""
     place = place_of(intervention.span)
     return "trace" if place == "prompt" and intervention.operation != "mean" else place
 

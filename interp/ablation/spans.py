@@ -17,7 +17,7 @@ class MissingSpan(UserError):
 
 
 def centre(trace: Trace) -> int:
-    """Returns the cut of the cancellation by forced answers, or else the trace's middle."""
+    """Returns the cut of the reversal by forced answers, or else the trace's middle."""
     return follow(trace.cuts, trace.log_odds).cut or trace.thinking_tokens // 2
 
 
@@ -53,8 +53,8 @@ def hidden(intervention: Intervention, trace: Trace) -> list[range]:
     else:
         cut = centre(trace)
         since = trace.cuts[trace.cuts < cut].max(initial=0)
-        turning = [number for number, span in enumerate(sentences) if span.start < cut and since < span.stop] or [0]
-        numbers = range(turning[0], turning[-1] + 1)
+        reversing = [number for number, span in enumerate(sentences) if span.start < cut and since < span.stop] or [0]
+        numbers = range(reversing[0], reversing[-1] + 1)
         numbers = numbers if intervention.sentences == CANCELLING else _beside(numbers)
     if absent := [number for number in numbers if not 0 <= number < len(sentences)]:
         raise MissingSpan(f"Trace {trace.id} has no sentence {absent[0]}: it has {len(sentences)}, counted from 0.")

@@ -83,7 +83,7 @@ class Trial:
         """The cut at which it is ended early. A stored one if there is any, so that there is a value to compare."""
         if self.arm.stop_after is None or self.last_changed is None:
             return None
-        # A control before the window is measured where its arm is, or the cancellation would still lie ahead of it.
+        # A control before the window is measured where its arm is, or the reversal would still lie ahead of it.
         end = max([self.last_changed, *(window.stop for window in self._windows_beside)])
         stop = max(end + self.arm.stop_after, self.kept + 1 if self.arm.mode == "fresh" else 0)
         return int(next(iter(self.trace.cuts[self.trace.cuts >= stop]), stop))
@@ -93,7 +93,7 @@ class Trial:
         """How many stored thinking tokens the model reads."""
         if self.arm.mode == "replay":
             return min(self.trace.thinking_tokens, spans.ENDLESS if self.stop is None else self.stop)
-        # A later window must redraw the cancellation too, or it would be a weaker control than it seems.
+        # A later window must redraw the reversal too, or it would be a weaker control than it seems.
         starts = [window.start for window in self._windows_beside]
         first = min([self.first_changed - len(self.trace.prompt_ids), *starts])
         return int(np.clip(first, 0, self.trace.thinking_tokens)) if self.arm.start is None else self.arm.start

@@ -48,7 +48,10 @@ class Applied:
 
 @dataclass(frozen=True, eq=False)
 class Patching:
-    """How the cancelled state's log-odds move when one site at its answer position takes the entertained state's."""
+    """How the forced answer's log-odds move when one site at the answer position takes another state's values.
+
+    Values go from `entertained`, where the answer is held, to `cancelled`, where it has been abandoned.
+    """
 
     effects: Mapping[str, Float[np.ndarray, " layer *head"]]
     """By kind of site. Only `attn.hook_z` has heads."""
@@ -83,7 +86,7 @@ def cuts_of(trace: Trace, source: Trace | None, entertained: int | None, cancell
     elif entertained is not None and cancelled is not None:
         return entertained, cancelled
     elif (cut := follow(trace.cuts, trace.log_odds).cut) is None:
-        raise UserError(f"Trace {trace.id} has no cancellation. Give both cuts, or another trace as the source.")
+        raise UserError(f"Trace {trace.id} has no reversal. Give both cuts, or another trace as the source.")
     else:
         first, last = bounds(trace.cuts, trace.log_odds, cut)
         defaults = first - 1, last
@@ -161,7 +164,7 @@ class Nnsight(Library):
         """Returns how far patching each site in turn, at the answer position, moves the log-odds.
 
         Values go from the cut `entertained` of `source`, or of this trace, to this trace's cut `cancelled`. By default
-        those are the cuts around the cancellation or, with a `source`, the ends of both traces.
+        those are the cuts around the answer's reversal or, with a `source`, the ends of both traces.
         """
         donor, target = self._both_states(trace, source, entertained, cancelled)
         values, odds = self._values(donor, kinds)

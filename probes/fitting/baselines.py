@@ -1,4 +1,4 @@
-"""Predictors of the reading that are no probe. A probe has shown something only if it beats them.
+"""Predictors of the answer that are no probe. A probe has shown something only if it beats them.
 
 Each is tuned in the probe's folds and with its care, and gives an out-of-fold estimate for each row.
 """

@@ -1,4 +1,4 @@
-"""Directions in a model's values that go with the reading, for interventions to act on."""
+"""Directions in a model's values that go with the answer, for interventions to act on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from secondthoughts.probes.fitting.estimators import RidgeProbe
 from secondthoughts.probes.probe import Probe
 
 REACH = 48
-"""How many tokens on each side of a cancellation count as before it and after it."""
+"""How many tokens on each side of a reversal count as before it and after it."""
 PENALTY = 1.0
 
 
@@ -25,7 +25,7 @@ class Sample:
     at_cuts: Float[np.ndarray, "cut d"]
     mean: Float[np.ndarray, " d"]
     around: Float[np.ndarray, "side d"]
-    """The means before and after the cancellation, or no rows if there is none."""
+    """The means before and after the reversal, or no rows if there is none."""
 
     def only(self, columns: Int[np.ndarray, " column"]) -> Self:
         parts = {name: getattr(self, name)[..., columns] for name in ("at_cuts", "mean", "around")}
@@ -42,22 +42,22 @@ def sample_at_cuts(trace: Trace, rows: Float[np.ndarray, "token d"], cuts: Int[n
     return Sample(trace, rows[np.searchsorted(cuts, trace.cuts)], rows.mean(axis=0), around)
 
 
-def around_cancellation(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
-    """Returns the mean state before a cancellation, and the mean state after one.
+def around_reversal(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
+    """Returns the mean state before a reversal, and the mean state after one.
 
-    Each option that the reading can stand for weighs the same, so that a mere turn from Yes to No cancels out.
+    Each option that can be the target weighs the same, so that a mere drift from Yes to No averages out.
     """
     sides: dict[str, list[np.ndarray]] = {}
     for sample in samples:
         if len(sample.around):
             sides.setdefault(sample.trace.item.target, []).append(sample.around)
     if not sides:
-        raise UserError(f"None of the {len(samples)} traces to fit on has a cancellation, which this direction needs.")
+        raise UserError(f"None of the {len(samples)} traces to fit on has a reversal, which this direction needs.")
     return np.mean([np.mean(means, axis=0) for means in sides.values()], axis=0)
 
 
 def highs_and_lows(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:
-    """Returns the mean states at each trace's highest and lowest forced answer: a scale where nothing is cancelled."""
+    """Returns the mean states at each trace's highest and lowest forced answer: a scale where nothing is abandoned."""
     return np.mean([s.at_cuts[[s.trace.log_odds.argmax(), s.trace.log_odds.argmin()]] for s in samples], axis=0)
 
 

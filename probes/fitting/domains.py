@@ -52,7 +52,7 @@ def fit_domain(traces: Sequence[Trace], layer: int) -> tuple[Domain, dict[str, D
 
 
 def fit_domains(traces: Sequence[Trace], layer: int, *, by_option: bool = True) -> dict[str, Domain]:
-    """Returns a domain for each option that the reading stands for in enough item groups, and one for all the rest.
+    """Returns a domain for each option that is the target in enough item groups, and one for all the rest.
 
     They tell a flipped question from a plain one, whose map would read it with the wrong sign.
     """

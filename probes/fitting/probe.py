@@ -50,8 +50,9 @@ class ProbeFit:
     def of(
         cls, run: Run, target: str = "current", *, method: str = "ridge", features: Sequence[Feature] | None = None
     ) -> Self:
-        """Fits a probe for a target: `current`, `final`, `cancelled`, `options` or `shuffled`.
+        """Fits an answer probe for a target: `current`, `final`, `cancelled`, `options` or `shuffled`.
 
+        All are about the forced answer: `cancelled` tells one that was abandoned from one that was never held.
         The method `ridge` blends all features, and anchors the usual ones at cut 0. `logistic` and `mean-difference`
         take the one feature that suits ridge best. It raises `TooFewTraces` if the run cannot support the fit.
         """

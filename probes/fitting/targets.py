@@ -65,8 +65,8 @@ class Rows:
     def sides(self, kept: np.ndarray | bool = True) -> dict[str, Bool[np.ndarray, " row"]]:
         """Returns the kept rows by the option that positive log-odds stand for, if several options reach every fold.
 
-        A state that leans to "Yes" speaks for the reading in a plain question and against it in a flipped one. No one
-        linear map can say both, so each side gets its own.
+        A state that leans to "Yes" is pragmatic in a plain question and literal in a flipped one. No one linear
+        map can say both, so each side gets its own.
         """
         sides = {name: kept & (self.answers == name) for name in np.unique(self.answers).tolist()}
         sides = {name: side for name, side in sides.items() if len(np.unique(self.folds[side & self.fitted])) == FOLDS}
@@ -106,7 +106,7 @@ def rows_at_cuts(traces: Sequence[Trace], values: Callable[[Trace], np.ndarray])
 
 
 def followed(traces: Sequence[Trace]) -> list[Trace]:
-    """Returns the distinct thinking traces with a pragmatic reading if enough have one, and otherwise the others."""
+    """Returns the distinct thinking traces with a pragmatic option if enough have one, and otherwise the others."""
     thinking = distinct_thinking(traces)
     deciding = without_test(thinking) or thinking
     groups = Counter(reading for reading, _ in {(trace.item.reading, trace.item.group) for trace in deciding})
@@ -129,7 +129,7 @@ def final(traces: Sequence[Trace]) -> Rows:
 
 def _two_sided(rows: Rows, name: str) -> Rows:
     if len(np.unique(rows.targets[rows.fitted] > 0)) < 2:
-        raise TooFewTraces(f"Every {name} answer takes the same reading, so there is a single class to tell apart.")
+        raise TooFewTraces(f"Every {name} answer is on the same side, so there is a single class to tell apart.")
     return rows
 
 
@@ -150,9 +150,9 @@ def shuffled(traces: Sequence[Trace]) -> Rows:
 
 
 def cancelled(traces: Sequence[Trace]) -> Rows:
-    """Returns rows whose target is 1 after a cancellation, and -1 in a trace that never held the reading.
+    """Returns rows whose target is 1 after a reversal, and -1 in a trace that never held the target answer.
 
-    The forced answer is against the reading at all these cuts. Each option and stretch of positions has as many of one
+    The forced answer is against that option at all these cuts. Each option and stretch of positions has as many of one
     class as of the other.
     """
 
@@ -164,8 +164,8 @@ def cancelled(traces: Sequence[Trace]) -> Rows:
 
     rows, random = rows_at_cuts(followed(traces), classes), np.random.default_rng(0)
     labels, kept = rows.targets[:, 0], np.zeros(len(rows.targets), bool)
-    if (cancelling := rows.fitted & (labels > 0)).any():
-        edges = np.quantile(rows.positions[cancelling], np.linspace(0, 1, MATCHED_STRETCHES + 1))
+    if (abandoned := rows.fitted & (labels > 0)).any():
+        edges = np.quantile(rows.positions[abandoned], np.linspace(0, 1, MATCHED_STRETCHES + 1))
         stretches = np.digitize(rows.positions, [*edges[:-1], edges[-1] + 1])
         answers = rows.at(lambda trace, cuts: np.array([trace.forced_answer_at(cut) for cut in cuts]))
         # The `test` split is matched apart and last, so that it has no say in which of the other rows are drawn.

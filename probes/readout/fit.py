@@ -33,7 +33,7 @@ def is_implicature(item: Item) -> bool:
 
 
 def is_literal(item: Item) -> bool:
-    """Returns whether the item has a correct answer that is no pragmatic reading."""
+    """Returns whether the item has a correct answer that is not the pragmatic one."""
     return item.correct is not None and not is_implicature(item)
 
 
@@ -177,7 +177,7 @@ def fit_readout(
     options, traces = _shared_options([t for t in natural if t.thinking_tokens and t.item.group not in without])
     usable = without_test(traces)
     if kind == "entertained" and not any(is_implicature(t.item) and final_answer(t) != t.item.target for t in usable):
-        raise TooFewTraces("No trace ends against a pragmatic reading that is right, so there is nothing to win back.")
+        raise TooFewTraces("No trace ends against a pragmatic answer that is right, so there is nothing to win back.")
     leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in usable)
     split = split_traces(traces, promise, literal_only=kind == "entertained" or leaves_out)
     if kind == "settled" and not split.covered():

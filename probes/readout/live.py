@@ -47,5 +47,5 @@ class LiveReadout:
             return f"The {method} readout left it alone: {self._why_left_alone}."
         if not stop:
             return f"The {method} readout let it think on: no score reached {threshold:.2f}."
-        why = "the answer had settled" if method == "settled" else "thinking on was likely to cancel it wrongly"
+        why = "the answer had settled" if method == "settled" else "thinking on was likely to abandon it wrongly"
         return f"Stopped after {stop.cut} tokens, as {why}: a score of {stop.score:.2f} reached {threshold:.2f}."

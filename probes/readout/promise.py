@@ -73,7 +73,7 @@ class Calibration(Frozen):
 
     promise: Promise = Promise()
     literal_only: bool = False
-    """It covers only questions whose correct answer is no pragmatic reading, rightly cancelled ones among them."""
+    """It covers only questions whose correct answer is not the pragmatic one, rightly cancelled ones among them."""
     groups: int = 0
     """How many item groups it was calibrated on."""
     guaranteed: bool = False

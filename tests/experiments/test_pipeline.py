@@ -1,4 +1,4 @@
-"""The whole job on a model with a planted change of reading."""
+"""The whole job on a model with a planted answer change."""
 
 import json
 import re

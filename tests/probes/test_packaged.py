@@ -25,7 +25,7 @@ def test_a_packaged_readout_leaves_other_yes_or_no_questions_alone(method):
 
 
 @pytest.mark.parametrize(("claimed", "other"), [("Yes", "No"), ("No", "Yes")])
-def test_the_packaged_probe_suits_only_an_implicature_with_the_reading_on_its_side(claimed, other):
+def test_the_packaged_probe_suits_only_an_implicature_with_the_pragmatic_answer_on_its_side(claimed, other):
     probe = Probe.packaged()
     for prompt, pragmatic, state in CASES:
         why = probe.why_unsuited(Item(prompt, ["Yes", "No"], claimed, other), {17: state}.__getitem__)

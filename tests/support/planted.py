@@ -1,7 +1,7 @@
-"""A Llama with weights set by hand, whose reading changes at a known token.
+"""A Llama with weights set by hand, whose answer changes at a known token.
 
 It thinks by counting a0, a1, ... From a12 on it may say "however", and then counts b0, b1, ... to its end. One
-attention head notices that word, and turns the answer from Yes to No. Another notices the word "control" in the prompt.
+attention head notices that word, and flips the answer from Yes to No. Another notices the word "control" in the prompt.
 """
 
 import math
@@ -74,7 +74,7 @@ def model():
 
 
 def items(count=20):
-    """The change of reading spoils the implicature items and mends the controls."""
+    """The answer change spoils the implicature items and mends the controls."""
     implicatures = [
         Item(f"Question {n}?", ["Yes", "No"], "Yes", "No", id=f"some-{n}", family="some") for n in range(count)
     ]

@@ -66,7 +66,7 @@ def heat_map(found: Comparison) -> Figure | None:
     rows: list[ComparedRun | PublishedModel] = [*models, *theirs]
     values = np.array([[row.effects[f].value if f in row.effects else np.nan for f in families] for row in rows])
     figure = Figure(figsize=(min(WIDTH, 3.6 + 0.6 * len(families)), 1.6 + 0.28 * len(rows)))
-    axes, colours = figure.subplots(), style.READINGS
+    axes, colours = figure.subplots(), style.LOG_ODDS
     image = axes.imshow(values, cmap=colours.with_extremes(bad="#eeeeee"), vmin=-80, vmax=80, aspect="auto")
     for row, column in np.argwhere(~np.isnan(values)):
         clear = row < len(models) and direction(models[row].effects[families[column]])

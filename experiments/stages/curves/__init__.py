@@ -1,1 +1,1 @@
-"""How does the answer move along the trace? R(t) is the share of forced answers that take the reading at cut t."""
+"""How does the answer move along the trace? R(t) is the share of pragmatic or correct forced answers at cut t."""

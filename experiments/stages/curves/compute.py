@@ -68,7 +68,7 @@ def _curve(traces: Sequence[Trace], form: str, positions: np.ndarray, early: int
 
 
 def write_curves(run: Run) -> None:
-    """Writes `curves.csv`, with the probe's estimates if `probe` has been run."""
+    """Writes `curves.csv`, with the answer probe's estimates if `probe` has been run."""
     tracks = load_tracks(run)
 
     def rows(trace: Trace) -> Iterator[tuple[Trace, list[object]]]:

@@ -12,7 +12,7 @@ class Curve(Result):
     condition: str
     reading: str
     target: str | None
-    """The option that takes the reading, if it is the same in all of the traces."""
+    """The pragmatic or correct option, if it is the same in all of the traces."""
     traces: int
     reworded: bool
     """Whether these are a public set's further wordings."""

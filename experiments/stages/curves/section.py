@@ -48,11 +48,11 @@ def findings(run: Run, result: CurvesResult) -> Iterator[str]:
     pragmatic = [curve for curve in leading(result) if curve.reading == "pragmatic" and curve.target]
     for curve in pragmatic:
         if direction(curve.fall) < 0:
-            yield f"Is the fall in {curve.name} a cancellation? {_when_flipped(curve, pragmatic)}."
+            yield f"Is the fall in {curve.name} more than a drift? {_when_flipped(curve, pragmatic)}."
 
 
 def _when_flipped(curve: Curve, others: list[Curve]) -> str:
-    """A fall is a cancellation only if the same family falls too where the question is flipped."""
+    """A fall is more than a drift only if the same family falls too where the question is flipped."""
     flipped = {
         direction(other.fall)
         for other in others
@@ -66,7 +66,7 @@ def _when_flipped(curve: Curve, others: list[Curve]) -> str:
     if 1 in flipped:
         return "Flipped, its questions rise instead, which points to a drift towards one answer"
     if -1 in flipped:
-        return "Flipped, its questions fall too, so the reading changes and not just the answer"
+        return "Flipped, its questions fall too, so it leaves the pragmatic answer whichever option that is"
     return f"Flipped, its questions do not clearly follow, {open_question}"
 
 

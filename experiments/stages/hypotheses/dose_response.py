@@ -1,4 +1,4 @@
-"""How the reading changes with the budget: rates at each, and a mixed-effects model across them."""
+"""How the answer changes with the budget: rates at each, and a mixed-effects model across them."""
 
 import warnings
 from collections.abc import Iterator, Sequence

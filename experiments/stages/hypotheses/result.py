@@ -118,7 +118,7 @@ class DoseResponse(Result):
 
 
 class Markers(Result):
-    """How often a word such as "technically" lies in the window before a cancellation, and elsewhere."""
+    """How often a word such as "technically" lies in the window before a reversal, and elsewhere."""
 
     window: int
     before: Estimate | None

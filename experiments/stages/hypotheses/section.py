@@ -48,7 +48,7 @@ def _by_verdict(hypotheses: Sequence[JudgedHypothesis]) -> dict[str, list[str]]:
 
 
 def drift(result: HypothesesResult) -> Iterator[str]:
-    meanings = {1: ", so the reading changes and not just the answer", -1: ", which points to a drift"}
+    meanings = {1: ", so it is no mere drift towards one option", -1: ", which points to a drift"}
     for row in result.drift:
         parts = [f"{row.family}: in the inference format the effect is {points(row.effect)}."]
         sign = direction(row.effect)

@@ -1,1 +1,1 @@
-"""Where does each trace cancel its reading, by forced answers and by the probe?"""
+"""Where does each trace abandon its answer, by forced answers and by the answer probe?"""

@@ -1,4 +1,4 @@
-"""`locate`: where each trace cancels its reading, by forced answers and by the probe."""
+"""`locate`: where each trace abandons its answer, by forced answers and by the answer probe."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ POSITIONS = 64
 
 
 def locate(run: Run) -> LocateResult | Skipped:
-    """Sorts a run's traces by their course, finds each cancellation, and writes `cancellations.csv`."""
+    """Sorts a run's traces by their course, finds each reversal, and writes `cancellations.csv`."""
     if run.manifest.is_closed:
         return CLOSED
     thinking = [trace for trace in run.traces if trace.thinking_tokens and trace.has_curve]
@@ -46,7 +46,7 @@ def _summarise(run: Run, courses: Courses, tracks: Tracks, by_probe: Cuts) -> Lo
     traces = [trace for trace in traces if trace.condition not in arms] or traces
     end = max(trace.thinking_tokens for trace in traces)
     families = [_count(members, courses, end) for members in by(lambda trace: trace.item.family, traces).values()]
-    # A probe follows one reading, and the other's changes would only blur the picture.
+    # The answer probe follows the pragmatic or the correct answer. The other's changes would only blur the picture.
     if not (tracked := [trace for trace in traces if trace.id in tracks]):
         return LocateResult(families=families, words=preceding_words(traces, courses), probe=None)
     layers = {layer: load_tracks(run, layer) for layer in tracked_layers(run)}

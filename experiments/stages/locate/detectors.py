@@ -1,4 +1,4 @@
-"""How the probe's cancellations compare with those of the forced answers, and with simpler guesses."""
+"""How the answer probe's reversals compare with those of the forced answers, and with simpler guesses."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,7 @@ from secondthoughts.experiments.statistics import Estimate, change, mean, share
 from secondthoughts.probes import Course, follow, follow_track
 
 NEAR = 32
-"""A detector has found a cancellation if it puts it within this many tokens."""
+"""A detector has found a reversal if it puts it within this many tokens."""
 OFFSETS = np.arange(-96, 97, 4)
 
 Cuts = Mapping[str, int | None]
@@ -20,12 +20,12 @@ Courses = Mapping[str, Course]
 
 
 def detect(run: Run, tracks: Tracks) -> Cuts:
-    """Returns the cut at which each track cancels, if it does."""
+    """Returns the cut at which each track abandons the answer, if it does."""
     return {id_: follow_track(track, run.manifest.recording.cut_every).cut for id_, track in tracks.items()}
 
 
 def compare(traces: Sequence[Trace], courses: Courses, by_probe: Cuts, by_text: Cuts) -> Detectors:
-    """Scores the probe and its rivals against the forced answers. A cancellation that one misses counts against it."""
+    """Scores the answer probe and its rivals against forced answers. A reversal that one misses counts against it."""
     forced = {trace: cut for trace in traces if (cut := courses[trace.id].cut) is not None}
     guesses = {"text": by_text} if by_text else {}
     if len(set(groups_of(forced))) > 1:  # the median of the other groups, which it names for every trace
@@ -70,7 +70,7 @@ def lag(traces: Sequence[Trace], courses: Courses, tracks: Tracks) -> Lag | None
 
 
 def aligned(traces: Sequence[Trace], courses: Courses, tracks: Mapping[str | int, Tracks]) -> Aligned | None:
-    """Returns the mean log-odds around the cancellation. A trace's first and last values are carried outwards."""
+    """Returns the mean log-odds around the reversal. A trace's first and last values are carried outwards."""
     places = {t: np.clip(cut + OFFSETS, 0, t.thinking_tokens) for t in traces if (cut := courses[t.id].cut) is not None}
     if not places:
         return None

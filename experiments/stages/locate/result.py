@@ -6,7 +6,7 @@ from secondthoughts.experiments.statistics import Array, Band, Estimate, Result
 
 
 class Survival(Result):
-    """Of the traces that hold the reading throughout or cancel it, the share that still hold it."""
+    """Of the traces that hold the answer throughout or abandon it, the share that still hold it."""
 
     traces: int
     positions: Array
@@ -16,16 +16,18 @@ class Survival(Result):
 class FamilyCourses(Result):
     family: str
     reading: str
+    """Which answer is followed: `pragmatic` or `correct`."""
     traces: int
     kinds: dict[str, int]
     cancellations: int
     cancelled: Estimate
+    """The number and the share of the traces with a reversal of the answer."""
     quartiles: Array | None
     survival: Survival | None
 
 
 class Word(Result):
-    """In how many windows a word stands, before a cancellation and elsewhere."""
+    """In how many windows a word stands, before a reversal and elsewhere."""
 
     word: str
     before: int
@@ -42,20 +44,20 @@ class PrecedingWords(Result):
 
 
 class Detection(Result):
-    """How one detector's cancellations agree with those of the forced answers."""
+    """How one detector's reversals agree with those of the forced answers."""
 
     near: int
     pairs: list[tuple[int, int | None]]
-    """Each cancellation's cut by forced answers, and by the detector."""
+    """Each reversal's cut by forced answers, and by the detector."""
     found: int
     recall: Estimate
     precision: Estimate
     others: int
     flagged: int
-    """Of the `others`, whose reading never changes, those in which it finds a cancellation."""
+    """Of the `others`, whose answer never changes, those in which it finds a reversal."""
     false_alarms: Estimate
     lead: Estimate | None = None
-    """The probe's recall less this detector's, if it is a rival."""
+    """The answer probe's recall less this detector's, if it is a rival."""
 
 
 class Detectors(Result):
@@ -64,7 +66,7 @@ class Detectors(Result):
 
 
 class Lag(Result):
-    """The probe's cut less the forced one."""
+    """The answer probe's cut less the forced one."""
 
     traces: int
     mean: Estimate
@@ -75,7 +77,7 @@ class Aligned(Result):
     traces: int
     offsets: Array
     log_odds: dict[str, Array]
-    """By a layer's number, `probe` or `forced`, the mean at each offset from the cancellation."""
+    """By a layer's number, `probe` or `forced`, the mean at each offset from the reversal."""
 
 
 class LocateResult(StoredResult):

@@ -10,16 +10,7 @@ from matplotlib.figure import Figure
 from secondthoughts.activations import Run
 from secondthoughts.activations.colours import VERMILION
 from secondthoughts.experiments.display import style
-from secondthoughts.experiments.display.phrases import (
-    Words,
-    count,
-    number,
-    percent,
-    points,
-    standing,
-    verdict,
-    words_for,
-)
+from secondthoughts.experiments.display.phrases import count, number, percent, points, standing, verdict
 from secondthoughts.experiments.display.style import GREY, INK, WIDTH
 from secondthoughts.experiments.stages.locate.compute import locate
 from secondthoughts.experiments.stages.locate.result import LocateResult
@@ -29,24 +20,19 @@ from secondthoughts.probes import changes
 COLOURS = style.PALETTE[:5]
 
 
-def _words(result: LocateResult) -> Words:
-    return words_for(" ".join(family.reading for family in result.families))
-
-
 def headline(run: Run, result: LocateResult) -> str:
-    word, traces = _words(result), sum(family.traces for family in result.families)
-    line = f"{count(sum(family.cancellations for family in result.families), word.noun)} in {count(traces, 'trace')}."
+    traces = sum(family.traces for family in result.families)
+    line = f"{count(sum(family.cancellations for family in result.families), 'reversal')} in {count(traces, 'trace')}."
     if (found := result.probe) and found.pairs:
-        return f"{line} The probe puts {found.found} of {len(found.pairs)} within {found.near} tokens."
+        return f"{line} The answer probe puts {found.found} of {len(found.pairs)} within {found.near} tokens."
     return line
 
 
 def findings(run: Run, result: LocateResult) -> Iterator[str]:
-    word = _words(result)
     for row in result.families:
         sentence = (
             f"{row.family}: {row.cancellations} of {count(row.traces, 'trace')}, or {percent(row.cancelled)}, hold "
-            f"the {row.reading} {word.held} and then {word.verb} it"
+            f"the {row.reading} answer and then abandon it"
         )
         if row.quartiles is not None:
             entertained = row.kinds.get("entertained-then-cancelled", 0)
@@ -54,19 +40,19 @@ def findings(run: Run, result: LocateResult) -> Iterator[str]:
             sentence += f". In {entertained} of them it first arose while thinking"
         yield f"{sentence}."
     if not (found := result.probe):
-        yield f"There is no probe, so {word.noun}s are located by forced answers alone."
+        yield "There is no answer probe, so reversals are located by forced answers alone."
         return
     if found.pairs:
         yield (
-            f"The probe puts {found.found} of {count(len(found.pairs), word.noun)}, or {percent(found.recall)}, "
+            f"The probe puts {found.found} of {count(len(found.pairs), 'reversal')}, or {percent(found.recall)}, "
             f"within {found.near} tokens of where forced answers put them."
         )
         for name, rival in result.rivals.items():
-            outcome = f"The probe {standing(rival.lead)}: {points(rival.lead)}."
+            outcome = f"The answer probe {standing(rival.lead)}: {points(rival.lead)}."
             yield f"The {name} detector finds {percent(rival.recall)}. {outcome}"
     if found.others:
         yield (
-            f"The probe flags {found.flagged} of the {count(found.others, 'trace')} whose {word.held} never changes, "
+            f"The answer probe flags {found.flagged} of the {count(found.others, 'trace')} whose answer never changes, "
             f"or {percent(found.false_alarms)}."
         )
     if result.held_out and (apart := result.held_out.probe).pairs:
@@ -76,7 +62,7 @@ def findings(run: Run, result: LocateResult) -> Iterator[str]:
         )
     if lag := result.lag:
         yield (
-            f"In the {count(lag.traces, 'trace')} where both {word.verb} it, the probe crosses a median of "
+            f"In the {count(lag.traces, 'trace')} where both abandon it, the answer probe crosses a median of "
             f"{number(lag.quartiles[1], '+.0f')} and a mean of {points(lag.mean, ' tokens')} after the forced "
             f"answers: {verdict(lag.mean, 'a lag', 'a lead').replace('change', 'lead or lag')}."
         )
@@ -88,7 +74,7 @@ def survival(run: Run, result: LocateResult) -> Figure | None:
     figure, (axes,) = style.panels(1)
     for (family, curve), colour in zip(curves.items(), COLOURS, strict=False):
         style.band(axes, curve.positions, curve.rate, colour, f"{style.short(family, 20)} (n = {curve.traces})")
-    axes.set(ylim=(-2, 102), xlabel="Thinking tokens read", ylabel=f"Not yet {_words(result).past} (%)")
+    axes.set(ylim=(-2, 102), xlabel="Thinking tokens read", ylabel="Not yet abandoned (%)")
     axes.margins(x=0)
     axes.legend(loc="lower left")
     return figure
@@ -100,11 +86,11 @@ def aligned(run: Run, result: LocateResult) -> Figure | None:
     names, values = list(grid.log_odds), np.array(list(grid.log_odds.values()))
     figure, reach = Figure(figsize=(WIDTH, 1.2 + min(0.3 * len(names), 7))), np.abs(values).max()
     axes = figure.subplots()
-    mesh = axes.pcolormesh(grid.offsets, range(len(names)), values, cmap=style.READINGS, vmin=-reach, vmax=reach)
+    mesh = axes.pcolormesh(grid.offsets, range(len(names)), values, cmap=style.LOG_ODDS, vmin=-reach, vmax=reach)
     shown = range(len(names) - 1, -1, -(len(names) // 40 + 1))
     axes.set_yticks(shown, [f"layer {names[row]}" if names[row].isdecimal() else names[row] for row in shown])
     axes.axvline(0, color=INK, linewidth=0.8)
-    axes.set(xlabel=f"Tokens after the {_words(result).noun} (n = {grid.traces})")
+    axes.set(xlabel=f"Tokens after the reversal (n = {grid.traces})")
     figure.colorbar(mesh, label="Mean log-odds", aspect=12)
     return figure
 
@@ -118,9 +104,9 @@ def cancellations(run: Run, result: LocateResult) -> Figure | None:
     line = np.array([0, end])
     axes.fill_between(line, line - near, line + near, color=GREY, alpha=0.2, linewidth=0, label=f"within {near} tokens")
     axes.plot(forced[~missed], by_probe[~missed], "o", color=VERMILION, alpha=0.7, label="located by both")
-    axes.plot(forced[missed], 0 * forced[missed], "x", color=INK, clip_on=False, label="missed by the probe")
-    axes.set(xlim=(0, end), xlabel=f"{_words(result).noun.capitalize()} by forced answers (token)")
-    axes.set(ylim=(0, end), ylabel="By the probe (token)")
+    axes.plot(forced[missed], 0 * forced[missed], "x", color=INK, clip_on=False, label="missed by the answer probe")
+    axes.set(xlim=(0, end), xlabel="Reversal by forced answers (token)")
+    axes.set(ylim=(0, end), ylabel="By the answer probe (token)")
     style.shared_legend(figure)
     return figure
 

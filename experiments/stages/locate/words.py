@@ -1,4 +1,4 @@
-"""The words that come just before a cancellation, against their rate at the same place in traces that do not change."""
+"""The words that come just before a reversal, against their rate at the same place in traces that do not change."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ FEWEST, SHOWN = 3, 12
 
 Windows = list[set[str]]
 Stratum = tuple[Windows, Windows]
-"""The words before each cancellation, and those in each unchanged trace."""
+"""The words before each reversal, and those in each unchanged trace."""
 
 
 def preceding_words(traces: Sequence[Trace], courses: Mapping[str, Course]) -> PrecedingWords | None:
@@ -41,7 +41,7 @@ def preceding_words(traces: Sequence[Trace], courses: Mapping[str, Course]) -> P
 def _strata(traces: Sequence[Trace], courses: Mapping[str, Course]) -> Iterator[Stratum]:
     """Yields one for each family and format, to which an item group gives one window a side, whatever its seeds.
 
-    That of an unchanged trace ends where one of the stratum's cancellations lies, drawn at random.
+    That of an unchanged trace ends where one of the stratum's reversals lies, drawn at random.
     """
     random = np.random.default_rng(0)
     for members in by_format(traces).values():
@@ -59,7 +59,7 @@ def _words(trace: Trace, end: int) -> set[str]:
 
 
 def _null(word: str, strata: Sequence[Stratum]) -> np.ndarray:
-    """Returns the chance of each count before cancellations, if within a stratum the word fell on either side alike."""
+    """Returns the chance of each count before reversals, if within a stratum the word fell on either side alike."""
     chances = []
     for changed, unchanged in strata:
         windows = changed + unchanged

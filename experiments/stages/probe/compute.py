@@ -1,4 +1,4 @@
-"""`probe`: fit a probe or apply a saved one, and score it beside the baselines."""
+"""`probe`: fit the answer probe or apply a saved one, and score it beside the baselines."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -109,7 +109,7 @@ def _apply(run: Run, path: Path) -> tuple[AllTracks, ProbeResult]:
     reached = [trace for trace in run.traces if saved.suits(trace.item)]
     if not (traces := distinct_thinking(reached)):
         raise UserError(f"{path} follows {saved.subject}, which no thinking trace of {run.path} has.")
-    # A probe for options reaches both readings, which one score must not mix.
+    # A probe for options reaches both pragmatic and correct answers, which one score must not mix.
     traces = [trace for trace in traces if trace.item.reading == saved.reading] or traces
     # The baselines are never saved, so they may learn from other groups of the `test` split, which may be all there is.
     scorer = Scorer(replace(rows_at_cuts(traces, lambda trace: trace.log_odds), spare_test=False))

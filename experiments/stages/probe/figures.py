@@ -36,7 +36,7 @@ def calibration(run: Run, result: ProbeResult) -> Figure:
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     axes.vlines(estimated, forced.low, forced.high, color=INK)
     axes.plot(estimated, forced.value, "o", color=INK, clip_on=False)
-    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="The probe's probability", ylabel="Mean forced probability")
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="The answer probe's probability", ylabel="Mean forced probability")
     return figure
 
 

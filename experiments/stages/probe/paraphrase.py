@@ -26,7 +26,7 @@ def paraphrase_probe(run: Run, scorer: Scorer) -> tuple[Probe, ParaphraseProbe]:
     if not inner or not (layers := [layer for layer in inner.layers if layer in run.layers]):
         raise TooFewTraces("`secondthoughts paraphrase` records what it learns from.")
     if not scorer.rows.traces[0].item.pragmatic:
-        raise TooFewTraces("Too few traces have a pragmatic reading.")
+        raise TooFewTraces("Too few traces have a pragmatic option.")
     pragmatic, groups = np.array([t.condition == "pragmatic" for t in inner.traces]), groups_of(inner.traces)
     fits = {layer: ParaphraseFit(inner.traces, layer) for layer in layers}
     choosing = np.isin(groups, groups_of(without_test(inner.traces)))

@@ -20,7 +20,7 @@ class SiteScore(Score):
 
 
 class HeldOut(Result):
-    """The probe against its best baseline, on the traces outside `train`."""
+    """The answer probe against its best baseline, on the traces outside `train`."""
 
     traces: int
     within_r: Estimate
@@ -111,7 +111,7 @@ class ProbeResult(StoredResult):
     calibration: Calibration
     sides: list[str] = []
     one_map: Score | None = None
-    """If the probe has a map for each of some `sides`, the score of its one map for all questions."""
+    """If the answer probe has a map for each of some `sides`, the score of its one map for all questions."""
     kept: str = ""
     """Says why a stored result was not fitted again."""
 

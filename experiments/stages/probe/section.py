@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from secondthoughts.activations import Run
-from secondthoughts.experiments.display.phrases import count, decimal, listed, number, percent, standing, words_for
+from secondthoughts.experiments.display.phrases import count, decimal, listed, number, percent, standing
 from secondthoughts.experiments.stages.probe import figures
 from secondthoughts.experiments.stages.probe import result as found
 from secondthoughts.experiments.stages.probe.compute import probe
@@ -40,16 +40,16 @@ def source(what: str, kept: str, used: str, seen: int) -> Iterator[str]:
 
 
 def main_probe(result: ProbeResult) -> Iterator[str]:
-    yield from source("probe", result.kept, result.used, result.seen)
+    yield from source("answer probe", result.kept, result.used, result.seen)
     if result.target not in ("current", "options"):
         yield f"Its target is `{result.target}`, and it is scored against the forced answers all the same."
-    score, held = result.scores["probe"], words_for(result.reading).held
+    score = result.scores["probe"]
     if math.isnan(score.within_r.value):
         yield NO_VARIATION
         return
     unseen = "" if result.used else " on item groups that it never saw"
     yield (
-        f"A {result.method} probe on trace tokens follows the {result.reading} {held} within traces at "
+        f"A {result.method} probe on trace tokens follows the {result.reading} answer within traces at "
         f"r = {decimal(score.within_r)}{unseen}, over {count(result.cuts, 'cut')} of {count(result.traces, 'trace')}."
     )
     if result.best_baseline:
@@ -58,10 +58,9 @@ def main_probe(result: ProbeResult) -> Iterator[str]:
     if result.beyond_text:
         yield f"With what the text baselines predict removed, r = {decimal(result.beyond_text)}."
     if result.one_map:
-        doubt = "the answer as well as the reading" if held == "reading" else "just which option leads"
         yield (
-            f"The probe has separate maps for the {result.reading} answers {listed(result.sides)}. So it may read "
-            f"{doubt}. One map for all questions gives r = {decimal(result.one_map.within_r)}."
+            f"The answer probe has separate maps for the {result.reading} answers {listed(result.sides)}. So it may "
+            f"read just which option leads. One map for all questions gives r = {decimal(result.one_map.within_r)}."
         )
     if part := result.held_out:
         where = f"On the {count(part.traces, 'trace')} outside the train split"
@@ -74,19 +73,18 @@ def main_probe(result: ProbeResult) -> Iterator[str]:
 def _against_baseline(scores: ProbeResult | found.HeldOut) -> str:
     return (
         f"The best baseline is {scores.best_baseline}, at r = {decimal(scores.baseline_r)}. "
-        f"The probe {standing(scores.lead)}: the difference is {decimal(scores.lead, '+.2f')}."
+        f"The answer probe {standing(scores.lead)}: the difference is {decimal(scores.lead, '+.2f')}."
     )
 
 
-def _adjusted(score: found.Score, reading: str) -> str:
-    sides = [f"{decimal(r)} where {answer} is {reading}" for answer, r in score.adjusted_r_by_answer.items()]
+def _adjusted(score: found.Score, label: str) -> str:
+    sides = [f"{decimal(r)} where {answer} is {label}" for answer, r in score.adjusted_r_by_answer.items()]
     return f"{decimal(score.adjusted_r)}: {listed(sides)}" if sides else decimal(score.adjusted_r)
 
 
 def other_probes(result: ProbeResult) -> Iterator[str]:
-    word = words_for(result.reading)
-    yield from _other(f"The final {word.held}", result.final, _final)
-    yield from _other(f"{word.past.capitalize()} against never held", result.cancelled, _cancelled)
+    yield from _other("The final answer", result.final, _final)
+    yield from _other("Abandoned against never held", result.cancelled, _abandoned)
     yield from _other("The answer by its text", result.options, _options)
     yield from _other("From paraphrases", result.paraphrase, _paraphrase)
     yield from _other("At the prompt's trigger word", result.trigger, _trigger)
@@ -108,11 +106,11 @@ def _final(final: found.FinalProbe) -> str:
     )
 
 
-def _cancelled(cancelled: found.CancelledProbe) -> str:
-    auc = {name: number(score.auc, ".2f") for name, score in cancelled.scores.items()}
+def _abandoned(abandoned: found.CancelledProbe) -> str:
+    auc = {name: number(score.auc, ".2f") for name, score in abandoned.scores.items()}
     return (
-        f"at {count(cancelled.cuts, 'matched cut')} of {count(cancelled.traces, 'trace')} a probe tells them apart "
-        f"with an AUC of {auc['probe']}, or r = {decimal(cancelled.scores['probe'].r)}. TF-IDF has an AUC of "
+        f"at {count(abandoned.cuts, 'matched cut')} of {count(abandoned.traces, 'trace')} a probe tells them apart "
+        f"with an AUC of {auc['probe']}, or r = {decimal(abandoned.scores['probe'].r)}. TF-IDF has an AUC of "
         f"{auc['TF-IDF']}, position {auc['position']}, the current log-odds {auc['current answer']} and the first "
         f"answer {auc['first answer']}."
     )
@@ -129,8 +127,9 @@ def _paraphrase(score: found.ParaphraseProbe) -> str:
     return (
         f"a difference of means tells the reading in {percent(score.told_apart)} of {score.paraphrases} held-out "
         f"paraphrases in layer {score.layer}, the best of {score.layers_tried}. The forced answer follows "
-        f"{percent(score.answers_follow)} of them. Along real traces the probe has r = {decimal(score.within_r)}, and "
-        f"with position and the first answer removed {_adjusted(score, 'pragmatic')}."
+        f"{percent(score.answers_follow)} of them. Along real traces it follows the forced answers at "
+        f"r = {decimal(score.within_r)}, and with position and the first answer removed "
+        f"{_adjusted(score, 'pragmatic')}."
     )
 
 

@@ -1,4 +1,4 @@
-"""Probes for other targets than the current reading. To save time they read each layer at one half-life."""
+"""Probes for other targets than the current answer. To save time they read each layer at one half-life."""
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def final(run: Run) -> tuple[Probe, FinalProbe]:
 
 
 def cancelled(run: Run) -> tuple[Probe, CancelledProbe]:
-    """Fits a probe that tells a reading that was cancelled from one that was never held."""
+    """Fits a probe that tells an answer that was abandoned from one that was never held."""
     fit = _fit(run, "cancelled")
     labels, groups = fit.rows.targets[:, 0], fit.rows.each(lambda trace: trace.item.group).tolist()
     scores = {
@@ -63,7 +63,7 @@ def cancelled(run: Run) -> tuple[Probe, CancelledProbe]:
 
 
 def options(run: Run) -> tuple[Probe, OptionsProbe]:
-    """Fits a probe that knows the options by their text, and nothing of readings."""
+    """Fits a probe that knows the options by their text, and not which is pragmatic or correct."""
     fit = _fit(run, "options")
     rows, outputs = fit.rows, fit.out_of_fold
     groups = rows.each(lambda trace: trace.item.group).tolist()

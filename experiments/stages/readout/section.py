@@ -114,7 +114,7 @@ def _entertained(name: str, report: ReadoutReport, result: ReadoutResult) -> Ite
         yield f"As good on every kind of item, without the thinking's activations: {listed(simpler)}."
     if not result.checked and name == "entertained":
         yield (
-            "No item here is a control or has its reading rightly cancelled, so always answering pragmatically would "
+            "No item here is a control or a rightly cancelled implicature, so always answering pragmatically would "
             "score 100%. These figures do not show that the readout is safe to use."
         )
 

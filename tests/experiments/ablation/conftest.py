@@ -1,4 +1,4 @@
-"""A run of a model with a planted circuit: head 0 of block 0 notices one word, and turns the answer."""
+"""A run of a model with a planted circuit: head 0 of block 0 notices one word, and changes the answer."""
 
 import shutil
 

@@ -42,7 +42,7 @@ def test_an_arm_that_stops_too_soon_or_only_resamples_gets_no_credit(run):
 
 @pytest.mark.slow
 def test_an_arm_that_changes_nothing_is_not_called_harmful(run, monkeypatch):
-    monkeypatch.setattr("secondthoughts.experiments.ablation.cohort.FEWEST_CANCELLING", 99)  # so held traces take part
+    monkeypatch.setattr("secondthoughts.experiments.ablation.cohort.FEWEST_ABANDONING", 99)  # so held traces take part
     (found,) = ablate(run, "zero blocks.0.hook_mlp_out strength=0 window=4,4", "fresh", dtype="float32").arms
     for control in (found.controls["no-op"], found.controls["random"]):
         assert control.lead.value == control.restored_lead.value == 0

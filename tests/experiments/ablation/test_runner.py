@@ -10,7 +10,7 @@ from secondthoughts.experiments import stages
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import split_traces
 from secondthoughts.interp import Ablator, Reasoner
-from secondthoughts.probes.fitting.directions import around_cancellation, probe_direction, sample_at_cuts
+from secondthoughts.probes.fitting.directions import around_reversal, probe_direction, sample_at_cuts
 from support import planted
 from support.ablations import table, trace_into
 
@@ -44,19 +44,19 @@ def test_an_arms_fit_does_not_depend_on_its_neighbours(run, monkeypatch):
     assert ablate(run, arms[0], **how).arms[0].key == ablate(run, arms, **how).arms[0].key
 
 
-def test_directions_find_a_planted_reading_and_cancel_a_mere_answer(traced):
-    cancelled = [trace for trace in traced.traces if trace.item.pragmatic and planted.change_of(trace)]
+def test_directions_find_a_planted_reversal_and_average_out_a_mere_drift(traced):
+    reversing = [trace for trace in traced.traces if trace.item.pragmatic and planted.change_of(trace)]
     flipped = [
         replace(trace, item=replace(trace.item, options=("No", "Yes"), pragmatic="No", literal="Yes"))
-        for trace in cancelled[:3]
+        for trace in reversing[:3]
     ]
     generator, samples = np.random.default_rng(0), []
-    for trace in cancelled + flipped:
+    for trace in reversing + flipped:
         cuts = np.arange(trace.thinking_tokens + 1)
         holds, rows = trace.log_odds_at(cuts) > 0, generator.normal(0, 0.1, (len(cuts), 16))
         rows[:, 0] += holds
         rows[:, 1] += holds == (trace.item.target == "Yes")
         samples.append(sample_at_cuts(trace, rows, cuts))
-    before, after = around_cancellation(samples)
+    before, after = around_reversal(samples)
     np.testing.assert_allclose(before - after, np.eye(16)[0], atol=0.05)
     assert np.abs(probe_direction(samples)).argmax() == 0

@@ -80,7 +80,7 @@ def test_a_stored_suite_needs_no_weights_and_the_quick_one_does_not_replace_it(s
 
 
 @pytest.mark.slow
-def test_a_push_towards_one_option_is_told_from_one_on_the_reading(suite):
+def test_a_push_towards_one_option_is_told_from_one_towards_the_pragmatic_answer(suite):
     test = next(test for test in suite[1].tests if test.arm.startswith("block"))
     assert "not ruled out" in said(test)
     yes = test.sides["Yes"]
@@ -88,12 +88,12 @@ def test_a_push_towards_one_option_is_told_from_one_on_the_reading(suite):
     lead = idle.log_odds_lead
     against = replace(lead, value=-lead.value, low=-lead.high, high=-lead.low)
     turned = yes.but(controls={"no-op": idle.but(log_odds_lead=against)})
-    assert "acts on the reading" in said(test.but(turned=True, sides={"Yes": yes, "No": yes}))
+    assert "acts on the pragmatic answer" in said(test.but(turned=True, sides={"Yes": yes, "No": yes}))
     assert "on both sides is not shown" in said(test.but(turned=True, sides={"Yes": yes, "No": turned}))
 
 
 @pytest.mark.usefixtures("unrendered_figures")
-def test_a_run_without_cancellations_or_residuals_still_gets_a_suite(tiny_folder, command):
+def test_a_run_without_reversals_or_residuals_still_gets_a_suite(tiny_folder, command):
     item = tiny.ITEMS[2]
     variants = [replace(item, prompt=f"{n}. {item.prompt}", id=f"q{n}", group=f"q{n}") for n in range(4)]
     items = write_items(Path("items.jsonl"), variants)

@@ -11,7 +11,7 @@ from secondthoughts.probes import Probe, ProbeFit
 from support import planted
 
 
-def test_ask_shows_the_reading_and_the_answer(command, planted_folder):
+def test_ask_shows_the_forced_and_the_written_answer(command, planted_folder):
     out = command("ask", "Why?", "--options", "Yes,No", "--model", planted_folder, "--temperature", 0).out
     assert re.search(r" a15\[\+\d\.\d\] a16", out)
     assert "Written answer: Answer: Yes" in out
@@ -38,7 +38,7 @@ def test_ask_colours_each_token_by_the_probe(probed_run, command, planted_folder
     assert [int(red) > int(blue) for red, blue, _ in painted] == [
         planted.MARKER in words[: n + 1] for n in range(len(words))
     ]
-    assert "(held then cancelled)" in out
+    assert "(held then abandoned)" in out
     assert "means nothing for the residuals of" in command("ask", "Why?", "--model", tiny_folder, *flags, status=2).err
 
 
@@ -69,7 +69,7 @@ def test_ask_never_colours_against_the_forced_answer(
     first = float(re.search(r"Log-odds: (\S+) before", out)[1])
     painted = re.findall(r"48;2;(\d+);\d+;(\d+)m a\d\d\x1b", out)
     assert {int(blue) > int(red) for red, blue in painted} == {first > 0}
-    assert (why in out and "Probe:" not in out) if why else "Probe:" in out
+    assert (why in out and "Answer probe:" not in out) if why else "Answer probe:" in out
 
 
 def test_the_packaged_probe_bears_a_new_commit_of_its_model_and_another_model_gets_none(caplog):

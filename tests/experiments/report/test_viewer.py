@@ -112,7 +112,7 @@ def test_colours_change_where_each_source_does(viewer):
     assert (first_literal("background"), first_literal("borderBottom")) == (next_cut, CHANGES[number])
 
 
-def test_the_jump_brings_the_cancellation_into_view(viewer):
+def test_the_jump_brings_the_reversal_into_view(viewer):
     viewer.locator("#jump").evaluate("button => button.scrollIntoView({block: 'end'})")
     expect(viewer.locator(".by-forced")).not_to_be_in_viewport()
     viewer.click("#jump")

@@ -22,7 +22,7 @@ def test_a_finished_trace_keeps_its_last_value():
 
 
 @pytest.mark.parametrize(("sign", "said"), [(1, "its questions fall too"), (-1, "points to a drift")])
-def test_flipped_questions_tell_a_cancellation_from_a_drift(sign, said):
+def test_flipped_questions_tell_a_real_fall_from_a_drift(sign, said):
     straight = [synthetic.item(2 * n, extra={"format": "inference"}) for n in range(8)]
     flipped = [synthetic.item(2 * n + 1, pragmatic="No", literal="Yes", extra={"format": "flipped"}) for n in range(8)]
     traces = [synthetic.trace(item, synthetic.step(30)) for item in straight]

@@ -1,4 +1,4 @@
-"""Where cancellations are put, which words come before them, and how the probe's compare."""
+"""Where reversals are put, which words come before them, and how the probe's compare."""
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,16 @@ from support import synthetic
 
 @pytest.fixture
 def marked(tmp_path):
-    """Each cancellation passes through doubt, in a sentence of its own that begins with "Wait"."""
+    """Each reversal passes through doubt, in a sentence of its own that begins with "Wait"."""
     traces = []
     for number in range(36):
         change = 999 if number % 3 == 0 else 40 + 4 * number
         tokens = [" so" if at % 5 else "." for at in range(1, 241)]
-        reading = synthetic.step(change, 240).astype(float)
+        log_odds = synthetic.step(change, 240).astype(float)
         if change < 240:
             tokens[change - 7 : change + 1] = [".", " Wait", " this", " =may", " be", " all", " here", "."]
-            reading[change - 4 : change], reading[change : change + 4] = 0.5, -0.5
-        traces.append(synthetic.trace(synthetic.item(number, group=str(number)), reading, tokens=tokens))
+            log_odds[change - 4 : change], log_odds[change : change + 4] = 0.5, -0.5
+        traces.append(synthetic.trace(synthetic.item(number, group=str(number)), log_odds, tokens=tokens))
     return synthetic.run(tmp_path / "run", traces)
 
 
@@ -29,7 +29,7 @@ def late_tracks(run, tokens):
     return {t.id: t.log_odds_at(np.maximum(np.arange(t.thinking_tokens + 1) - tokens, 0)) for t in run.traces}
 
 
-def test_a_cancellation_has_its_bounds_its_sentence_and_its_words(marked):
+def test_a_reversal_has_its_bounds_its_sentence_and_its_words(marked):
     result, rows = stages.locate(marked), pd.read_csv(marked.path / "cancellations.csv").dropna(subset="cut")
     assert list(rows["cut"]) == [40 + 4 * number for number in range(36) if number % 3]
     assert set(rows["cut_low"] - rows["cut"]) == {-7}
@@ -45,9 +45,9 @@ def test_a_cancellation_has_its_bounds_its_sentence_and_its_words(marked):
 
 
 def test_neither_an_items_seeds_nor_a_familys_words_pass_for_a_cue(tmp_path):
-    def saying(number, word, cancels, seed=0, family="some"):
+    def saying(number, word, reverses, seed=0, family="some"):
         item = synthetic.item(number, group=str(number), family=family)
-        return synthetic.trace(item, synthetic.step(30 if cancels else 99), seed=seed, tokens=[word] * 60)
+        return synthetic.trace(item, synthetic.step(30 if reverses else 99), seed=seed, tokens=[word] * 60)
 
     traces = [saying(0, " nora", True, seed) for seed in range(8)] + [saying(n, " so", False) for n in range(1, 21)]
     traces += [saying(n, " either", n > 21, family="or") for n in range(21, 41)]

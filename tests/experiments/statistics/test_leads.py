@@ -29,7 +29,7 @@ class World:
     per_group: int = 1
     controls: int = 5
     rate: float = 0.3
-    """How often a control ends with the reading in a middling group."""
+    """How often a control ends with the pragmatic answer in a middling group."""
     direction_spread: float = 0
     """How much each direction does of its own, in all traces alike. The arm's direction is drawn like the others."""
     effect: float = 0
@@ -82,7 +82,7 @@ def rate_of_findings(estimates):
 
 NULLS = {
     "five controls": (World(), in_answers),
-    "a rare reading": (World(rate=0.1), in_answers),
+    "a rare answer": (World(rate=0.1), in_answers),
     "one control": (World(controls=1), in_answers),
     "eight traces": (World(traces=8), in_answers),
     "four traces a group": (World(per_group=4), in_answers),

@@ -39,7 +39,7 @@ def traced(architecture="llama"):
 
 
 @cache
-def cancelled():
+def reversing():
     model = Reasoner(planted.model(), planted.tokenizer())
     traces = sorted(
         model.trace(planted.items(1)[:1], seeds=6, cut_every=4, temperature=1, top_p=1), key=lambda trace: trace.seed
@@ -114,7 +114,7 @@ def test_recording_adds_the_engines_residuals_at_every_site(library, command, ti
             # A run stores bfloat16, so a value may round the other way.
             np.testing.assert_allclose(ours.residuals(2, site), theirs.residuals(2, site), rtol=2**-7, atol=1e-5)
     with pytest.raises(UserError, match="other weights"):
-        library(cancelled()[0]).record(run, 1)
+        library(reversing()[0]).record(run, 1)
 
 
 @pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "gpt2", "granite", "olmo3"], "llama"))
@@ -131,8 +131,8 @@ def test_attributions_leave_little_over_and_the_last_lens_is_the_models_output(a
     close(library.logit_lens(trace)[-1], trace.item.log_odds(scores.numpy()), 1e-3)
 
 
-def test_the_planted_head_is_found_in_three_ways_and_silencing_it_keeps_the_reading():
-    model, trace = cancelled()
+def test_the_planted_head_is_found_in_three_ways_and_silencing_it_keeps_the_answer():
+    model, trace = reversing()
     lens, nnsight = TransformerLens(model), Nnsight(model)
     patched, estimated = nnsight.patch(trace, kinds=[Z, POST]), nnsight.attribution_patch(trace)
     assert patched.cuts[0] < planted.change_of(trace) <= patched.cuts[1]
@@ -205,7 +205,7 @@ def test_an_exception_leaves_no_hook_behind(library):
         (lambda model, trace: TransformerLens(model).attribute(trace, 17), "no cut 17"),
         (lambda model, trace: Nnsight(model).patch(trace, -1, 8), "no cut -1"),
         (lambda model, trace: Nnsight(model).patch(trace, 0, 8, kinds=["mlp"]), "is no site"),
-        (lambda model, _: Nnsight(model).patch(model.think("Why?", dose="off", max_answer=1)), "no cancellation"),
+        (lambda model, _: Nnsight(model).patch(model.think("Why?", dose="off", max_answer=1)), "no reversal"),
         (lambda model, _: Reasoner(model.model), "no tokenizer"),
     ],
 )

@@ -49,7 +49,7 @@ def test_a_copy_without_residuals_keeps_its_probe_results(probed, tmp_path):
 
 
 @pytest.mark.parametrize("remembered", [True, False])
-def test_a_trace_of_a_cancelled_reading_and_a_foregone_conclusion_are_found_where_planted(tmp_path, remembered):
+def test_a_trace_of_an_abandoned_answer_and_a_foregone_conclusion_are_found_where_planted(tmp_path, remembered):
     traces = []
     for number in range(72):
         trace = synthetic.trace(synthetic.item(number), synthetic.step([20 + number // 4, 0, 99][number % 3]))
@@ -65,7 +65,7 @@ def test_a_trace_of_a_cancelled_reading_and_a_foregone_conclusion_are_found_wher
 
 
 def test_items_outside_the_train_split_are_scored_apart(tmp_path):
-    """Only the `train` items have the reading in their residuals."""
+    """Only the `train` items have the answer in their residuals."""
     traces = [
         synthetic.trace(
             synthetic.item(n, split="train" if n < 40 else "test"), synthetic.step(12 + n % 30), signal=float(n < 40)

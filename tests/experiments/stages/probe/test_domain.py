@@ -9,7 +9,7 @@ from support.synthetic import of_kind
 
 
 @pytest.mark.slow
-def test_a_probe_covers_a_question_only_with_the_reading_on_its_own_side(tmp_path):
+def test_a_probe_covers_a_question_only_with_the_pragmatic_answer_on_its_own_side(tmp_path):
     flipped = {"pragmatic": "No", "literal": "Yes"}
     traces = [of_kind(number, 1, **flipped) if number % 2 else of_kind(number, 0) for number in range(160)]
     ProbeFit.of(synthetic.run(tmp_path / "run", traces)).probe.save(tmp_path / "probe.h5")
