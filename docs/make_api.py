@@ -35,6 +35,8 @@ PUBLIC = {
         "follow": "",
         "Course": "kind cut",
         "Probe": "load packaged save layers covers track track_options for_model",
+        "ReadingProbe": "read track covers",
+        "Reading": "held stating side",
         "ProbeFit": "of probe track",
         "Feature": "layer half_life from_start sentence_ends start_only",
         "RidgeProbe": "fit_stream",
@@ -53,7 +55,7 @@ PUBLIC = {
     },
     "experiments.study": {"Study": "read"},
     "experiments.tracing": {"trace": ""},
-    "experiments.stages": {"label": "", "probe": "", "locate": "", "readout": ""},
+    "experiments.stages": {"label": "", "probe": "", "probe_reading": "", "locate": "", "readout": ""},
     "experiments.ablation": {"ablate": ""},
     "experiments.report": {"report": "", "Summary": "results findings as_json", "view": ""},
 }

@@ -1,38 +1,43 @@
-"""A probe on trace tokens: by default for the current reading, the log-odds that a forced answer would give."""
+"""Probes on trace tokens: for the answer that would be forced now, and for the reading that is held."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+import h5py
 import numpy as np
 import scipy.special
 from jaxtyping import Float
 
 from secondthoughts.activations import Item, ModelInfo, Trace, UserError
 from secondthoughts.activations.files import reading_h5, writing_h5
+from secondthoughts.activations.sentences import ends_sentence
 from secondthoughts.probes.domain import Domain, FirstState, Origin, why_outside
-from secondthoughts.probes.linear import LinearMap
+from secondthoughts.probes.linear import LinearMap, LiveTrack
+from secondthoughts.probes.statements import SIDE, STATING, Memory, Reading, reading_of
 
 OTHER_OPTIONS = ""
 """The key of the domain for all items whose option has none of its own."""
+READING, ANSWER = "reading", "answer"
+PACKAGED = {ANSWER: "SmolLM3-3B.h5", READING: "SmolLM3-3B-reading.h5"}
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A linear map from the residuals of a trace so far to an estimate at every token, by default of the log-odds."""
+    """A linear map from the residuals of a trace so far to an estimate at every token, by default of the answer."""
 
     map: LinearMap
     origin: Origin
     reading: str
-    """What it follows: `pragmatic` against literal, or `correct` against wrong. The two are never mixed in a fit."""
+    """What positive log-odds mean: `pragmatic` against literal, or `correct` against wrong. A fit never mixes them."""
     target: str = "current"
     options: tuple[str, ...] = ()
-    """With the target `options`, the option of each of the map's outputs. It then follows either reading."""
+    """With the target `options`, the option of each of the map's outputs. It then suits either kind of item."""
     sides: Mapping[str, LinearMap] = field(default_factory=dict)
-    """By option, a map for the items whose reading stands for it. `map` is for all others."""
+    """By option, a map for the items whose target it is. `map` is for all others."""
     domains: Mapping[str, Domain] = field(default_factory=dict)
-    """By option, the questions like those in which its reading stood for it. A file of format 1 has none."""
+    """By option, the questions like those in which it was the target. A file of format 1 has none."""
 
     @property
     def layer(self) -> int:
@@ -53,7 +58,7 @@ class Probe:
         return self.map if (side := self.side_of(item)) is None else self.sides[side]
 
     def suits(self, item: Item) -> bool:
-        """Returns whether the item has the reading, or the options, that the probe follows."""
+        """Returns whether the item has the kind of answer, or the options, that the probe follows."""
         return set(item.options) == set(self.options) if self.options else item.reading == self.reading
 
     def why_unsuited(self, item: Item, first_state: FirstState) -> str:
@@ -79,14 +84,14 @@ class Probe:
         return ""
 
     def covers(self, trace: Trace) -> bool:
-        """Returns whether a trace's question is like those of the fit, with the reading on the same side."""
+        """Returns whether a trace's question is like those of the fit, with the same option as its target."""
         self.origin.check(trace.model)
         return not self.why_unsuited(trace.item, trace.first_state)
 
     @property
     def subject(self) -> str:
         """What it follows, in words."""
-        return f"the options {list(self.options)}" if self.options else f"the {self.reading} reading"
+        return f"the options {list(self.options)}" if self.options else f"the {self.reading} answer"
 
     def track(self, trace: Trace) -> Float[np.ndarray, " token"]:
         """Returns the estimated log-odds after 0, 1, 2, ... thinking tokens. Each sees only the tokens up to it."""
@@ -112,31 +117,93 @@ class Probe:
     def save(self, path: str | Path) -> None:
         """Writes the probe to an HDF5 file."""
         with writing_h5(Path(path), "probe") as file:
-            file.attrs.update(origin=self.origin.model_dump_json(), reading=self.reading, target=self.target)
-            file.attrs["options"] = list(self.options)
-            file.attrs["sides"] = list(self.sides)
-            self.map.write(file.create_group("map"))
-            for index, side in enumerate(self.sides.values()):
-                side.write(file.create_group(f"sides/{index}"))
-            file.attrs["domains"] = list(self.domains)
-            for index, domain in enumerate(self.domains.values()):
-                domain.write(file.create_group(f"domains/{index}"))
+            self._write(file)
 
-    @classmethod
-    def load(cls, path: str | Path) -> Self:
-        """Reads a probe that `save` wrote."""
+    def _write(self, file: h5py.File) -> None:
+        file.attrs.update(origin=self.origin.model_dump_json(), reading=self.reading, target=self.target)
+        file.attrs["options"] = list(self.options)
+        file.attrs["sides"] = list(self.sides)
+        self.map.write(file.create_group("map"))
+        for index, side in enumerate(self.sides.values()):
+            side.write(file.create_group(f"sides/{index}"))
+        file.attrs["domains"] = list(self.domains)
+        for index, domain in enumerate(self.domains.values()):
+            domain.write(file.create_group(f"domains/{index}"))
+
+    @staticmethod
+    def load(path: str | Path) -> "Probe":
+        """Reads a probe that `save` wrote, which may be a `ReadingProbe`."""
         with reading_h5(Path(path), "probe") as file:
-            origin, about = Origin.model_validate_json(file.attrs["origin"]), file.attrs
+            about, map_ = file.attrs, LinearMap.read(file["map"])
+            origin = Origin.model_validate_json(about["origin"])
+            if about["target"] == READING:
+                return ReadingProbe(map_, origin, carry=float(about["carry"]))
             sides = {name: LinearMap.read(file[f"sides/{index}"]) for index, name in enumerate(about["sides"])}
             domains = {name: Domain.read(file[f"domains/{at}"]) for at, name in enumerate(about.get("domains", ()))}
-            follows = about["reading"], about["target"], tuple(about["options"])
-            return cls(LinearMap.read(file["map"]), origin, *follows, sides, domains)
+            return Probe(map_, origin, about["reading"], about["target"], tuple(about["options"]), sides, domains)
 
-    @classmethod
-    def packaged(cls) -> Self:
-        """Returns the reference run's probe for the pragmatic reading in SmolLM3-3B."""
-        return cls.load(Path(__file__).with_name("SmolLM3-3B.h5"))
+    @staticmethod
+    def packaged(target: str = ANSWER) -> "Probe":
+        """Returns the probe for the `answer` or for the `reading` in SmolLM3-3B."""
+        if target not in PACKAGED:
+            raise UserError(f"There is no packaged probe {target!r}. There are {' and '.join(PACKAGED)}.")
+        return Probe.load(Path(__file__).with_name(PACKAGED[target]))
 
     def for_model(self, model: ModelInfo) -> Self:
         """Returns the same probe for another model, on your word that it has the weights that this was fitted on."""
         return replace(self, origin=self.origin.model_copy(update={"model": model}))
+
+
+@dataclass(frozen=True, eq=False)
+class ReadingProbe(Probe):
+    """A probe for the reading that the thinking holds. It has one map for all questions, and knows no option."""
+
+    reading: str = "pragmatic"
+    target: str = READING
+    carry: float = 0.0
+    """What a sure last statement adds to the log-odds that the next one is the same."""
+
+    def read(self, trace: Trace) -> Reading:
+        """Returns, after 0, 1, 2, ... thinking tokens, the reading that is held and how strongly one is stated."""
+        ends = np.array([ends_sentence(trace.tokens, cut) for cut in range(trace.thinking_tokens + 1)])
+        return self._remembering(self._outputs(trace), ends, Memory())
+
+    def _remembering(self, outputs: np.ndarray, ends: np.ndarray, memory: Memory) -> Reading:
+        return reading_of(outputs, self.carry * memory.advance(outputs[:, SIDE], outputs[:, STATING], ends))
+
+    def track(self, trace: Trace) -> Float[np.ndarray, " token"]:
+        """Returns the log-odds that the pragmatic reading is held after 0, 1, 2, ... thinking tokens."""
+        return self.read(trace).held
+
+    def suits(self, item: Item) -> bool:
+        return True
+
+    def covers(self, trace: Trace) -> bool:
+        """Returns whether it sees a sentence that states a reading. In other thinking its track means nothing."""
+        return bool((self.read(trace).stating[[sentence.end for sentence in trace.sentences]] > 0).any())
+
+    def _write(self, file: h5py.File) -> None:
+        super()._write(file)
+        file.attrs["carry"] = self.carry
+
+
+class LiveReading:
+    """A reading probe's estimates along a trace that is still being written."""
+
+    def __init__(self, probe: ReadingProbe) -> None:
+        self._probe, self._track, self._memory = probe, LiveTrack(probe.map), Memory()
+
+    def advance(self, states: Mapping[int, np.ndarray], tokens: Sequence[str]) -> Reading:
+        """Takes each layer's state after these thinking tokens, from none on. Returns a reading of one row."""
+        outputs = self._track.advance(lambda layer: states[layer][None], tokens)
+        return self._probe._remembering(outputs[None], np.array([ends_sentence(tokens, len(tokens))]), self._memory)
+
+
+def open_probe(name: str | Path, model: ModelInfo) -> Probe:
+    """Returns the probe in a file, or the packaged one of this name, and refuses one that is for another model."""
+    is_packaged = str(name) in PACKAGED and not Path(name).is_file()
+    probe = Probe.packaged(str(name)) if is_packaged else Probe.load(name)
+    if is_packaged:
+        probe = replace(probe, origin=probe.origin.at_commit_of(model))
+    probe.origin.check(model)
+    return probe

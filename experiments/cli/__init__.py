@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from secondthoughts.experiments import options as o
-from secondthoughts.experiments.cli import benchmarks, checks, reporting, tracing
+from secondthoughts.experiments.cli import benchmarks, checks, probing, reporting, tracing
 from secondthoughts.experiments.display.terminal import say, show
 
 EXPERIMENTS = Path(__file__).parents[1]
@@ -50,7 +50,7 @@ def _options(_: Version = False) -> None:
 
 
 _stages = map(_commands_in, sorted(EXPERIMENTS.rglob("command.py")))
-for _group in (tracing.app, *_stages, reporting.app, checks.app, benchmarks.app):
+for _group in (tracing.app, *_stages, probing.app, reporting.app, checks.app, benchmarks.app):
     app.registered_commands += _group.registered_commands
 app.registered_commands.sort(key=lambda command: o.GROUPS.index(str(command.rich_help_panel)))
 

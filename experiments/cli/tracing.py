@@ -173,8 +173,8 @@ def ask(
     probe: Annotated[
         str | None,
         typer.Option(
-            help="Colour every token by this saved probe, or with none by forced answers.",
-            show_default="the packaged answer probe, for SmolLM3-3B",
+            help="Colour by this saved probe, by the packaged one for the reading or the answer, or by none.",
+            show_default="reading, for SmolLM3-3B",
             metavar="FILE",
         ),
     ] = None,
@@ -191,7 +191,7 @@ def ask(
     dtype: o.Dtype = None,
     device: o.Device = None,
 ) -> None:
-    """One question, with its answer shown live."""
+    """One question, with its reading and its answer shown live."""
     from secondthoughts.activations import Item, UserError
 
     answers = [option.strip() for option in options.split("|" if "|" in options else ",")]

@@ -20,7 +20,7 @@ from secondthoughts.activations.files import replacing
 from secondthoughts.experiments.display.phrases import direction
 from secondthoughts.experiments.statistics import Band, Effect, Estimate
 
-# Blue and vermilion stand for the two answers, so formats take the other colours of the same palette.
+# Blue and vermilion stand for pragmatic and literal, so formats take the other colours of the same palette.
 INK, GREY, GREEN, PURPLE, AMBER, SKY = "#222222", "#8a8a8a", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 PALETTE = (INK, GREEN, PURPLE, AMBER, SKY, "#6a3d9a", "#8c510a", "#999933")
 LOG_ODDS = LinearSegmentedColormap.from_list("log_odds", [VERMILION, "white", BLUE])

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import html
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,11 @@ from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
 from secondthoughts.experiments.display.pages import render
 from secondthoughts.experiments.display.phrases import course_name
+from secondthoughts.experiments.display.style import GREEN
+from secondthoughts.experiments.stages.label.courses import NAMES
 from secondthoughts.experiments.stages.locate.detectors import Cuts, detect
-from secondthoughts.experiments.stages.tracks import Tracks, load_tracks, tracked_layers
+from secondthoughts.experiments.stages.locate.turns import Located, locate_turns
+from secondthoughts.experiments.stages.tracks import Tracks, load_readings, load_tracks, tracked_layers
 from secondthoughts.probes import follow
 from secondthoughts.probes.splits import distinct_thinking
 
@@ -25,6 +29,7 @@ MOST_TOKENS = 3_000_000
 """A browser opens a page with so many in seconds. `view` shows any other traces."""
 STEPS = 10
 """A probe's log-odds are kept in tenths."""
+SURE = 0.9
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,9 +51,11 @@ def view(run: Run, traces: Sequence[Trace] | None = None, *, height: int = 720) 
 
 
 def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, Any]:
-    """Returns what `viewer.js` reads. Traces with a reversal come first, and none that starts a longer one."""
+    """Returns what `viewer.js` reads. The plainest cancellations come first, and no trace starts a longer one."""
     shown = distinct_thinking(run.traces if traces is None else traces)
-    shown.sort(key=lambda trace: follow(trace.cuts, trace.log_odds).cut is None)
+    readings = load_readings(run)
+    located = locate_turns(run, readings, {})
+    shown.sort(key=lambda trace: (_rank(located.get(trace.id)), follow(trace.cuts, trace.log_odds).cut is None))
     shown = shown[: int(np.searchsorted(np.cumsum([trace.thinking_tokens for trace in shown]), MOST_TOKENS)) + 1]
     layers, tracks = tracked_layers(run), load_tracks(run)
     if len(layers) > MOST_LAYERS:
@@ -57,15 +64,31 @@ def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, An
     probe_cuts = detect(run, {trace.id: tracks[trace.id] for trace in shown if trace.id in tracks})
     words: dict[str, int] = {}
     return {
-        "traces": [_about(trace, probe_cuts) for trace in shown],
+        "traces": [_about(trace, probe_cuts) | _turns(trace, located.get(trace.id)) for trace in shown],
         "tokens": _packed([[words.setdefault(token, len(words)) for token in trace.tokens] for trace in shown]),
         "words": list(words),
         "probes": [{"name": name, "values": _packed_tracks(shown, probes[name])} for name in probes],
+        "readings": _packed_tracks(shown, {id_: reading.held for id_, reading in readings.items()}),
         "steps": STEPS,
         "blue": BLUE,
         "vermilion": VERMILION,
+        "green": GREEN,
         "strongestTint": STRONGEST_TINT,
     }
+
+
+def _rank(found: Located | None) -> tuple[bool, int, float]:
+    """Sorts sure cancellations with few turns to the front, and then the other traces that turn."""
+    if not (found and found.turns):
+        return True, sys.maxsize, 0
+    return found.turns[-1].to > 0 or found.chance < SURE, len(found.turns), -found.chance
+
+
+def _turns(trace: Trace, found: Located | None) -> dict[str, Any]:
+    if not found:
+        return {"turns": None, "course": ""}
+    turns = [{"cut": trace.sentences[turn.sentence].end, "to": NAMES[turn.to]} for turn in found.turns]
+    return {"turns": turns, "course": f"turns {turns[-1]['to']}" if turns else "no turn"}
 
 
 def _about(trace: Trace, probe_cuts: Cuts) -> dict[str, Any]:

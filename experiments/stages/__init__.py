@@ -12,12 +12,14 @@ from secondthoughts.experiments.stages.locate.compute import locate
 from secondthoughts.experiments.stages.locate.section import LOCATE
 from secondthoughts.experiments.stages.probe.compute import probe
 from secondthoughts.experiments.stages.probe.section import PROBE
+from secondthoughts.experiments.stages.reading.compute import probe_reading
+from secondthoughts.experiments.stages.reading.section import READING
 from secondthoughts.experiments.stages.readout.compute import readout
 from secondthoughts.experiments.stages.readout.section import READOUT
 from secondthoughts.experiments.stages.ruler.section import RULER
 from secondthoughts.experiments.stages.stage import Stage
 
-STAGES: tuple[Stage, ...] = (EFFECTS, HYPOTHESES, CURVES, RULER, LABEL, PROBE, LOCATE, READOUT)
+STAGES: tuple[Stage, ...] = (EFFECTS, CURVES, RULER, LABEL, HYPOTHESES, PROBE, READING, LOCATE, READOUT)
 """The one list of stages, in the order in which they are run and reported."""
 
-__all__ = ["STAGES", "label", "locate", "probe", "readout"]
+__all__ = ["STAGES", "label", "locate", "probe", "probe_reading", "readout"]

@@ -16,6 +16,8 @@ MARKERS = re.compile(r"\b(technically|strictly|logically|literally|necessarily|h
 """Words that may announce a literal turn."""
 WINDOW = 24
 """The tokens up to a cut that count as coming just before it."""
+OPENING = 4
+"""The tokens that count as a sentence's opening."""
 
 
 def by(key: Callable[[Trace], Key], traces: Iterable[Trace]) -> dict[Key, list[Trace]]:
@@ -28,6 +30,11 @@ def by(key: Callable[[Trace], Key], traces: Iterable[Trace]) -> dict[Key, list[T
 
 def groups_of(traces: Iterable[Trace]) -> list[str]:
     return [trace.item.group for trace in traces]
+
+
+def word_of(trace: Trace) -> str:
+    """Returns the item's trigger in small letters, or "" if it names none."""
+    return (trace.item.trigger or "").casefold()
 
 
 def _format_of(trace: Trace, ignored: Collection[str]) -> str:

@@ -62,7 +62,6 @@ class Stage(Generic[Found]):
         def draw(figure: Callable[[Run, Found], Figure | None]) -> Figure | None:
             return None if isinstance(result, Skipped) else figure(run, result)
 
-        pragmatic = any(trace.item.pragmatic for trace in run.traces)
         return render(
             self.template,
             run=run,
@@ -70,8 +69,7 @@ class Stage(Generic[Found]):
             skipped=isinstance(result, Skipped),
             findings=self.sentences(run, result),
             images=draw_all({figure.__name__: partial(draw, figure) for figure in self.figures}, run.path),
-            pragmatic=pragmatic,
-            word={"held": "reading" if pragmatic else "answer"},  # only `label/section.html` still asks for it
+            pragmatic=any(trace.item.pragmatic for trace in run.traces),
             **self.helpers,
         )
 
@@ -84,6 +82,8 @@ class StoredResult(Result):
     """
 
     stage: ClassVar[str]
+    command: ClassVar[str] = ""
+    """The command that makes it, unless that has the stage's name."""
     tables: ClassVar[tuple[str, ...]] = ()
     """The files that are outdated with it."""
     made_from: ClassVar[tuple[type["StoredResult"], ...]] = ()
@@ -95,10 +95,11 @@ class StoredResult(Result):
         """Returns the run's current result, or says how to get one."""
         if run.manifest.is_closed:
             return CLOSED
+        command = f"`secondthoughts {cls.command or cls.stage}`"
         if not (stored := cls._stored(run)):
-            return Skipped(skipped=f"`secondthoughts {cls.stage}` has not been run here yet.")
+            return Skipped(skipped=f"{command} has not been run here yet.")
         if not cls.is_current(run):
-            return Skipped(skipped=f"The run has grown since, or changed. `secondthoughts {cls.stage}` updates it.")
+            return Skipped(skipped=f"The run has grown since, or changed. {command} updates it.")
         result, complaint = stored.get("result"), f"{cls._path(run)} is damaged, and has to be removed"
         if not (isinstance(result, dict) and result):
             raise UserError(f"{complaint}: it holds no result.")

@@ -8,54 +8,78 @@ import numpy as np
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import reading_h5, writing_h5
+from secondthoughts.probes import Reading
 
 Tracks = Mapping[str, np.ndarray]
 """By trace id, a probe's estimate after every token."""
+Readings = Mapping[str, Reading]
 
-TRACKS = "stages/tracks.h5"
+TRACKS, READINGS = "stages/tracks.h5", "stages/readings.h5"
+EXACT = "log_odds"
 ROUNDING = 64
-"""Tracks other than the probe's own are kept in so many steps to a unit of log-odds, which halves their size."""
+"""Tracks other than the answer probe's own are kept in so many steps to a unit of log-odds, which halves their size."""
 
 
 def save_tracks(run: Run, tracks: Mapping[str | int, Tracks]) -> None:
-    """Stores the tracks of the `probe`, of the `text` baseline, and by its number of a probe on each layer alone.
-
-    They lie end to end in the order of the run's traces, with NaN for a trace that has none.
-    """
-    with writing_h5(run.path / TRACKS, "tracks") as file:
-        file.attrs["fingerprint"] = run.fingerprint
-        for name, by_trace in tracks.items():
-            parts = [by_trace.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
-            values = np.concatenate(parts, dtype=np.float32)
-            if name != "probe":
-                values[:] = np.round(values * ROUNDING) / ROUNDING
-            file.create_dataset(_dataset(name), data=values, fletcher32=True, compression="gzip", shuffle=True)
-
-
-def _dataset(name: str | int) -> str:
-    return f"layers/{name}" if isinstance(name, int) else {"probe": "log_odds"}.get(name, name)
-
-
-@contextmanager
-def _current_tracks(run: Run) -> Iterator[Any]:
-    """Yields an empty mapping unless `probe` has been run on the traces as they are now."""
-    if not (path := run.path / TRACKS).is_file():
-        yield {}
-        return
-    with reading_h5(path, "tracks") as file:
-        yield file if file.attrs["fingerprint"] == run.fingerprint else {}
-
-
-def tracked_layers(run: Run) -> list[int]:
-    with _current_tracks(run) as file:
-        return sorted(map(int, file.get("layers", ())))
+    """Stores the answer's tracks: of the `probe`, of the `text` baseline, and by its number of each layer alone."""
+    _save(run, TRACKS, {_dataset(name): by_trace for name, by_trace in tracks.items()})
 
 
 def load_tracks(run: Run, which: str | int = "probe") -> Tracks:
     """Returns one kind of tracks, named as for `save_tracks`."""
-    with _current_tracks(run) as file:
-        if (name := _dataset(which)) not in file:
+    return _load(run, TRACKS, _dataset(which))
+
+
+def _dataset(name: str | int) -> str:
+    return f"layers/{name}" if isinstance(name, int) else {"probe": EXACT}.get(name, name)
+
+
+def tracked_layers(run: Run) -> list[int]:
+    with _current(run, TRACKS) as file:
+        return sorted(map(int, file.get("layers", ())))
+
+
+def save_readings(run: Run, readings: Mapping[str, Readings]) -> None:
+    """Stores the readings of the `probe` and of the `text` baseline."""
+    datasets = {
+        f"{name}/{part}": {id_: getattr(reading, part) for id_, reading in by_trace.items()}
+        for name, by_trace in readings.items()
+        for part in Reading._fields
+    }
+    _save(run, READINGS, datasets)
+
+
+def load_readings(run: Run, which: str = "probe") -> Readings:
+    parts = [_load(run, READINGS, f"{which}/{part}") for part in Reading._fields]
+    return {id_: Reading(*(tracks[id_] for tracks in parts)) for id_ in parts[0]}
+
+
+def _save(run: Run, name: str, datasets: Mapping[str, Tracks]) -> None:
+    """Tracks lie end to end in the order of the run's traces, with NaN for a trace that has none."""
+    with writing_h5(run.path / name, "tracks") as file:
+        file.attrs["fingerprint"] = run.fingerprint
+        for dataset, tracks in datasets.items():
+            parts = [tracks.get(trace.id, np.full(trace.thinking_tokens + 1, np.nan)) for trace in run.traces]
+            values = np.concatenate(parts, dtype=np.float32)
+            if dataset != EXACT:
+                values[:] = np.round(values * ROUNDING) / ROUNDING
+            file.create_dataset(dataset, data=values, fletcher32=True, compression="gzip", shuffle=True)
+
+
+def _load(run: Run, name: str, dataset: str) -> Tracks:
+    with _current(run, name) as file:
+        if dataset not in file:
             return {}
         ends = np.cumsum([trace.thinking_tokens + 1 for trace in run.traces])
-        parts = np.split(file[name][:], ends[:-1])
+        parts = np.split(file[dataset][:], ends[:-1])
     return {trace.id: part for trace, part in zip(run.traces, parts, strict=True) if not np.isnan(part[0])}
+
+
+@contextmanager
+def _current(run: Run, name: str) -> Iterator[Any]:
+    """Yields an empty mapping unless `probe` has been run on the traces as they are now."""
+    if not (path := run.path / name).is_file():
+        yield {}
+        return
+    with reading_h5(path, "tracks") as file:
+        yield file if file.attrs["fingerprint"] == run.fingerprint else {}

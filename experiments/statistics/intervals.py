@@ -1,13 +1,14 @@
 """95% intervals, by resampling item groups."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
 from scipy.linalg import block_diag
-from scipy.stats import binomtest
+from scipy.stats import binomtest, rankdata
 
 from secondthoughts.experiments.statistics.results import Band, Estimate
 
@@ -17,14 +18,15 @@ TAIL = 0.025
 Statistic = Callable[[np.ndarray], np.ndarray]
 """A function of column sums, which takes them along the last axis."""
 Values = Sequence[float] | np.ndarray
+Groups = Sequence[str] | np.ndarray
 
 
-def bootstrap(rows: Float[np.ndarray, "row column"], groups: Sequence[str], statistic: Statistic) -> Estimate:
+def bootstrap(rows: Float[np.ndarray, "row column"], groups: Groups, statistic: Statistic) -> Estimate:
     """Returns the statistic of the column sums, with the interval of its values when whole groups are resampled."""
     return Estimate(*_bootstrap(rows, groups, statistic))
 
 
-def _bootstrap(rows: np.ndarray, groups: Sequence[str], statistic: Statistic) -> tuple[Any, Any, Any, int]:
+def _bootstrap(rows: np.ndarray, groups: Groups, statistic: Statistic) -> tuple[Any, Any, Any, int]:
     """Returns the value, the two ends and the number of groups. The first three have the statistic's shape."""
     names, index = np.unique(np.array(groups, dtype=str), return_inverse=True)
     sums = np.zeros((len(names), rows.shape[1]))
@@ -43,19 +45,19 @@ def _weights(groups: int) -> Float[np.ndarray, "resample group"]:
     return np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), RESAMPLES).astype(float)
 
 
-def mean(values: Values, groups: Sequence[str]) -> Estimate:
+def mean(values: Values, groups: Groups) -> Estimate:
     """Returns the mean of the values, each of which belongs to a group."""
     rows = np.column_stack([np.ones(len(values)), np.asarray(values, dtype=float)])
     return bootstrap(rows, groups, lambda sums: sums[..., 1] / sums[..., 0])
 
 
-def share(flags: Values, groups: Sequence[str]) -> Estimate:
+def share(flags: Values, groups: Groups) -> Estimate:
     """Returns the percentage of true flags. A flag may also be a fraction."""
     band = share_band(np.asarray(flags, dtype=float)[:, None], groups)
     return Estimate(band.value[0], band.low[0], band.high[0], band.groups)
 
 
-def share_band(flags: Shaped[np.ndarray, "row column"], groups: Sequence[str]) -> Band:
+def share_band(flags: Shaped[np.ndarray, "row column"], groups: Groups) -> Band:
     """Returns each column's percentage. Resampling cannot doubt none or all, so those get the binomial bound."""
     rows = np.column_stack([np.ones(len(flags)), 100.0 * flags])
     value, low, high, count = _bootstrap(rows, groups, lambda sums: sums[..., 1:] / sums[..., :1])
@@ -63,7 +65,7 @@ def share_band(flags: Shaped[np.ndarray, "row column"], groups: Sequence[str]) -
     return Band(value, np.select(ends, [0, bound], low), np.select(ends, [100 - bound, 100], high), count)
 
 
-def change(points: Values, groups: Sequence[str]) -> Estimate:
+def change(points: Values, groups: Groups) -> Estimate:
     """Returns the mean of paired changes. Resampling trusts a few changes too much, so p is that of a sign test."""
     plain, sums = mean(points, groups), dict.fromkeys(groups, 0.0)
     for group, value in zip(groups, points, strict=True):
@@ -111,7 +113,7 @@ def pearson(estimates: np.ndarray, targets: np.ndarray, groups: Sequence[str]) -
     return bootstrap(np.column_stack([np.ones(len(x)), x, y, correlation_rows(x, y)]), groups, centred)
 
 
-def kappa(first: Sequence[int], second: Sequence[int], groups: Sequence[str]) -> Estimate:
+def kappa(first: Sequence[int] | np.ndarray, second: Sequence[int] | np.ndarray, groups: Groups) -> Estimate:
     """Returns Cohen's kappa of two labellings by classes 0, 1, ...: (agreement - chance) / (1 - chance)."""
     one_hot = np.eye(max(*first, *second) + 1)
 
@@ -122,6 +124,31 @@ def kappa(first: Sequence[int], second: Sequence[int], groups: Sequence[str]) ->
 
     rows = np.column_stack([np.ones(len(first)), np.equal(first, second), one_hot[list(first)], one_hot[list(second)]])
     return bootstrap(rows, groups, statistic)
+
+
+def auc(classes: Bool[np.ndarray, " row"], scores: np.ndarray, groups: Groups) -> Estimate:
+    """Returns the probability that a true row outscores a false one, with ties as half."""
+    found = _mean_placement(classes, _placements(classes, scores), groups)
+    return replace(found, low=max(found.low, 0.0), high=min(found.high, 1.0))
+
+
+def auc_lead(classes: Bool[np.ndarray, " row"], ours: np.ndarray, theirs: np.ndarray, groups: Groups) -> Estimate:
+    """Returns our AUC less theirs, resampling both together."""
+    return _mean_placement(classes, _placements(classes, ours) - _placements(classes, theirs), groups)
+
+
+def _placements(classes: Bool[np.ndarray, " row"], scores: np.ndarray) -> Float[np.ndarray, " row"]:
+    """Returns for each row the share of the other class with which it is in the right order."""
+    below = rankdata(scores)
+    for members in (classes, ~classes):
+        below[members] -= rankdata(scores[members])
+    return np.where(classes, below / (~classes).sum(), 1 - below / classes.sum())
+
+
+def _mean_placement(classes: Bool[np.ndarray, " row"], placements: np.ndarray, groups: Groups) -> Estimate:
+    """Either class's mean is the AUC. To first order, a resample moves it by both (DeLong and others 1988)."""
+    rows, whole = np.column_stack([classes, classes * placements, ~classes, ~classes * placements]), placements.mean()
+    return bootstrap(rows, groups, lambda sums: sums[..., 1] / sums[..., 0] + sums[..., 3] / sums[..., 2] - whole)
 
 
 def correlation_rows(estimates: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, "row 3"]:

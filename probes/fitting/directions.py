@@ -1,15 +1,17 @@
 """Directions in a model's values that go with the answer, for interventions to act on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from secondthoughts.activations import Trace, UserError
 from secondthoughts.probes.changes import follow
 from secondthoughts.probes.fitting.estimators import RidgeProbe
+from secondthoughts.probes.fitting.ridge import Matrix
+from secondthoughts.probes.fitting.tuning import with_places
 from secondthoughts.probes.probe import Probe
 
 REACH = 48
@@ -66,6 +68,19 @@ def probe_direction(samples: Sequence[Sample]) -> Float[np.ndarray, " d"]:
     rows = np.concatenate([sample.at_cuts - sample.at_cuts.mean(axis=0) for sample in samples])
     targets = np.concatenate([sample.trace.log_odds - sample.trace.log_odds.mean() for sample in samples])
     return RidgeProbe(PENALTY).fit(rows, targets).coef_
+
+
+def mean_difference(chunks: Iterable[Matrix], classes: Bool[np.ndarray, " row"], weights: np.ndarray) -> np.ndarray:
+    """Returns the weighted mean of the true rows less that of the false ones. It is 0 if a class has no weight."""
+    totals = np.bincount(classes, weights, minlength=2)
+    shares = weights * np.where(classes, 1 / totals[1], -1 / totals[0]) if totals.all() else 0 * weights
+    return np.sum([shares[place] @ rows for rows, place in with_places(chunks)], axis=0)
+
+
+def angle(first: np.ndarray, second: np.ndarray) -> float:
+    """Returns the angle between two directions in degrees, or NaN if one has no length."""
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(np.degrees(np.arccos(np.clip(first @ second / lengths, -1, 1)))) if lengths else np.nan
 
 
 def saved_direction(probe: Probe, layer: int) -> Float[np.ndarray, " d"]:

@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from secondthoughts.activations import UserError
-from secondthoughts.probes.fitting.ridge import Sums, beyond_rounding
+from secondthoughts.probes.fitting.ridge import Chunk, Sums, beyond_rounding
 
 Chunks = Iterable[tuple[Any, Any]]
 """Pairs of rows and their targets."""
@@ -62,11 +62,11 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, LinearProbe):
             raise UserError(f"The penalty must be above 0, and is {self.penalty}.")
         shape: tuple[int, ...] = ()
 
-        def columns() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        def columns() -> Iterator[Chunk]:
             nonlocal shape
             for rows, targets in self._checked(chunks, multi_output=True, y_numeric=True):
                 shape = targets.shape[1:]
-                yield rows, targets.reshape(len(rows), -1).astype(np.float64), np.zeros(len(rows), int)
+                yield Chunk(rows, targets.reshape(len(rows), -1).astype(np.float64), np.zeros(len(rows), int))
 
         weight, bias = Sums(columns()).ridge(np.array([[True]]), [self.penalty])
         self.coef_, self.intercept_ = weight.reshape(*shape, -1), bias.reshape(shape)

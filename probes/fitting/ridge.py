@@ -1,7 +1,7 @@
 """Ridge regression for many subsets of the rows and many penalties at once, from sums that are taken in one pass."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -34,17 +34,25 @@ class Moments:
         """The `rows` set the shift, and are not added yet."""
         width = rows.shape[1]
         self.shift = np.zeros(width, rows.dtype) if scipy.sparse.issparse(rows) else rows.mean(axis=0)
-        self.count, self.x, self.y = 0, np.zeros(width), np.zeros(outputs)
+        self.count, self.x, self.y = 0.0, np.zeros(width), np.zeros(outputs)
         self.xy, self.squares = np.zeros((width, outputs)), np.zeros(width)
         self._rows: Matrix = rows[:0].copy()
         self._gram: np.ndarray | None = None
 
-    def add(self, rows: Matrix, targets: Float[np.ndarray, "row output"]) -> None:
+    def add(self, rows: Matrix, targets: Float[np.ndarray, "row output"], weights: np.ndarray | None = None) -> None:
+        """Adds rows, each of which counts as often as its weight says."""
         sparse = scipy.sparse.issparse(rows)
         rows = rows if sparse else rows - self.shift
-        self.count += len(targets)
-        self.x += rows.sum(axis=0, dtype=np.float64)
-        self.y += targets.sum(axis=0, dtype=np.float64)
+        if weights is None:
+            self.count += len(targets)
+            self.x += rows.sum(axis=0, dtype=np.float64)
+            self.y += targets.sum(axis=0, dtype=np.float64)
+        else:
+            self.count += weights.sum()
+            self.x += weights @ rows
+            self.y += weights @ targets
+            roots = scipy.sparse.diags_array(np.sqrt(weights).astype(rows.dtype), format="csr")
+            rows, targets = roots @ rows, roots @ targets
         self.xy += (rows.T @ targets.astype(rows.dtype)).astype(np.float64)
         self.squares += (rows * rows).sum(axis=0, dtype=np.float64)
         if self._rows.shape[0]:
@@ -59,18 +67,27 @@ class Moments:
         return (vectors @ self._rows.T) @ self._rows if self._gram is None else vectors @ self._gram
 
 
+class Chunk(NamedTuple):
+    """Some rows of a stream."""
+
+    rows: Matrix
+    targets: np.ndarray
+    parts: np.ndarray
+    """The number of each row's part, or `NO_PART` to leave it out."""
+    weights: np.ndarray | None = None
+
+
 class Sums:
     """The moments of each part of a stream, such as its folds."""
 
-    def __init__(self, chunks: Iterable[tuple[Matrix, np.ndarray, np.ndarray]]) -> None:
-        """A chunk is rows, their targets, and the number of each one's part, or `NO_PART` to leave it out."""
+    def __init__(self, chunks: Iterable[Chunk]) -> None:
         self.parts: dict[int, Moments] = {}
-        for rows, targets, parts in chunks:
+        for rows, targets, parts, weights in chunks:
             for part in np.unique(parts[parts != NO_PART]).tolist():
                 x, y = rows[parts == part], targets[parts == part]
                 if part not in self.parts:
                     self.parts[part] = Moments(x, y.shape[1])
-                self.parts[part].add(x, y)
+                self.parts[part].add(x, y, None if weights is None else weights[parts == part])
 
     def ridge(
         self, uses: Bool[np.ndarray, "subset part"], penalties: Sequence[float], standardise: bool = True

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -39,6 +39,11 @@ class Rows:
     def positions(self) -> Int[np.ndarray, " row"]:
         """Each row's cut."""
         return np.concatenate(self.cuts)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """Each row's item group."""
+        return self.each(lambda trace: trace.item.group)
 
     @cached_property
     def group_folds(self) -> dict[str, int]:
@@ -90,7 +95,7 @@ class Rows:
         """Returns a value for each row, from a function of a trace and its cuts among the rows."""
         return np.concatenate([values(trace, cuts) for trace, cuts in zip(self.traces, self.cuts, strict=True)])
 
-    def only(self, kept: np.ndarray) -> "Rows":
+    def only(self, kept: np.ndarray) -> Self:
         """Returns just the kept rows, without the traces that have none left."""
         used = np.unique(self.trace[kept])
         cuts = [self.cuts[index][kept[self.trace == index]] for index in used]
@@ -175,8 +180,7 @@ def cancelled(traces: Sequence[Trace]) -> Rows:
             sides = [np.flatnonzero(alike & (labels == side)) for side in (1, -1)]
             for side in sides:
                 kept[random.permutation(side)[: min(map(len, sides))]] = True
-    groups = rows.each(lambda trace: trace.item.group)
-    if (fewest := min(len(set(groups[kept & rows.fitted & (labels == side)])) for side in (1, -1))) < FOLDS:
+    if (fewest := min(len(set(rows.groups[kept & rows.fitted & (labels == side)])) for side in (1, -1))) < FOLDS:
         raise TooFewTraces(
             f"It takes {FOLDS} item groups that give it up and {FOLDS} that never held it, at matching positions, "
             f"and one side has {fewest}."

@@ -12,7 +12,7 @@ import scipy.optimize
 import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
-from secondthoughts.probes.fitting.ridge import NO_PART, Matrix, Sums
+from secondthoughts.probes.fitting.ridge import NO_PART, Chunk, Matrix, Sums
 from secondthoughts.probes.splits import FOLDS, TEST_FOLD
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
@@ -77,18 +77,20 @@ def tune(
     standardise: bool = True,
     learns: Bool[np.ndarray, " row"] | bool = True,
     traces: Int[np.ndarray, " row"] | None = None,
+    row_weights: Float[np.ndarray, " row"] | None = None,
 ) -> TunedRidge:
     """Returns ridge fits on one feature, whose `chunks` of rows are gone through several times.
 
     With `learns`, only those rows have a say. The others get estimates all the same. With the number of each row's
-    trace, the fit is made on partly centred traces. Estimates are always from the rows as they are.
+    trace, the fit is made on partly centred traces. Estimates are always from the rows as they are. `row_weights` hold
+    in the fit, and not in the choice of its penalty.
     """
     parts = _parts(folds, learns)
     fitted = ((rows, targets[place], place) for rows, place in with_places(chunks))
     if traces is not None:
         x_means, y_means = (CENTRING * _trace_means(values, traces, parts != NO_PART) for values in (chunks, [targets]))
         fitted = ((x - x_means[traces[place]], y - y_means[traces[place]], place) for x, y, place in fitted)
-    sums = Sums((x, y, parts[place]) for x, y, place in fitted)
+    sums = Sums(Chunk(x, y, parts[at], None if row_weights is None else row_weights[at]) for x, y, at in fitted)
     uses = np.array([[fold not in left_out for fold in range(FOLDS)] for left_out in LEFT_OUT])
     weights, biases = sums.ridge(uses, PENALTIES, standardise)
     biases /= 1 if traces is None else 1 - CENTRING  # the means of rows and targets both shrank by as much

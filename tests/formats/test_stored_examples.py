@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,8 @@ import pytest
 from secondthoughts.activations import Run
 from secondthoughts.activations.files import FORMAT_VERSION
 from secondthoughts.probes import Probe, Readout
+from secondthoughts.probes.fitting.reading import fit_reading
+from support import stating
 from support.traced import page_of
 
 HERE = Path(__file__).parent
@@ -44,15 +47,30 @@ def test_a_stored_run_is_whole_and_is_reported_with_its_results(example, command
     assert "is whole" in command("verify", "run").out
     command("report", "run")
     said = page_of("run")
-    assert "The probe puts" in said and "The settled readout answers" in said
+    assert "The answer probe puts" in said and "The settled readout answers" in said
 
 
-@pytest.mark.slow
-def test_the_manual_reads_them_with_h5py_alone():
+@pytest.fixture(scope="module")
+def manual():
     code = "\n".join(re.findall(r"```python\n(.*?)```", (HERE.parents[1] / "docs/formats.md").read_text(), re.DOTALL))
     assert "secondthoughts" not in code
     exec(code, names := {})
-    manual, run = SimpleNamespace(**names), Run.open(HERE / str(FORMAT_VERSION) / "run")
+    return SimpleNamespace(**names)
+
+
+@pytest.mark.slow
+def test_the_manual_reads_a_reading_probe_with_h5py_alone(manual, tmp_path):
+    stated = stating.drawn(24)
+    run = stating.run(tmp_path, stated)
+    probe = replace(fit_reading(run, stated).probe, carry=2.0)
+    probe.save(file := tmp_path / "probe.h5")
+    found = manual.held_reading(file, run.path, manual.read_traces(run.path)[run.traces[0].id])
+    np.testing.assert_allclose(found, probe.track(run.traces[0]), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_manual_reads_them_with_h5py_alone(manual):
+    run = Run.open(HERE / str(FORMAT_VERSION) / "run")
     theirs, probe, readout = manual.read_traces(run.path), run.path / "probe.h5", run.path / "readout-settled.h5"
     assert theirs.keys() == {trace.id for trace in run.traces}
     for trace in run.traces:

@@ -14,12 +14,14 @@ from secondthoughts.experiments.stages.hypotheses.answers import (
 )
 from secondthoughts.experiments.stages.hypotheses.result import Markers
 from secondthoughts.experiments.stages.hypotheses.verdicts import Claim, Hypothesis
+from secondthoughts.experiments.stages.label.courses import ReadingCourse
+from secondthoughts.experiments.statistics import Estimate, change
 from secondthoughts.experiments.statistics.effects import Pairs, mean_of
 
 LEAST_RHO, LEAST_SENSITIVITY = 0.3, 10.0
 
 
-def of_one_model(answers: Answers, markers: Markers | None) -> list[Hypothesis]:
+def of_one_model(answers: Answers, courses: Sequence[ReadingCourse], markers: Markers | None) -> list[Hypothesis]:
     """Returns those that one run can test. Traces that a readout may have stopped have no part in them."""
     answers = answers.unwatched
     general, particular = (answers.usual.where(kind=kind) for kind in (GENERALISED, PARTICULARISED))
@@ -91,10 +93,17 @@ def of_one_model(answers: Answers, markers: Markers | None) -> list[Hypothesis]:
             "Inside, but not after markers",
             [
                 Claim("Forced answers fall from cut 0 to the end", mean_change(within), -1),
+                Claim("More traces cancel the reading than adopt it", _net_turn(courses), -1),
                 Claim("Markers are commoner before a cancellation", markers.excess if markers else None, 1),
             ],
         ),
     ]
+
+
+def _net_turn(courses: Sequence[ReadingCourse]) -> Estimate | None:
+    """Returns the change from the traces' first readings to their last ones, in points. Two turns undo each other."""
+    moves = [100 * sum(turn.to for turn in course.turns) for course in courses]
+    return change(moves, [course.trace.item.group for course in courses]) if courses else None
 
 
 def _seeded(answers: Answers) -> list[Claim]:

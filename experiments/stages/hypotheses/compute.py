@@ -14,6 +14,7 @@ from secondthoughts.experiments.stages.hypotheses.dose_response import dose_resp
 from secondthoughts.experiments.stages.hypotheses.markers import markers
 from secondthoughts.experiments.stages.hypotheses.result import HypothesesResult, JudgedClaim, JudgedHypothesis
 from secondthoughts.experiments.stages.hypotheses.verdicts import judge
+from secondthoughts.experiments.stages.label.courses import reading_courses
 
 COLUMNS = ("claim", "value", "low", "high", "groups", "size", "p_zero", "p_size", "outcome")
 
@@ -23,8 +24,9 @@ def analyse(run: Run, answers: Answers | None = None) -> HypothesesResult:
     answers = answers or study_answers(run)
     generalised = set(answers.usual.where(kind=GENERALISED).frame["item"])
     thinking = [trace for trace in fullest(run) if trace.condition == PLAIN and trace.item.id in generalised]
-    marked = markers(thinking, run.manifest.recording.cut_every)
-    table = judge([*claims.of_one_model(answers, marked), *claims.across_models([])])
+    courses = list(reading_courses(run, thinking).values())
+    marked = markers(courses)
+    table = judge([*claims.of_one_model(answers, courses, marked), *claims.across_models([])])
     return HypothesesResult(
         baseline=answers.baseline,
         top=answers.top,

@@ -118,7 +118,7 @@ class DoseResponse(Result):
 
 
 class Markers(Result):
-    """How often a word such as "technically" lies in the window before a reversal, and elsewhere."""
+    """How often a word such as "technically" leads into a cancellation of the reading, and how often elsewhere."""
 
     window: int
     before: Estimate | None

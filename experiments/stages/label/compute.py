@@ -1,7 +1,7 @@
 """`label`: give each sentence the reading that it states, and write `sentences.csv`."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,6 +20,7 @@ from secondthoughts.experiments.stages.label.labels import (
     UNLABELLED,
     Labels,
     StoredLabels,
+    is_covered,
     load_labels,
     place_of,
     save_labels,
@@ -28,6 +29,7 @@ from secondthoughts.experiments.stages.label.rater import GUIDE, rate_sentences
 from secondthoughts.experiments.stages.label.result import Agreement, LabelResult, Statements
 from secondthoughts.experiments.stages.label.text import CREDIT, TextLabeller
 from secondthoughts.experiments.stages.stage import CLOSED
+from secondthoughts.experiments.stages.tracks import load_readings
 from secondthoughts.experiments.statistics import Skipped, share
 from secondthoughts.experiments.statistics.intervals import kappa
 from secondthoughts.experiments.tracing import locked
@@ -63,43 +65,55 @@ def label(
             LabelResult.clear(run)
             save_labels(run, stored)
     labels = labels_of(run)
-    rows = (
-        (trace, [number, *sentence, *labels.get(place_of(trace, sentence), UNLABELLED)])
-        for trace in run.traces
-        for number, sentence in enumerate(trace.sentences)
-    )
     result = _summarise(run, labels)
-    _keep_edits(run)
-    write_trace_table(run, TABLE, COLUMNS, rows)
-    write_text(run.path / TABLE_HASH, file_digest(run.path / TABLE))
+    write_sentences(run, labels)
     return LabelResult.save(run, result)
 
 
-def labels_of(run: Run) -> Labels:
-    """Returns each sentence's label: from a file, or else from the rater, or else from the text labeller."""
-    stored = load_labels(run)
+def write_sentences(run: Run, labels: Labels) -> None:
+    """Writes `sentences.csv`, with the reading probe's estimates if it has been run."""
+    readings = load_readings(run)
+
+    def rows(trace: Trace) -> Iterator[tuple[Trace, list[object]]]:
+        for number, sentence in enumerate(trace.sentences):
+            cells = [number, *sentence, *labels.get(place_of(trace, sentence), UNLABELLED)]
+            if reading := readings.get(trace.id):
+                cells += [reading.held[sentence.end], reading.stating[sentence.end]]
+            elif readings:
+                cells += [None, None]
+            yield trace, cells
+
+    _keep_edits(run)
+    columns = (*COLUMNS, "reading", "stating") if readings else COLUMNS
+    write_trace_table(run, TABLE, columns, (row for trace in run.traces for row in rows(trace)))
+    write_text(run.path / TABLE_HASH, file_digest(run.path / TABLE))
+
+
+def labels_of(run: Run, traces: Iterable[Trace] | None = None) -> Labels:
+    """Returns each sentence's label: from a file, or else from the rater, or else from the text labeller.
+
+    That labels just the `traces`, if some are given.
+    """
+    stored, wanted = load_labels(run), run.traces if traces is None else traces
     given = stored.from_rater | stored.from_files
-    return _guesses(trace for trace in run.traces if not _is_covered(trace, given)) | given
+    return guesses(trace for trace in wanted if not is_covered(trace, given)) | given
 
 
-def _is_covered(trace: Trace, labels: Labels) -> bool:
-    return all(place_of(trace, sentence) in labels for sentence in trace.sentences)
-
-
-def _guesses(traces: Iterable[Trace]) -> Labels:
+def guesses(traces: Iterable[Trace]) -> Labels:
+    """Returns the text labeller's labels, for those of the traces that it suits."""
     labeller = TextLabeller.packaged()
     return labeller.label([trace for trace in traces if labeller.suits(trace.item)])
 
 
 def _with_file(run: Run, source: Path) -> StoredLabels:
     stored = load_labels(run)
-    return stored._replace(from_files=stored.from_files | read_labels(source, run, [*stored, _guesses(run.traces)]))
+    return stored._replace(from_files=stored.from_files | read_labels(source, run, [*stored, guesses(run.traces)]))
 
 
 def _with_rater(run: Run, rater: str, guide: str | Path | None, settings: dict[str, Any]) -> StoredLabels:
     """Our guide is about pragmatic readings. A user's own may be about any item."""
     stored = load_labels(run)
-    traces = [t for t in run.traces if (guide or t.item.pragmatic) and not _is_covered(t, stored.from_files)]
+    traces = [t for t in run.traces if (guide or t.item.pragmatic) and not is_covered(t, stored.from_files)]
     if not traces:
         raise UserError(f"{run.path} has no thinking about a pragmatic reading that a file has not labelled already.")
     if not (rated := rate_sentences(run, traces, rater, Path(guide or GUIDE), settings)):
@@ -120,7 +134,7 @@ def _summarise(run: Run, labels: Labels) -> LabelResult | Skipped:
     if not (known := [labels[place] for place in places if place in labels]):
         advice = "`secondthoughts label` takes labels with --from or --rater."
         return Skipped(skipped=f"The packaged text labeller suits no thinking in this run. {advice}")
-    whole = [t for t in fullest(run) if t.sentences and _is_covered(t, labels)]
+    whole = [t for t in fullest(run) if t.sentences and is_covered(t, labels)]
     return LabelResult(
         sentences=len(places),
         labellers=dict(Counter(label.by for label in known)),
@@ -155,8 +169,8 @@ def _agreement(run: Run, labels: Labels) -> Agreement | None:
     labeller, given = TextLabeller.packaged(), {place for place, label in labels.items() if label.by != CREDIT}
     labelled = {place.trace for place in given}
     traces = {t.id: t for t in run.traces if t.id in labelled and labeller.suits(t.item) and not labeller.saw(t.item)}
-    guesses = labeller.label(list(traces.values()))
-    if not (places := [place for place in guesses if place in given]):
+    guessed = labeller.label(list(traces.values()))
+    if not (places := [place for place in guessed if place in given]):
         return None
-    ours, theirs = ([READINGS.index(side[place].reading) for place in places] for side in (guesses, labels))
+    ours, theirs = ([READINGS.index(side[place].reading) for place in places] for side in (guessed, labels))
     return Agreement(sentences=len(places), kappa=kappa(ours, theirs, groups_of(traces[p.trace] for p in places)))

@@ -37,6 +37,10 @@ def place_of(trace: Trace, sentence: Sentence) -> Place:
     return Place(trace.id, sentence.start, sentence.end)
 
 
+def is_covered(trace: Trace, labels: Labels) -> bool:
+    return all(place_of(trace, sentence) in labels for sentence in trace.sentences)
+
+
 class StoredLabels(NamedTuple):
     """Where a sentence has both, the label from a file counts."""
 

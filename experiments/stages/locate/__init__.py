@@ -1,1 +1,1 @@
-"""Where does each trace abandon its answer, by forced answers and by the answer probe?"""
+"""Where does each trace's reading turn, and where does its answer change?"""

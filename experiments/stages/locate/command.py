@@ -9,7 +9,7 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=o.ANALYSE)
 def locate(run: o.RunFolder) -> None:
-    """Find where each trace abandons the pragmatic or correct answer."""
+    """Find where each trace's reading turns, and where its answer changes."""
     from secondthoughts.experiments.stages.locate.compute import locate
     from secondthoughts.experiments.stages.locate.section import LOCATE
 

@@ -1,4 +1,4 @@
-"""`locate`: where each trace abandons its answer, by forced answers and by the answer probe."""
+"""`locate`: where each trace's reading turns, and where its answer changes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,43 +7,46 @@ import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
-from secondthoughts.activations.sentences import sentences_between
-from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
+from secondthoughts.experiments.stages.label.courses import reading_courses
 from secondthoughts.experiments.stages.locate.detectors import Courses, Cuts, aligned, compare, detect, lag
+from secondthoughts.experiments.stages.locate.readings import summarise_turns
 from secondthoughts.experiments.stages.locate.result import FamilyCourses, LocateResult, Survival
+from secondthoughts.experiments.stages.locate.tables import write_tables
+from secondthoughts.experiments.stages.locate.turns import locate_turns
 from secondthoughts.experiments.stages.locate.words import preceding_words
+from secondthoughts.experiments.stages.reading.scores import PROBE, TEXT
 from secondthoughts.experiments.stages.stage import CLOSED
-from secondthoughts.experiments.stages.tracks import Tracks, load_tracks, tracked_layers
+from secondthoughts.experiments.stages.tracks import Tracks, load_readings, load_tracks, tracked_layers
 from secondthoughts.experiments.statistics import Skipped, share, share_band
-from secondthoughts.probes import Course, follow
-from secondthoughts.probes.changes import bounds
+from secondthoughts.probes import follow
 from secondthoughts.probes.splits import held_out
 
-COLUMNS = ["kind", "cut", "probe_cut", "cut_low", "cut_high", "sentence"]
 POSITIONS = 64
 
 
 def locate(run: Run) -> LocateResult | Skipped:
-    """Sorts a run's traces by their course, finds each reversal, and writes `cancellations.csv`."""
+    """Finds where each trace's reading turns and its answer changes, and writes `cancellations.csv` and `turns.csv`."""
     if run.manifest.is_closed:
         return CLOSED
     thinking = [trace for trace in run.traces if trace.thinking_tokens and trace.has_curve]
-    courses = {trace.id: follow(trace.cuts, trace.log_odds) for trace in thinking}
-    tracks = load_tracks(run)
-    by_probe = detect(run, tracks)
-    rows = [(trace, _row(trace, courses.get(trace.id), by_probe.get(trace.id))) for trace in run.traces]
-    result = _summarise(run, courses, tracks, by_probe)
+    answers, tracks = {trace.id: follow(trace.cuts, trace.log_odds) for trace in thinking}, load_tracks(run)
+    answer_probe, readings = detect(run, tracks), reading_courses(run, run.traces)
+    located = {name: locate_turns(run, load_readings(run, name), readings) for name in (PROBE, TEXT)}
+    result: LocateResult | Skipped = Skipped(skipped="The run has no thinking in which an answer could change.")
+    if traces := [trace for trace in fullest(run) if trace.thinking_tokens]:
+        arms = run.manifest.conditions.keys() - {PLAIN}
+        traces = [trace for trace in traces if trace.condition not in arms] or traces
+        turns = summarise_turns(traces, readings, located)
+        result = _of_the_answers(run, traces, answers, tracks, answer_probe).but(turns=turns)
     LocateResult.clear(run)
-    write_trace_table(run, "cancellations.csv", COLUMNS, rows)
+    write_tables(run, answers, answer_probe, readings, located[PROBE])
     return LocateResult.save(run, result)
 
 
-def _summarise(run: Run, courses: Courses, tracks: Tracks, by_probe: Cuts) -> LocateResult | Skipped:
-    if not (traces := [trace for trace in fullest(run) if trace.thinking_tokens]):
-        return Skipped(skipped="The run has no thinking in which an answer could change.")
-    arms = run.manifest.conditions.keys() - {PLAIN}
-    traces = [trace for trace in traces if trace.condition not in arms] or traces
+def _of_the_answers(
+    run: Run, traces: Sequence[Trace], courses: Courses, tracks: Tracks, by_probe: Cuts
+) -> LocateResult:
     end = max(trace.thinking_tokens for trace in traces)
     families = [_count(members, courses, end) for members in by(lambda trace: trace.item.family, traces).values()]
     # The answer probe follows the pragmatic or the correct answer. The other's changes would only blur the picture.
@@ -63,13 +66,6 @@ def _summarise(run: Run, courses: Courses, tracks: Tracks, by_probe: Cuts) -> Lo
     if 0 < len(apart := list(filter(held_out, tracked))) < len(tracked):
         return result.but(held_out=compare(apart, courses, by_probe, by_text))
     return result
-
-
-def _row(trace: Trace, course: Course | None, probe_cut: int | None) -> list[object]:
-    if not course or course.cut is None:
-        return [course and course.kind, None, probe_cut, None, None, None]
-    sentence = sentences_between(trace.tokens, int(trace.cuts[trace.cuts < course.cut][-1]), course.cut)
-    return [course.kind, course.cut, probe_cut, *bounds(trace.cuts, trace.log_odds, course.cut), sentence]
 
 
 def _count(traces: Sequence[Trace], courses: Courses, end: int) -> FamilyCourses:

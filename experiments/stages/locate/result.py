@@ -1,6 +1,8 @@
 """What the stage `locate` finds. Rates are in percent, and places in thinking tokens."""
 
+from secondthoughts.experiments.stages.label.result import LabelResult
 from secondthoughts.experiments.stages.probe.result import ProbeResult
+from secondthoughts.experiments.stages.reading.result import ReadingResult
 from secondthoughts.experiments.stages.stage import StoredResult
 from secondthoughts.experiments.statistics import Array, Band, Estimate, Result
 
@@ -80,11 +82,64 @@ class Aligned(Result):
     """By a layer's number, `probe` or `forced`, the mean at each offset from the reversal."""
 
 
+class ReadingCounts(Result):
+    """What became of the reading in some traces, by their labels."""
+
+    traces: int
+    kinds: dict[str, int]
+    cancelled: Estimate
+    entertained_then_cancelled: Estimate
+    """The part of `cancelled` that had stated the pragmatic reading."""
+    several_turns: int
+
+
+class AnswerLink(Result):
+    """How turns of the reading and changes of the answer go together."""
+
+    turning: int
+    without_change: Estimate
+    changing: int
+    without_turn: Estimate
+    lag: Lag | None
+    """The answer's last change less the last turn, where they go the same way."""
+
+
+class TurnDetection(Result):
+    """How one detector's last turns agree with those of the labels."""
+
+    turns: int
+    exact: Estimate
+    near: Estimate
+    """On the labelled sentence or next to it."""
+    spoken: int
+    near_if_spoken: Estimate
+    """The same for the `spoken` turns, which give up a stated reading and not just the starting one."""
+    unchanged: int
+    false_alarms: Estimate
+    covered: Estimate
+    set_size: Estimate
+    lead: Estimate | None = None
+    """The probe's `near` less this detector's, if it is a rival."""
+
+
+class Turns(Result):
+    overall: ReadingCounts
+    families: dict[str, ReadingCounts]
+    formats: dict[str, ReadingCounts]
+    answers: AnswerLink
+    openings: PrecedingWords | None
+    """The first words of cancelling sentences, against those of statements that keep the reading."""
+    detection: dict[str, dict[str, TurnDetection]]
+    """By the scopes of the reading probe's scores, those of the `probe` and of the `text`."""
+
+
 class LocateResult(StoredResult):
     stage = "locate"
-    tables = ("cancellations.csv",)
-    made_from = (ProbeResult,)
+    tables = ("cancellations.csv", "turns.csv")
+    made_from = (LabelResult, ProbeResult, ReadingResult)
 
+    turns: Turns | None = None
+    """What became of the reading, if sentences have labels. All other fields are about the answer."""
     families: list[FamilyCourses]
     words: PrecedingWords | None
     probe: Detection | None

@@ -12,8 +12,10 @@ from secondthoughts.activations.colours import VERMILION
 from secondthoughts.experiments.display import style
 from secondthoughts.experiments.display.phrases import count, number, percent, points, standing, verdict
 from secondthoughts.experiments.display.style import GREY, INK, WIDTH
+from secondthoughts.experiments.stages.label.courses import ReadingKind
 from secondthoughts.experiments.stages.locate.compute import locate
 from secondthoughts.experiments.stages.locate.result import LocateResult
+from secondthoughts.experiments.stages.locate.turn_findings import turn_findings, turn_headline, turns
 from secondthoughts.experiments.stages.stage import Stage
 from secondthoughts.probes import changes
 
@@ -21,6 +23,8 @@ COLOURS = style.PALETTE[:5]
 
 
 def headline(run: Run, result: LocateResult) -> str:
+    if result.turns:
+        return turn_headline(result.turns)
     traces = sum(family.traces for family in result.families)
     line = f"{count(sum(family.cancellations for family in result.families), 'reversal')} in {count(traces, 'trace')}."
     if (found := result.probe) and found.pairs:
@@ -29,6 +33,12 @@ def headline(run: Run, result: LocateResult) -> str:
 
 
 def findings(run: Run, result: LocateResult) -> Iterator[str]:
+    if result.turns:
+        yield from turn_findings(result.turns)
+    yield from answer_findings(result)
+
+
+def answer_findings(result: LocateResult) -> Iterator[str]:
     for row in result.families:
         sentence = (
             f"{row.family}: {row.cancellations} of {count(row.traces, 'trace')}, or {percent(row.cancelled)}, hold "
@@ -44,8 +54,8 @@ def findings(run: Run, result: LocateResult) -> Iterator[str]:
         return
     if found.pairs:
         yield (
-            f"The probe puts {found.found} of {count(len(found.pairs), 'reversal')}, or {percent(found.recall)}, "
-            f"within {found.near} tokens of where forced answers put them."
+            f"The answer probe puts {found.found} of {count(len(found.pairs), 'reversal')}, or "
+            f"{percent(found.recall)}, within {found.near} tokens of where forced answers put them."
         )
         for name, rival in result.rivals.items():
             outcome = f"The answer probe {standing(rival.lead)}: {points(rival.lead)}."
@@ -117,7 +127,14 @@ LOCATE = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
-    helpers={"kinds": get_args(changes.Kind), "margin": changes.MARGIN, "persistence": changes.PERSISTENCE},
-    figures=(survival, aligned, cancellations),
+    helpers={
+        "turn_findings": turn_findings,
+        "answer_findings": answer_findings,
+        "reading_kinds": get_args(ReadingKind),
+        "kinds": get_args(changes.Kind),
+        "margin": changes.MARGIN,
+        "persistence": changes.PERSISTENCE,
+    },
+    figures=(turns, survival, aligned, cancellations),
     compute=locate,
 )

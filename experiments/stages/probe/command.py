@@ -1,30 +1,13 @@
-"""The commands `probe` and `paraphrase`."""
+"""The command `paraphrase`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from secondthoughts.experiments import options as o
-from secondthoughts.experiments.display.terminal import clock, show
+from secondthoughts.experiments.display.terminal import show
 
 app = typer.Typer()
-
-
-@app.command(rich_help_panel=o.ANALYSE)
-def probe(
-    run: o.RunFolder,
-    use: Annotated[Path | None, typer.Option(help="Apply this saved one, and fit none.", metavar="FILE")] = None,
-    method: Annotated[str, typer.Option(help="ridge, logistic or mean-difference.")] = "ridge",
-) -> None:
-    """Fit a linear probe for the reading, and score it beside the baselines."""
-    from secondthoughts.experiments.stages.probe.compute import probe
-    from secondthoughts.experiments.stages.probe.section import PROBE
-
-    opened = o.open_run(run)
-    with clock():
-        result = probe(opened, use, method)
-    PROBE.show(opened, result)
 
 
 @app.command(rich_help_panel=o.WITH_MODEL)

@@ -20,10 +20,11 @@ from secondthoughts.experiments.stages.probe.transfer import Variations
 from secondthoughts.experiments.stages.stage import CLOSED
 from secondthoughts.experiments.stages.tracks import TRACKS, Tracks, save_tracks
 from secondthoughts.experiments.statistics import Result, Skipped
-from secondthoughts.probes import Probe, ProbeFit, TooFewTraces
+from secondthoughts.probes import Probe, ProbeFit, ReadingProbe, TooFewTraces
 from secondthoughts.probes.fitting.baselines import TEXT, baselines, logit_lens
 from secondthoughts.probes.fitting.probe import check_names
 from secondthoughts.probes.fitting.targets import Rows, rows_at_cuts
+from secondthoughts.probes.probe import open_probe
 from secondthoughts.probes.splits import FOLDS, distinct_thinking, held_out
 
 POSITION_BINS = 8
@@ -51,7 +52,7 @@ def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Pro
     result: ProbeResult | Skipped
     try:
         if use:
-            tracks, result = _apply(run, Path(use))
+            tracks, result = _apply(run, use)
         else:
             probes, tracks, result = _fit(run, method)
     except TooFewTraces as reason:
@@ -103,9 +104,10 @@ def _fit(run: Run, method: str) -> tuple[dict[str, Probe], AllTracks, ProbeResul
     return probes, tracks | by_layer, result
 
 
-def _apply(run: Run, path: Path) -> tuple[AllTracks, ProbeResult]:
-    saved = Probe.load(path)
-    saved.origin.check(run.manifest.model)
+def _apply(run: Run, path: str | Path) -> tuple[AllTracks, ProbeResult]:
+    saved = open_probe(path, run.manifest.model)
+    if isinstance(saved, ReadingProbe):
+        raise UserError(f"{path} is a probe for the reading, and not for the answer.")
     reached = [trace for trace in run.traces if saved.suits(trace.item)]
     if not (traces := distinct_thinking(reached)):
         raise UserError(f"{path} follows {saved.subject}, which no thinking trace of {run.path} has.")
@@ -114,7 +116,7 @@ def _apply(run: Run, path: Path) -> tuple[AllTracks, ProbeResult]:
     # The baselines are never saved, so they may learn from other groups of the `test` split, which may be all there is.
     scorer = Scorer(replace(rows_at_cuts(traces, lambda trace: trace.log_odds), spare_test=False))
     tracks, result = _score(run, saved, scorer, reached, saved.track, replace(saved, sides={}).track)
-    return tracks, result.but(used=path.name, target=saved.target, seen=sum(map(saved.origin.saw, traces)))
+    return tracks, result.but(used=Path(path).name, target=saved.target, seen=sum(map(saved.origin.saw, traces)))
 
 
 def _at_cuts(rows: Rows, tracks: Tracks) -> np.ndarray:

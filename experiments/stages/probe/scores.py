@@ -26,7 +26,7 @@ class Scorer:
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.targets = rows, rows.targets[:, 0]
-        self.groups = rows.each(lambda trace: trace.item.group)
+        self.groups = rows.groups
         names = np.unique(rows.answers).tolist()
         self.sides = {name: rows.answers == name for name in names} if 1 < len(names) <= MOST_ANSWERS else {}
         """The rows of plain and of flipped questions, by the option that positive log-odds stand for."""

@@ -3,12 +3,16 @@
 import re
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from secondthoughts.experiments.tracing import asking
+from secondthoughts.experiments.tracing.printers import ReadingPrinter
 from secondthoughts.interp import Reasoner
-from secondthoughts.probes import Probe, ProbeFit
-from support import planted
+from secondthoughts.probes import Feature, Probe, ProbeFit, ReadingProbe
+from secondthoughts.probes.fitting.reading import fit_reading
+from secondthoughts.probes.linear import LinearMap
+from support import planted, stating, worlds
 
 
 def test_ask_shows_the_forced_and_the_written_answer(command, planted_folder):
@@ -72,8 +76,29 @@ def test_ask_never_colours_against_the_forced_answer(
     assert (why in out and "Answer probe:" not in out) if why else "Answer probe:" in out
 
 
+def test_the_reading_is_coloured_from_its_first_statement_with_the_answer_beside_it(monkeypatch, capsys):
+    for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    stated, trace = stating.drawn(), stating.trace(stating.item(99), [0, 1, 1, -1])
+    printer = ReadingPrinter(trace.item, fit_reading(worlds.run(stated), stated).probe)
+    for text, state in zip(["", *trace.tokens], trace.residuals(1), strict=True):
+        printer.see({1: state})
+        printer.print_token(text, 4.0 if text == "!" else None)
+    out = capsys.readouterr().out
+    assert [int(blue) > int(red) for red, blue in re.findall(r"48;2;(\d+);\d+;(\d+)m!", out)] == [True, True, False]
+    assert out.count("[+4.0]") == 4
+    assert printer.summary(trace, 16)[0] == "Reading: pragmatic, then literal by token 24."
+
+
+def test_ask_takes_a_reading_probe_with_no_pragmatic_option(probe_file, planted_folder, command):
+    silent = LinearMap((Feature(0),), np.zeros((1, planted.WIDTH, 3)), np.array([0.0, -9, 0]))
+    ReadingProbe(silent, Probe.load(probe_file).origin).save("reading.h5")
+    out = command("ask", "Why?", "--model", planted_folder, "--probe", "reading.h5", "--temperature", 0).out
+    assert " a15[+8.0] a16" in out and "Reading: the probe saw no sentence state one.\nLog-odds: +8.0" in out
+
+
 def test_the_packaged_probe_bears_a_new_commit_of_its_model_and_another_model_gets_none(caplog):
-    newer = Probe.packaged().origin.model.model_copy(update={"commit": "new"})
+    newer = Probe.packaged("reading").origin.model.model_copy(update={"commit": "new"})
     assert asking._choose(None, SimpleNamespace(name=newer.name, info=newer)).origin.model == newer
     assert "this is another" in caplog.text
     assert asking._choose(None, SimpleNamespace(name="other", info=newer)) is None

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.report import report, view
 from secondthoughts.probes import ProbeFit
-from support import synthetic
+from support import stating, synthetic
 
 pytestmark = pytest.mark.slow
 
@@ -126,6 +126,21 @@ def test_a_trace_without_a_probe_keeps_its_forced_colours(viewer):
     viewer.select_option("#family", MARKUP)
     expect(viewer.locator("#source")).to_be_disabled()
     assert ["0, 114, 178" in colour for colour in of_tokens(viewer, "style.background")] == [True] * 20
+
+
+def test_the_reading_comes_first_with_the_answer_beside_it(page, tmp_path):
+    sides = [1, 1, -1, -1]
+    cancelling = stating.trace(stating.item(99), sides, start=1)
+    made = stating.run(tmp_path, stating.drawn() | {cancelling: sides})
+    stages.probe_reading(made)
+    page.set_content(view(made).page)
+    expect(page.locator("#choice option").first).to_contain_text("turns literal")
+    page.fill("#search", "item-99/")
+    fills, underlines = (of_tokens(page, f"style.{style}")[5::6] for style in ("background", "borderBottom"))
+    assert ["0, 114, 178" in colour for colour in fills + underlines] == [True, True, False, False] + [True] * 4
+    assert page.locator(".turn").get_attribute("data-label") == "reading turns literal"
+    page.select_option("#course", "no turn")
+    expect(page.locator("#count")).to_have_text("0 of 49 traces")
 
 
 def test_two_views_in_a_notebook_keep_apart_and_text_stays_text(page, run):

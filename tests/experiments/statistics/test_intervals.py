@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from scipy.special import expit
-from sklearn.metrics import cohen_kappa_score
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from statsmodels.stats.multitest import multipletests
 
 from secondthoughts.experiments.display.phrases import verdict
@@ -112,3 +112,20 @@ def test_kappa_is_scikit_learns():
     second = np.where(random.random(200) < 0.7, first, 0)
     found = intervals.kappa(first.tolist(), second.tolist(), [str(row // 5) for row in range(200)])
     assert found.low < found.value < found.high and np.isclose(found.value, cohen_kappa_score(first, second))
+
+
+def test_an_auc_and_a_lead_match_scikit_learn_on_resampled_groups():
+    random = np.random.default_rng(0)
+    classes = random.random((40, 10)) < 0.4
+    ours, theirs = (
+        np.round(gain * classes + random.normal(size=(40, 10)) * random.random((40, 1))) for gain in (1, 0.5)
+    )
+    draws = [random.integers(40, size=40) for _ in range(300)]
+    aucs = np.array(
+        [[roc_auc_score(classes[at].ravel(), s[at].ravel()) for s in (ours, theirs)] for at in [..., *draws]]
+    )
+    rows, groups = [values.ravel() for values in (classes, ours, theirs)], np.repeat(np.arange(40), 10)
+    lead = intervals.auc_lead(*rows, groups), aucs[:, 0] - aucs[:, 1]
+    for found, expected in ((intervals.auc(*rows[:2], groups), aucs[:, 0]), lead):
+        assert found.value == pytest.approx(expected[0])
+        assert (found.low, found.high) == pytest.approx(np.quantile(expected[1:], [0.025, 0.975]), abs=0.015)

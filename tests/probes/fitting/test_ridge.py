@@ -1,5 +1,7 @@
 """The solver, the estimators and the nested search, each against scikit-learn."""
 
+from itertools import starmap
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -13,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from secondthoughts.activations import UserError
 from secondthoughts.probes import LogisticProbe, MeanDifferenceProbe, RidgeProbe
-from secondthoughts.probes.fitting.ridge import Sums
+from secondthoughts.probes.fitting.ridge import Chunk, Sums
 from secondthoughts.probes.fitting.tuning import CENTRING, PENALTIES, fit_blend, tune
 from secondthoughts.probes.splits import FOLDS
 
@@ -40,7 +42,7 @@ def in_chunks(*arrays, size=17):
 def test_every_subset_and_penalty_matches_scikit_learn(width, dtype, tolerance):
     (x, y), parts = awkward(60, width), np.arange(60) % 3
     uses, penalties = np.array([[1, 1, 0], [0, 0, 1], [1, 1, 1]], bool), [3.0, 0.03, 100.0]
-    weights, biases = Sums(iter(in_chunks(x.astype(dtype), y, parts))).ridge(uses, penalties)
+    weights, biases = Sums(starmap(Chunk, in_chunks(x.astype(dtype), y, parts))).ridge(uses, penalties)
     for penalty, subset in np.ndindex(3, 3):
         expected = oracle(x[uses[subset, parts]], y[uses[subset, parts]], penalties[penalty]).predict(x)
         np.testing.assert_allclose(x @ weights[penalty, subset].T + biases[penalty, subset], expected, atol=tolerance)
@@ -54,17 +56,29 @@ def test_a_far_part_that_is_left_out_costs_the_others_no_digits(count):
     y = x[:, :1] + random.normal(size=(count, 1))
     x[parts == 3] += random.normal(scale=1000, size=400)
     x, kept = x.astype(np.float32), parts < 3
-    weights, biases = Sums(in_chunks(x, y, parts)).ridge(np.array([[1, 1, 1, 0]], bool), [0.03])
+    weights, biases = Sums(starmap(Chunk, in_chunks(x, y, parts))).ridge(np.array([[1, 1, 1, 0]], bool), [0.03])
     expected = oracle(x[kept].astype(float), y[kept, 0], 0.03).predict(x[kept])
     np.testing.assert_allclose(x[kept] @ weights[0, 0, 0] + biases[0, 0], expected, atol=1e-3)
 
 
 def test_sparse_rows_with_one_scale_match_scikit_learn():
     x, y = scipy.sparse.random_array((80, 30), density=0.3, format="csr", rng=0), awkward(80, 8)[1]
-    weights, biases = Sums([(x, y, np.zeros(80, int))]).ridge(np.array([[True]]), [0.5], standardise=False)
+    weights, biases = Sums([Chunk(x, y, np.zeros(80, int))]).ridge(np.array([[True]]), [0.5], standardise=False)
     expected = Ridge(alpha=0.5 * 80 * x.toarray().var(axis=0).mean()).fit(x.toarray(), y)
     np.testing.assert_allclose(weights[0, 0], expected.coef_, atol=1e-8)
     np.testing.assert_allclose(biases[0, 0], expected.intercept_, atol=1e-8)
+
+
+@pytest.mark.parametrize("width", [8, 200])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_weighted_rows_match_scikit_learn(width, sparse):
+    (x, y), weights = awkward(60, width), np.random.default_rng(0).uniform(0.1, 5, 60)
+    rows = scipy.sparse.csr_array(x) if sparse else x
+    chunks = [Chunk(rows[at], y[at], np.zeros(30, int), weights[at]) for at in (slice(30), slice(30, 60))]
+    weight, bias = Sums(chunks).ridge(np.array([[True]]), [0.5])
+    scaled = StandardScaler().fit(x, sample_weight=weights).transform(x)
+    expected = Ridge(alpha=0.5 * weights.sum()).fit(scaled, y, weights).predict(scaled)
+    np.testing.assert_allclose(x @ weight[0, 0].T + bias[0, 0], expected, atol=1e-6)
 
 
 def test_the_nested_search_matches_a_loop_of_fits():

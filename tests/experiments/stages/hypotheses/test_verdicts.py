@@ -42,9 +42,14 @@ def seeded(intent, natural=10):
 
 
 def marked(where):
-    """Every trace starts pragmatic, and those that end literal change at token 4."""
-    made = traces("some", FALL, 100)
-    return [replace(t, tokens=[" So", " technically", *t.tokens[2:]]) if t.tokens and where(t) else t for t in made]
+    """Every trace states the pragmatic reading, and those that end on the literal answer go on to cancel it."""
+
+    def thinking(trace):
+        opening = "Technically" if where(trace) else "Well"
+        then = "some means at least one, possibly all." if trace.answer == "No" else "let's see."
+        return replace(trace, tokens=["So some implies that not all are ripe.", f" {opening},", *[""] * 9, f" {then}"])
+
+    return [thinking(trace) if trace.tokens else trace for trace in traces("some", FALL, 100)]
 
 
 WORLDS = {

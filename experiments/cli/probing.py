@@ -1,0 +1,47 @@
+"""The command `probe`, which runs the stage for the answer, the one for the reading, or both."""
+
+from typing import Annotated
+
+import typer
+
+from secondthoughts.experiments import options as o
+from secondthoughts.experiments.display.terminal import clock
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=o.ANALYSE)
+def probe(
+    run: o.RunFolder,
+    target: Annotated[str | None, typer.Option(help="reading or answer.", show_default="both")] = None,
+    use: Annotated[
+        str | None,
+        typer.Option(
+            help="Apply this saved one, or reading or answer for a packaged one, and fit none.", metavar="FILE"
+        ),
+    ] = None,
+    method: Annotated[str, typer.Option(help="For the answer: ridge, logistic or mean-difference.")] = "ridge",
+) -> None:
+    """Fit linear probes for the reading and for the answer, and score them beside their controls."""
+    from secondthoughts.activations import UserError
+    from secondthoughts.experiments import stages
+    from secondthoughts.experiments.stages.probe.section import PROBE
+    from secondthoughts.experiments.stages.reading.section import READING
+    from secondthoughts.probes import ReadingProbe
+    from secondthoughts.probes.probe import open_probe
+
+    if target not in (None, "reading", "answer"):
+        raise UserError(f"There is no target {target!r}. The targets are reading and answer.")
+    opened = o.open_run(run)
+    if use and not target:
+        target = "reading" if isinstance(open_probe(use, opened.manifest.model), ReadingProbe) else "answer"
+    if target == "reading" and method != "ridge":
+        raise UserError("--method is for the answer probe.")
+    if target != "reading":
+        with clock():
+            for_answer = stages.probe(opened, use, method)
+        PROBE.show(opened, for_answer)
+    if target != "answer":
+        with clock():
+            for_reading = stages.probe_reading(opened, use)
+        READING.show(opened, for_reading)

@@ -1,0 +1,80 @@
+"""What becomes of the reading across a run's traces, and how the answer goes with it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from secondthoughts.activations import Trace
+from secondthoughts.experiments.stages.cells import FEW_VALUES, by, groups_of
+from secondthoughts.experiments.stages.label.courses import ReadingCourse
+from secondthoughts.experiments.stages.locate.result import AnswerLink, Lag, ReadingCounts, Turns
+from secondthoughts.experiments.stages.locate.turns import Located, ReadingCourses, compare_turns
+from secondthoughts.experiments.stages.locate.words import opening_words
+from secondthoughts.experiments.stages.reading.scores import scopes
+from secondthoughts.experiments.statistics import mean, share
+from secondthoughts.probes.changes import firm_answers
+
+
+def summarise_turns(
+    traces: Sequence[Trace], courses: ReadingCourses, detectors: Mapping[str, Mapping[str, Located]]
+) -> Turns | None:
+    """Returns the counts by the labels, and each detector's scores. Traces without labels have no part in them."""
+    if not (traces := [trace for trace in traces if trace.id in courses]):
+        return None
+
+    def counts(cells: Mapping[str, Sequence[Trace]]) -> dict[str, ReadingCounts]:
+        return {name: _count(members, courses) for name, members in cells.items()}
+
+    formats = by(lambda trace: trace.item.extra["format"], (t for t in traces if "format" in t.item.extra))
+    detectors = {name: found for name, found in detectors.items() if all(trace.id in found for trace in traces)}
+    return Turns(
+        overall=_count(traces, courses),
+        families=counts(by(lambda trace: trace.item.family, traces)),
+        formats=counts(formats) if len(formats) <= FEW_VALUES else {},
+        answers=_link([courses[trace.id] for trace in traces if trace.item.pragmatic]),
+        openings=opening_words(traces, courses),
+        detection={name: compare_turns(part, courses, detectors) for name, part in scopes(traces).items() if detectors},
+    )
+
+
+def _count(traces: Sequence[Trace], courses: ReadingCourses) -> ReadingCounts:
+    followed, groups = [courses[trace.id] for trace in traces], groups_of(traces)
+    return ReadingCounts(
+        traces=len(traces),
+        kinds=dict(Counter(course.kind for course in followed)),
+        cancelled=share([course.is_cancelled for course in followed], groups),
+        entertained_then_cancelled=share([course.kind == "entertained-then-cancelled" for course in followed], groups),
+        several_turns=sum(len(course.turns) > 1 for course in followed),
+    )
+
+
+def _answer_changes(trace: Trace) -> list[tuple[bool, int]]:
+    return firm_answers(trace.cuts, trace.log_odds)[1:]
+
+
+def answer_cut(course: ReadingCourse) -> int | None:
+    """Returns the cut of the last answer change, if that goes the way of the last turn. It may come before the turn."""
+    trace = course.trace
+    if not (course.turns and trace.item.pragmatic and trace.has_curve and (changes := _answer_changes(trace))):
+        return None
+    is_pragmatic, cut = changes[-1]
+    return cut if is_pragmatic == (course.turns[-1].to > 0) else None
+
+
+def _link(courses: Sequence[ReadingCourse]) -> AnswerLink:
+    turning = {course.trace: not _answer_changes(course.trace) for course in courses if course.turns}
+    changing = {course.trace: not course.turns for course in courses if _answer_changes(course.trace)}
+    lags = {c.trace: cut - c.last_turn_cut for c in courses if (cut := answer_cut(c)) and c.last_turn_cut}
+    values, lag = list(lags.values()), None
+    if lags:
+        lag = Lag(
+            traces=len(lags), mean=mean(values, groups_of(lags)), quartiles=np.quantile(values, [0.25, 0.5, 0.75])
+        )
+    return AnswerLink(
+        turning=len(turning),
+        without_change=share(list(turning.values()), groups_of(turning)),
+        changing=len(changing),
+        without_turn=share(list(changing.values()), groups_of(changing)),
+        lag=lag,
+    )

@@ -1,0 +1,87 @@
+"""What `locate` found of the reading, in sentences and a figure."""
+
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
+from secondthoughts.activations import Run
+from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.phrases import (
+    SIGNIFICANT,
+    count,
+    decimal,
+    listed,
+    number,
+    percent,
+    points,
+    standing,
+)
+from secondthoughts.experiments.stages.locate.result import AnswerLink, LocateResult, TurnDetection, Turns
+from secondthoughts.experiments.stages.locate.turns import COVERAGE
+from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT
+
+
+def turn_headline(found: Turns) -> str:
+    line = f"{percent(found.overall.cancelled)} of {count(found.overall.traces, 'trace')} cancel the pragmatic reading."
+    if (probe := found.detection.get(ALL, {}).get(PROBE)) and probe.turns:
+        return f"{line} The probe places {percent(probe.near)} of last turns to a sentence."
+    return line
+
+
+def turn_findings(found: Turns) -> Iterator[str]:
+    counts = found.overall
+    spoken, unspoken = (counts.kinds.get(f"{kind}-then-cancelled", 0) for kind in ("entertained", "unspoken"))
+    yield (
+        f"By their labels, {spoken + unspoken} of {count(counts.traces, 'trace')}, or {percent(counts.cancelled)}, "
+        f"cancel the pragmatic reading: {spoken} after stating it, and {unspoken} after only starting on it. In "
+        f"{counts.several_turns} the reading turns more than once."
+    )
+    yield from _answers(found.answers)
+    if found.openings and (words := [f"“{row.word}”" for row in found.openings.top if row.p < SIGNIFICANT]):
+        yield f"A cancelling sentence opens with {listed(words)} more often than other statements do."
+    if scores := found.detection.get(ALL):
+        yield from _detection(scores[PROBE], scores.get(TEXT))
+    else:
+        yield "There is no reading probe, so turns are located by the labels alone."
+
+
+def _answers(link: AnswerLink) -> Iterator[str]:
+    if link.turning:
+        traces = count(link.turning, "trace")
+        yield f"Of the {traces} whose reading turns, {percent(link.without_change)} keep their answer."
+    if link.changing:
+        yield f"Of the {count(link.changing, 'trace')} whose answer changes, {percent(link.without_turn)} have no turn."
+    if lag := link.lag:
+        low, median, high = (number(quartile, "+.0f") for quartile in lag.quartiles)
+        yield (
+            f"In the {lag.traces} where both end on the same side, the answer's last change comes a median of {median} "
+            f"tokens after the last turn, with quartiles of {low} and {high}."
+        )
+
+
+def _detection(probe: TurnDetection, text: TurnDetection | None) -> Iterator[str]:
+    if probe.turns:
+        rival = (
+            f" The text gives {percent(text.near)}, and the probe {standing(text.lead)}: {points(text.lead)}."
+            if text
+            else ""
+        )
+        yield (
+            f"The reading probe puts {percent(probe.near)} of {count(probe.turns, 'last turn')} on the labelled "
+            f"sentence or next to it.{rival}"
+        )
+        size = decimal(probe.set_size, ".1f")
+        yield f"Its {COVERAGE}% sets hold {percent(probe.covered)} of them, and have a mean of {size} sentences."
+    if probe.unchanged:
+        yield f"It sees a turn in {percent(probe.false_alarms)} of the {count(probe.unchanged, 'trace')} without one."
+
+
+def turns(run: Run, result: LocateResult) -> Figure | None:
+    if not result.turns:
+        return None
+    cells = list((result.turns.formats | result.turns.families).items())[: style.MOST_ROWS]
+    figure = Figure(figsize=(style.WIDTH, 0.9 + 0.26 * len(cells)))
+    axes, names = figure.subplots(), [f"{style.short(name)} (n = {counts.traces})" for name, counts in cells]
+    style.forest(axes, names, [counts.cancelled for _, counts in cells], [style.INK] * len(cells))
+    axes.set(xlim=(0, 100), xlabel="Traces that cancel the pragmatic reading (%)")
+    return figure

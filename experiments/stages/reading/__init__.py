@@ -1,0 +1,1 @@
+"""Can the reading itself be read from the residuals, whatever the answer?"""

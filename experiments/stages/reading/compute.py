@@ -1,0 +1,130 @@
+"""`probe --target reading`: fit a reading probe or apply a saved one, and score it beside its controls."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from secondthoughts.activations import Run, Trace, UserError
+from secondthoughts.activations.storage.folder import move_outdated
+from secondthoughts.experiments.stages.label.compute import labels_of, write_sentences
+from secondthoughts.experiments.stages.label.courses import reading_courses
+from secondthoughts.experiments.stages.reading import controls
+from secondthoughts.experiments.stages.reading.result import ReadingResult, Scores
+from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT, scopes, score
+from secondthoughts.experiments.stages.reading.text import text_reading
+from secondthoughts.experiments.stages.reading.unspoken import unspoken
+from secondthoughts.experiments.stages.stage import CLOSED
+from secondthoughts.experiments.stages.tracks import Readings, load_tracks, save_readings
+from secondthoughts.experiments.statistics import Skipped
+from secondthoughts.probes import ProbeFit, Reading, ReadingProbe, TooFewTraces
+from secondthoughts.probes.fitting.reading import Sentences, fit_reading, sentence_rows
+from secondthoughts.probes.probe import open_probe
+from secondthoughts.probes.splits import distinct_thinking
+
+FILE = "probe-reading.h5"
+NO_LABELS = "No trace has labelled sentences. `secondthoughts label` takes labels with --from or --rater."
+
+Stated = Mapping[Trace, np.ndarray]
+"""What each sentence of some traces states."""
+
+
+def probe_reading(run: Run, use: str | Path | None = None) -> ReadingResult | Skipped:
+    """Fits a reading probe on the labelled sentences, or applies a saved one, and scores it beside its controls.
+
+    `use` is a file, or `reading` for the packaged probe. Without it this writes `probe-reading.h5`. Either way it
+    adds the column `reading` to `sentences.csv`.
+    """
+    if run.manifest.is_closed:
+        return CLOSED
+    labels = labels_of(run)
+    if not use and (kept := ReadingResult.irreplaceable(run)):
+        write_sentences(run, labels)
+        return kept
+    courses = reading_courses(run, run.traces)
+    stated = {t: courses[t.id].stated for t in distinct_thinking(run.traces) if t.id in courses}
+    followed = [trace for trace in run.traces if trace.sentences and (trace.item.pragmatic or trace.id in courses)]
+    probe, readings = None, dict[str, Readings]()
+    result: ReadingResult | Skipped
+    try:
+        if use:
+            readings, result = _apply(run, use, stated, followed)
+        else:
+            probe, readings, result = _fit(run, stated, followed)
+        result = result.but(labellers=sorted({label.by for label in labels.values()}))
+    except TooFewTraces as reason:
+        result = Skipped(skipped=f"No reading probe was fitted. {reason}")
+        if run.layers:
+            move_outdated(run.path, [FILE])
+    ReadingResult.clear(run)
+    if probe:
+        probe.save(run.path / FILE)
+    save_readings(run, readings)
+    if labels or readings:
+        write_sentences(run, labels)
+    return ReadingResult.save(run, result)
+
+
+def _fit(run: Run, stated: Stated, followed: list[Trace]) -> tuple[ReadingProbe, dict[str, Readings], ReadingResult]:
+    if not stated:
+        raise TooFewTraces(NO_LABELS)
+    fit, rows = fit_reading(run, stated), sentence_rows(stated)
+    readings, scores = _score(run, rows, {trace.id: fit.read(trace) for trace in followed})
+    statements = rows.only((rows.stated != 0) & rows.each(set(scopes(rows.traces)[ALL]).__contains__))
+    transfer, shuffled = controls.transfer_and_shuffle(statements, fit.probe.layers)
+    sweep, directions = controls.sweep(statements, run.layers)
+    result = ReadingResult(
+        layers=fit.probe.layers,
+        scores=scores,
+        shuffled=shuffled,
+        transfer=transfer,
+        sweep=sweep,
+        unspoken=unspoken(run, fit.probe.layers, directions),
+    )
+    return fit.probe, readings, result
+
+
+def _apply(
+    run: Run, use: str | Path, stated: Stated, followed: list[Trace]
+) -> tuple[dict[str, Readings], ReadingResult]:
+    probe = open_probe(use, run.manifest.model)
+    if not isinstance(probe, ReadingProbe):
+        raise UserError(f"{use} is a probe for the answer, and not for the reading.")
+    if not followed:
+        raise UserError(f"{run.path} has no thinking about an item with a `pragmatic` option, and none with labels.")
+    by_probe = {trace.id: probe.read(trace) for trace in followed}
+    result = ReadingResult(layers=probe.layers, scores={}, used=Path(use).name, seen=sum(map(probe.origin.saw, stated)))
+    if not stated:
+        return {PROBE: by_probe}, result
+    # The text baseline is never saved, so it may learn from other groups of the `test` split.
+    readings, scores = _score(run, replace(sentence_rows(stated), spare_test=False), by_probe)
+    return readings, result.but(scores=scores)
+
+
+def _score(run: Run, rows: Sentences, by_probe: Readings) -> tuple[dict[str, Readings], dict[str, Scores]]:
+    """Returns the readings of the probe and of the text, as they are stored, and the scores on the rows."""
+    readings = {PROBE: by_probe}
+    at_rows = {PROBE: Reading(*rows.at(lambda trace, cuts: np.column_stack(by_probe[trace.id].at(cuts))).T)}
+    with suppress(TooFewTraces):
+        at_rows[TEXT] = text_reading(rows)
+        parts = zip(rows.traces, rows.cuts, rows.by_trace(np.column_stack(at_rows[TEXT])), strict=True)
+        readings[TEXT] = {trace.id: _at_every_token(cuts, values) for trace, cuts, values in parts}
+    return readings, score(rows, at_rows, _answer_probe(run, rows))
+
+
+def _at_every_token(ends: np.ndarray, values: np.ndarray) -> Reading:
+    """Returns a reading in which each sentence's values hold from its end to the next one's."""
+    return Reading(*np.repeat(np.vstack([np.zeros(3), values]), np.diff([0, *ends, ends[-1] + 1]), axis=0).T)
+
+
+def _answer_probe(run: Run, rows: Sentences) -> np.ndarray | None:
+    """Returns the answer probe's estimates at the rows. It is fitted here unless the run has them."""
+    if not (tracks := load_tracks(run)):
+        with suppress(TooFewTraces):
+            fit = ProbeFit.of(run)
+            tracks = {trace.id: fit.track(trace) for trace in rows.traces if fit.probe.suits(trace.item)}
+    if not all(trace.id in tracks for trace in rows.traces):
+        return None
+    return rows.at(lambda trace, cuts: tracks[trace.id][cuts])
