@@ -79,7 +79,7 @@ def side_stack(rows: Sentences, learns: Bool[np.ndarray, " row"] | bool = True) 
     """Returns a fit for which reading is stated, in which the forced answer and the question's side tell nothing."""
     stating = learns & (rows.stated != 0)
     answers = np.char.add(np.char.add(rows.answers, "/"), rows.forced)
-    weights = balancing_weights(rows.stated, answers, stating & rows.ends & rows.fitted)
+    weights = balancing_weights(rows.stated, answers, stating & rows.ends, rows.folds)
     return Stack(rows.stated > 0, rows.folds, stating, weights * np.where(rows.ends, 1, INSIDE))
 
 
@@ -91,7 +91,7 @@ class StatementFit(Generic[Key]):
             raise TooFewTraces(f"It takes {FOLDS} item groups that state each reading, and one is stated in {fewest}.")
         everywhere, weights = np.ones(len(rows.stated), bool), np.where(rows.ends, 1, INSIDE)
         will_state = rows.ends & (rows.coming != 0)
-        balance = balancing_weights(rows.coming, rows.forced, will_state & rows.fitted)
+        balance = balancing_weights(rows.coming, rows.forced, will_state, rows.folds)
         self.rows = rows
         self.stacks: dict[int, Stack[Key]] = {
             SIDE: side_stack(rows),

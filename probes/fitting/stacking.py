@@ -16,13 +16,18 @@ HEAVIEST = 10.0
 """No row counts more often than this, so that a rare pairing of labels cannot take over a fit."""
 
 
-def balancing_weights(classes: np.ndarray, others: np.ndarray, counted: Bool[np.ndarray, " row"]) -> np.ndarray:
-    """Returns weights under which two labels of the counted rows are independent: P(a) P(b) / P(a, b)."""
+def balancing_weights(
+    classes: np.ndarray, others: np.ndarray, counted: Bool[np.ndarray, " row"], folds: Int[np.ndarray, " row"]
+) -> Float[np.ndarray, " row"]:
+    """Returns weights under which two labels of the counted rows are independent: P(a) P(b) / P(a, b).
+
+    Each fold is balanced by itself, so that its labels have no say in a fit that leaves it out.
+    """
     first, second = (np.unique(labels, return_inverse=True)[1] for labels in (classes, others))
-    table = np.zeros((first.max() + 1, second.max() + 1))
-    np.add.at(table, (first[counted], second[counted]), 1)
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / max(table.sum(), 1)
-    return np.minimum(expected / np.maximum(table, 1), HEAVIEST)[first, second]
+    table = np.zeros((folds.max() + 1, first.max() + 1, second.max() + 1))
+    np.add.at(table, (folds[counted], first[counted], second[counted]), 1)
+    by_first, by_second, total = (table.sum(axis=axis, keepdims=True) for axis in (2, 1, (1, 2)))
+    return np.minimum(by_first * by_second / np.maximum(total * table, 1), HEAVIEST)[folds, first, second]
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,24 +30,19 @@ def new():
     return stating.trace(stating.item(999), [0, 1, 0, 0, -1, 0])
 
 
-@pytest.fixture
-def unbalanced(monkeypatch):
-    monkeypatch.setattr(reading, "balancing_weights", lambda classes, *_: np.ones(len(classes)))
-
-
 def auc_on_statements(probe, stated):
     rows = sentence_rows(stated)
     estimates, kept = rows.at(lambda trace, cuts: probe.track(trace)[cuts]), rows.stated != 0
     return roc_auc_score(rows.stated[kept], estimates[kept])
 
 
-def test_a_planted_reading_is_recovered_under_a_planted_opposed_answer(request):
+def test_a_planted_reading_is_recovered_under_a_planted_opposed_answer(monkeypatch):
     """All questions are plain, and a loud answer nearly always goes with a faint reading. Then it never does."""
     how = {"fields": lambda _: {"pragmatic": "Yes", "literal": "No"}, "settings": lambda _: {"signal": 0.15}}
     confounded, opposed = stating.drawn(100, 0.9, **how), stating.drawn(140, 0, **how)
     opposed = dict(list(opposed.items())[100:])
     assert auc_on_statements(fit_on(confounded).probe, opposed) > 0.8
-    request.getfixturevalue("unbalanced")
+    monkeypatch.setattr(reading, "balancing_weights", lambda classes, *_: np.ones(len(classes)))
     assert auc_on_statements(fit_on(confounded).probe, opposed) < 0.65
 
 
@@ -89,7 +84,6 @@ def test_the_test_split_has_no_say():
     assert np.array_equal(fit_on(stated).probe.map.weight, fit_on(inverted).probe.map.weight)
 
 
-@pytest.mark.usefixtures("unbalanced")
 def test_a_groups_own_labels_do_not_reach_its_estimates():
     stated = stating.drawn(24)
     inverted = {trace: -sides if trace.item.group == "group-0" else sides for trace, sides in stated.items()}
@@ -100,7 +94,7 @@ def test_a_groups_own_labels_do_not_reach_its_estimates():
 
 def test_balanced_labels_are_independent():
     classes, others = np.repeat([[1, 1, -1, -1], [0, 1, 0, 1]], [30, 10, 5, 15], axis=1)
-    weights = balancing_weights(classes, others, np.ones(60, bool))
+    weights = balancing_weights(classes, others, np.ones(60, bool), np.zeros(60, int))
     assert np.cov(classes, others, aweights=weights)[0, 1] == pytest.approx(0, abs=1e-12)
     assert weights.sum() == pytest.approx(60)
 

@@ -24,7 +24,7 @@ def analyse(run: Run, answers: Answers | None = None) -> HypothesesResult:
     answers = answers or study_answers(run)
     generalised = set(answers.usual.where(kind=GENERALISED).frame["item"])
     thinking = [trace for trace in fullest(run) if trace.condition == PLAIN and trace.item.id in generalised]
-    courses = list(reading_courses(run, thinking).values())
+    courses = [course for course in reading_courses(run, thinking).values() if course.stated.any()]
     marked = markers(courses)
     table = judge([*claims.of_one_model(answers, courses, marked), *claims.across_models([])])
     return HypothesesResult(

@@ -20,13 +20,19 @@ def markers(courses: Sequence[ReadingCourse]) -> Markers | None:
     if not unchanged:
         return Markers(window=WINDOW, before=None, elsewhere=None, excess=UNDEFINED) if courses else None
     before = np.array([_marked(trace, np.array([cut])) for trace, cut in changed.items()])
-    elsewhere = np.array([_marked(trace, cuts[cuts <= trace.thinking_tokens]) for trace in unchanged])
+    elsewhere = np.array([_marked(t, _nearest_openings(t, cuts[cuts <= t.thinking_tokens])) for t in unchanged])
     return Markers(
         window=WINDOW,
         before=share(before, groups_of(changed)),
         elsewhere=share(elsewhere, groups_of(unchanged)),
         excess=gap(100 * before, groups_of(changed), 100 * elsewhere, groups_of(unchanged)),
     )
+
+
+def _nearest_openings(trace: Trace, cuts: np.ndarray) -> np.ndarray:
+    """Markers like to open sentences, so the windows that are compared have to end with an opening too."""
+    openings = np.array([sentence.start + OPENING for sentence in trace.sentences])
+    return openings[np.abs(openings - cuts[:, None]).argmin(axis=1)]
 
 
 def _marked(trace: Trace, ends: np.ndarray) -> float:

@@ -12,6 +12,7 @@ from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.stages.cells import by
 from secondthoughts.experiments.stages.label.compute import labels_of
 from secondthoughts.experiments.stages.label.labels import LITERAL, PRAGMATIC, is_covered, place_of
+from secondthoughts.probes.changes import MARGIN
 from secondthoughts.probes.turns import Turn, turns_of
 
 NAMES = {1: PRAGMATIC, -1: LITERAL, 0: ""}
@@ -76,9 +77,10 @@ def starting_readings(run: Run) -> dict[str, int]:
     paired = (t for t in run.traces if t.item.extra.get("pair") and t.item.pragmatic and t.has_curve)
     starts: dict[str, int] = {}
     for traces in by(lambda t: (t.item.group, t.item.extra["pair"], t.condition, t.dose), paired).values():
-        signs = {int(np.sign(trace.log_odds[0])) for trace in traces}
-        if len({trace.item.pragmatic for trace in traces}) > 1 and signs in ({1}, {-1}):
-            starts |= dict.fromkeys((trace.id for trace in traces), signs.pop())
+        first = np.array([trace.log_odds[0] for trace in traces])
+        is_firm = ((first > 0).all() or (first < 0).all()) and abs(first.mean()) >= MARGIN
+        if is_firm and len({trace.item.pragmatic for trace in traces}) > 1:
+            starts |= dict.fromkeys((trace.id for trace in traces), int(np.sign(first[0])))
     return starts
 
 

@@ -10,7 +10,7 @@ from secondthoughts.activations.condition import PLAIN
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
 from secondthoughts.experiments.stages.label.courses import reading_courses
 from secondthoughts.experiments.stages.locate.detectors import Courses, Cuts, aligned, compare, detect, lag
-from secondthoughts.experiments.stages.locate.readings import summarise_turns
+from secondthoughts.experiments.stages.locate.readings import count_by_probe, summarise_turns
 from secondthoughts.experiments.stages.locate.result import FamilyCourses, LocateResult, Survival
 from secondthoughts.experiments.stages.locate.tables import write_tables
 from secondthoughts.experiments.stages.locate.turns import locate_turns
@@ -38,7 +38,8 @@ def locate(run: Run) -> LocateResult | Skipped:
         arms = run.manifest.conditions.keys() - {PLAIN}
         traces = [trace for trace in traces if trace.condition not in arms] or traces
         turns = summarise_turns(traces, readings, located)
-        result = _of_the_answers(run, traces, answers, tracks, answer_probe).but(turns=turns)
+        result = _of_the_answers(run, traces, answers, tracks, answer_probe)
+        result = result.but(turns=turns, turns_by_probe=count_by_probe(traces, located[PROBE]))
     LocateResult.clear(run)
     write_tables(run, answers, answer_probe, readings, located[PROBE])
     return LocateResult.save(run, result)

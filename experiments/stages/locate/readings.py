@@ -8,7 +8,7 @@ import numpy as np
 from secondthoughts.activations import Trace
 from secondthoughts.experiments.stages.cells import FEW_VALUES, by, groups_of
 from secondthoughts.experiments.stages.label.courses import ReadingCourse
-from secondthoughts.experiments.stages.locate.result import AnswerLink, Lag, ReadingCounts, Turns
+from secondthoughts.experiments.stages.locate.result import AnswerLink, Lag, ProbeCounts, ReadingCounts, Turns
 from secondthoughts.experiments.stages.locate.turns import Located, ReadingCourses, compare_turns
 from secondthoughts.experiments.stages.locate.words import opening_words
 from secondthoughts.experiments.stages.reading.scores import scopes
@@ -19,8 +19,12 @@ from secondthoughts.probes.changes import firm_answers
 def summarise_turns(
     traces: Sequence[Trace], courses: ReadingCourses, detectors: Mapping[str, Mapping[str, Located]]
 ) -> Turns | None:
-    """Returns the counts by the labels, and each detector's scores. Traces without labels have no part in them."""
-    if not (traces := [trace for trace in traces if trace.id in courses]):
+    """Returns the counts by the labels, and each detector's scores. It is None if no label states a reading.
+
+    A trace in which none does has no part in the shares, since the labeller may just be unable to read it.
+    """
+    traces = [trace for trace in traces if trace.id in courses]
+    if not (stating := [courses[trace.id] for trace in traces if courses[trace.id].stated.any()]):
         return None
 
     def counts(cells: Mapping[str, Sequence[Trace]]) -> dict[str, ReadingCounts]:
@@ -32,21 +36,29 @@ def summarise_turns(
         overall=_count(traces, courses),
         families=counts(by(lambda trace: trace.item.family, traces)),
         formats=counts(formats) if len(formats) <= FEW_VALUES else {},
-        answers=_link([courses[trace.id] for trace in traces if trace.item.pragmatic]),
+        answers=_link([course for course in stating if course.trace.item.pragmatic]),
         openings=opening_words(traces, courses),
         detection={name: compare_turns(part, courses, detectors) for name, part in scopes(traces).items() if detectors},
     )
 
 
 def _count(traces: Sequence[Trace], courses: ReadingCourses) -> ReadingCounts:
-    followed, groups = [courses[trace.id] for trace in traces], groups_of(traces)
+    followed = [courses[trace.id] for trace in traces if courses[trace.id].stated.any()]
+    groups = groups_of(course.trace for course in followed)
     return ReadingCounts(
-        traces=len(traces),
-        kinds=dict(Counter(course.kind for course in followed)),
+        traces=len(followed),
+        kinds=dict(Counter(courses[trace.id].kind for trace in traces)),
         cancelled=share([course.is_cancelled for course in followed], groups),
         entertained_then_cancelled=share([course.kind == "entertained-then-cancelled" for course in followed], groups),
         several_turns=sum(len(course.turns) > 1 for course in followed),
     )
+
+
+def count_by_probe(traces: Sequence[Trace], located: Mapping[str, Located]) -> ProbeCounts | None:
+    last = {t: located[t.id].turns[-1].to if located[t.id].turns else 0 for t in traces if t.id in located}
+    if not last:
+        return None
+    return ProbeCounts(traces=len(last), cancelled=share([to < 0 for to in last.values()], groups_of(last)))
 
 
 def _answer_changes(trace: Trace) -> list[tuple[bool, int]]:

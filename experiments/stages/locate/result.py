@@ -86,11 +86,17 @@ class ReadingCounts(Result):
     """What became of the reading in some traces, by their labels."""
 
     traces: int
+    """Those that state a reading, of which the shares are."""
     kinds: dict[str, int]
     cancelled: Estimate
     entertained_then_cancelled: Estimate
     """The part of `cancelled` that had stated the pragmatic reading."""
     several_turns: int
+
+
+class ProbeCounts(Result):
+    traces: int
+    cancelled: Estimate
 
 
 class AnswerLink(Result):
@@ -118,6 +124,8 @@ class TurnDetection(Result):
     false_alarms: Estimate
     covered: Estimate
     set_size: Estimate
+    is_calibrated: bool
+    """Whether there were enough labelled turns to calibrate every set."""
     lead: Estimate | None = None
     """The probe's `near` less this detector's, if it is a rival."""
 
@@ -128,7 +136,7 @@ class Turns(Result):
     formats: dict[str, ReadingCounts]
     answers: AnswerLink
     openings: PrecedingWords | None
-    """The first words of cancelling sentences, against those of statements that keep the reading."""
+    """The first words of cancelling sentences, against those of literal statements that keep the reading."""
     detection: dict[str, dict[str, TurnDetection]]
     """By the scopes of the reading probe's scores, those of the `probe` and of the `text`."""
 
@@ -139,7 +147,8 @@ class LocateResult(StoredResult):
     made_from = (LabelResult, ProbeResult, ReadingResult)
 
     turns: Turns | None = None
-    """What became of the reading, if sentences have labels. All other fields are about the answer."""
+    turns_by_probe: ProbeCounts | None = None
+    """What became of the reading, by the labels and by the reading probe. All other fields are about the answer."""
     families: list[FamilyCourses]
     words: PrecedingWords | None
     probe: Detection | None

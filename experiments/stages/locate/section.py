@@ -33,8 +33,7 @@ def headline(run: Run, result: LocateResult) -> str:
 
 
 def findings(run: Run, result: LocateResult) -> Iterator[str]:
-    if result.turns:
-        yield from turn_findings(result.turns)
+    yield from turn_findings(result)
     yield from answer_findings(result)
 
 

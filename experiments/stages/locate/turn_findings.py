@@ -28,17 +28,24 @@ def turn_headline(found: Turns) -> str:
     return line
 
 
-def turn_findings(found: Turns) -> Iterator[str]:
+def turn_findings(result: LocateResult) -> Iterator[str]:
+    if result.turns:
+        yield from _by_labels(result.turns)
+    if found := result.turns_by_probe:
+        yield f"By the reading probe, {percent(found.cancelled)} of {count(found.traces, 'trace')} cancel the reading."
+
+
+def _by_labels(found: Turns) -> Iterator[str]:
     counts = found.overall
     spoken, unspoken = (counts.kinds.get(f"{kind}-then-cancelled", 0) for kind in ("entertained", "unspoken"))
     yield (
-        f"By their labels, {spoken + unspoken} of {count(counts.traces, 'trace')}, or {percent(counts.cancelled)}, "
-        f"cancel the pragmatic reading: {spoken} after stating it, and {unspoken} after only starting on it. In "
+        f"Of the {count(counts.traces, 'trace')} whose labels state a reading, {percent(counts.cancelled)} cancel the "
+        f"pragmatic one: {spoken} after stating it, and {unspoken} after only starting on it. In "
         f"{counts.several_turns} the reading turns more than once."
     )
     yield from _answers(found.answers)
     if found.openings and (words := [f"“{row.word}”" for row in found.openings.top if row.p < SIGNIFICANT]):
-        yield f"A cancelling sentence opens with {listed(words)} more often than other statements do."
+        yield f"A cancelling sentence opens with {listed(words)} more often than other literal ones do."
     if scores := found.detection.get(ALL):
         yield from _detection(scores[PROBE], scores.get(TEXT))
     else:
@@ -71,7 +78,10 @@ def _detection(probe: TurnDetection, text: TurnDetection | None) -> Iterator[str
             f"sentence or next to it.{rival}"
         )
         size = decimal(probe.set_size, ".1f")
-        yield f"Its {COVERAGE}% sets hold {percent(probe.covered)} of them, and have a mean of {size} sentences."
+        sets = f"{COVERAGE}% sets" if probe.is_calibrated else "sets, which there are too few turns to calibrate,"
+        yield f"Its {sets} hold {percent(probe.covered)} of them, and have a mean of {size} sentences."
+        if 0 < probe.spoken < probe.turns:
+            yield f"Of the {probe.spoken} that give up a stated reading, it places {percent(probe.near_if_spoken)}."
     if probe.unchanged:
         yield f"It sees a turn in {percent(probe.false_alarms)} of the {count(probe.unchanged, 'trace')} without one."
 

@@ -31,6 +31,7 @@ class Located:
     """The probability that the reading turns at all."""
     sentences: list[int]
     """The set of sentences that should hold the last turn, if there is one."""
+    is_calibrated: bool
 
 
 def locate_turns(run: Run, readings: Readings, courses: ReadingCourses) -> dict[str, Located]:
@@ -41,21 +42,21 @@ def locate_turns(run: Run, readings: Readings, courses: ReadingCourses) -> dict[
     turning = [t for t in without_test(distinct_thinking(traces)) if t.id in courses and courses[t.id].turns]
     at_truth = np.array([last[trace.id][courses[trace.id].turns[-1].sentence] for trace in turning])
     groups = np.array(groups_of(turning), str)
-    least = {group: _least_chance(at_truth[groups != group]) for group in set(groups_of(traces))}
-    return {
-        trace.id: Located(
-            likeliest_turns(chances[trace.id], starts.get(trace.id, 0)),
-            float(last[trace.id].sum()),
-            np.flatnonzero(last[trace.id] >= least[trace.item.group]).tolist(),
-        )
-        for trace in traces
-    }
+    bounds = {group: _conformal_bound(at_truth[groups != group]) for group in set(groups_of(traces))}
+
+    def located(trace: Trace) -> Located:
+        turns, bound = likeliest_turns(chances[trace.id], starts.get(trace.id, 0)), bounds[trace.item.group]
+        likely = np.flatnonzero(last[trace.id] >= (UNCALIBRATED if bound is None else bound)).tolist()
+        sentences = sorted({*likely, *(turn.sentence for turn in turns[-1:])})
+        return Located(turns, float(last[trace.id].sum()), sentences, is_calibrated=bound is not None)
+
+    return {trace.id: located(trace) for trace in traces}
 
 
-def _least_chance(at_truth: np.ndarray) -> float:
-    """Returns the conformal bound that a new trace's true sentence reaches with the probability `COVERAGE`."""
+def _conformal_bound(at_truth: np.ndarray) -> float | None:
+    """Returns the probability that `COVERAGE` percent of new traces give their true sentence, at least."""
     if len(at_truth) < FEWEST_TURNS:
-        return UNCALIBRATED
+        return None
     return float(np.sort(at_truth)[(len(at_truth) + 1) * (100 - COVERAGE) // 100 - 1])
 
 
@@ -83,6 +84,7 @@ def compare_turns(
             false_alarms=share([bool(found[trace.id].turns) for trace in unchanged], groups_of(unchanged)),
             covered=share([c.turns[-1].sentence in ours for c, ours in zip(turning, sets, strict=True)], groups),
             set_size=mean(list(map(len, sets)), groups),
+            is_calibrated=all(found[trace.id].is_calibrated for trace in traces),
         )
         if name != first and turning:
             scores[name] = scores[name].but(lead=change(100.0 * (misses[first] <= 1) - 100 * is_near, groups))

@@ -22,7 +22,7 @@ Stratum = tuple[Windows, Windows]
 
 
 def opening_words(traces: Sequence[Trace], courses: Mapping[str, ReadingCourse]) -> PrecedingWords | None:
-    """Compares the openings of cancelling sentences with those of statements that are no turn."""
+    """Compares the openings of cancelling sentences with those of literal statements that are no turn."""
     return _test(list(_opening_strata(traces, courses)), OPENING)
 
 
@@ -56,10 +56,9 @@ def _opening_strata(traces: Sequence[Trace], courses: Mapping[str, ReadingCourse
         for trace in members:
             course = courses[trace.id]
             turns = dict(course.turns)
-            for number in np.flatnonzero(course.stated).tolist():
-                if turns.get(number, 0) <= 0:
-                    start, side = trace.sentences[number].start, cancelling if number in turns else others
-                    side.setdefault(trace.item.group, []).append(_words(trace, start + OPENING, OPENING))
+            for number in np.flatnonzero(course.stated < 0).tolist():
+                start, side = trace.sentences[number].start, cancelling if number in turns else others
+                side.setdefault(trace.item.group, []).append(_words(trace, start + OPENING, OPENING))
         if cancelling and others:
             first, second = (
                 [found[random.integers(len(found))] for found in side.values()] for side in (cancelling, others)

@@ -17,7 +17,7 @@ from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT, s
 from secondthoughts.experiments.stages.reading.text import text_reading
 from secondthoughts.experiments.stages.reading.unspoken import unspoken
 from secondthoughts.experiments.stages.stage import CLOSED
-from secondthoughts.experiments.stages.tracks import Readings, load_tracks, save_readings
+from secondthoughts.experiments.stages.tracks import Readings, load_readings, load_tracks, save_readings
 from secondthoughts.experiments.statistics import Skipped
 from secondthoughts.probes import ProbeFit, Reading, ReadingProbe, TooFewTraces
 from secondthoughts.probes.fitting.reading import Sentences, fit_reading, sentence_rows
@@ -58,11 +58,11 @@ def probe_reading(run: Run, use: str | Path | None = None) -> ReadingResult | Sk
         result = Skipped(skipped=f"No reading probe was fitted. {reason}")
         if run.layers:
             move_outdated(run.path, [FILE])
-    ReadingResult.clear(run)
-    if probe:
-        probe.save(run.path / FILE)
-    save_readings(run, readings)
-    if labels or readings:
+    if readings or load_readings(run):  # or else nothing changes for the later stages
+        ReadingResult.clear(run)
+        if probe:
+            probe.save(run.path / FILE)
+        save_readings(run, readings)
         write_sentences(run, labels)
     return ReadingResult.save(run, result)
 
@@ -125,6 +125,6 @@ def _answer_probe(run: Run, rows: Sentences) -> np.ndarray | None:
         with suppress(TooFewTraces):
             fit = ProbeFit.of(run)
             tracks = {trace.id: fit.track(trace) for trace in rows.traces if fit.probe.suits(trace.item)}
-    if not all(trace.id in tracks for trace in rows.traces):
+    if not any(trace.id in tracks for trace in rows.traces):
         return None
-    return rows.at(lambda trace, cuts: tracks[trace.id][cuts])
+    return rows.at(lambda trace, cuts: tracks[trace.id][cuts] if trace.id in tracks else 0.0 * cuts)

@@ -62,7 +62,7 @@ def transfer_and_shuffle(rows: Sentences, layers: Sequence[int]) -> tuple[list[T
 def sweep(rows: Sentences, layers: Sequence[int]) -> tuple[list[LayerScore], dict[int, Float[np.ndarray, " d_model"]]]:
     """Returns each layer's score, and the stated reading's direction in it. The rows are statements."""
     is_commonest = rows.forced == Counter(rows.forced).most_common(1)[0][0]
-    weights = rows.fitted * balancing_weights(rows.stated, is_commonest, rows.fitted)
+    weights = rows.fitted * balancing_weights(rows.stated, is_commonest, rows.fitted, rows.folds)
     scores, directions = [], {}
     for feature, spool in feature_rows(rows.traces, rows.cuts, features_of(layers, SHORT[-1:])):
         stack = side_stack(rows)

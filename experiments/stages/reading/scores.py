@@ -31,10 +31,11 @@ def scopes(traces: Sequence[Trace]) -> dict[str, list[Trace]]:
 
 def score(rows: Sentences, readings: Mapping[str, Reading], answer_probe: np.ndarray | None) -> dict[str, Scores]:
     """Returns the scores in each scope. The `readings` are those of the probe and of the text, at the rows."""
-    forced = rows.at(Trace.log_odds_at)
+    is_about_reading = rows.each(lambda trace: bool(trace.item.pragmatic))  # a correct answer goes with neither
+    forced = rows.at(Trace.log_odds_at) * is_about_reading
     predictors = {name: reading.held for name, reading in readings.items()} | {LAST: rows.last, "forced answer": forced}
     if answer_probe is not None:
-        predictors["answer probe"] = answer_probe
+        predictors["answer probe"] = answer_probe * is_about_reading
     labels = {name: reading.chances().argmax(axis=1) for name, reading in readings.items()}
     actual, found = np.select([rows.stated > 0, rows.stated < 0], [0, 1], 2), {}
     for scope, traces in scopes(rows.traces).items():

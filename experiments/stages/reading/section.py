@@ -12,11 +12,13 @@ from secondthoughts.experiments.stages.probe.section import source
 from secondthoughts.experiments.stages.reading.compute import probe_reading
 from secondthoughts.experiments.stages.reading.result import Contest, ReadingResult, Unspoken
 from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEST, TEXT
-from secondthoughts.experiments.stages.reading.unspoken import OTHER_GROUPS, PROMPT_TEXT
+from secondthoughts.experiments.stages.reading.unspoken import OTHER_GROUPS, PROMPT_END, PROMPT_TEXT
 from secondthoughts.experiments.stages.stage import Stage
 from secondthoughts.experiments.statistics import Estimate, Skipped
 
 UNSCORED = "The reading probe follows every trace, but it takes labelled statements of both readings to score it."
+FEWEST_OPPOSED = 20
+CONFOUNDED = "Too few statements go against the forced answer to show that the probe reads the reading, and not that."
 CONTESTS = {"stated": "As stated", "opposed": "Against the forced answer", "coming": "The next one stated"}
 
 
@@ -24,9 +26,16 @@ def _auc(estimate: Estimate) -> str:
     return decimal(estimate, ".3f" if estimate.value > 0.95 else ".2f")
 
 
+def _is_confounded(result: ReadingResult) -> bool:
+    opposed = result.scores[ALL].opposed
+    return not result.used and (opposed is None or opposed.sentences < FEWEST_OPPOSED)
+
+
 def headline(run: Run, result: ReadingResult) -> str:
     if not (result.scores and (stated := result.scores[ALL].stated)):
         return UNSCORED
+    if _is_confounded(result):
+        return CONFOUNDED
     line = f"A probe tells which reading a sentence states at AUC {_auc(stated.auc[PROBE])}"
     return f"{line}; the text at {_auc(stated.auc[TEXT])}." if TEXT in stated.auc else f"{line}."
 
@@ -36,6 +45,8 @@ def findings(run: Run, result: ReadingResult) -> Iterator[str]:
     if not (result.scores and (stated := result.scores[ALL].stated)):
         yield UNSCORED
         return
+    if _is_confounded(result):
+        yield CONFOUNDED
     scores, unseen = result.scores[ALL], "" if result.used else " of item groups that it never saw"
     sentences = count(stated.sentences, "sentence")
     yield f"The reading probe tells which reading is stated, in {sentences}{unseen}, {_against(stated)}"
@@ -61,7 +72,7 @@ def findings(run: Run, result: ReadingResult) -> Iterator[str]:
     if isinstance(result.unspoken, Skipped):
         yield f"The starting reading was not probed. {result.unspoken.skipped}"
     elif result.unspoken:
-        yield _unspoken(result.unspoken)
+        yield from _unspoken(result.unspoken)
     yield f"The labels are {listed(result.labellers)}."
 
 
@@ -72,12 +83,20 @@ def _against(contest: Contest) -> str:
     )
 
 
-def _unspoken(found: Unspoken) -> str:
+def _unspoken(found: Unspoken) -> Iterator[str]:
     sites = [f"{_auc(site.auc[OTHER_GROUPS])} from {name}" for name, site in found.sites.items() if name != PROMPT_TEXT]
-    return (
+    yield (
         f"Before thinking, {found.pragmatic} prompts start on the pragmatic reading and {found.literal} on the literal "
         f"one. In other item groups a probe tells them apart at AUC {listed(sites)}. The prompt's text gives "
         f"{_auc(found.sites[PROMPT_TEXT].auc[OTHER_GROUPS])}."
+    )
+    end, text = found.sites[PROMPT_END], found.sites[PROMPT_TEXT]
+    for test in (test for test in end.auc if test != OTHER_GROUPS):
+        ours, theirs = _auc(end.auc[test]), _auc(text.auc[test])
+        yield f"With {test} unseen, the prompt's end gives {ours} there, and its text {theirs}."
+    yield (
+        f"At the prompt's end, the starting reading's direction lies at {number(end.to_stated)}° to the stated one's, "
+        f"which tells the starts apart at AUC {decimal(end.along_stated)}."
     )
 
 

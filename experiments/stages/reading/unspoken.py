@@ -20,7 +20,7 @@ from secondthoughts.probes.fitting.targets import Rows
 from secondthoughts.probes.splits import FOLDS, distinct_thinking, without_test
 
 FIRST_TOKENS = 8
-OTHER_GROUPS, PROMPT_TEXT = "other groups", "the prompt's text"
+OTHER_GROUPS, PROMPT_END, PROMPT_TEXT = "other groups", "the prompt's end", "the prompt's text"
 
 StateAt = Callable[[Trace, int], np.ndarray]
 """A function that gives a trace's residual at some site, in a layer."""
@@ -53,7 +53,7 @@ def _sites(run: Run, traces: Sequence[Trace], layers: Sequence[int]) -> dict[str
     places, sites = read_triggers(run), dict[str, StateAt]()
     if all(trace.id in places and set(layers) <= set(trace.layers_at("prompt")) for trace in traces):
         sites["the trigger word"] = lambda trace, layer: trace.residuals(layer, "prompt")[places[trace.id]]
-    return sites | {"the prompt's end": Trace.first_state, "the first thinking tokens": _first_tokens}
+    return sites | {PROMPT_END: Trace.first_state, "the first thinking tokens": _first_tokens}
 
 
 def _first_tokens(trace: Trace, layer: int) -> Float[np.ndarray, " d_model"]:

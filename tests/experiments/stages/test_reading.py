@@ -101,3 +101,18 @@ def test_wrong_requests_are_refused_by_name(probed, command):
 def test_a_run_that_states_nothing_says_so(tmp_path):
     result = stages.probe_reading(synthetic.run(tmp_path, synthetic.cancelling(12)[0]))
     assert "item groups that state each reading" in result.skipped and not list(tmp_path.glob("probe*"))
+
+
+def test_a_fit_that_changes_nothing_leaves_the_turns_alone(tmp_path):
+    run = synthetic.run(tmp_path, synthetic.cancelling(6)[0])
+    stages.locate(run)
+    stages.probe_reading(run)
+    assert (tmp_path / "cancellations.csv").exists()
+
+
+@pytest.mark.slow
+def test_an_answer_that_always_goes_with_the_reading_does_not_pass_for_it(tmp_path):
+    how = {"fields": lambda _: {"pragmatic": "Yes", "literal": "No"}, "settings": lambda _: {"signal": 0}}
+    stated = {trace: np.sign(trace.log_odds_at(6 * np.arange(1, 9))).astype(int) for trace in stating.drawn(24, **how)}
+    run = stating.run(tmp_path, stated)
+    assert "Too few statements go against" in stages.READING.headline(run, stages.probe_reading(run))

@@ -6,10 +6,12 @@ import pytest
 from scipy.special import logit
 
 from secondthoughts.experiments import stages
-from secondthoughts.experiments.stages.label.courses import starting_readings
+from secondthoughts.experiments.stages.hypotheses.compute import analyse
+from secondthoughts.experiments.stages.hypotheses.markers import markers
+from secondthoughts.experiments.stages.label.courses import ReadingCourse, starting_readings
 from secondthoughts.experiments.stages.tracks import save_readings
 from secondthoughts.probes import Reading
-from support import stating, worlds
+from support import stating, synthetic, worlds
 
 CASES = [
     # The start, what the sentences state, the kind, and where the reading is entertained and turns last.
@@ -41,6 +43,7 @@ def test_a_start_takes_both_questions_of_a_true_pair():
     says_yes_to_both = pair(0, [0])
     same_side = stating.trace(stating.item(1, pragmatic="Yes", literal="No"), [0], start=1)
     assert starts(plain) == starts(*says_yes_to_both) == starts(plain, same_side) == []
+    assert starts(*pair(0, [0], start=0.1)) == []
 
 
 def test_each_course_has_its_kind_and_its_events(tmp_path):
@@ -51,7 +54,9 @@ def test_each_course_has_its_kind_and_its_events(tmp_path):
     counts = stages.locate(run).turns.overall
     found = table(run)[["reading_kind", "entertained_cut", "stated_cut"]][::2]
     assert list(found.itertuples(index=False)) == [case[2:] for case in CASES]
-    assert (counts.cancelled.value, counts.entertained_then_cancelled.value, counts.several_turns) == (37.5, 25, 4)
+    assert (counts.cancelled.value, counts.entertained_then_cancelled.value, counts.several_turns) == pytest.approx(
+        (300 / 7, 200 / 7, 4)
+    )
     turns = table(run, "turns.csv").query("item == 'item-4'")
     assert list(zip(turns["cut"], turns["to"], turns["is_last"], strict=True)) == [
         (6, "literal", False),
@@ -103,4 +108,21 @@ def test_the_sets_cover_as_promised_also_for_an_overconfident_probe(tmp_path, co
         readings[trace.id] = as_reading(chances**confidence / (chances**confidence).sum(axis=1, keepdims=True))
     save_readings(run := stating.run(tmp_path, stated), {"probe": readings})
     found = stages.locate(run).turns.detection["all"]["probe"]
-    assert 77 < found.covered.value < 84 and found.set_size.value < 4
+    assert 77 < found.covered.value < 88 and found.set_size.value < 4
+    assert found.is_calibrated and table(run).dropna(subset="reading_cut")["reading_low"].notna().all()
+
+
+def test_thinking_that_states_nothing_is_no_evidence_against_a_cancellation(tmp_path):
+    run = worlds.run(worlds.traces("some", {"off": 90, "natural": 30}))
+    assert {row.id: row.verdict for row in analyse(run).hypotheses}["H7"] == "not run"
+    assert stages.locate(stating.run(tmp_path, pair(0, [0, 0], [1, -1], start=1))).turns is None
+
+
+def test_a_marker_that_opens_every_sentence_is_no_sign_of_a_cancellation():
+    """The sentences are longer than the window."""
+    courses = []
+    for number in range(20):
+        tokens = [" However", *[" so"] * (28 + number), "."] * 4
+        trace = synthetic.trace(synthetic.item(number), np.zeros(len(tokens) + 1), tokens=tokens)
+        courses.append(ReadingCourse(trace, 0, np.array([1, 0, -1 if number % 2 else 1, 0])))
+    assert markers(courses).excess.value == 0
