@@ -38,7 +38,7 @@ PUBLIC = {
         "ReadingProbe": "read track covers",
         "Reading": "held stating side",
         "ProbeFit": "of probe track",
-        "Feature": "layer half_life from_start sentence_ends start_only",
+        "Feature": "layer half_life from_start sentence_ends start_only in_sentence",
         "RidgeProbe": "fit_stream",
         "LogisticProbe": "fit_stream",
         "MeanDifferenceProbe": "fit_stream",

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from jaxtyping import Float, Int
 
+from secondthoughts.activations import UserError
 from secondthoughts.activations.residuals import to_bits, to_float
 from secondthoughts.activations.sentences import ends_sentence
 
@@ -28,6 +29,12 @@ class Feature:
     """Whether it averages only that state and the ends of sentences. The half-life then counts sentences."""
     start_only: bool = False
     """Whether it is no average, but the state before any thinking, which fades with the half-life."""
+    in_sentence: bool = False
+    """Whether it is the plain mean over the current sentence so far. It then has no half-life."""
+
+    def __post_init__(self) -> None:
+        if self.in_sentence and (self.half_life or self.sentence_ends or self.start_only):
+            raise UserError("A feature `in_sentence` takes no `half_life`, `sentence_ends` or `start_only`.")
 
     def along(self, rows: Float[np.ndarray, "token d"], tokens: Sequence[str]) -> Float[np.ndarray, "token d"]:
         """Returns the feature after each token, where `rows[t]` is the state after t tokens.
@@ -38,6 +45,11 @@ class Feature:
             return rows[0] * fading(np.arange(len(rows)), self.half_life)[:, None].astype(rows.dtype)
         if self.from_start:
             rows = rows - rows[0]
+        if self.in_sentence:
+            parts = np.split(rows, [cut for cut in range(1, len(rows)) if begins_sentence(tokens, cut)])
+            return np.vstack(
+                [part.cumsum(axis=0) / np.arange(1, len(part) + 1, dtype=rows.dtype)[:, None] for part in parts]
+            )
         if not self.sentence_ends:
             return running_average(rows, self.half_life)
         ends = np.array([cut == 0 or ends_sentence(tokens, cut) for cut in range(len(rows))])
@@ -48,9 +60,15 @@ class Feature:
             f"layer {self.layer} at cut 0" if self.start_only else f"layer {self.layer}",
             f"half-life {self.half_life:g}" if self.half_life else "",
             "sentence ends" if self.sentence_ends else "",
+            "sentence mean" if self.in_sentence else "",
             "from the start" if self.from_start else "",
         ]
         return ", ".join(filter(None, parts))
+
+
+def begins_sentence(tokens: Sequence[str], cut: int) -> bool:
+    """Returns whether the token up to a cut is its sentence's first. The state before any thinking stands alone."""
+    return cut <= 1 or ends_sentence(tokens, cut - 1)
 
 
 def as_stored(residuals: np.ndarray) -> np.ndarray:

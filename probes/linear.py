@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.sentences import ends_sentence
-from secondthoughts.probes.features import Feature, fading
+from secondthoughts.probes.features import Feature, begins_sentence, fading
 
 LayerRows = Callable[[int], np.ndarray]
 """A function that gives a layer's residuals, as [token, d_model]."""
@@ -55,7 +55,8 @@ class LinearMap:
 
     @classmethod
     def read(cls, group: h5py.Group) -> Self:
-        features = map(Feature, *(group.attrs[field.name].tolist() for field in fields(Feature)))
+        names = [field.name for field in fields(Feature) if field.name in group.attrs]  # format 1 has no `in_sentence`
+        features = map(Feature, *(group.attrs[name].tolist() for name in names))
         return cls(tuple(features), group["weight"][:], group["bias"][:], group["offset"][:])
 
 
@@ -68,6 +69,8 @@ class LiveTrack:
     def __init__(self, map_: LinearMap) -> None:
         self._map, self._seen = map_, 0
         self._decay = np.array([fading(np.array([1]), feature.half_life)[0] for feature in map_.features])
+        self._in_sentence = np.array([feature.in_sentence for feature in map_.features])
+        self._decay[self._in_sentence] = 1
         self._start_only = np.array([feature.start_only for feature in map_.features])
         self._from_start = np.array([feature.from_start for feature in map_.features]) & ~self._start_only
         self._at_ends = np.array([feature.sentence_ends for feature in map_.features]) & ~self._start_only
@@ -77,7 +80,7 @@ class LiveTrack:
     def advance(self, residuals: LayerRows, tokens: Sequence[str] = ()) -> Float[np.ndarray, " output"]:
         """Takes the next states, which begin at cut 0, and returns the output after the last of them.
 
-        `tokens` are all the thinking tokens so far. Only a feature of sentence ends needs them.
+        `tokens` are all the thinking tokens so far. Only a feature of sentences needs them.
         """
         projected = self._map.project(residuals)
         cuts = np.arange(self._seen, self._seen + len(projected))
@@ -90,6 +93,9 @@ class LiveTrack:
         enters = steps & (~self._start_only | (cuts == 0)[:, None])
         shares = enters * self._decay ** (steps.sum(axis=0) - steps.cumsum(axis=0))
         carried = self._decay ** steps.sum(axis=0)
+        if self._in_sentence.any():
+            for row in np.flatnonzero([begins_sentence(tokens, cut) for cut in cuts.tolist()]):
+                shares[:row, self._in_sentence] = carried[self._in_sentence] = 0
         self._sums = carried[:, None] * self._sums + np.einsum("tf,tfo->fo", shares, projected)
         self._weights = carried * self._weights + shares.sum(axis=0)
         terms = self._sums / np.where(self._start_only, 1, self._weights)[:, None]

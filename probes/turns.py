@@ -11,6 +11,8 @@ from jaxtyping import Float
 
 SIDES = (1, -1)
 """The readings, in the order of the columns that stand for them."""
+SURE_ENOUGH = 2 / 3
+"""On development items this halved the false alarms of a bound of one half, and lost one last turn in fifty."""
 Chances = Float[np.ndarray, "sentence 2"]
 
 
@@ -50,12 +52,13 @@ def last_turn_chances(chances: Chances, start: int = 0) -> Chances:
     return _held_before(chances, start)[:-1, ::-1] * chances * never_undone
 
 
-def likeliest_turns(chances: Chances, start: int = 0, least: float = 0.5) -> list[Turn]:
-    """Returns no turns unless one has a probability above `least`, and else the likeliest last turn and those before.
+def likeliest_turns(chances: Chances, start: int = 0) -> list[Turn]:
+    """Returns no turns unless one has a probability above `SURE_ENOUGH`, and else the likeliest last turn and those before.
 
     Each earlier one is the likeliest last turn up to the next, if it is likelier than none.
     """
     turns: list[Turn] = []
+    least = SURE_ENOUGH
     last, held = last_turn_chances(chances, start), _held_before(chances, start)
     while last.sum() > least:
         sentence, column = map(int, np.unravel_index(last.argmax(), last.shape))

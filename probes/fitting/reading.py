@@ -22,8 +22,8 @@ from secondthoughts.probes.splits import FOLDS, TooFewTraces
 from secondthoughts.probes.statements import COMING, SIDE, STATING, Memory, Reading, reading_of
 
 DEPTHS = (1 / 3, 1 / 2, 2 / 3)
-SHORT, LONG = (0.0, 4.0), (16.0, 64.0)
-"""Half-lives in tokens: of the features that tell what a sentence states, and what will be stated next."""
+CONTEXT = 64.0
+"""The half-life, in tokens, of one more feature for what will be stated next."""
 INSIDE = 0.25
 """The weight of a row inside a sentence, against the one at its end. Without such rows a track flickers."""
 
@@ -73,6 +73,11 @@ def sentence_rows(stated: Mapping[Trace, Int[np.ndarray, " _sentence"]], *, insi
         cuts.append(np.union1d(ends, within) if inside else ends)
         targets.append(readings[np.searchsorted(ends, cuts[-1])])
     return Sentences(list(stated), cuts, np.concatenate(targets).astype(float)[:, None])
+
+
+def statement_features(layers: Sequence[int]) -> list[Feature]:
+    """Returns the features that tell what a sentence states: the latest residual, and the mean over the sentence."""
+    return [Feature(layer, in_sentence=in_sentence) for layer in layers for in_sentence in (False, True)]
 
 
 def side_stack(rows: Sentences, learns: Bool[np.ndarray, " row"] | bool = True) -> Stack:
@@ -146,10 +151,11 @@ class ReadingFit:
 
 def fit_reading(run: Run, stated: Mapping[Trace, Int[np.ndarray, " _sentence"]]) -> ReadingFit:
     """Fits a reading probe on what some traces' sentences state. It raises `TooFewTraces` if they cannot support it."""
-    features = features_of(reading_layers(run), SHORT + LONG)
+    layers = reading_layers(run)
+    features = statement_features(layers) + features_of(layers, [CONTEXT])
     fit = StatementFit[Feature](rows := sentence_rows(stated, inside=True))
     for feature, spool in feature_rows(rows.traces, rows.cuts, features):
-        fit.add(feature, spool, (SIDE, STATING) if feature.half_life in SHORT else (COMING,))
+        fit.add(feature, spool, (COMING,) if feature.half_life else (SIDE, STATING, COMING))
     origin, carries = origin_of(run, rows.traces), fit.combined[COMING].shares[:, -1]
     views = [ReadingProbe(_map(fit.combined, view), origin, carry=float(carries[view])) for view in range(VIEWS)]
     return ReadingFit(rows, views)
@@ -158,7 +164,7 @@ def fit_reading(run: Run, stated: Mapping[Trace, Int[np.ndarray, " _sentence"]])
 def _map(outputs: Sequence[Stacked[Feature]], view: int) -> LinearMap:
     weights = [output.weights(view) for output in outputs]
     shares = dict(zip(outputs[SIDE].fits, outputs[SIDE].shares[view], strict=True))
-    features = sorted(weights[SIDE] | weights[COMING], key=lambda feature: -shares.get(feature, 0))
+    features = sorted(weights[COMING], key=lambda feature: -shares.get(feature, 0))
     unused = np.zeros_like(next(iter(weights[SIDE].values())))
     weight = np.array([[terms.get(feature, unused) for terms in weights] for feature in features], np.float32)
     return LinearMap(tuple(features), weight.swapaxes(1, 2), np.array([output.bias(view) for output in outputs]))

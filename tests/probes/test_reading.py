@@ -1,6 +1,7 @@
 """The reading probe, on planted readings."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ from sklearn.metrics import roc_auc_score
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.activations.residuals import HeldResiduals
-from secondthoughts.probes import Probe, ReadingProbe, TooFewTraces
+from secondthoughts.probes import Feature, Probe, ReadingProbe, TooFewTraces
 from secondthoughts.probes.fitting import reading
 from secondthoughts.probes.fitting.reading import fit_reading, sentence_rows
 from secondthoughts.probes.fitting.stacking import balancing_weights
+from secondthoughts.probes.linear import LinearMap, LiveTrack
 from secondthoughts.probes.probe import LiveReading
 from support import ROOT, stating, worlds
 
@@ -61,6 +63,16 @@ def test_later_tokens_never_change_an_earlier_estimate(fit, new):
         other = probe.read(replace(new, tokens=tokens, source=HeldResiduals({("trace", 1): rows})))
         np.testing.assert_allclose(other.at(range(cut + 1)), probe.read(new).at(range(cut + 1)), atol=1e-5)
         assert abs(other.held[-1] - probe.track(new)[-1]) > 0.1
+
+
+def test_the_sentence_mean_is_that_of_the_sentence_so_far_however_the_tokens_arrive(new):
+    rows, feature = new.residuals(1), Feature(1, in_sentence=True)
+    expected = [rows[0], *(rows[s.start + 1 : cut + 2].mean(axis=0) for s in new.sentences for cut in range(*s[:2]))]
+    np.testing.assert_allclose(feature.along(rows, new.tokens), expected, atol=1e-5)
+    live = LiveTrack(LinearMap((feature,), np.eye(rows.shape[1])[None], np.zeros(rows.shape[1])))
+    for start, end in pairwise([0, 3, 4, 21, 23]):
+        found = live.advance(lambda _, part=rows[start:end]: part, new.tokens[: end - 1])
+        np.testing.assert_allclose(found, expected[end - 1], atol=1e-5)
 
 
 def test_it_knows_nothing_of_the_options(fit, new):

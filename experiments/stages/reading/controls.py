@@ -13,9 +13,9 @@ from secondthoughts.experiments.stages.reading.result import LayerScore, Transfe
 from secondthoughts.experiments.stages.reading.text import sentence_words
 from secondthoughts.experiments.statistics import Estimate
 from secondthoughts.experiments.statistics.intervals import auc
-from secondthoughts.probes.features import features_of
+from secondthoughts.probes.features import Feature
 from secondthoughts.probes.fitting.directions import angle, mean_difference
-from secondthoughts.probes.fitting.reading import SHORT, Sentences, side_stack
+from secondthoughts.probes.fitting.reading import Sentences, side_stack, statement_features
 from secondthoughts.probes.fitting.spool import feature_rows
 from secondthoughts.probes.fitting.stacking import Stack, balancing_weights
 
@@ -47,7 +47,7 @@ def transfer_and_shuffle(rows: Sentences, layers: Sequence[int]) -> tuple[list[T
     levels = list(_levels(rows))
     stacks = [side_stack(rows, ~held) for *_, held in levels]
     shuffled = side_stack(replace(rows, targets=np.random.default_rng(0).permutation(rows.targets)))
-    for feature, spool in feature_rows(rows.traces, rows.cuts, features_of(layers, SHORT)):
+    for feature, spool in feature_rows(rows.traces, rows.cuts, statement_features(layers)):
         for stack in (*stacks, shuffled):
             stack.add(feature, spool)
     words, found = sentence_words(rows), []
@@ -64,7 +64,7 @@ def sweep(rows: Sentences, layers: Sequence[int]) -> tuple[list[LayerScore], dic
     is_commonest = rows.forced == Counter(rows.forced).most_common(1)[0][0]
     weights = rows.fitted * balancing_weights(rows.stated, is_commonest, rows.fitted, rows.folds)
     scores, directions = [], {}
-    for feature, spool in feature_rows(rows.traces, rows.cuts, features_of(layers, SHORT[-1:])):
+    for feature, spool in feature_rows(rows.traces, rows.cuts, [Feature(layer, in_sentence=True) for layer in layers]):
         stack = side_stack(rows)
         stack.add(feature, spool)
         directions[feature.layer] = direction = mean_difference(spool, stack.classes, weights)
