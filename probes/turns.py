@@ -53,7 +53,7 @@ def last_turn_chances(chances: Chances, start: int = 0) -> Chances:
 
 
 def likeliest_turns(chances: Chances, start: int = 0) -> list[Turn]:
-    """Returns no turns unless one has a probability above `SURE_ENOUGH`, and else the likeliest last turn and those before.
+    """Returns the likeliest last turn and those before it, or none unless some turn is `SURE_ENOUGH`.
 
     Each earlier one is the likeliest last turn up to the next, if it is likelier than none.
     """

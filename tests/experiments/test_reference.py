@@ -9,7 +9,9 @@ from secondthoughts.experiments.ablation.result import AblationResult
 from secondthoughts.experiments.items import load_items
 from secondthoughts.experiments.stages.locate.result import LocateResult
 from secondthoughts.experiments.stages.probe.result import ProbeResult
+from secondthoughts.experiments.stages.reading.result import ReadingResult
 from secondthoughts.experiments.stages.readout.result import ReadoutResult
+from secondthoughts.experiments.study import Study
 from secondthoughts.probes import Probe, Readout
 from support import ROOT
 from support.traced import page_of
@@ -22,9 +24,11 @@ def test_the_reference_run_can_still_grow_on_the_builtin_items():
     assert set(load_items("reference")) <= {trace.item for trace in run.traces} <= set(load_items("builtin"))
 
 
-def test_the_run_on_pairs_can_still_grow_on_that_set():
-    traced = {trace.item for trace in Run.open(REFERENCE / "pairs").traces}
-    assert traced == set(load_items("pairs", where={"family": ["some", "or"]}, limit=len(traced)))
+def test_the_run_on_pairs_is_that_of_its_study_and_has_its_results():
+    run, study = Run.open(REFERENCE / "pairs"), Study.read(REFERENCE / "pairs/study.toml")
+    asked = set(study.load_items())
+    assert {trace.item for trace in run.traces} == asked and len(asked) == 300
+    assert all(result.is_current(run) for result in (ProbeResult, ReadingResult, LocateResult))
 
 
 def test_the_stored_results_and_the_packaged_probe_are_of_these_traces():

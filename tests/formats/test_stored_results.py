@@ -11,11 +11,15 @@ from secondthoughts.experiments.ablation.result import AblationResult, ArmTest, 
 from secondthoughts.experiments.stages.label.result import LabelResult
 from secondthoughts.experiments.stages.locate.result import LocateResult
 from secondthoughts.experiments.stages.probe.result import ProbeResult
+from secondthoughts.experiments.stages.reading.result import ReadingResult
 from secondthoughts.experiments.stages.readout.result import ReadoutResult
 from support import ROOT
 
-RUNS = ("reference", "reference/unseen", "tests/formats/1/run", "tests/formats/2/run")
-MODELS = {model.stage: model for model in (LabelResult, ProbeResult, LocateResult, ReadoutResult, AblationResult)}
+RUNS = ("reference", "reference/pairs", "reference/unseen", "tests/formats/1/run", "tests/formats/2/run")
+MODELS = {
+    model.stage: model
+    for model in (LabelResult, ProbeResult, ReadingResult, LocateResult, ReadoutResult, AblationResult)
+}
 ABLATIONS = ROOT / "reference/stages/ablate.json"
 
 

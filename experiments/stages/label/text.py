@@ -1,6 +1,6 @@
 """The text labeller: a logistic regression on a sentence's words, which needs no model, key or network.
 
-The packaged one is `fit_labeller(Run.open("reference")).save(PACKAGED)`.
+The packaged one is `fit_labeller(Run.open("reference"), Run.open("reference/pairs")).save(PACKAGED)`.
 """
 
 import json
@@ -84,9 +84,10 @@ class TextLabeller:
         return {place: Label(self.readings[index], CREDIT) for place, index in zip(texts, best, strict=True)}
 
 
-def fit_labeller(run: Run) -> TextLabeller:
-    """Fits a labeller on the labels that files have given a run, leaving out the `test` split."""
-    labels, traces = load_labels(run).from_files, [trace for trace in run.traces if trace.item.split != "test"]
+def fit_labeller(*runs: Run) -> TextLabeller:
+    """Fits a labeller on the labels that files have given some runs, leaving out the `test` split."""
+    labels = {place: label for run in runs for place, label in load_labels(run).from_files.items()}
+    traces = [trace for run in runs for trace in run.traces if trace.item.split != "test"]
     every = [(trace, sentence) for trace in traces for sentence in trace.sentences]
     known = [pair for pair in every if place_of(*pair) in labels]
     texts, readings = [sentence.text for _, sentence in known], [labels[place_of(*pair)].reading for pair in known]

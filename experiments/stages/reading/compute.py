@@ -13,7 +13,7 @@ from secondthoughts.experiments.stages.label.compute import labels_of, write_sen
 from secondthoughts.experiments.stages.label.courses import reading_courses
 from secondthoughts.experiments.stages.reading import controls
 from secondthoughts.experiments.stages.reading.result import ReadingResult, Scores
-from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT, scopes, score
+from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT, at_rows, scopes, score
 from secondthoughts.experiments.stages.reading.text import text_reading
 from secondthoughts.experiments.stages.reading.unspoken import unspoken
 from secondthoughts.experiments.stages.stage import CLOSED
@@ -106,12 +106,12 @@ def _apply(
 def _score(run: Run, rows: Sentences, by_probe: Readings) -> tuple[dict[str, Readings], dict[str, Scores]]:
     """Returns the readings of the probe and of the text, as they are stored, and the scores on the rows."""
     readings = {PROBE: by_probe}
-    at_rows = {PROBE: Reading(*rows.at(lambda trace, cuts: np.column_stack(by_probe[trace.id].at(cuts))).T)}
+    scored = {PROBE: at_rows(rows, by_probe)}
     with suppress(TooFewTraces):
-        at_rows[TEXT] = text_reading(rows)
-        parts = zip(rows.traces, rows.cuts, rows.by_trace(np.column_stack(at_rows[TEXT])), strict=True)
+        scored[TEXT] = text_reading(rows)
+        parts = zip(rows.traces, rows.cuts, rows.by_trace(np.column_stack(scored[TEXT])), strict=True)
         readings[TEXT] = {trace.id: _at_every_token(cuts, values) for trace, cuts, values in parts}
-    return readings, score(rows, at_rows, _answer_probe(run, rows))
+    return readings, score(rows, scored, _answer_probe(run, rows))
 
 
 def _at_every_token(ends: np.ndarray, values: np.ndarray) -> Reading:

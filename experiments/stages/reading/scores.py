@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from secondthoughts.activations import Trace
 from secondthoughts.experiments.stages.cells import by, word_of
 from secondthoughts.experiments.stages.reading.result import Contest, Scores
+from secondthoughts.experiments.stages.tracks import Readings
 from secondthoughts.experiments.statistics.intervals import auc, auc_lead, kappa
 from secondthoughts.probes import Reading
 from secondthoughts.probes.fitting.reading import Sentences
@@ -27,6 +28,11 @@ def scopes(traces: Sequence[Trace]) -> dict[str, list[Trace]]:
         found[TEST] = tested
     unseen = by(lambda trace: trace.item.family, (trace for trace in traces if word_of(trace) not in words))
     return found | {f"unseen: {family}": members for family, members in unseen.items()}
+
+
+def at_rows(rows: Sentences, readings: Readings) -> Reading:
+    """Returns the traces' readings at the rows, end to end."""
+    return Reading(*rows.at(lambda trace, cuts: np.column_stack(readings[trace.id].at(cuts))).T)
 
 
 def score(rows: Sentences, readings: Mapping[str, Reading], answer_probe: np.ndarray | None) -> dict[str, Scores]:

@@ -182,22 +182,26 @@ def test_a_local_rater_labels_every_sentence(run, tiny_folder):
     assert set(table()["labelled_by"]) == {f"model-labelled by {tiny_folder}"}
 
 
-def test_the_reference_labels_are_consistent_and_the_text_labeller_follows_them():
-    run = Run.open(ROOT / "reference")
-    first, second = labels_of(run), read_labels(ROOT / "reference/second-labels.csv", run)
+@pytest.mark.parametrize(("folder", "twice", "consistency"), [("reference", 40, 0.95), ("reference/pairs", 0, 0)])
+def test_the_reference_labels_are_consistent_and_the_text_labeller_follows_them(folder, twice, consistency):
+    run = Run.open(ROOT / folder)
+    first, second = labels_of(run), read_labels(run.path / "second-labels.csv", run)
     assert {label.by for label in first.values()} == {"model-labelled"}
 
     def kappa(others):
         return cohen_kappa_score(*([labels[place].reading for place in others] for labels in (first, others)))
 
-    assert len({place.trace for place in second}) == 40 and round(kappa(second), 2) == 0.95
-    held_out = [trace for trace in run.traces if trace.item.pragmatic and trace.item.split == "test"]
+    assert len({place.trace for place in second}) == twice and round(kappa(second), 2) == consistency
+    held_out = [
+        trace for trace in run.traces if TextLabeller.packaged().suits(trace.item) and trace.item.split == "test"
+    ]
     stored = LabelResult.load(run).text_labeller.kappa.value
     assert kappa(TextLabeller.packaged().label(held_out)) == pytest.approx(stored, abs=2e-3) and stored >= 0.75
 
 
 @pytest.mark.slow
 def test_the_packaged_labeller_is_the_one_that_the_reference_labels_give():
-    fitted, packaged = fit_labeller(Run.open(ROOT / "reference")), TextLabeller.packaged()
+    fitted = fit_labeller(Run.open(ROOT / "reference"), Run.open(ROOT / "reference/pairs"))
+    packaged = TextLabeller.packaged()
     assert (fitted.vocabulary, fitted.prompts) == (packaged.vocabulary, packaged.prompts)
     assert np.corrcoef(fitted.weights.ravel(), packaged.weights.ravel())[0, 1] > 0.99
