@@ -93,7 +93,7 @@ def of_one_model(answers: Answers, courses: Sequence[ReadingCourse], markers: Ma
             "Inside, but not after markers",
             [
                 Claim("Forced answers fall from cut 0 to the end", mean_change(within), -1),
-                Claim("More traces cancel the reading than adopt it", _net_turn(courses), -1),
+                Claim("Pragmatic readings fall from a trace's first to its last", _net_turn(courses), -1),
                 Claim("Markers are commoner before a cancellation", markers.excess if markers else None, 1),
             ],
         ),

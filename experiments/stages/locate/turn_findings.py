@@ -24,7 +24,7 @@ from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT
 def turn_headline(found: Turns) -> str:
     line = f"{percent(found.overall.cancelled)} of {count(found.overall.traces, 'trace')} cancel the pragmatic reading."
     if (probe := found.detection.get(ALL, {}).get(PROBE)) and probe.turns:
-        return f"{line} The probe places {percent(probe.near)} of last turns to a sentence."
+        return f"{line} The probe places {percent(probe.near)} of last turns within a sentence."
     return line
 
 

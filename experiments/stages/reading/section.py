@@ -62,7 +62,11 @@ def findings(run: Run, result: ReadingResult) -> Iterator[str]:
         )
     for scope, part in result.scores.items():
         if scope not in (ALL, TEST) and part.stated:
-            yield f"With other triggers ({scope}), it reads {part.stated.sentences} statements {_against(part.stated)}"
+            ours, theirs = part.stated.auc[PROBE], part.stated.auc[part.stated.best_text]
+            yield (
+                f"With other triggers ({scope}), it reads {part.stated.sentences} statements of "
+                f"{count(ours.groups, 'group')} at AUC {_auc(ours)}. The {part.stated.best_text} gives {_auc(theirs)}."
+            )
     if result.sweep:
         best = max(result.sweep, key=lambda row: row.auc.value)
         yield (

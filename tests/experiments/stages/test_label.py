@@ -182,7 +182,7 @@ def test_a_local_rater_labels_every_sentence(run, tiny_folder):
     assert set(table()["labelled_by"]) == {f"model-labelled by {tiny_folder}"}
 
 
-@pytest.mark.parametrize(("folder", "twice", "consistency"), [("reference", 40, 0.95), ("reference/pairs", 0, 0)])
+@pytest.mark.parametrize(("folder", "twice", "consistency"), [("reference", 40, 0.95), ("reference/pairs", 32, 0.91)])
 def test_the_reference_labels_are_consistent_and_the_text_labeller_follows_them(folder, twice, consistency):
     run = Run.open(ROOT / folder)
     first, second = labels_of(run), read_labels(run.path / "second-labels.csv", run)
