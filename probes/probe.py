@@ -130,8 +130,8 @@ class Probe:
         for index, domain in enumerate(self.domains.values()):
             domain.write(file.create_group(f"domains/{index}"))
 
-    @staticmethod
-    def load(path: str | Path) -> "Probe":
+    @classmethod
+    def load(cls, path: str | Path) -> "Probe":
         """Reads a probe that `save` wrote, which may be a `ReadingProbe`."""
         with reading_h5(Path(path), "probe") as file:
             about, map_ = file.attrs, LinearMap.read(file["map"])
@@ -142,12 +142,12 @@ class Probe:
             domains = {name: Domain.read(file[f"domains/{at}"]) for at, name in enumerate(about.get("domains", ()))}
             return Probe(map_, origin, about["reading"], about["target"], tuple(about["options"]), sides, domains)
 
-    @staticmethod
-    def packaged(target: str = ANSWER) -> "Probe":
+    @classmethod
+    def packaged(cls, target: str = ANSWER) -> "Probe":
         """Returns the probe for the `answer` or for the `reading` in SmolLM3-3B."""
         if target not in PACKAGED:
             raise UserError(f"There is no packaged probe {target!r}. There are {' and '.join(PACKAGED)}.")
-        return Probe.load(Path(__file__).with_name(PACKAGED[target]))
+        return cls.load(Path(__file__).with_name(PACKAGED[target]))
 
     def for_model(self, model: ModelInfo) -> Self:
         """Returns the same probe for another model, on your word that it has the weights that this was fitted on."""

@@ -26,6 +26,7 @@ def probe(
     from secondthoughts.activations import UserError
     from secondthoughts.experiments import stages
     from secondthoughts.experiments.stages.probe.section import PROBE
+    from secondthoughts.experiments.stages.reading.result import ReadingResult
     from secondthoughts.experiments.stages.reading.section import READING
     from secondthoughts.probes import ReadingProbe
     from secondthoughts.probes.probe import open_probe
@@ -44,4 +45,5 @@ def probe(
     if target != "answer":
         with clock():
             for_reading = stages.probe_reading(opened, use)
-        READING.show(opened, for_reading)
+        if target or isinstance(for_reading, ReadingResult) or any(item.pragmatic for item in opened.items):
+            READING.show(opened, for_reading)

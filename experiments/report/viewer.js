@@ -155,8 +155,6 @@ function step(by) {
 const present = (key) => [...new Set(data.traces.map((trace) => trace[key]))].sort();
 for (const name of present("family")) family.add(new Option(name, name));
 for (const name of present("course").filter(Boolean)) course.add(new Option(name, name));
-course.parentElement.hidden = course.length < 2;
-if (course.length < 2) source.remove(0);
 for (const name of present("kind")) kind.add(new Option(name, name));
 for (const { name } of data.probes) layer.add(new Option(name === "probe" ? "its own features" : name));
 layer.parentElement.hidden = probes.length < 2;

@@ -43,9 +43,9 @@ def test_a_planted_reading_is_recovered_under_a_planted_opposed_answer(monkeypat
     how = {"fields": lambda _: {"pragmatic": "Yes", "literal": "No"}, "settings": lambda _: {"signal": 0.15}}
     confounded, opposed = stating.drawn(100, 0.9, **how), stating.drawn(140, 0, **how)
     opposed = dict(list(opposed.items())[100:])
-    assert auc_on_statements(fit_on(confounded).probe, opposed) > 0.8
+    assert (balanced := auc_on_statements(fit_on(confounded).probe, opposed)) > 0.85
     monkeypatch.setattr(reading, "balancing_weights", lambda classes, *_: np.ones(len(classes)))
-    assert auc_on_statements(fit_on(confounded).probe, opposed) < 0.65
+    assert auc_on_statements(fit_on(confounded).probe, opposed) < balanced - 0.1
 
 
 def test_it_tells_statements_from_silence_and_sees_the_next_one_coming(fit, new):

@@ -26,6 +26,13 @@ def _auc(estimate: Estimate) -> str:
     return decimal(estimate, ".3f" if estimate.value > 0.95 else ".2f")
 
 
+def load(run: Run) -> ReadingResult | Skipped:
+    """A run on other kinds of question is told nothing about a reading that it lacks."""
+    result = ReadingResult.load(run)
+    is_silent = isinstance(result, Skipped) and not any(item.pragmatic for item in run.items)
+    return Skipped(skipped="") if is_silent else result
+
+
 def _is_confounded(result: ReadingResult) -> bool:
     opposed = result.scores[ALL].opposed
     return not result.used and (opposed is None or opposed.sentences < FEWEST_OPPOSED)
@@ -119,7 +126,7 @@ def reading(run: Run, result: ReadingResult) -> Figure | None:
 
 READING = Stage(
     name="reading",
-    load=ReadingResult.load,
+    load=load,
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),

@@ -83,7 +83,7 @@ def test_what_is_missing_is_not_run_and_what_is_small_is_inconclusive():
     assert verdicts(seeded(15, natural=90))["H6"] == "inconclusive"  # there is no shift to restore
     assert verdicts(traces("arithmetic", RISE)) == {}
     assert verdicts([replace(trace, answer="Yes") for trace in scales(lambda n: n / 60)])["H5"] == "inconclusive"
-    assert verdicts(traces("or", {"natural": 90, "load/natural": 10}))["H4"] == "not run"
+    assert verdicts(traces("or", {"natural": 90, "load/natural": 10})) == {}  # H4 is about no thinking
 
 
 @pytest.mark.slow
