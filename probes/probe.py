@@ -179,7 +179,7 @@ class ReadingProbe(Probe):
         return True
 
     def covers(self, trace: Trace) -> bool:
-        """Returns whether it sees a sentence that states a reading. In other thinking its track means nothing."""
+        """Returns whether it sees a sentence that states a reading. If not, its track means nothing."""
         return bool((self.read(trace).stating[[sentence.end for sentence in trace.sentences]] > 0).any())
 
     def _write(self, file: h5py.File) -> None:

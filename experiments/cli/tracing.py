@@ -174,7 +174,7 @@ def ask(
         str | None,
         typer.Option(
             help="Colour by this saved probe, by the packaged one for the reading or the answer, or by none.",
-            show_default="reading, for SmolLM3-3B",
+            show_default="a packaged one, for SmolLM3-3B",
             metavar="FILE",
         ),
     ] = None,

@@ -1,5 +1,6 @@
 """`ask`: one trace, printed as it is thought."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from secondthoughts.interp import Reasoner
 from secondthoughts.interp.generation.jobs import plan_jobs
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.probes import Probe, ReadingProbe, follow
-from secondthoughts.probes.probe import READING, open_probe
+from secondthoughts.probes.probe import ANSWER, READING, open_probe
 
 ENDINGS = {"cap": "none, since the thinking hit its cap", "unclosed": "none, since the thinking was never closed"}
 FOLLOWING = (READING, "current", "options", "paraphrase")
@@ -22,12 +23,13 @@ FOLLOWING = (READING, "current", "options", "paraphrase")
 def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None = None) -> None:
     """Prints one trace as it is thought, and then its answers.
 
-    `probe` is a file, `reading` or `answer` for a packaged one, or `none`. The default is `reading`, for its model.
+    `probe` is a file, `reading` or `answer` for a packaged one, or `none`. For their model the default is `reading` if the
+    question has *some* or *or*, and else `answer`.
     """
     checkpoint = Checkpoint.open(study.model_spec.name, study.model_spec.protocol)
     readout = study.load_readout(checkpoint.info)
     jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context, readout=readout)
-    chosen = _choose(probe, checkpoint)
+    chosen = _choose(probe, checkpoint, item)
     printer = ReadingPrinter(item, chosen) if isinstance(chosen, ReadingProbe) else AnswerPrinter(item, chosen)
     purpose = ", for prompted reasoning" if checkpoint.chat.protocol.kind == "prompted" else ""
     say(f"Loading {checkpoint.name}{purpose}.")
@@ -55,10 +57,17 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     printer.console.print(Text(printable("\n".join(lines))))
 
 
-def _choose(choice: str | Path | None, checkpoint: Checkpoint) -> Probe | None:
+def _choose(choice: str | Path | None, checkpoint: Checkpoint, item: Item) -> Probe | None:
     if choice == "none" or not (choice or Probe.packaged(READING).origin.model.name == checkpoint.name):
         return None
-    probe = open_probe(choice or READING, checkpoint.info)
+    probe = open_probe(choice or (READING if _has_some_or_or(item) else ANSWER), checkpoint.info)
     if probe.target not in FOLLOWING:
         raise UserError(f"{choice} has the target `{probe.target}`, so it does not follow the current answer.")
     return probe
+
+
+def _has_some_or_or(item: Item) -> bool:
+    """The packaged reading probe takes plain inferences about other words for readings. "Yes or No" does not count."""
+    option = f"(?:{'|'.join(map(re.escape, item.options))})"
+    question = re.sub(rf"\b{option}\W+or\W+{option}\b", "", item.prompt, flags=re.IGNORECASE)
+    return bool(re.search(r"\b(?:some|or)\b", question, re.IGNORECASE))

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from secondthoughts.activations import Item
 from secondthoughts.experiments.tracing import asking
 from secondthoughts.experiments.tracing.printers import ReadingPrinter
 from secondthoughts.interp import Reasoner
@@ -99,6 +100,16 @@ def test_ask_takes_a_reading_probe_with_no_pragmatic_option(probe_file, planted_
 
 def test_the_packaged_probe_bears_a_new_commit_of_its_model_and_another_model_gets_none(caplog):
     newer = Probe.packaged("reading").origin.model.model_copy(update={"commit": "new"})
-    assert asking._choose(None, SimpleNamespace(name=newer.name, info=newer)).origin.model == newer
+    item = Item("Some cats purr. Do all?", ["Yes", "No"])
+    assert asking._choose(None, SimpleNamespace(name=newer.name, info=newer), item).origin.model == newer
     assert "this is another" in caplog.text
-    assert asking._choose(None, SimpleNamespace(name="other", info=newer)) is None
+    assert asking._choose(None, SimpleNamespace(name="other", info=newer), item) is None
+
+
+@pytest.mark.parametrize(
+    ("question", "target"),
+    [("Some purr. Do all?", "reading"), ("Tea or milk. Both?", "reading"), ("Nora is somewhere. Is she?", "current")],
+)
+def test_the_reading_probe_is_the_default_only_for_its_words(question, target):
+    model, item = Probe.packaged().origin.model, Item(f'{question} Say "yes" or "no".', ["Yes", "No"])
+    assert asking._choose(None, SimpleNamespace(name=model.name, info=model), item).target == target
