@@ -23,8 +23,8 @@ FOLLOWING = (READING, "current", "options", "paraphrase")
 def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None = None) -> None:
     """Prints one trace as it is thought, and then its answers.
 
-    `probe` is a file, `reading` or `answer` for a packaged one, or `none`. For their model the default is `reading` if the
-    question has *some* or *or*, and else `answer`.
+    `probe` is a file, `reading` or `answer` for a packaged one, or `none`. For their model the default is `reading`
+    if the question has *some* or *or*, and else `answer`.
     """
     checkpoint = Checkpoint.open(study.model_spec.name, study.model_spec.protocol)
     readout = study.load_readout(checkpoint.info)
