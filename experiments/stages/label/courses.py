@@ -11,7 +11,7 @@ from jaxtyping import Int
 from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.stages.cells import by
 from secondthoughts.experiments.stages.label.compute import labels_of
-from secondthoughts.experiments.stages.label.labels import LITERAL, PRAGMATIC, is_covered, place_of
+from secondthoughts.experiments.stages.label.labels import LITERAL, PRAGMATIC, Labels, is_covered, place_of
 from secondthoughts.probes.changes import MARGIN
 from secondthoughts.probes.turns import Turn, turns_of
 
@@ -85,8 +85,13 @@ def starting_readings(run: Run) -> dict[str, int]:
 
 
 def reading_courses(run: Run, traces: Sequence[Trace]) -> dict[str, ReadingCourse]:
+    """Returns the courses of these traces under the run's own labels."""
+    return courses_under(labels_of(run, traces), run, traces)
+
+
+def courses_under(labels: Labels, run: Run, traces: Sequence[Trace]) -> dict[str, ReadingCourse]:
     """Returns by id the course of each trace whose sentences all have a label. One that states both states neither."""
-    starts, labels, courses = starting_readings(run), labels_of(run, traces), {}
+    starts, courses = starting_readings(run), {}
     for trace in traces:
         if trace.sentences and is_covered(trace, labels):
             stated = [SIGNS.get(labels[place_of(trace, sentence)].reading, 0) for sentence in trace.sentences]

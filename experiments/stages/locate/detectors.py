@@ -63,6 +63,10 @@ def lag(traces: Sequence[Trace], courses: Courses, tracks: Tracks) -> Lag | None
     """Both cuts are found by the same rule on the same grid, so that neither has the finer one."""
     pairs = {t: (courses[t.id].cut, follow(t.cuts, tracks[t.id][t.cuts].astype(float)).cut) for t in traces}
     lags = {trace: ours - forced for trace, (forced, ours) in pairs.items() if forced is not None and ours is not None}
+    return summarise_lags(lags)
+
+
+def summarise_lags(lags: Mapping[Trace, int]) -> Lag | None:
     if not lags:
         return None
     values = list(lags.values())

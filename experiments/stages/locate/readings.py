@@ -3,16 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from secondthoughts.activations import Trace
 from secondthoughts.experiments.stages.cells import FEW_VALUES, by, groups_of
 from secondthoughts.experiments.stages.label.courses import ReadingCourse
-from secondthoughts.experiments.stages.locate.result import AnswerLink, Lag, ProbeCounts, ReadingCounts, Turns
+from secondthoughts.experiments.stages.locate.detectors import summarise_lags
+from secondthoughts.experiments.stages.locate.result import AnswerLink, ProbeCounts, ReadingCounts, Turns
 from secondthoughts.experiments.stages.locate.turns import Located, ReadingCourses, compare_turns
 from secondthoughts.experiments.stages.locate.words import opening_words
 from secondthoughts.experiments.stages.reading.scores import scopes
-from secondthoughts.experiments.statistics import mean, share
+from secondthoughts.experiments.statistics import share
 from secondthoughts.probes.changes import firm_answers
 
 
@@ -78,15 +77,10 @@ def _link(courses: Sequence[ReadingCourse]) -> AnswerLink:
     turning = {course.trace: not _answer_changes(course.trace) for course in courses if course.turns}
     changing = {course.trace: not course.turns for course in courses if _answer_changes(course.trace)}
     lags = {c.trace: cut - c.last_turn_cut for c in courses if (cut := answer_cut(c)) and c.last_turn_cut}
-    values, lag = list(lags.values()), None
-    if lags:
-        lag = Lag(
-            traces=len(lags), mean=mean(values, groups_of(lags)), quartiles=np.quantile(values, [0.25, 0.5, 0.75])
-        )
     return AnswerLink(
         turning=len(turning),
         without_change=share(list(turning.values()), groups_of(turning)),
         changing=len(changing),
         without_turn=share(list(changing.values()), groups_of(changing)),
-        lag=lag,
+        lag=summarise_lags(lags),
     )

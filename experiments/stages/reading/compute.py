@@ -10,7 +10,7 @@ import numpy as np
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.storage.folder import move_outdated
 from secondthoughts.experiments.stages.label.compute import labels_of, write_sentences
-from secondthoughts.experiments.stages.label.courses import reading_courses
+from secondthoughts.experiments.stages.label.courses import courses_under
 from secondthoughts.experiments.stages.reading import controls
 from secondthoughts.experiments.stages.reading.result import ReadingResult, Scores
 from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT, at_rows, scopes, score
@@ -43,7 +43,7 @@ def probe_reading(run: Run, use: str | Path | None = None) -> ReadingResult | Sk
     if not use and (kept := ReadingResult.irreplaceable(run)):
         write_sentences(run, labels)
         return kept
-    courses = reading_courses(run, run.traces)
+    courses = courses_under(labels, run, run.traces)
     stated = {t: courses[t.id].stated for t in distinct_thinking(run.traces) if t.id in courses}
     followed = [trace for trace in run.traces if trace.sentences and (trace.item.pragmatic or trace.id in courses)]
     probe, readings = None, dict[str, Readings]()
