@@ -28,8 +28,13 @@ class Dose(str):
 
     @property
     def is_readout(self) -> bool:
-        """Whether a readout watched it. Its tokens are a start of the natural trace, or all of it."""
-        return self.startswith(("entertained-", "settled-"))
+        """Whether a readout watched it. Until that acts, its tokens are those of the natural trace."""
+        return self.steers or self.startswith(("entertained-", "settled-"))
+
+    @property
+    def steers(self) -> bool:
+        """Whether a readout may have changed its activations, so that reading its tokens again would give others."""
+        return self.startswith("steered-")
 
     @property
     def sequence(self) -> "Dose":

@@ -16,7 +16,9 @@ Kind = Literal["hook_resid_pre", "attn.hook_z", "hook_attn_out", "hook_mlp_out",
 
 SPANS = ("prompt", "trace", "window", "elsewhere", "answer")
 DIRECTED = ("project", "add", "clamp")
-FITTED_DIRECTIONS = ("difference", "probe")
+STATED_DIRECTIONS = READING, ANSWER = "reading", "answer"
+"""These are fitted on the sentences that state a reading."""
+FITTED_DIRECTIONS = ("difference", "probe", *STATED_DIRECTIONS)
 ATTENTION = "blocks.*.attn.hook_pattern"
 WINDOW = (48, 32)
 CANCELLING, OTHER = "cancelling", "other"
@@ -54,7 +56,7 @@ class Intervention(Frozen):
     """How many tokens before and after the answer's reversal. A trace that has none gets them around its middle."""
     strength: float = Field(default=1.0, allow_inf_nan=False)
     direction: str | tuple[float, ...] | None = None
-    """`difference`, `probe`, a vector, a `.npy` file that holds one, or a saved probe."""
+    """`reading`, `answer`, `difference`, `probe`, a vector, a `.npy` file that holds one, or a saved probe."""
     heads: tuple[int, ...] = ()
     """The heads that are changed, at `hook_z`. By default all are."""
     source: str | None = None
@@ -157,6 +159,10 @@ class Arm(Frozen):
     """0 is the trace's own random stream. Any other resamples."""
     stop_after: int | None = Field(default=None, ge=0)
     """How many tokens after the last span it ends, with a forced answer. By default the trace runs to its end."""
+    stop: int | None = Field(default=None, ge=1)
+    """The cut at which it ends at the latest, with a forced answer, whatever its spans are."""
+    text: str = ""
+    """Thinking that is put in where it starts afresh, as if the model had written it."""
     curve: bool = True
     """Whether answers are forced along the way, and not only at the end."""
 
@@ -167,8 +173,10 @@ class Arm(Frozen):
             raise ValueError("interventions at the answer position are kept apart from those on the trace")
         if "answer" in spans and self.mode == "fresh":
             raise ValueError("the answer position exists only where an answer is forced, so it takes the mode replay")
-        if self.mode == "replay" and (self.start is not None or self.stream):
-            raise ValueError("a replay draws no tokens, so it takes no start or stream")
+        if self.mode == "replay" and (self.start is not None or self.stream or self.text):
+            raise ValueError("a replay draws no tokens, so it takes no start, stream or text")
+        if self.stop is not None and (self.stop_after is not None or self.stop < (self.start or 0)):
+            raise ValueError("a stop comes no sooner than the start, and takes the place of stop_after")
         return self
 
     def but(self, **changes: Any) -> Self:
@@ -180,7 +188,8 @@ class Arm(Frozen):
         return self.but(interventions=[intervention.but(**changes) for intervention in self.interventions])
 
     def __str__(self) -> str:
-        return " + ".join(map(str, self.interventions)) or "nothing"
+        parts = [*map(str, self.interventions), *([f"the text {self.text.strip()!r}"] if self.text else [])]
+        return " + ".join(parts) or "nothing"
 
 
 Arms = Arm | Intervention | str | Iterable[Arm | Intervention | str | Mapping[str, Any]]

@@ -1,7 +1,7 @@
-"""What causes an answer's reversal? `ablate` intervenes on stored traces, and sets each arm against its controls.
+"""Does the reading cause the answer? `ablate` intervenes on stored traces, and sets each arm against its controls.
 
-`suite.py` is the main path. `cohort.py` splits the traces, `arms.py` says what is done to them, `runner.py` does it
-and keeps the outcomes in `store.py`, and `evaluation.py` turns those into the `result.py` that `section.py` shows.
+`running.py` is the main path. The standard suite is in `suite/`. Arms that the user gives go through `given.py`:
+`cohort.py` splits the traces, `arms.py` adds the controls, `runner.py` runs them, and `evaluation.py` judges them.
 """
 
 from secondthoughts.experiments.ablation.compute import ablate

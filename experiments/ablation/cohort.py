@@ -1,4 +1,4 @@
-"""Which traces fit, choose, test and bear side effects. No item group is on both sides."""
+"""Which traces fit, test and bear side effects, for the arms that a user gives. No item group is on both sides."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,20 +14,18 @@ from secondthoughts.probes.splits import held_out
 
 PARTS = ("fitting", "choosing", "testing", "bystanders")
 FEWEST_ABANDONING = 2
-"""Item groups: one to choose on and one to test on."""
+"""Item groups: one to fit on and one to test on."""
 
 
 class Size(NamedTuple):
     """The most traces for each purpose."""
 
-    choosing: int
-    attributed: int
     testing: int
     bystanders: int
 
 
-STANDARD, QUICK = Size(16, 8, 48, 40), Size(4, 2, 8, 6)
-"""Eight is the fewest on which a permutation test can pass, once it is corrected for the suite's four arms."""
+STANDARD, QUICK = Size(48, 40), Size(8, 6)
+"""Eight is the fewest on which a permutation test can pass, once it is corrected for four arms."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,11 @@ class Cohort:
     reading: str
     """Which answer is followed: `pragmatic` or `correct`."""
     abandoned: bool
-    """Whether the traces that choose and test abandon their answer. A run with too few gives all that it has."""
+    """Whether the tested traces abandon their answer. A run with too few gives all that it has."""
     fitting: list[Trace]
     """The traces of the development groups, with those that abandon their answer first."""
     choosing: list[Trace]
+    """Those of them that could have been tested."""
     testing: list[Trace]
     bystanders: list[Trace]
     """Traces that end in a correct answer, which an intervention should leave to them."""
@@ -65,8 +64,7 @@ class Cohort:
         return {part: [trace.id for trace in getattr(self, part)] for part in PARTS if self.abandoned}
 
     def within(self, size: Size) -> Self:
-        parts = {name: getattr(self, name)[: getattr(size, name)] for name in ("choosing", "testing", "bystanders")}
-        return replace(self, **parts)
+        return replace(self, testing=self.testing[: size.testing], bystanders=self.bystanders[: size.bystanders])
 
     @property
     def fits_a_reversal(self) -> bool:
@@ -74,7 +72,7 @@ class Cohort:
 
 
 def split_traces(run: Run) -> Cohort:
-    """A third of the traces that abandon their answer choose, from `train` if it has any. All others test."""
+    """A third of the traces that abandon their answer are fitted on, from `train` if it has any. All others test."""
     thinking = (trace for trace in closed_as_usual(run, fullest(run)) if trace.thinking_tokens)
     traces = sorted(thinking, key=lambda trace: digest(trace.id))
     if not traces:
@@ -109,9 +107,9 @@ def split_traces(run: Run) -> Cohort:
         reading,
         abandoned,
         sorted(filter(develops, followed), key=lambda trace: not _abandons(trace)),
-        _mixed(choosing),
-        _mixed(testing),
-        _mixed(right),
+        mixed(choosing),
+        mixed(testing),
+        mixed(right),
     )
 
 
@@ -119,7 +117,7 @@ def _abandons(trace: Trace) -> bool:
     return follow(trace.cuts, trace.log_odds).cut is not None
 
 
-def _mixed(traces: Iterable[Trace]) -> list[Trace]:
+def mixed(traces: Iterable[Trace]) -> list[Trace]:
     """Returns each family and expected answer in turn, so that the first few are a fair sample."""
     cells = by(lambda trace: (trace.item.expected, trace.item.family), sorted(traces, key=lambda t: digest(t.id)))
     return round_robin(cells[key] for key in sorted(cells, key=lambda key: key[::-1]))

@@ -18,7 +18,7 @@ def ablate(
         typer.Option(
             "--intervention",
             "-i",
-            help="Such as 'add blocks.17.hook_resid_post direction=difference strength=2'. May be repeated.",
+            help="Such as 'add blocks.17.hook_resid_post direction=reading strength=3'. May be repeated.",
         ),
     ] = None,
     mode: Annotated[str, typer.Option(help="For those: replay the stored tokens, or think fresh ones.")] = "replay",
@@ -27,14 +27,26 @@ def ablate(
     ] = None,
     study: Annotated[Path | None, typer.Option(help="Take the interventions of this study file.")] = None,
     quick: Annotated[bool, o.flag("--quick", "Fewer traces, and the same controls.")] = False,
-    traces: Annotated[int | None, typer.Option(min=1, help="Test on at most so many.", show_default="48")] = None,
+    traces: Annotated[
+        int | None, typer.Option(min=1, help="Test on at most so many.", show_default="60, or 48 for -i")
+    ] = None,
+    rollouts: Annotated[
+        int | None, typer.Option(min=1, help="In the suite: rollouts of a main arm at each fork.", show_default="4")
+    ] = None,
+    horizon: Annotated[
+        int | None,
+        typer.Option(help="In the suite: end a rollout so many tokens after its fork.", show_default="the run's cap"),
+    ] = None,
+    controls: Annotated[
+        Path | None, typer.Option(help="In the suite: take literal questions from this other run of the model.")
+    ] = None,
     dry_run: Annotated[bool, o.flag("--dry-run", "List the arms and the time, and run nothing.")] = False,
     model: o.MovedModel = None,
     dtype: o.Dtype = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
 ) -> None:
-    """Intervene on the thinking, with controls: a standard suite, or your own arms. It resumes."""
+    """Steer the reading, or try arms of your own, beside controls. It resumes."""
     from secondthoughts.activations import UserError
     from secondthoughts.activations.intervention import as_arms
     from secondthoughts.experiments.study import Study
@@ -51,6 +63,16 @@ def ablate(
     from secondthoughts.experiments.ablation import ablate
     from secondthoughts.experiments.ablation.section import ABLATE
 
-    result = ablate(opened, arms, quick=quick, traces=traces, dry_run=dry_run, **machine)
+    result = ablate(
+        opened,
+        arms,
+        quick=quick,
+        traces=traces,
+        rollouts=rollouts,
+        horizon=horizon,
+        controls=controls,
+        dry_run=dry_run,
+        **machine,
+    )
     if not dry_run:
         ABLATE.show(opened, result)

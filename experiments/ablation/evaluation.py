@@ -5,7 +5,6 @@ from functools import partial
 from statistics import fmean
 
 import numpy as np
-from scipy.special import expit
 
 from secondthoughts.activations import Arm, Trace
 from secondthoughts.activations.intervention import FITTED_DIRECTIONS
@@ -13,30 +12,23 @@ from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
 from secondthoughts.experiments.ablation.result import (
     ArmTest,
-    Attribution,
     Behaviour,
-    Candidate,
     Control,
     SideEffect,
     Subset,
     Untreated,
 )
 from secondthoughts.experiments.ablation.runner import TrialRunner
-from secondthoughts.experiments.ablation.store import TraceAttribution
+from secondthoughts.experiments.rollouts.store import still_answers
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.statistics import mean, share
 from secondthoughts.experiments.statistics.leads import lead, lead_in_points
 from secondthoughts.interp import Outcome
 from secondthoughts.interp.ablation import Trial
 
-KEPT_MASS = 0.5
-"""An arm that leaves the options a smaller share of their probability has broken the answer."""
-
 
 def answers(outcome: Outcome) -> bool:
-    """Whether the model still answers at all: in writing, or with half of the probability that its options had."""
-    after = outcome.after
-    return bool(after.answer or after.option_mass[-1] >= KEPT_MASS * outcome.before.option_mass[-1])
+    return still_answers(outcome.before, outcome.after)
 
 
 def counted_log_odds(outcome: Outcome) -> float:
@@ -68,41 +60,6 @@ def restores(outcome: Outcome, tested: Arm) -> bool:
 def keeps(outcome: Outcome) -> bool:
     """Whether a bystander still comes to its correct answer."""
     return answers(outcome) and not stalls(outcome) and outcome.answer == outcome.before.item.correct
-
-
-def merit(outcomes: Sequence[Outcome]) -> float:
-    """Returns the target answer's probability, which chooses arms. Each option that it may be weighs alike."""
-    sides: dict[str, list[float]] = {}
-    for outcome in outcomes:
-        is_void = not answers(outcome) or (outcome.log_odds > 0 and not restores(outcome, outcome.arm))
-        sides.setdefault(outcome.before.item.target, []).append(0.0 if is_void else expit(outcome.log_odds))
-    return fmean(map(fmean, sides.values())) if sides else 0.0
-
-
-def ranked(roles: arms.Roles, runner: TrialRunner, cohort: Cohort) -> list[Arm]:
-    candidates = [arm for arm, role in roles.items() if role not in arms.CONTROLS]
-    return sorted(candidates, key=lambda arm: -merit(runner.outcomes(arm, cohort.choosing)))
-
-
-def candidate(arm: Arm, role: str, outcomes: Sequence[Outcome]) -> Candidate:
-    (edit,) = arm.interventions
-    return Candidate(
-        arm=str(arm),
-        role=role,
-        layer=edit.hook.layer,
-        kind=str(edit.direction or edit.operation),
-        strength=edit.strength,
-        traces=len(outcomes),
-        restored=sum(restores(outcome, arm) for outcome in outcomes),
-        merit=merit(outcomes),
-    )
-
-
-def attribution(each: Sequence[TraceAttribution]) -> Attribution:
-    means = {
-        name: np.mean([getattr(shares, name) for shares in each], axis=0) for name in TraceAttribution.model_fields
-    }
-    return Attribution(traces=len(each), **means)
 
 
 def evaluate(arm: Arm, runner: TrialRunner, cohort: Cohort, tested: int) -> ArmTest:

@@ -5,30 +5,77 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from secondthoughts.activations import Run
-from secondthoughts.experiments.ablation.arms import CONTROL_NAMES
-from secondthoughts.experiments.ablation.result import AblationResult, Attribution
+from secondthoughts.activations.colours import BLUE, VERMILION
+from secondthoughts.experiments.ablation.arms import CONTROL_NAMES, RESAMPLED
+from secondthoughts.experiments.ablation.result import AblationResult
+from secondthoughts.experiments.ablation.suite.arms import ADD, CLAMP, CONTROLS, ERASE, SUBTRACT
+from secondthoughts.experiments.ablation.suite.result import Sites
 from secondthoughts.experiments.display import style
 from secondthoughts.experiments.display.style import AMBER, GREY, INK, MOST_PANELS, WIDTH
-from secondthoughts.experiments.stages.cells import reading_of
+
+COLOURS = {ADD: BLUE, CLAMP: BLUE, SUBTRACT: VERMILION, ERASE: INK}
 
 
-def ablation_sweep(run: Run, result: AblationResult) -> Figure | None:
+def steering(run: Run, result: AblationResult) -> Figure | None:
     if not (suite := result.suite):
         return None
-    rows = [row for row in suite.sweep if row.role == "sweep"]
-    (resampled,) = (row.merit for row in suite.sweep if row.role != "sweep")
-    kinds = list(dict.fromkeys(row.kind for row in rows))
-    colours = dict(zip(sorted({row.layer for row in rows}), style.PALETTE, strict=False))
-    figure, grid = style.panels(len(kinds), height=2.4)
-    for axes, kind in zip(grid, kinds, strict=True):
-        for layer, colour in colours.items():
-            line = [row for row in rows if (row.kind, row.layer) == (kind, layer)]
-            strengths, merits = [f"{row.strength:g}" for row in line], [100 * row.merit for row in line]
-            axes.plot(strengths, merits, "o-", color=colour, label=f"layer {layer}")
-        axes.axhline(100 * resampled, color=GREY, linestyle=":", label="resampling")
-        axes.set(title="erase (LEACE)" if kind == "erase" else f"add {kind}", xlabel="Strength", ylim=(0, 100))
-    grid[0].set_ylabel(f"Probability of the\n{reading_of(run.traces)} answer (%)")
-    style.shared_legend(figure)
+    titles = {"Before the first statement": suite.statement, "Before the cancelling sentence": suite.cancellation}
+    tests = {title: test for title, test in titles.items() if test}
+    heights = [len(test.arms) for test in tests.values()]
+    figure = Figure(figsize=(WIDTH, 0.5 + 0.5 * len(tests) + 0.22 * sum(heights)))
+    grid = figure.subplots(len(tests), 2, squeeze=False, sharex=True, sharey="row", height_ratios=heights)
+    for row, (title, test) in zip(grid, tests.items(), strict=True):
+        names = [name for name in (*COLOURS, *CONTROLS) if name in test.arms]
+        for axes, measure in zip(row, ("reading", "answer"), strict=True):
+            rates = {name: getattr(test.arms[name].rates, measure) for name in names}
+            style.forest(axes, names, list(rates.values()), [COLOURS.get(name, GREY) for name in names])
+            axes.axvline(rates[RESAMPLED].value, color=GREY, linestyle=":", linewidth=1)
+            axes.set_xlim(0, 100)
+        row[0].set_title(f"{title} ({test.forks} forks)", loc="left")
+    grid[-1, 0].set_xlabel("Next stated reading is pragmatic (%)")
+    grid[-1, 1].set_xlabel("Final answer is pragmatic (%)")
+    return figure
+
+
+def steering_sweep(run: Run, result: AblationResult) -> Figure | None:
+    if not (suite := result.suite):
+        return None
+    figure, (axes,) = style.panels(1, height=2.2)
+    for strength, colour in zip(sorted({row.strength for row in suite.sweep}), style.PALETTE, strict=False):
+        line = [row for row in suite.sweep if row.strength == strength]
+        layers = [row.layer for row in line]
+        axes.plot(layers, [row.contrast.value for row in line], "o-", color=colour, label=f"strength {strength:g}")
+        axes.set_xticks(layers)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.set(xlabel="Layer", ylabel="Next reading: adding less\nsubtracting (points)")
+    axes.legend()
+    return figure
+
+
+def steering_sites(run: Run, result: AblationResult) -> Figure | None:
+    if not (suite := result.suite):
+        return None
+    both = {
+        ("Writing the literal reading", "Lengths of the direction"): suite.writers,
+        ("Carrying it to the answer", "Log-odds"): suite.carriers,
+    }
+    if not (shown := {labels: sites for labels, sites in both.items() if isinstance(sites, Sites)}):
+        return None
+    figure = Figure(figsize=(WIDTH, 4.2))
+    grid = figure.subplots(2, len(shown), sharex="col", squeeze=False, height_ratios=(2, 1))
+    for (above, below), ((title, unit), sites) in zip(grid.T, shown.items(), strict=True):
+        most = np.abs(sites.heads).max() or 1
+        colours = style.LOG_ODDS.reversed()
+        figure.colorbar(above.imshow(sites.heads.T, cmap=colours, vmin=-most, vmax=most, aspect="auto", origin="lower"))
+        above.set(title=title, ylabel="Head")
+        bars = (-0.2, sites.heads.sum(axis=1), INK, "all heads"), (0.2, sites.mlps, AMBER, "MLP")
+        for offset, values, colour, name in bars:
+            below.bar(np.arange(len(values)) + offset, values, 0.4, color=colour, label=name)
+        below.axhline(0, color=GREY, linewidth=0.8)
+        below.set(xlabel="Layer", ylabel=unit)
+        for axis in (above.yaxis, below.xaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+    grid[1, 0].legend()
     return figure
 
 
@@ -43,24 +90,4 @@ def ablation_tests(run: Run, result: AblationResult) -> Figure | None:
         style.forest(axes, names, estimates, [INK, *[GREY] * len(test.controls)])
         axes.set(title=f"{style.short(test.arm, 80)} ({test.mode}, n = {test.traces})", xlim=(0, 100))
     figure.supxlabel(f"Traces that end with the {tests[0].reading} answer (%)", fontsize="medium")
-    return figure
-
-
-def attribution(run: Run, result: AblationResult) -> Figure | None:
-    if not (result.suite and isinstance(result.suite.attribution, Attribution)):
-        return None
-    heads, mlps = result.suite.attribution.changes
-    figure = Figure(figsize=(WIDTH, 4.6))
-    above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
-    colours, most = style.LOG_ODDS, np.abs(heads).max() or 1
-    image = above.imshow(heads.T, cmap=colours, vmin=-most, vmax=most, aspect="auto", origin="lower")
-    figure.colorbar(image, label="Change in log-odds")
-    above.set_ylabel("Head")
-    for offset, values, colour, name in ((-0.2, heads.sum(axis=1), INK, "all heads"), (0.2, mlps, AMBER, "MLP")):
-        below.bar(np.arange(len(values)) + offset, values, 0.4, color=colour, label=name)
-    below.axhline(0, color=GREY, linewidth=0.8)
-    below.set(xlabel="Layer", ylabel="Change in log-odds")
-    below.legend()
-    for axis in (above.yaxis, below.xaxis):
-        axis.set_major_locator(MaxNLocator(integer=True))
     return figure

@@ -1,11 +1,13 @@
 """What `ablate` finds. Rates are in percent, and leads in points unless they are in log-odds."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from secondthoughts.activations import Run
+from secondthoughts.experiments.ablation.suite.result import Suite, labels_hash
 from secondthoughts.experiments.stages.stage import StoredResult
-from secondthoughts.experiments.statistics import Array, Estimate, Result, Skipped
+from secondthoughts.experiments.statistics import Estimate, Result, Skipped
 
 
 class Behaviour(Result):
@@ -110,47 +112,6 @@ class OutdatedTest(NamedArm):
         return {name: stored[name] for name in NamedArm.model_fields if name in stored} | {"outdated": True}
 
 
-class Candidate(Result):
-    """An arm on the traces that choose."""
-
-    arm: str
-    role: str
-    layer: int
-    kind: str
-    strength: int | float
-    traces: int
-    restored: int
-    merit: float
-    """The mean probability of the pragmatic or correct answer."""
-
-
-class Attribution(Result):
-    """What each part writes into the log-odds, as means over traces. The first axis is before and after the window."""
-
-    traces: int
-    heads: Array
-    """[2, layer, head]"""
-    mlps: Array
-    """[2, layer]"""
-    log_odds: Array
-
-    @property
-    def changes(self) -> tuple[Array, Array]:
-        """What the heads and the MLPs write after the window, less before it."""
-        return self.heads[1] - self.heads[0], self.mlps[1] - self.mlps[0]
-
-
-class Suite(Result):
-    fitted_on: int
-    chosen_on: int
-    tested_on: int
-    cancelled: bool
-    sweep: list[Candidate]
-    finalists: list[Candidate]
-    attribution: Attribution | Skipped
-    tests: list[ArmTest | OutdatedTest]
-
-
 class AblationResult(StoredResult):
     """What `ablate` returns: the standard suite, or a test of each of the given arms."""
 
@@ -161,11 +122,24 @@ class AblationResult(StoredResult):
     suite: Suite | None = None
     arms: Annotated[list[ArmTest | OutdatedTest], Field(alias="own")] = []
 
-    @property
-    def every_test(self) -> list[ArmTest | OutdatedTest]:
-        """First the suite's, and then the user's."""
-        return [*(self.suite.tests if self.suite else ()), *self.arms]
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        """The suite of that format chose some arms and then tested them as any others, so they now stand as such."""
+        suite = stored.get("suite") if isinstance(stored, dict) else None
+        if not (isinstance(suite, dict) and "finalists" in suite):
+            return stored
+        return {"own": [*suite["tests"], *stored.get("own", ())]}
+
+    @classmethod
+    def load(cls, run: Run) -> Self | Skipped:
+        """Returns the run's current result. A suite that rests on other labels than today's is left out."""
+        result = super().load(run)
+        if isinstance(result, Skipped) or not result.suite or result.suite.labels == labels_hash(run):
+            return result
+        changed = Skipped(skipped="The labels have changed since. `secondthoughts ablate` updates it.")
+        return result.but(suite=None) if result.arms else changed
 
     def tests(self, *, at_answer: bool) -> list[ArmTest]:
-        """Returns the valid tests at the answer position, or those before it."""
-        return [test for test in self.every_test if isinstance(test, ArmTest) and (test.span == "answer") == at_answer]
+        """Returns the valid tests of given arms at the answer position, or those before it."""
+        return [test for test in self.arms if isinstance(test, ArmTest) and (test.span == "answer") == at_answer]

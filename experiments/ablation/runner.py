@@ -1,27 +1,29 @@
 """Measuring on a run whatever its store lacks. The model is loaded only once something does."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from secondthoughts.activations import Arm, Intervention, Recording, Trace
+from secondthoughts.activations import Arm, Intervention, Trace
 from secondthoughts.activations.digests import digest
-from secondthoughts.activations.intervention import FITTED_DIRECTIONS, WINDOW
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS, STATED_DIRECTIONS
 from secondthoughts.experiments.ablation import arms
 from secondthoughts.experiments.ablation.cohort import Cohort
-from secondthoughts.experiments.ablation.store import OutcomeStore, StoredArm, TraceAttribution
+from secondthoughts.experiments.ablation.ledger import Ledger, StoredArm
 from secondthoughts.experiments.backends.local import LocalModel
-from secondthoughts.experiments.display.progress import Meter
-from secondthoughts.experiments.display.terminal import say
-from secondthoughts.interp import Ablator, Outcome, TransformerLens
+from secondthoughts.experiments.rollouts.making import Named, make_rollouts
+from secondthoughts.experiments.rollouts.store import RolloutStore
+from secondthoughts.experiments.stages.label.courses import stated_in
+from secondthoughts.interp import Ablator, Outcome
 from secondthoughts.interp.ablation import Trial, spans
-from secondthoughts.interp.ablation.ablator import divergence, has_divergence, source_of, tokens_for
+from secondthoughts.interp.ablation.ablator import divergence, has_divergence, source_of
 from secondthoughts.interp.ablation.activations import is_stored
 from secondthoughts.interp.ablation.fitting import fitted_at, needs_fit
 from secondthoughts.interp.ablation.operations import patch_rows
+from secondthoughts.probes.fitting.directions import Stated
 
 MOST_REPLAYED = 24
 """Where a site is not among the run's, only so many traces are fitted on, since each must be replayed."""
@@ -46,15 +48,20 @@ def trial_sets(tested: Sequence[Arm], cohort: Cohort) -> list[TrialSet]:
 class TrialRunner:
     """Runs arms on a run's traces, and finds the outcomes that are stored already."""
 
-    def __init__(self, store: OutcomeStore, model: LocalModel, fitting: list[Trace]) -> None:
-        self.run, self.store, self.fitting = store.run, store, fitting
+    def __init__(self, store: RolloutStore, ledger: Ledger, model: LocalModel, fitting: list[Trace]) -> None:
+        self.run, self.store, self.ledger, self.fitting = store.run, store, ledger, fitting
         self.model, self.checkpoint = model, model.checkpoint
         self._keys: dict[Arm, str] = {}
         self._traces = {trace.id: trace for trace in self.run.traces}
 
     @cached_property
+    def stated(self) -> Stated:
+        """What the sentences of the traces to fit on state."""
+        return stated_in(self.run, self.fitting)
+
+    @cached_property
     def ablator(self) -> Ablator:
-        return Ablator(self.model.load(), self.fit_on, self.run.traces)
+        return Ablator(self.model.load(), self.fit_on, self.run.traces, self.stated)
 
     def fit_on(self, intervention: Intervention) -> list[Trace]:
         recording, hook = self.run.manifest.recording, intervention.hook
@@ -66,7 +73,9 @@ class TrialRunner:
         if arm not in self._keys:
             used = [trace for edit in filter(needs_fit, arm.interventions) for trace in self.fit_on(edit)]
             used += [self._traces[edit.source] for edit in arm.interventions if edit.source in self._traces]
-            contents = [file.read_bytes().hex() for file in _files(arm)]
+            contents: list[object] = [file.read_bytes().hex() for file in _files(arm)]
+            if any(edit.direction in STATED_DIRECTIONS for edit in arm.interventions):
+                contents += [stated.tolist() for stated in self.stated.values()]
             self._keys[arm] = digest(
                 [arm.model_dump(exclude_defaults=True), [(t.id, len(t.cuts)) for t in used], contents]
             )
@@ -74,7 +83,7 @@ class TrialRunner:
 
     def is_superseded(self, key: str) -> bool:
         """Returns whether its arm would now be fitted or read otherwise, as far as the files that are left tell."""
-        entry = self.store.ledger.arms.get(key)
+        entry = self.ledger.arms.get(key)
         return not entry or (all(file.is_file() for file in _files(entry.arm)) and self.key(entry.arm) != key)
 
     def trial(self, trace: Trace, arm: Arm) -> Trial:
@@ -93,16 +102,25 @@ class TrialRunner:
         return trials
 
     def outcomes(self, arm: Arm, traces: Sequence[Trace]) -> list[Outcome]:
-        found = (self.store.find(self.key(arm), trial) for trial in self.trials([TrialSet({arm: ""}, traces)]))
-        return [outcome for outcome in found if outcome]
+        return self._found(self.key(arm), self.trials([TrialSet({arm: ""}, traces)]))
 
-    def lacking(self, sets: Iterable[TrialSet]) -> list[Trial]:
-        return [trial for trial in self.trials(sets) if not self.store.find(self.key(trial.arm), trial)]
+    def current_outcomes(self) -> list[tuple[str, Outcome]]:
+        """Returns every outcome with its key, unless its fit is superseded or further cuts have moved its window."""
+        found = []
+        for key, entry in self.ledger.arms.items():
+            if not self.is_superseded(key):
+                traces = [self._traces[id_] for id_ in sorted(entry.roles) if id_ in self._traces]
+                trials = self.trials([TrialSet({entry.arm: ""}, traces)])
+                found += [(key, outcome) for outcome in self._found(key, trials)]
+        return found
 
-    @property
-    def can_block(self) -> bool:
-        """Only the packed engine can. A model may yet fail its check on loading, and is then refused by name."""
-        return not self.checkpoint.shape.recurrent
+    def _found(self, key: str, trials: Iterable[Trial]) -> list[Outcome]:
+        afters = {trial: self.store.stored.get(_name(key, trial)) for trial in trials}
+        return [Outcome(trial.trace, trial.arm, after) for trial, after in afters.items() if after]
+
+    def lacking(self, sets: Iterable[TrialSet]) -> Named:
+        names = {trial: _name(self.key(trial.arm), trial) for trial in self.trials(sets)}
+        return {trial: name for trial, name in names.items() if name not in self.store.stored}
 
     def tokens_to_fit(self, trials: Iterable[Trial]) -> int:
         fitted = filter(needs_fit, {edit for trial in trials for edit in trial.arm.interventions})
@@ -118,52 +136,18 @@ class TrialRunner:
         """Runs the trials that have no stored outcome, and stores theirs."""
         for trial_set in sets:
             for arm, role in trial_set.roles.items():
-                entry = self.store.ledger.arms.setdefault(self.key(arm), StoredArm(arm=arm))
+                entry = self.ledger.arms.setdefault(self.key(arm), StoredArm(arm=arm))
                 entry.roles |= {trace.id: role for trace in trial_set.traces}
-        self.store.save_ledger()
-        if not (trials := self.lacking(sets)):
-            return
-        ablator = self.ablator
-        say(f"{title}:")
-        with Meter(len(trials), tokens_for(trials)) as meter:
-
-            def step(tokens: int) -> None:
-                meter.step(tokens)
-                self.store.write_if_due()
-
-            sampling, batch_size = self.run.manifest.sampling, self.model.machine.batch_size
-            recording = Recording(cut_every=self.run.manifest.recording.cut_every)
-            with closing(self.store):
-                outcomes = ablator.run_trials(trials, sampling, recording, batch_size=batch_size, on_step=step)
-                for outcome in meter.count(outcomes):
-                    self.store.add(self.key(outcome.arm), outcome)
+        self.ledger.write(self.run)
+        if named := self.lacking(sets):
+            make_rollouts(title, named, self.store, self.model, self.ablator)
 
     def divergence(self, arm: Arm) -> float | None:
-        known = self.store.ledger.divergences
+        known = self.ledger.divergences
         if has_divergence(arm) and self.key(arm) not in known:
             known[self.key(arm)] = divergence(self.ablator, arm)
-            self.store.save_ledger()
+            self.ledger.write(self.run)
         return known.get(self.key(arm))
-
-    def tokens_to_attribute(self, traces: Sequence[Trace]) -> int:
-        lacking = [trace for trace in traces if _name(trace) not in self.store.ledger.attributions]
-        return sum(len(trace.prompt_ids) + cut for trace in lacking for cut in _around(trace))
-
-    def attributions(self, traces: Sequence[Trace]) -> list[TraceAttribution]:
-        """Returns the attribution at the two ends of each trace's window."""
-        known = self.store.ledger.attributions
-        if lacking := [trace for trace in traces if _name(trace) not in known]:
-            say("Attribution to heads and MLPs.")
-            library = TransformerLens(self.ablator.model)
-            for trace in lacking:
-                both = [library.attribute(trace, cut) for cut in _around(trace)]
-                known[_name(trace)] = TraceAttribution(
-                    heads=[end.heads.astype(float).round(4).tolist() for end in both],
-                    mlps=[end.mlps.astype(float).round(4).tolist() for end in both],
-                    log_odds=[end.log_odds for end in both],
-                )
-                self.store.save_ledger()
-        return [known[_name(trace)] for trace in traces]
 
 
 def _files(arm: Arm) -> list[Path]:
@@ -171,10 +155,10 @@ def _files(arm: Arm) -> list[Path]:
     return [Path(name) for name in named if name not in FITTED_DIRECTIONS]
 
 
-def _around(trace: Trace) -> tuple[int, int]:
-    window = spans.window(trace, WINDOW)
-    return window.start, min(window.stop, trace.thinking_tokens)
-
-
-def _name(trace: Trace) -> str:
-    return "{} {}:{}".format(trace.id, *_around(trace))
+def _name(key: str, trial: Trial) -> str:
+    """Returns the name of a trial's outcome. It has a hash of the tokens that the arm changes and keeps."""
+    stretches = [*trial.spans, *(mask.hidden for mask in trial.masks)]
+    # Further cuts change what a patch takes.
+    cuts = [len(trial.trace.cuts) for edit in trial.arm.interventions if edit.operation == "patch"]
+    place = digest([trial.kept, trial.stop, [span and (span.start, span.stop) for span in stretches], *cuts])
+    return f"{key} {place[:8]} {trial.trace.id}"

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from secondthoughts.activations import Run
 from secondthoughts.experiments.ablation import figures
 from secondthoughts.experiments.ablation.arms import CONTROL_NAMES
 from secondthoughts.experiments.ablation.result import AblationResult, ArmTest, Control, NamedArm, OutdatedTest
+from secondthoughts.experiments.ablation.suite import section as suite
 from secondthoughts.experiments.display.phrases import (
     SIGNIFICANT,
     count,
@@ -21,7 +20,7 @@ from secondthoughts.experiments.display.phrases import (
     verdict,
 )
 from secondthoughts.experiments.stages.stage import Stage
-from secondthoughts.experiments.statistics import Estimate, Skipped
+from secondthoughts.experiments.statistics import Estimate
 from secondthoughts.experiments.statistics.leads import fewest_groups
 
 AHEAD, BEHIND, LEVEL = "is ahead of", "is behind", "cannot be told from"
@@ -31,16 +30,18 @@ MOST_BROKEN = 50
 
 
 def headline(run: Run, result: AblationResult) -> str:
-    tests = result.tests(at_answer=False)
-    supported = [test for test in tests if test.broken <= MOST_BROKEN and _standings(test).keys() == {AHEAD}]
-    lines = [f"Of {count(len(tests), 'intervention')} before the answer, {len(supported)} beat every control."]
-    if any(isinstance(test, OutdatedTest) for test in result.every_test):
+    lines = [suite.headline(result.suite)] if result.suite else []
+    if tests := result.tests(at_answer=False):
+        supported = [test for test in tests if test.broken <= MOST_BROKEN and _standings(test).keys() == {AHEAD}]
+        lines.append(f"Of {count(len(tests), 'intervention')} before the answer, {len(supported)} beat every control.")
+    if any(isinstance(test, OutdatedTest) for test in result.arms):
         lines.append("Verdicts from an invalid test are left out: run `secondthoughts ablate` again.")
-    return " ".join(lines if tests else lines[1:]) or "Only the answer position was tested."
+    return " ".join(lines) or "Only the answer position was tested."
 
 
 def findings(run: Run, result: AblationResult) -> Iterator[str]:
-    yield from choice(result)
+    yield from suite.findings(result.suite) if result.suite else ()
+    yield from outdated(result)
     for test in (*result.tests(at_answer=False), *result.tests(at_answer=True)):
         yield f"\n{test.arm} ({mode_of(test)})"
         yield from evidence(test)
@@ -50,32 +51,12 @@ def mode_of(test: NamedArm) -> str:
     return test.mode + ("" if test.start is None else f" from cut {test.start}")
 
 
-def choice(result: AblationResult) -> Iterator[str]:
-    """Says how the suite's arms were chosen."""
-    if outdated := [f"`{t.arm}` ({mode_of(t)})" for t in result.every_test if isinstance(t, OutdatedTest)]:
+def outdated(result: AblationResult) -> Iterator[str]:
+    if names := [f"`{test.arm}` ({mode_of(test)})" for test in result.arms if isinstance(test, OutdatedTest)]:
         yield (
-            f"The stored verdicts on {listed(outdated)} came from a test that finds effects where there are none, and "
-            "are left out. The `secondthoughts ablate` command that made them judges their stored outcomes again."
+            f"The stored verdicts on {listed(names)} came from a test that finds effects where there are none, and "
+            "are left out. Give them to `secondthoughts ablate` with --intervention to have them judged again."
         )
-    if not (suite := result.suite):
-        return
-    swept = sum(row.role == "sweep" for row in suite.sweep)
-    yield (
-        f"Directions were fitted on {count(suite.fitted_on, 'trace')}. Of {swept} arms and then "
-        f"{len(suite.finalists)} finalists, one was chosen on {count(suite.chosen_on, 'trace')}. The tests are "
-        f"on {suite.tested_on} of other item groups."
-    )
-    if isinstance(shares := suite.attribution, Skipped):
-        yield f"There is no attribution. {shares.skipped}"
-        return
-    (heads, mlps), (before, after) = shares.changes, shares.log_odds
-    layer, head = np.unravel_index(heads.argmin(), heads.shape)
-    yield (
-        f"Across the window, the log-odds of {count(shares.traces, 'trace')} go from {number(before, '+.1f')} to "
-        f"{number(after, '+.1f')}. At the answer position heads write {number(heads.sum(), '+.1f')} of that change "
-        f"and MLPs {number(mlps.sum(), '+.1f')}. The head that falls most is {layer}.{head} "
-        f"({number(heads.min(), '+.2f')}), and the MLP that of layer {mlps.argmin()} ({number(mlps.min(), '+.2f')})."
-    )
 
 
 def evidence(test: ArmTest) -> Iterator[str]:
@@ -224,6 +205,12 @@ ABLATE = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
-    helpers={"choice": choice, "evidence": evidence, "mode_of": mode_of, "control_names": CONTROL_NAMES},
-    figures=(figures.ablation_sweep, figures.ablation_tests, figures.attribution),
+    helpers={
+        "suite_findings": suite.findings,
+        "outdated": outdated,
+        "evidence": evidence,
+        "mode_of": mode_of,
+        "control_names": CONTROL_NAMES,
+    },
+    figures=(figures.steering, figures.steering_sweep, figures.steering_sites, figures.ablation_tests),
 )

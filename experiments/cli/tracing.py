@@ -76,9 +76,9 @@ def trace(
         show(tracing.dry_run(settings))
         return
     if settings.interventions:
-        from secondthoughts.experiments.ablation import ablate, suite
+        from secondthoughts.experiments.ablation import ablate, given
 
-        suite.check_study(settings)
+        given.check_study(settings)
     run = tracing.trace(settings, part)
     if part != WHOLE:
         show(

@@ -16,10 +16,12 @@ from secondthoughts.experiments.stages.reading.compute import probe_reading
 from secondthoughts.experiments.stages.reading.section import READING
 from secondthoughts.experiments.stages.readout.compute import readout
 from secondthoughts.experiments.stages.readout.section import READOUT
+from secondthoughts.experiments.stages.resample.compute import resample
+from secondthoughts.experiments.stages.resample.section import RESAMPLE
 from secondthoughts.experiments.stages.ruler.section import RULER
 from secondthoughts.experiments.stages.stage import Stage
 
-STAGES: tuple[Stage, ...] = (EFFECTS, CURVES, RULER, LABEL, HYPOTHESES, PROBE, READING, LOCATE, READOUT)
+STAGES: tuple[Stage, ...] = (EFFECTS, CURVES, RULER, LABEL, HYPOTHESES, PROBE, READING, LOCATE, RESAMPLE, READOUT)
 """The one list of stages, in the order in which they are run and reported."""
 
-__all__ = ["STAGES", "label", "locate", "probe", "probe_reading", "readout"]
+__all__ = ["STAGES", "label", "locate", "probe", "probe_reading", "readout", "resample"]

@@ -14,7 +14,7 @@ Tracks = Mapping[str, np.ndarray]
 """By trace id, a probe's estimate after every token."""
 Readings = Mapping[str, Reading]
 
-TRACKS, READINGS = "stages/tracks.h5", "stages/readings.h5"
+TRACKS, READINGS, IMPORTANCES = "stages/tracks.h5", "stages/readings.h5", "stages/importances.h5"
 EXACT = "log_odds"
 ROUNDING = 64
 """Tracks other than the answer probe's own are kept in so many steps to a unit of log-odds, which halves their size."""
@@ -54,6 +54,15 @@ def load_readings(run: Run, which: str = "probe") -> Readings:
     return {id_: Reading(*(tracks[id_] for tracks in parts)) for id_ in parts[0]}
 
 
+def save_importances(run: Run, importances: Tracks) -> None:
+    """Stores what `resample` found: at the end of a sentence its importance, at cut 0 a zero, and else NaN."""
+    _save(run, IMPORTANCES, {"importance": importances})
+
+
+def load_importances(run: Run) -> Tracks:
+    return _load(run, IMPORTANCES, "importance")
+
+
 def _save(run: Run, name: str, datasets: Mapping[str, Tracks]) -> None:
     """Tracks lie end to end in the order of the run's traces, with NaN for a trace that has none."""
     with writing_h5(run.path / name, "tracks") as file:
@@ -77,7 +86,7 @@ def _load(run: Run, name: str, dataset: str) -> Tracks:
 
 @contextmanager
 def _current(run: Run, name: str) -> Iterator[Any]:
-    """Yields an empty mapping unless `probe` has been run on the traces as they are now."""
+    """Yields an empty mapping unless the file was made from the traces as they are now."""
     if not (path := run.path / name).is_file():
         yield {}
         return

@@ -18,13 +18,14 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy.special import stdtr, stdtrit
 
 from secondthoughts.experiments.statistics.intervals import TAIL
 from secondthoughts.experiments.statistics.results import Estimate
 
 PERMUTATIONS = 10_000
+POWER = 0.8
 
 
 class _Test(NamedTuple):
@@ -48,9 +49,12 @@ def lead(
 
 
 def lead_in_points(
-    arm: Bool[np.ndarray, " trace"], controls: Bool[np.ndarray, "trace control"], groups: Sequence[str], tested: int = 1
+    arm: Shaped[np.ndarray, " trace"],
+    controls: Shaped[np.ndarray, "trace control"],
+    groups: Sequence[str],
+    tested: int = 1,
 ) -> Estimate:
-    """Returns the lead in percentage points, for outcomes that are true or false.
+    """Returns the lead in percentage points, for outcomes that are true or false, or shares of some such.
 
     Groups that all agree still leave doubt. So the t-test over groups also counts one that the arm wins and one that
     it loses, as Bonett and Price do for paired proportions.
@@ -63,6 +67,20 @@ def lead_in_points(
 def fewest_groups(tested: int) -> int:
     """Returns the fewest groups with which an arm that wins in all of them can pass against a single control."""
     return math.floor(math.log2(tested / TAIL)) + 1
+
+
+def detectable_points(traces: int, groups: int, rollouts: int) -> float:
+    """Returns the lead in points that the test finds 80% of the time, between two arms with so many rollouts a trace.
+
+    It takes outcomes at their noisiest, around one half, and a lead that is the same in every group. With too few
+    groups for any lead to pass, it is infinite.
+    """
+    if groups < fewest_groups(1):
+        return math.inf
+    noise = 100 * math.sqrt(0.5 / (rollouts * traces))
+    # The two unseen groups widen the error that the test assumes, and pull its estimate towards 0.
+    assumed = math.hypot(noise, 100 * math.sqrt(2) / groups)
+    return float(stdtrit(groups + 1, 1 - TAIL) * assumed + stdtrit(groups + 1, POWER) * noise)
 
 
 def _lead(

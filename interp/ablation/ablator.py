@@ -23,6 +23,7 @@ from secondthoughts.interp.generation.jobs import shared_prefixes
 from secondthoughts.interp.models.checkpoint import Layers, Shape
 from secondthoughts.interp.models.interfaces import plain_logits
 from secondthoughts.interp.reasoner import OnStep, Reasoner
+from secondthoughts.probes.fitting.directions import Stated
 
 UNRELATED = (
     "Rinse the rice until the water runs clear, then cover it and let it simmer for twelve minutes. The ferry leaves "
@@ -48,12 +49,19 @@ def check_fit(intervention: Intervention, shape: Shape, info: ModelInfo | None) 
 class Ablator:
     """Intervenes on a model's traces. Directions, erasers and means are fitted on `fit_on`.
 
-    A patch finds its source by id among `fit_on`, `sources` and the traces that are intervened on.
+    A patch finds its source by id among `fit_on`, `sources` and the traces that are intervened on. The directions
+    `reading` and `answer` need `stated`: by trace id, an array with +1, -1 or 0 for what each sentence states.
     """
 
-    def __init__(self, model: Reasoner, fit_on: Sequence[Trace] | FitOn = (), sources: Sequence[Trace] = ()) -> None:
+    def __init__(
+        self,
+        model: Reasoner,
+        fit_on: Sequence[Trace] | FitOn = (),
+        sources: Sequence[Trace] = (),
+        stated: Stated | None = None,
+    ) -> None:
         traces = [] if callable(fit_on) else list(fit_on)
-        self.model, self.fitter = model, Fitter(model, fit_on if callable(fit_on) else lambda _: traces)
+        self.model, self.fitter = model, Fitter(model, fit_on if callable(fit_on) else lambda _: traces, stated or {})
         self._sources = {trace.id: trace for trace in (*traces, *sources)}
         self._changes: dict[Intervention, Change] = {}
 
@@ -135,6 +143,9 @@ class Ablator:
 
     def change(self, intervention: Intervention) -> Change:
         """Returns the change of an operation that is the same in every trace."""
+        # Interventions that differ only in their thinking tokens share a change, which a step then makes in one call.
+        if place_of(intervention.span) == "trace":
+            intervention = intervention.model_copy(update={"span": "trace"})
         if intervention not in self._changes:
             shift = shift_of(intervention, self.fitter)
             self._changes[intervention] = change_of(intervention, shift, self.model.shape.n_heads)

@@ -8,17 +8,21 @@ import torch
 from jaxtyping import Float, Int
 
 from secondthoughts.activations import Intervention, ModelInfo, Trace, UserError
-from secondthoughts.activations.intervention import FITTED_DIRECTIONS, Hook
+from secondthoughts.activations.intervention import ANSWER, FITTED_DIRECTIONS, STATED_DIRECTIONS, Hook
 from secondthoughts.interp.ablation.activations import Place, place_of, read_activations
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes import Probe
 from secondthoughts.probes.fitting.directions import (
     Sample,
+    Stated,
+    Statements,
     around_reversal,
     highs_and_lows,
     probe_direction,
     sample_at_cuts,
     saved_direction,
+    stated_means,
+    statements_of,
 )
 
 FitOn = Callable[[Intervention], Sequence[Trace]]
@@ -42,9 +46,8 @@ def given_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
     try:
         vector = np.load(direction, allow_pickle=False).astype(np.float64).squeeze()
     except (OSError, ValueError, EOFError, AttributeError) as error:
-        raise UserError(
-            f"The direction {direction!r} is not difference, probe, a saved probe or a .npy file of numbers ({error})."
-        ) from error
+        known = f"{', '.join(FITTED_DIRECTIONS)}, a saved probe or a .npy file of numbers"
+        raise UserError(f"The direction {direction!r} is not {known} ({error}).") from error
     if vector.ndim != 1 or not (np.isfinite(vector).all() and vector.any()):
         raise UserError(f"{direction} must hold one vector of finite numbers, not all 0, and has shape {vector.shape}.")
     return vector
@@ -71,8 +74,9 @@ def needs_fit(intervention: Intervention) -> bool:
 class Fitter:
     """Fits each direction, eraser and mean once, on traces that had better not be those that are intervened on."""
 
-    def __init__(self, model: Reasoner, fit_on: FitOn) -> None:
-        self.model, self.fit_on = model, fit_on
+    def __init__(self, model: Reasoner, fit_on: FitOn, stated: Stated) -> None:
+        self.model, self.fit_on, self.stated = model, fit_on, stated
+        self._statements: dict[Hook, dict[str, Statements]] = {}
         self._samples: dict[tuple[Hook, Place], list[Sample]] = {}
         self._probes: dict[tuple[Hook, Place, tuple[int, ...]], np.ndarray] = {}
 
@@ -82,6 +86,8 @@ class Fitter:
         for intervention in filter(needs_fit, interventions):
             if not (traces := tuple(self.fit_on(intervention))):
                 raise UserError(f"`{intervention}` is fitted on traces. Give some as fit_on.")
+            if intervention.direction in STATED_DIRECTIONS:
+                self._check_stated(intervention, traces)
             if (intervention.hook, place := fitted_at(intervention)) not in self._samples:
                 wanted.setdefault((place, traces), set()).add(intervention.hook)
         for (place, traces), hooks in wanted.items():
@@ -89,7 +95,15 @@ class Fitter:
             samples = {}
             for trace, activations in read_activations(self.model, traces, sorted(hooks), place):
                 samples[trace] = {hook: _sample(trace, rows, place) for hook, rows in activations.items()}
+                for hook, rows in activations.items() if place == "trace" and trace.id in self.stated else ():
+                    self._statements.setdefault(hook, {})[trace.id] = statements_of(trace, rows, self.stated[trace.id])
             self._samples |= {(hook, place): [samples[trace][hook] for trace in traces] for hook in hooks}
+
+    def _check_stated(self, intervention: Intervention, traces: Sequence[Trace]) -> None:
+        if intervention.span == "answer" or intervention.heads:
+            raise UserError(f"`{intervention}` is fitted on whole sentences, so it takes no heads and not that span.")
+        if not any(trace.id in self.stated for trace in traces):
+            raise UserError(f"`{intervention}` needs to know what the sentences of the traces to fit on state.")
 
     def samples(self, intervention: Intervention) -> list[Sample]:
         self.gather([intervention])
@@ -101,9 +115,11 @@ class Fitter:
         return np.mean([sample.mean for sample in self.samples(intervention)], axis=0)
 
     def direction(self, intervention: Intervention) -> Direction:
-        """Returns the direction. A fitted one is as long as the difference of means, and starts at the later mean."""
+        """Returns the direction. One of a reversal is as long as the difference of means, and starts at the later."""
         if (vector := given_vector(intervention)) is not None:
             return Direction(vector, 0 * vector)
+        if intervention.direction in STATED_DIRECTIONS:
+            return self._stated_direction(intervention)
         samples, is_probe = self.samples(intervention), intervention.direction != "difference"
         reverses = any(len(sample.around) for sample in samples)
         before, after = (highs_and_lows if is_probe and not reverses else around_reversal)(samples)
@@ -111,6 +127,17 @@ class Fitter:
         if not (vector.any() and (before != after).any()):
             raise UserError(f"The values at {intervention.site} do not change with the answer, and give no direction.")
         return Direction(vector * np.linalg.norm(before - after) / np.linalg.norm(vector), after)
+
+    def _stated_direction(self, intervention: Intervention) -> Direction:
+        """Returns a direction that starts midway between its two means. Both are as long as the reading's."""
+        self.gather([intervention])
+        each = [statements for _, statements in sorted(self._statements[intervention.hook].items())]
+        positive, negative = stated_means(each)
+        high, low = stated_means(each, by_answer=intervention.direction == ANSWER)
+        if not ((positive != negative).any() and (high != low).any()):
+            raise UserError(f"The values at {intervention.site} do not change with the {intervention.direction}.")
+        scale = np.linalg.norm(positive - negative) / np.linalg.norm(high - low)
+        return Direction(scale * (high - low), (high + low) / 2)
 
     def _probe(self, intervention: Intervention) -> Float[np.ndarray, " d"]:
         if (saved := saved_vector(intervention, self.model.info)) is not None:

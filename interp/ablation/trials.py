@@ -26,6 +26,8 @@ class Trial:
     arm: Arm
 
     def __post_init__(self) -> None:
+        if self.trace.dose.steers:
+            raise spans.MissingSpan(f"Trace {self.trace.id} was steered, which its tokens alone do not repeat.")
         if (self.arm.start or 0) > self.trace.thinking_tokens:
             raise spans.MissingSpan(f"Trace {self.trace.id} ends before cut {self.arm.start}.")
         _ = self.first_changed
@@ -58,11 +60,11 @@ class Trial:
 
     @cached_property
     def first_changed(self) -> int:
-        """The first position whose values can differ from the stored trace's. With no intervention, cut 0's."""
+        """The first position whose values can differ from the stored trace's. With no intervention, its start."""
         firsts = [span.start if span else spans.ENDLESS for edit, span in self._placed if edit.operation != "block"]
         # An answer that is forced right after a hidden sentence cannot see it either.
         firsts += [max(b.positions.start, b.hidden.stop - 1) if b.positions else spans.ENDLESS for b, _ in self._blocks]
-        return min(firsts, default=len(self.trace.prompt_ids) - 1)
+        return min(firsts, default=len(self.trace.prompt_ids) + (self.arm.start or 0) - 1)
 
     @property
     def last_changed(self) -> int | None:
@@ -82,7 +84,7 @@ class Trial:
     def stop(self) -> int | None:
         """The cut at which it is ended early. A stored one if there is any, so that there is a value to compare."""
         if self.arm.stop_after is None or self.last_changed is None:
-            return None
+            return self.arm.stop
         # A control before the window is measured where its arm is, or the reversal would still lie ahead of it.
         end = max([self.last_changed, *(window.stop for window in self._windows_beside)])
         stop = max(end + self.arm.stop_after, self.kept + 1 if self.arm.mode == "fresh" else 0)
@@ -196,9 +198,14 @@ class Trial:
         if not arm.curve:
             recording = Recording.ends_only(sampling, recording.layers)
         generator = TraceGenerator(job, model.chat, sampling, recording, model.hardware.dtype_name)
-        generator.prefill(trace.token_ids[: self.kept])
+        generator.prefill(trace.token_ids[: self.kept] + self._text_ids(model, job.cap))
         generator.curve = self.curve(recording)
         return generator.script(emit)
+
+    def _text_ids(self, model: Reasoner, cap: int) -> list[int]:
+        """Returns the tokens of the arm's text, as far as they fit under the cap."""
+        ids = model.chat.continuation(model.chat.as_text(self.arm.text)) if self.arm.text else []
+        return ids[: max(cap - self.kept, 0)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

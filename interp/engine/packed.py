@@ -77,8 +77,8 @@ def _accept_drafts(step: Step, residuals: np.ndarray, logits: torch.Tensor, sett
     for seq, draft in step.drafts:
         matching.append((seq, seq.num_computed, start, draft))
         start += len(draft)
-    # Rows that were read under an edit are no use once the edits have ended.
-    edits_ends = {seq: seq.edits_end for seq, _ in step.drafts if seq.task.edits}
+    # Rows are no use once an edit has begun or ended since they were read.
+    edits = {seq: seq.edits_in_force for seq, _ in step.drafts}
     while matching:
         for seq, *_ in matching:
             seq.advance()
@@ -86,7 +86,7 @@ def _accept_drafts(step: Step, residuals: np.ndarray, logits: torch.Tensor, sett
             (seq, position, row, draft)
             for seq, position, row, draft in matching
             if draft and seq.num_computed == position and seq.tokens[position:] == draft[:1] and not seq.branches
-            if edits_ends.get(seq, seq.edits_end) == seq.edits_end
+            if edits[seq] == seq.edits_in_force
         ]
         sampling = {row: seq for seq, _, row, _ in matching if seq.draw is not None}
         sample_next_tokens(list(sampling.values()), logits[list(sampling)], settings.sampling)

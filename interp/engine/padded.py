@@ -170,5 +170,5 @@ def _edits_of(seqs: Sequence[SequenceState], ends: Sequence[int], pieces: Sequen
     """Returns the edits of a batch of pieces that end at these positions, and are padded on the left."""
     edits, width = BatchEdits(), max(map(len, pieces))
     for row, (seq, end, piece) in enumerate(zip(seqs, ends, pieces, strict=True)):
-        edits.add_tokens(seq.task.edits, (row + 1) * width - len(piece), seq.editable(end - len(piece), len(piece)))
+        edits.add_tokens(seq.edits, (row + 1) * width - len(piece), seq.editable(end - len(piece), len(piece)))
     return edits

@@ -194,7 +194,7 @@ class Scheduler:
             start, seq.num_computed = seq.num_computed, seq.num_computed + count
             self.cache.resize(page_table, seq.num_computed + len(draft))
             rows = batch.extend(chain, start, seq.tokens[start : seq.num_computed] + draft, task.masks)
-            step.edits.add_tokens(task.edits, rows.start, seq.editable(start, len(rows)))
+            step.edits.add_tokens(seq.edits, rows.start, seq.editable(start, len(rows)))
             if draft:
                 step.drafts.append((seq, draft))
                 step.draft_rows += rows[count:]

@@ -35,6 +35,8 @@ class Read:
     """Sample the token that follows `tokens`, with this uniform number."""
     unedited: bool = False
     """The task's edits end before these tokens."""
+    edits: Sequence[Edit] = ()
+    """Added to the task's edits for good. They must begin no sooner than these tokens."""
 
 
 @dataclass
@@ -94,7 +96,7 @@ class SequenceState:
         self.tokens: list[int] = []
         self.num_computed = 0
         self.finished = False
-        self.edits_end = sys.maxsize
+        self.edits, self.edits_end = tuple(task.edits), sys.maxsize
         self._take(next(task.script))
 
     def _take(self, request: Read) -> None:
@@ -103,17 +105,23 @@ class SequenceState:
             self.num_computed = min(self.num_computed, request.after)
         if request.unedited:
             self.edits_end = min(self.edits_end, len(self.tokens))
+        self.edits += tuple(request.edits)
         self.tokens += request.tokens
         self.record_from = len(self.tokens) if request.record_from is None else request.record_from
         self.branches = deque(request.branches)
         self.branch = request.branch or self.task.branch
-        self.branch_edits = () if request.branch else self.task.edits
+        self.branch_edits = () if request.branch else self.edits
         self.draw = request.draw
         self.reply = Reply()
 
     @property
     def num_pending(self) -> int:
         return len(self.tokens) - self.num_computed
+
+    @property
+    def edits_in_force(self) -> tuple[Edit, ...]:
+        """The edits that its further tokens get."""
+        return self.edits if self.edits_end == sys.maxsize else ()
 
     def editable(self, start: int, count: int) -> range:
         """Returns those of `count` positions from `start` on that an edit may touch."""

@@ -1,6 +1,6 @@
 """TransformerLens: interventions at its hook points, direct attribution and the logit lens."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from secondthoughts.activations import Lens, Trace, UserError
 from secondthoughts.activations.intervention import Hook
 from secondthoughts.interp.engine import Branch, score
 from secondthoughts.interp.engine.hooks import BatchEdits, find_blocks, find_module
-from secondthoughts.interp.libraries.layout import ForcedAnswer, log_odds
+from secondthoughts.interp.libraries.layout import ForcedAnswer, Layout, log_odds
 from secondthoughts.interp.libraries.library import Library
 from secondthoughts.interp.models.lens import read_lens
 from secondthoughts.interp.models.weights.packed import PackedWeight
@@ -42,6 +42,14 @@ class Attribution:
     def layers(self) -> Float[np.ndarray, " layer"]:
         """What each layer adds: its heads and its MLP together."""
         return self.heads.sum(axis=1) + self.mlps
+
+
+@dataclass(frozen=True, eq=False)
+class Writers:
+    """What each head and MLP writes along a direction, as a mean over each of some spans of thinking tokens."""
+
+    heads: Float[np.ndarray, "span layer head"]
+    mlps: Float[np.ndarray, "span layer"]
 
 
 def direction(
@@ -150,23 +158,49 @@ class TransformerLens(Library):
             return self._hooked(inputs, {name: partial(keep, name) for name in names})
 
         (logits,) = self._logits(tokens, branch, [ForcedAnswer(len(tokens))], forward=forward)
-        heads, attention, mlps = [], [], []
-        for layer in range(shape.n_layers):
-            z, projected, added, mlp = (seen[f"blocks.{layer}.{part}"] for part in PARTS)
-            projection, _ = find_module(find_blocks(network), Hook(layer, "attn.hook_z"))
-            heads.append(_host(head_outputs(projection, z.reshape(shape.n_heads, -1), projected, added)))
-            attention.append(_host(added))
-            mlps.append(_host(mlp))
+        heads, attention, mlps = self._parts(seen, shape.n_layers)
         first, last = (_host(seen[name]) for name in ends)
-        if np.linalg.norm(last - first - np.sum(attention + mlps, axis=0)) > UNEXPLAINED * np.linalg.norm(last):
+        if np.linalg.norm(last - first - (attention + mlps).sum(axis=0)) > UNEXPLAINED * np.linalg.norm(last):
             raise UserError(f"The residual of {type(network).__name__} is not a sum of what its heads and MLPs write.")
         with torch.enable_grad():
             free = logits.float().requires_grad_()
             slopes = torch.autograd.grad(log_odds(trace, branch, free), free)[0][0]
         vector = direction(lens, {token: float(slopes[token]) for token in lens.token_ids}, last)
-        parts = np.array(heads) @ vector, np.array(mlps) @ vector, float(first @ vector)
+        parts = heads @ vector, mlps @ vector, float(first @ vector)
         total = float(trace.item.log_odds(score([branch], logits.detach())[0]))
         return Attribution(*parts, total - float(sum(map(np.sum, parts))), total)
+
+    @torch.no_grad()
+    def writers(
+        self, trace: Trace, vector: Float[np.ndarray, " d_model"], layer: int, spans: Sequence[range]
+    ) -> Writers:
+        """Returns what the heads and MLPs up to a layer write along a direction, in units of its length.
+
+        Each span is a range of thinking tokens. Where a norm follows the heads, their shares are approximate.
+        """
+        self._check_trace(trace, end := max(span.stop for span in spans))
+        prompt, names = len(trace.prompt_ids), [f"blocks.{at}.{part}" for at in range(layer + 1) for part in PARTS]
+        tokens, means = trace.prompt_ids + trace.token_ids[:end], [dict[str, torch.Tensor]() for _ in spans]
+
+        def keep(name: str, values: torch.Tensor) -> None:
+            for span, seen in zip(spans, means, strict=True):
+                seen[name] = values[0, prompt + span.start : prompt + span.stop].mean(dim=0)
+
+        network, layout = self.model.model, Layout(tokens, Branch(trace.suffix_ids, trace.option_ids))
+        self._hooked(layout.inputs(network.device, network.dtype), {name: partial(keep, name) for name in names})
+        heads, _, mlps = zip(*(self._parts(seen, layer + 1) for seen in means), strict=True)
+        return Writers(*(np.array(parts) @ vector / (vector @ vector) for parts in (heads, mlps)))
+
+    def _parts(self, seen: Mapping[str, torch.Tensor], layers: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns what each head, each attention layer and each MLP adds to the residual, in the first so many."""
+        heads, attention, mlps = [], [], []
+        for layer in range(layers):
+            z, projected, added, mlp = (seen[f"blocks.{layer}.{part}"] for part in PARTS)
+            projection, _ = find_module(find_blocks(self.model.model), Hook(layer, "attn.hook_z"))
+            heads.append(_host(head_outputs(projection, z.reshape(self.model.shape.n_heads, -1), projected, added)))
+            attention.append(_host(added))
+            mlps.append(_host(mlp))
+        return np.array(heads), np.array(attention), np.array(mlps)
 
     def logit_lens(self, trace: Trace) -> Float[np.ndarray, "layer token"]:
         """Returns the log-odds of the options' first tokens at each layer. Column t is after t thinking tokens."""

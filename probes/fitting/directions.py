@@ -1,6 +1,6 @@
-"""Directions in a model's values that go with the answer, for interventions to act on."""
+"""Directions in a model's values that go with the reading or the answer, for interventions to act on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,12 +11,19 @@ from secondthoughts.activations import Trace, UserError
 from secondthoughts.probes.changes import follow
 from secondthoughts.probes.fitting.estimators import RidgeProbe
 from secondthoughts.probes.fitting.ridge import Matrix
+from secondthoughts.probes.fitting.stacking import balancing_weights
 from secondthoughts.probes.fitting.tuning import with_places
 from secondthoughts.probes.probe import Probe
+from secondthoughts.probes.splits import TooFewTraces
 
 REACH = 48
 """How many tokens on each side of a reversal count as before it and after it."""
 PENALTY = 1.0
+HOLDING = 3.0
+"""Where a reading is held: so many times the difference of the readings' means beyond their midpoint."""
+
+Stated = Mapping[str, Int[np.ndarray, " _sentence"]]
+"""By trace id, the reading that each sentence states: +1, -1, or 0 for neither."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +49,40 @@ def sample_at_cuts(trace: Trace, rows: Float[np.ndarray, "token d"], cuts: Int[n
         sides = (earliest <= cuts) & (cuts < cut), (cut <= cuts) & (cuts < cut + REACH)
         around = np.stack([rows[side].mean(axis=0) for side in sides])
     return Sample(trace, rows[np.searchsorted(cuts, trace.cuts)], rows.mean(axis=0), around)
+
+
+@dataclass(frozen=True, eq=False)
+class Statements:
+    """The mean values of a trace's sentences that state a reading."""
+
+    means: Float[np.ndarray, "sentence d"]
+    is_positive: Bool[np.ndarray, " sentence"]
+    forces_first: Bool[np.ndarray, " sentence"]
+    """Whether the answer that is forced at the sentence's end is the item's first option."""
+
+
+def statements_of(trace: Trace, rows: Float[np.ndarray, "token d"], stated: Int[np.ndarray, " sentence"]) -> Statements:
+    """Returns the statements of a trace, where `rows[t]` is the state after t thinking tokens."""
+    stating = [trace.sentences[number] for number in np.flatnonzero(stated)]
+    means = np.array([rows[start + 1 : end + 1].mean(axis=0) for start, end, _ in stating]).reshape(-1, rows.shape[1])
+    forces_first = [trace.forced_answer_at(sentence.end) == trace.item.options[0] for sentence in stating]
+    return Statements(means, stated[stated != 0] > 0, np.array(forces_first, dtype=bool))
+
+
+def stated_means(each: Sequence[Statements], *, by_answer: bool = False) -> Float[np.ndarray, "2 d"]:
+    """Returns the mean states in statements of the positive reading and of the negative one, balanced for the answer.
+
+    `by_answer` swaps the roles: they are the means where the first option is forced and where it is not.
+    """
+    is_positive = np.array([flag for statements in each for flag in statements.is_positive], dtype=bool)
+    forces_first = np.array([flag for statements in each for flag in statements.forces_first], dtype=bool)
+    classes, others = (forces_first, is_positive) if by_answer else (is_positive, forces_first)
+    if len(np.unique(classes)) < 2:
+        what = "statements under each answer" if by_answer else "sentences that state each reading"
+        raise TooFewTraces(f"This direction needs {what}, and the {len(each)} traces to fit on lack them.")
+    means = np.vstack([statements.means for statements in each])
+    weights = balancing_weights(classes, others, np.ones(len(classes), bool), np.zeros(len(classes), int))
+    return np.stack([np.average(means[side], axis=0, weights=weights[side]) for side in (classes, ~classes)])
 
 
 def around_reversal(samples: Sequence[Sample]) -> Float[np.ndarray, "2 d"]:

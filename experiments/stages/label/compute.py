@@ -11,6 +11,7 @@ from secondthoughts.activations.digests import file_digest
 from secondthoughts.activations.files import write_text
 from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.display.terminal import say
+from secondthoughts.experiments.rollouts.store import RolloutStore
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of
 from secondthoughts.experiments.stages.label.files import read_labels
 from secondthoughts.experiments.stages.label.labels import (
@@ -29,7 +30,7 @@ from secondthoughts.experiments.stages.label.rater import GUIDE, rate_sentences
 from secondthoughts.experiments.stages.label.result import Agreement, LabelResult, Statements
 from secondthoughts.experiments.stages.label.text import CREDIT, TextLabeller
 from secondthoughts.experiments.stages.stage import CLOSED
-from secondthoughts.experiments.stages.tracks import load_readings
+from secondthoughts.experiments.stages.tracks import load_importances, load_readings
 from secondthoughts.experiments.statistics import Skipped, share
 from secondthoughts.experiments.statistics.intervals import kappa
 from secondthoughts.experiments.tracing import locked
@@ -71,8 +72,8 @@ def label(
 
 
 def write_sentences(run: Run, labels: Labels) -> None:
-    """Writes `sentences.csv`, with the reading probe's estimates if it has been run."""
-    readings = load_readings(run)
+    """Writes `sentences.csv`, with the reading probe's estimates and the importances, if the run has them."""
+    readings, importances = load_readings(run), load_importances(run)
 
     def rows(trace: Trace) -> Iterator[tuple[Trace, list[object]]]:
         for number, sentence in enumerate(trace.sentences):
@@ -81,10 +82,12 @@ def write_sentences(run: Run, labels: Labels) -> None:
                 cells += [reading.held[sentence.end], reading.stating[sentence.end]]
             elif readings:
                 cells += [None, None]
+            if importances:
+                cells.append(float(importances[trace.id][sentence.end]) if trace.id in importances else None)
             yield trace, cells
 
     _keep_edits(run)
-    columns = (*COLUMNS, "reading", "stating") if readings else COLUMNS
+    columns = [*COLUMNS, *(["reading", "stating"] if readings else []), *(["importance"] if importances else [])]
     write_trace_table(run, TABLE, columns, (row for trace in run.traces for row in rows(trace)))
     write_text(run.path / TABLE_HASH, file_digest(run.path / TABLE))
 
@@ -97,6 +100,17 @@ def labels_of(run: Run, traces: Iterable[Trace] | None = None) -> Labels:
     stored, wanted = load_labels(run), run.traces if traces is None else traces
     given = stored.from_rater | stored.from_files
     return guesses(trace for trace in wanted if not is_covered(trace, given)) | given
+
+
+def rollout_labels(store: RolloutStore, rollouts: Sequence[Trace]) -> Labels:
+    """Returns the labels of some of a run's rollouts, and refuses to go on while a sentence has none."""
+    labels = labels_of(store.inner, rollouts) if store.inner and rollouts else {}
+    if unlabelled := sum(not is_covered(rollout, labels) for rollout in rollouts):
+        raise UserError(
+            f"The packaged text labeller does not suit {unlabelled} of the rollouts. Label them with "
+            f"`secondthoughts label {store.folder}` and --rater or --from. The same command then goes on."
+        )
+    return labels
 
 
 def guesses(traces: Iterable[Trace]) -> Labels:

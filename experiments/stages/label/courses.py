@@ -13,6 +13,7 @@ from secondthoughts.experiments.stages.cells import by
 from secondthoughts.experiments.stages.label.compute import labels_of
 from secondthoughts.experiments.stages.label.labels import LITERAL, PRAGMATIC, Labels, is_covered, place_of
 from secondthoughts.probes.changes import MARGIN
+from secondthoughts.probes.fitting.directions import Stated
 from secondthoughts.probes.turns import Turn, turns_of
 
 NAMES = {1: PRAGMATIC, -1: LITERAL, 0: ""}
@@ -87,6 +88,11 @@ def starting_readings(run: Run) -> dict[str, int]:
 def reading_courses(run: Run, traces: Sequence[Trace]) -> dict[str, ReadingCourse]:
     """Returns the courses of these traces under the run's own labels."""
     return courses_under(labels_of(run, traces), run, traces)
+
+
+def stated_in(run: Run, traces: Sequence[Trace]) -> Stated:
+    """Returns what each sentence states, for those of these traces that are labelled."""
+    return {id_: course.stated for id_, course in reading_courses(run, traces).items()}
 
 
 def courses_under(labels: Labels, run: Run, traces: Sequence[Trace]) -> dict[str, ReadingCourse]:
