@@ -62,7 +62,9 @@ TopK = Annotated[int | None, _option(THINKING, "Sample from this many tokens; 0 
 Protocol = Annotated[str | None, _option(THINKING, "A protocol file, or the word prompted.", "from the chat template")]
 Readout = Annotated[
     str | None,
-    _option(THINKING, "A readout's file, or settled or entertained for a packaged one. It may stop thinking."),
+    _option(
+        THINKING, "A readout's file, or a packaged one: settled or entertained, which may stop thinking, or steered."
+    ),
 ]
 
 Layers = Annotated[str | None, _option(RECORDING, "Such as 3,7, or all or none.", "four middle layers")]

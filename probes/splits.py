@@ -1,5 +1,6 @@
 """Folds by item group, and the traces that go into them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from secondthoughts.activations import Trace, UserError
@@ -34,10 +35,30 @@ def assign_folds(traces: Sequence[Trace], *, spare_test: bool = True) -> dict[st
     return {group: place % FOLDS for place, group in enumerate(ordered)} | spared
 
 
+def wording_of(trace: Trace) -> str:
+    """Returns how its question is put: by its `frame` or else `format`, and its `wording` or `phrasing`."""
+    extra = trace.item.extra
+    return f"{extra.get('frame') or extra.get('format', '')} {extra.get('wording') or extra.get('phrasing') or 1}"
+
+
+def assign_wording_folds(traces: Sequence[Trace]) -> dict[str, int]:
+    """Returns a fold for each wording outside the `test` split. The commonest ones go to different folds."""
+    counts = Counter(map(wording_of, without_test(traces)))
+    if len(counts) < FOLDS:
+        raise TooFewTraces(
+            f"A promise about new wordings takes {FOLDS} wordings to hold out in turn, and the columns `format` and "
+            f"`wording` tell {len(counts)} apart."
+        )
+    return {name: place % FOLDS for place, name in enumerate(sorted(counts, key=lambda name: (-counts[name], name)))}
+
+
 def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
-    """Returns the traces with a curve, without the budgets and readouts that only repeat the start of a longer one."""
+    """Returns the traces with a curve, without the budgets and readouts that only repeat the start of a longer one.
+
+    Steered traces are left out too, as their activations are not the model's own.
+    """
     longest: dict[tuple[str, str, int, str], Trace] = {}
-    for trace in (trace for trace in traces if trace.has_curve):
+    for trace in (trace for trace in traces if trace.has_curve and not trace.dose.steers):
         sequence = NATURAL if trace.dose.is_readout else trace.dose.sequence
         key = trace.item.id, trace.condition, trace.seed, sequence
         if trace.thinking_tokens >= (longest[key].thinking_tokens if key in longest else 1):

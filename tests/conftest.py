@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from secondthoughts.experiments import cli
-from support import ROOT, planted, tiny
+from support import ROOT, planted, reader, tiny
 
 SHARED = ROOT.parent / "shared"
 
@@ -53,6 +53,11 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def planted_folder(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("planted"), planted.model(), planted.tokenizer())
+
+
+@pytest.fixture(scope="session")
+def reader_folder(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("reader"), reader.model(), reader.tokenizer())
 
 
 @pytest.fixture

@@ -100,8 +100,9 @@ class Run:
 
     @property
     def layers(self) -> tuple[int, ...]:
-        """The layers that were recorded for every trace."""
-        recorded = [set(trace.layers) for trace in self.traces]
+        """The layers that were recorded for every trace, apart from steered ones, to which none can be added."""
+        traces = [trace for trace in self.traces if not trace.dose.steers] or self.traces
+        recorded = [set(trace.layers) for trace in traces]
         return tuple(sorted(set.intersection(*recorded))) if recorded else ()
 
     @property

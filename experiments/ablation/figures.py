@@ -40,15 +40,17 @@ def steering(run: Run, result: AblationResult) -> Figure | None:
 def steering_sweep(run: Run, result: AblationResult) -> Figure | None:
     if not (suite := result.suite):
         return None
-    figure, (axes,) = style.panels(1, height=2.2)
-    for strength, colour in zip(sorted({row.strength for row in suite.sweep}), style.PALETTE, strict=False):
-        line = [row for row in suite.sweep if row.strength == strength]
-        layers = [row.layer for row in line]
-        axes.plot(layers, [row.contrast.value for row in line], "o-", color=colour, label=f"strength {strength:g}")
-        axes.set_xticks(layers)
-    axes.axhline(0, color=GREY, linewidth=0.8)
-    axes.set(xlabel="Layer", ylabel="Next reading: adding less\nsubtracting (points)")
-    axes.legend()
+    figure, grid = style.panels(2, height=2.2)
+    for axes, (measure, title) in zip(
+        grid, {"reading": "Next reading", "answer": "Forced answer"}.items(), strict=True
+    ):
+        for strength, colour in zip(sorted({row.strength for row in suite.sweep}), style.PALETTE, strict=False):
+            line = {row.layer: getattr(row.contrast, measure).value for row in suite.sweep if row.strength == strength}
+            axes.plot(list(line), list(line.values()), "o-", color=colour, label=f"strength {strength:g}")
+            axes.set(xticks=list(line), xlabel="Layer", title=title)
+        axes.axhline(0, color=GREY, linewidth=0.8)
+    grid[0].set_ylabel("Adding less subtracting (points)")
+    style.shared_legend(figure)
     return figure
 
 

@@ -29,6 +29,8 @@ class Ledger(BaseModel):
     arms: dict[str, StoredArm] = {}
     """The arms that the user gave and their controls, by a key that also stands for what each was fitted on."""
     divergences: dict[str, float] = {}
+    steerings: dict[str, tuple[int, float]] = {}
+    """The layer and strength that each of the suite's sweeps chose. Later labels must not choose again."""
     rankings: dict[str, Ranking] = {}
     """The suite's rankings of sites, by a hash of what they were made from."""
 

@@ -38,7 +38,7 @@ def _rows(runner: TrialRunner, suite: Suite | None) -> Iterator[tuple[Trace, lis
 def _row(outcome: Outcome, role: str, key: str) -> list[Any]:
     arm, after = outcome.arm, outcome.after
     operation, site, strength = (_of_all(arm, name) for name in ("operation", "site", "strength"))
-    direction = _of_all(arm, "direction")
+    direction = "random" if any(edit.random for edit in arm.interventions) else _of_all(arm, "direction")
     return [
         *(operation, site, arms.span_of(arm), arm.mode, strength, role in CONTROLS),
         *(outcome.log_odds, outcome.log_odds_before, role, outcome.answer, outcome.answer_before),

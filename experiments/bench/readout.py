@@ -23,7 +23,7 @@ WATCHED_TOKENS, ROUNDS = 32, 3
 
 
 def bench_readout(run: Run, readout: Readout, traces: int, **options: Unpack[ModelOptions]) -> str:
-    """Times the run's items with the readout and without_pauses, and returns sentences on the result.
+    """Times the run's items with the readout and without, and returns sentences on the result.
 
     The items are from outside `train` if the run has any. Answers are forced only at a trace's two ends.
     """

@@ -79,6 +79,28 @@ def bench_readout(
 
 
 @app.command(rich_help_panel=o.BENCHMARKS)
+def bench_resample(
+    run: o.RunFolder,
+    trace: Annotated[list[str] | None, typer.Option(help="May be repeated.", metavar="ID", show_default="one")] = None,
+    rollouts: Annotated[int, typer.Option(min=1, help="From each sentence boundary.")] = 8,
+    starts: Annotated[int, typer.Option(min=1, help="How many of those `generate` is timed on.")] = 3,
+    model: o.MovedModel = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    """Time the rollouts of `resample` beside a batched `generate` from each start."""
+    opened = o.open_run(run)
+    from secondthoughts.experiments.bench.resample import bench_resample
+
+    show(
+        bench_resample(
+            opened, trace or 1, rollouts, starts, model=model, dtype=dtype, device=device, batch_size=batch_size
+        )
+    )
+
+
+@app.command(rich_help_panel=o.BENCHMARKS)
 def bench_sweep(
     context: typer.Context,
     study: Annotated[str, typer.Argument(help="A study file. Its runs are made in a temporary folder.")],

@@ -9,7 +9,7 @@ from secondthoughts.activations import Item, Recording, Trace
 from secondthoughts.activations.residuals import HeldResiduals, Residuals
 from secondthoughts.activations.sentences import ends_sentence
 from secondthoughts.activations.trace import CUT_SITES
-from secondthoughts.interp.engine import Read, Reply
+from secondthoughts.interp.engine import Edit, Read, Reply
 
 
 def is_cut(recording: Recording, tokens: Sequence[str], cut: int) -> bool:
@@ -39,12 +39,17 @@ class AnswerCurve:
         return [cut for cut in range(len(tokens) + 1) if cut == len(tokens) or is_cut(self.recording, tokens, cut)]
 
     def read(
-        self, cuts: Iterable[int], tokens: Sequence[int] = (), record_from: int | None = None, draw: float | None = None
+        self,
+        cuts: Iterable[int],
+        tokens: Sequence[int] = (),
+        record_from: int | None = None,
+        draw: float | None = None,
+        edits: Sequence[Edit] = (),
     ) -> Generator[Read, Reply, Reply]:
         """Reads tokens, and forces an answer at those of the cuts that have none yet."""
         lacking = sorted(set(cuts) - (self.residuals if self.recording.record_branch else self.logprobs).keys())
         branches = [self.prompt_length + cut for cut in lacking]
-        reply = yield Read(tokens, record_from=record_from, branches=branches, draw=draw)
+        reply = yield Read(tokens, record_from=record_from, branches=branches, draw=draw, edits=edits)
         # An answer that is forced again for its residuals keeps its stored value, whatever the rounding now.
         self.logprobs = dict(zip(lacking, reply.option_logprobs, strict=True)) | self.logprobs
         self.residuals.update(zip(lacking, reply.branch_residuals, strict=False))

@@ -73,9 +73,12 @@ class Replay:
 
 
 def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:
-    """Returns a replay for each token sequence that lacks any of these layers or cuts, or a log-probability."""
+    """Returns a replay for each token sequence that lacks any of these layers or cuts, or a log-probability.
+
+    A steered trace gets none, since its tokens alone would give other activations than it had.
+    """
     sequences: dict[tuple[str, str], list[Trace]] = {}
-    for trace in traces:
+    for trace in (trace for trace in traces if not trace.dose.steers):
         sequences.setdefault((trace.item.id, trace.residual_key), []).append(trace)
     replays = [Replay(group, recording) for group in sequences.values()]
     return [replay for replay in replays if replay.lacks_cuts or replay.rows_lacking]

@@ -10,8 +10,9 @@ from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import Dose
 from secondthoughts.activations.residuals import Residuals, to_float
 from secondthoughts.activations.trace import Ending
-from secondthoughts.interp.engine import Read, Reply, Script
+from secondthoughts.interp.engine import Edit, Read, Reply, Script
 from secondthoughts.interp.generation.answering import AnswerWriter
+from secondthoughts.interp.generation.holding import holding
 from secondthoughts.interp.generation.jobs import Job, Observer, Watcher
 from secondthoughts.interp.generation.recording import AnswerCurve, first_recorded, is_cut, sort_residuals
 from secondthoughts.interp.models.chat import Chat, Transcript
@@ -69,7 +70,8 @@ class TraceGenerator:
             ending, source = yield from (self._think() if job.given is None else self._read_given(job.given))
             # Traces with one key share their forced answers, which a stop phrase changes.
             suffix = [job.suffix_ids] if job.under.stop_phrase else []
-            key = digest([job.prompt_ids, self.thinking.ids, *suffix])
+            steered = [job.doses[0]] if job.doses[0].steers else []
+            key = digest([job.prompt_ids, self.thinking.ids, *suffix, *steered])
 
         # Longest first, since writing an answer overwrites the thinking after it.
         for dose in sorted(job.doses, key=limits.__getitem__, reverse=True):
@@ -106,7 +108,9 @@ class TraceGenerator:
                 break
             cut = len(thinking.ids)
             cuts = [cut] if cut <= limit and is_cut(self.recording, thinking.strings, cut) else []
-            reply = yield from self.curve.read(cuts, [reply.token], self.start + cut - 1, next(draws))
+            reply = yield from self.curve.read(
+                cuts, [reply.token], self.start + cut - 1, next(draws), self._begin_hold(cut - 1)
+            )
             residuals += reply.residuals
             self._notify(thinking.strings[-1], cut, reply)
         if length > limit:
@@ -118,7 +122,15 @@ class TraceGenerator:
 
     def _stopped_by(self, length: int) -> Stop | None:
         """Returns the readout's stop, once its token is known to be thinking and not the start of the closer."""
+        return None if self.job.readout and self.job.readout.hold else self._acted_by(length)
+
+    def _acted_by(self, length: int) -> Stop | None:
         return self.live.stop if self.live and self.live.stop and self.live.stop.cut <= length else None
+
+    def _begin_hold(self, cut: int) -> list[Edit]:
+        """Returns the edit that holds the reading, if a steering readout has asked for it at just this cut."""
+        hold, stop = self.job.readout and self.job.readout.hold, self._acted_by(cut)
+        return [holding(hold, self.start + cut)] if hold and stop and stop.cut == cut else []
 
     def _read_given(self, token_ids: list[int]) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
         self.prefill(token_ids)
@@ -160,7 +172,7 @@ class TraceGenerator:
         if stop := self._stopped_by(length):
             answer = trace.forced_answer if self.live.readout.forced else stop.answer
             trace = replace(trace, answer=answer, coded_by="readout")
-        return replace(trace, reason=self.live.reason(stop))
+        return replace(trace, reason=self.live.reason(self._acted_by(length)))
 
     def _trace(
         self, dose: Dose, cuts: list[int], ending: Ending, key: str, source: Residuals, closing: list[int]

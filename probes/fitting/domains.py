@@ -1,7 +1,7 @@
 """Fitting what says where a map applies: its origin, and the domain of its questions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from secondthoughts.activations.digests import digest
 from secondthoughts.probes.domain import Domain, Origin
 from secondthoughts.probes.features import as_stored, nearest_layers
 from secondthoughts.probes.probe import OTHER_OPTIONS
-from secondthoughts.probes.splits import FOLDS, assign_folds, without_test
+from secondthoughts.probes.splits import FOLDS, assign_folds, assign_wording_folds, without_test, wording_of
 
 DEPTH = 0.5
 COMPONENTS = 8
@@ -34,21 +34,27 @@ def domain_layer(layers: Sequence[int], n_layers: int) -> int:
     return nearest_layers(layers, n_layers, [DEPTH])[0]
 
 
-def fit_domain(traces: Sequence[Trace], layer: int) -> tuple[Domain, dict[str, Domain]]:
-    """Returns a domain for new questions, and for each item group of the traces a domain that never saw it.
+def fit_domain(
+    traces: Sequence[Trace], layer: int, *, by_wording: bool = False
+) -> tuple[Domain, Callable[[Trace], Domain]]:
+    """Returns a domain for new questions, and for any trace a domain that never saw its item group, or its wording.
 
     The limit is a quantile of distances out of fold, since a state is close to any fit that saw its group.
     """
-    group_folds = assign_folds(traces)
+    known_folds = assign_wording_folds(traces) if by_wording else assign_folds(traces)
+
+    def fold_of(trace: Trace) -> int:
+        return known_folds.get(wording_of(trace) if by_wording else trace.item.group, FOLDS)
+
     prompts = list({(trace.item.id, trace.condition, trace.dose): trace for trace in without_test(traces)}.values())
     states = as_stored(np.stack([trace.first_state(layer) for trace in prompts]))
-    folds = np.array([group_folds[trace.item.group] for trace in prompts])
+    folds = np.array(list(map(fold_of, prompts)))
     fits = [_unbounded(states[folds != fold], layer) for fold in range(FOLDS + 1)]
     distances = np.concatenate([fits[fold].distance(states[folds == fold]) for fold in range(FOLDS)])
     # Where all the states are the same, their distances are 0, and rounding alone gives up to 1.
     limit = max(float(np.quantile(distances, COVERAGE, method="higher")), 1)
     domains = [replace(fit, limit=limit) for fit in fits]
-    return domains[FOLDS], {group: domains[fold] for group, fold in group_folds.items()}
+    return domains[FOLDS], lambda trace: domains[fold_of(trace)]
 
 
 def fit_domains(traces: Sequence[Trace], layer: int, *, by_option: bool = True) -> dict[str, Domain]:

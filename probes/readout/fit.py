@@ -3,28 +3,42 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from secondthoughts.activations import Item, Run, Trace
 from secondthoughts.activations.digests import digest
+from secondthoughts.probes.changes import MARGIN
 from secondthoughts.probes.features import Feature, features_of, nearest_layers
-from secondthoughts.probes.fitting.crossfit import fit_features, linear_maps
+from secondthoughts.probes.fitting.directions import Stated
 from secondthoughts.probes.fitting.domains import domain_layer, fit_domain, origin_of
 from secondthoughts.probes.fitting.targets import Rows
+from secondthoughts.probes.readout.hold import fit_hold
+from secondthoughts.probes.readout.maps import HeldOutMaps
 from secondthoughts.probes.readout.promise import Calibration, Promise, thresholds_of
 from secondthoughts.probes.readout.rule import Method, Readout, as_method, places
 from secondthoughts.probes.readout.signals import Signal, final_answer, signal_along
-from secondthoughts.probes.splits import FOLDS, TooFewTraces, assign_folds, held_out, natural_traces, without_test
+from secondthoughts.probes.splits import (
+    FOLDS,
+    TooFewTraces,
+    assign_folds,
+    assign_wording_folds,
+    held_out,
+    natural_traces,
+    without_test,
+)
 
 DEPTHS = (0.5, 0.66)
+HOLD_DEPTH = 0.4
 HALF_LIVES = (8.0, 64.0)
 LASTING = 1e6
 """The half-life of the state before thinking, which tells the kind of question."""
 LEAST_GAIN = 0.1
 """An answer from activations is sometimes wrong, so where thinking does no harm it is better left to go on."""
+LEAST = {"entertained": LEAST_GAIN, "settled": 0.0, "steered": 0.5}
+"""The lowest score at which each method may act, whatever its promise would allow."""
 
 
 def is_implicature(item: Item) -> bool:
@@ -48,6 +62,8 @@ class Split:
     guaranteed: bool
     testing: list[Trace]
     """The `test` split, which is only scored."""
+    wording_folds: Mapping[str, int] = field(default_factory=dict)
+    """For a promise about new wordings, the folds in which the fitted ones are held out."""
 
     @property
     def unfitted(self) -> list[Trace]:
@@ -102,6 +118,8 @@ class Calibrated:
     least: float = -np.inf
     left_alone: frozenset[Trace] = frozenset()
     """The traces outside the rule's domain. The promise holds even so, as leaving alone changes no answer."""
+    must_gain: bool = False
+    """Whether the rule is there to win answers back. Its promise says nothing of implicatures, where it could harm."""
 
     @cached_property
     def applied(self) -> dict[Trace, Signal]:
@@ -115,7 +133,18 @@ class Calibrated:
     def threshold(self, without: int | None = None, *, plain: bool = False) -> float:
         """Returns the threshold that is calibrated without one fold. A `plain` one has no guarantee."""
         signals = [self.signals[trace] for trace in self.split.covered(without)]
-        return self.split.promise.threshold(signals, self.thresholds, guaranteed=self.split.guaranteed and not plain)
+        lowest = self.split.promise.threshold(signals, self.thresholds, guaranteed=self.split.guaranteed and not plain)
+        return self._most_gaining(lowest, without) if self.must_gain else lowest
+
+    def _most_gaining(self, lowest: float, without: int | None) -> float:
+        """Returns the threshold from `lowest` up that gets most implicatures right. They all keep the promise."""
+        thresholds = np.append(np.inf, self.thresholds[self.thresholds >= lowest])
+        right = np.zeros(len(thresholds))
+        for trace in self.split.calibrating:
+            if is_implicature(trace.item) and self.split.folds[trace.item.group] != without:
+                signal = self.applied[trace]
+                right += signal.answers[signal.ending(thresholds)] == trace.item.target
+        return float(thresholds[right.argmax()])
 
     def endings(self, *, plain: bool = False) -> dict[Trace, int]:
         """Returns where each trace ends, as a place in its `applied` signal."""
@@ -130,6 +159,7 @@ class Calibrated:
             promise=split.promise,
             literal_only=split.literal_only,
             groups=len({trace.item.group for trace in split.covered()}),
+            wordings=len(split.wording_folds),
             guaranteed=split.guaranteed,
             threshold=self.threshold(),
             plain_threshold=self.threshold(plain=True),
@@ -148,17 +178,17 @@ class ReadoutFit:
         split, readout = self.calibrated.split, self.readout
         wanted = np.array([_wanted(trace.item, readout.options_of(trace.item) or ()) for trace in split.fitting])
         rows = Rows(split.fitting, [np.array([0])] * len(wanted), wanted)
-        maps = linear_maps(fit_features(rows, features_of(layers, [0.0])))
+        maps = HeldOutMaps(rows, features_of(layers, [0.0]), split.wording_folds)
 
         def signal(trace: Trace) -> Signal:
             if (options := readout.options_of(trace.item)) is None:
                 return signal_along(trace)
             answer = trace.forced_answer_at(0)
-            (chances,) = maps[rows.view_without(trace)].along(lambda layer: trace.first_state(layer)[None], [])
+            (chances,) = maps.without(trace).along(lambda layer: trace.first_state(layer)[None], [])
             return signal_along(trace, [0], [chances[options.index(answer)]], [answer], suffixes=np.array([1]))
 
         # It leaves the same traces alone, so that the two differ only in whether they read the thinking.
-        return replace(self.calibrated, signals={t: signal(t) for t in self.calibrated.signals}, least=LEAST_GAIN)
+        return replace(self.calibrated, signals={t: signal(t) for t in self.calibrated.signals})
 
 
 def fit_readout(
@@ -168,41 +198,57 @@ def fit_readout(
     *,
     forced: bool = False,
     without: Collection[str] = (),
+    stated: Stated | None = None,
+    new_wordings: bool = False,
 ) -> ReadoutFit:
     """Fits a readout on a run's natural traces, and calibrates its threshold to keep the promise.
 
-    The item groups in `without` neither fit nor calibrate it. It raises `TooFewTraces` if the run cannot support it.
+    The item groups in `without` neither fit nor calibrate it. `stated` has by trace id an array with +1, -1 or 0 for
+    the reading that each sentence states. `steered` needs it, and without it `entertained` learns the reading from
+    forced answers alone. With `new_wordings`, each trace calibrates under a fit that never saw its wording. It raises
+    `TooFewTraces` if the run cannot support it.
     """
-    kind, natural, promise = as_method(method), natural_traces(run.traces), promise or Promise()
-    options, traces = _shared_options([t for t in natural if t.thinking_tokens and t.item.group not in without])
-    usable = without_test(traces)
-    if kind == "entertained" and not any(is_implicature(t.item) and final_answer(t) != t.item.target for t in usable):
-        raise TooFewTraces("No trace ends against a pragmatic answer that is right, so there is nothing to win back.")
-    leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in usable)
-    split = split_traces(traces, promise, literal_only=kind == "entertained" or leaves_out)
-    if kind == "settled" and not split.covered():
-        raise TooFewTraces("The run has no literal question, which a promise about lost answers needs.")
-
+    kind, natural, promise, stated = as_method(method), natural_traces(run.traces), promise or Promise(), stated or {}
+    traces = [trace for trace in natural if trace.thinking_tokens and trace.item.group not in without]
+    assign_folds(traces)  # the plainest reason for giving up comes first
+    options, traces = ((), traces) if kind == "steered" else _shared_options(traces)
+    split = _split_for(kind, traces, promise)
+    if new_wordings:
+        split = replace(split, wording_folds=assign_wording_folds(split.fitting))
     stride, n_layers = run.manifest.recording.cut_every, run.manifest.model.n_layers
-    layers = nearest_layers(run.layers, n_layers, DEPTHS)
-    cuts = [np.arange(0, trace.thinking_tokens + 1, stride) for trace in split.fitting]
-    targets = [_targets(trace, checks, options, kind) for trace, checks in zip(split.fitting, cuts, strict=True)]
-    rows = Rows(split.fitting, cuts, np.concatenate(targets))
+    layers, hold = nearest_layers(run.layers, n_layers, DEPTHS), None
+    if kind == "steered" and layers:
+        hold = fit_hold(split.fitting, stated, *nearest_layers(run.layers, n_layers, [HOLD_DEPTH]))
+
+    cuts = [trace.cuts[trace.cuts % stride == 0] for trace in split.fitting]
+    targets = [_targets(t, checks, options, kind, stated) for t, checks in zip(split.fitting, cuts, strict=True)]
     features = features_of(layers, HALF_LIVES) + [Feature(layer, LASTING, start_only=True) for layer in layers]
-    maps = linear_maps(fit_features(rows, features))
-    domain, by_group = fit_domain(split.calibrating, domain_layer(layers, n_layers))
-    readout = Readout(kind, options, maps[FOLDS], stride, origin_of(run, traces), Calibration(), forced, domain)
+    maps = HeldOutMaps(Rows(split.fitting, cuts, np.concatenate(targets)), features, split.wording_folds)
+    domain_traces = without_test(traces) if new_wordings else split.calibrating
+    domain, domain_without = fit_domain(domain_traces, domain_layer(layers, n_layers), by_wording=new_wordings)
+    origin, is_forced = origin_of(run, traces), forced and not hold
+    readout = Readout(kind, options, maps.whole, stride, origin, Calibration(), is_forced, domain, hold)
 
     anywhere = replace(readout, domain=replace(domain, limit=math.inf))
-    signals = {trace: replace(anywhere, map=maps[rows.view_without(trace)]).signal(trace) for trace in natural}
-    outside = (t for t in natural if not by_group.get(t.item.group, domain).holds(t.first_state(domain.layer)))
-    calibrated = Calibrated(split, signals, LEAST_GAIN if kind == "entertained" else 0, frozenset(outside))
+    signals = {trace: replace(anywhere, map=maps.without(trace)).signal(trace) for trace in natural}
+    outside = frozenset(t for t in natural if not domain_without(t).holds(t.first_state(domain.layer)))
+    calibrated = Calibrated(split, signals, LEAST[kind], outside, must_gain=kind == "entertained")
     return ReadoutFit(replace(readout, calibration=calibrated.calibration), calibrated)
+
+
+def _split_for(method: Method, traces: Sequence[Trace], promise: Promise) -> Split:
+    usable, is_remedy = without_test(traces), method != "settled"
+    if is_remedy and not any(is_implicature(t.item) and final_answer(t) != t.item.target for t in usable):
+        raise TooFewTraces("No trace ends against a pragmatic answer that is right, so there is nothing to win back.")
+    leaves_out = promise.measure == "lost" and not all(is_literal(trace.item) for trace in usable)
+    split = split_traces(traces, promise, literal_only=is_remedy or leaves_out)
+    if not (is_remedy or split.covered()):
+        raise TooFewTraces("The run has no literal question, which a promise about lost answers needs.")
+    return split
 
 
 def _shared_options(traces: Sequence[Trace]) -> tuple[tuple[str, ...], list[Trace]]:
     """Returns the commonest options and their traces: by their text if most traces have them, else by their place."""
-    assign_folds(traces)  # the plainest reason for giving up comes first
     deciding = without_test(traces)
     texts, count = Counter(tuple(sorted(trace.item.options)) for trace in deciding).most_common(1)[0]
     if 2 * count > len(deciding):
@@ -221,13 +267,24 @@ def _wanted(item: Item, options: Sequence[str]) -> list[float]:
     return [float(is_implicature(item) and option == item.target) for option in options]
 
 
-def _targets(trace: Trace, cuts: np.ndarray, options: tuple[str, ...], method: Method) -> np.ndarray:
+def _targets(trace: Trace, cuts: np.ndarray, options: tuple[str, ...], method: Method, stated: Stated) -> np.ndarray:
     """Returns a trace's targets at these cuts, in the order of the outputs of `Readout.map`."""
     item = trace.item
+    if method == "steered":
+        return np.full((len(cuts), 1), float(is_implicature(item)))
     texts = item.options if options == places(len(options)) else options
     logprobs = trace.logprobs_at(cuts)[:, list(map(item.options.index, texts))].astype(np.float64)
     log_odds = logprobs[:, :-1] - logprobs[:, -1:]
     if method == "settled":
-        return log_odds
+        return np.column_stack([log_odds, np.diff(np.sort(logprobs, axis=1))[:, -1]])
     lasting = [*(option == final_answer(trace) for option in texts[:-1]), *_wanted(item, texts)]
-    return np.column_stack([log_odds, np.tile(lasting, (len(cuts), 1))])
+    return np.column_stack([log_odds, np.tile(lasting, (len(cuts), 1)), _holds_reading(trace, cuts, stated)])
+
+
+def _holds_reading(trace: Trace, cuts: np.ndarray, stated: Stated) -> np.ndarray:
+    """Returns whether the last statement is pragmatic or, before there is any, whether the forced answer firmly is."""
+    held = (trace.log_odds_at(cuts) >= MARGIN) & bool(trace.item.pragmatic)
+    for sentence, reading in zip(trace.sentences, stated.get(trace.id, ()), strict=False):
+        if reading:
+            held[cuts >= sentence.end] = reading > 0
+    return held

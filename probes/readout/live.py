@@ -8,8 +8,14 @@ from jaxtyping import Shaped
 from secondthoughts.activations import Item
 from secondthoughts.probes.features import as_stored
 from secondthoughts.probes.linear import LiveTrack
-from secondthoughts.probes.readout.rule import Readout
+from secondthoughts.probes.readout.rule import UNKNOWN, Readout
 from secondthoughts.probes.readout.signals import Stop
+
+ACTS = {
+    "settled": "Stopped after {} tokens, as the answer had settled",
+    "entertained": "Stopped after {} tokens, as thinking on was likely to give up the pragmatic reading wrongly",
+    "steered": "Held the pragmatic reading after {} tokens, as nothing seemed to cancel it",
+}
 
 
 class LiveReadout:
@@ -38,14 +44,13 @@ class LiveReadout:
         outputs = self._track.advance(lambda layer: as_stored(rows[:, self._layers.index(layer)]))
         (score,), (chosen,) = self.readout.judge(outputs[None])
         if score >= self.readout.threshold:
-            self.stop = Stop(self._cut, self._options[chosen], float(score))
+            self.stop = Stop(self._cut, UNKNOWN if self.readout.hold else self._options[chosen], float(score))
 
     def reason(self, stop: Stop | None) -> str:
-        """Returns why the trace was stopped, or was left to think on."""
+        """Returns why the trace was stopped or steered, or was left to think on."""
         method, threshold = self.readout.method, self.readout.threshold
         if self._why_left_alone:
             return f"The {method} readout left it alone: {self._why_left_alone}."
         if not stop:
             return f"The {method} readout let it think on: no score reached {threshold:.2f}."
-        why = "the answer had settled" if method == "settled" else "thinking on was likely to abandon it wrongly"
-        return f"Stopped after {stop.cut} tokens, as {why}: a score of {stop.score:.2f} reached {threshold:.2f}."
+        return f"{ACTS[method].format(stop.cut)}: a score of {stop.score:.2f} reached {threshold:.2f}."

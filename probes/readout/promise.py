@@ -76,6 +76,8 @@ class Calibration(Frozen):
     """It covers only questions whose correct answer is not the pragmatic one, rightly cancelled ones among them."""
     groups: int = 0
     """How many item groups it was calibrated on."""
+    wordings: int = 0
+    """If each of those was scored by a fit that never saw its wording, how many wordings there were."""
     guaranteed: bool = False
     threshold: float = math.inf
     plain_threshold: float = math.inf
@@ -84,9 +86,13 @@ class Calibration(Frozen):
         promise, where = self.promise, " to literal questions" if self.literal_only else ""
         what = "change" if promise.measure == "changed" else "turn from right to wrong"
         said = f"at most {promise.tolerance:g}% of answers{where} {what}"
+        if self.wordings:
+            said += f" with each of {self.wordings} wordings held out of the fit,"
+        elif self.guaranteed:
+            said += ","
         if self.guaranteed:
             return (
-                f"With {promise.confidence:.0%} confidence {said}, on items like its {self.groups} calibration groups."
+                f"With {promise.confidence:.0%} confidence {said} on items like its {self.groups} calibration groups."
             )
         if not self.groups:
             return "It promises nothing, since the run has no literal question on which to check it."

@@ -1,4 +1,4 @@
-"""Readouts: rules that stop a model's thinking and answer from its activations."""
+"""Readouts: rules that watch a model's activations, and then answer from them or steer the thinking."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +16,14 @@ from secondthoughts.probes.changes import MARGIN
 from secondthoughts.probes.domain import Domain, FirstState, Origin, why_outside
 from secondthoughts.probes.features import as_stored
 from secondthoughts.probes.linear import LinearMap
+from secondthoughts.probes.readout.hold import Hold
 from secondthoughts.probes.readout.promise import Calibration
 from secondthoughts.probes.readout.signals import Signal, Stop, signal_along
 
-Method = Literal["entertained", "settled"]
+Method = Literal["entertained", "settled", "steered"]
 METHODS: tuple[Method, ...] = get_args(Method)
 EARLY_SHARE = 1 / 8
+UNKNOWN = ""
 
 
 def early_cut(traces: Sequence[Trace]) -> int:
@@ -36,18 +38,22 @@ def early_cut(traces: Sequence[Trace]) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """A rule that estimates and scores the current answer every `stride` tokens, and stops at the first high score.
+    """A rule that scores a trace every `stride` tokens, and acts at the first high score.
 
-    `settled` scores the answer's lead in log-odds. `entertained` scores a firmly held answer by the chance that it is
-    the rightly pragmatic one, times the chance that thinking on will lose it.
+    `settled` and `entertained` stop the thinking, and give the answer that they estimate. `settled` scores that
+    answer's lead in log-odds, times how sure the model seems. `entertained` scores a firm answer by three chances:
+    that the pragmatic reading is held, that this option is the rightly pragmatic one, and that thinking on will lose
+    it. `steered` scores the chance that the context keeps an implicature, and then holds that reading.
     """
 
     method: Method
     options: tuple[str, ...]
-    """What its outputs stand for. Where the items' options differ in their texts, these are places: #1, #2, ..."""
+    """What its outputs stand for. Where the items' options differ in their texts, these are places: #1, #2, ...
+    `steered` has none."""
     map: LinearMap
-    """Each option's log-odds against the last. For `entertained` then the chances that each but the last is the final
-    answer, and that each is the rightly pragmatic one."""
+    """For `steered`, its one chance. Else each option's log-odds against the last; for `entertained` then the chances
+    that each but the last is the final answer, and that each is the rightly pragmatic one; and last how sure the model
+    is, or whether it holds the reading. A file of format 1 lacks that last factor."""
     stride: int
     origin: Origin
     calibration: Calibration
@@ -55,6 +61,8 @@ class Readout:
     """Once it has stopped, one forced suffix answers, and not the activations."""
     domain: Domain | None = None
     """The questions that it may stop. A file of format 1 has none, and stops only prompts that it was fitted on."""
+    hold: Hold | None = None
+    """What `steered` does in the place of stopping."""
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -63,14 +71,15 @@ class Readout:
 
     @property
     def threshold(self) -> float:
-        """The score at which it stops the thinking."""
+        """The score at which it acts."""
         return self.calibration.threshold
 
     @cached_property
     def dose(self) -> Dose:
         """The dose under which the traces that it watches are stored."""
         settings = [self.map.weight.astype(np.float32).tobytes().hex(), self.threshold, self.stride, self.forced]
-        return Dose(f"{self.method}-{digest([*settings, self.domain and self.domain.limit])[:6]}")
+        holding = [self.hold.layer, self.hold.unit.tobytes().hex(), self.hold.level] if self.hold else []
+        return Dose(f"{self.method}-{digest([*settings, self.domain and self.domain.limit, *holding])[:6]}")
 
     def unguaranteed(self) -> Self:
         """Returns it with the cross-validated threshold, which stops sooner and keeps the promise only on average."""
@@ -95,7 +104,7 @@ class Readout:
 
     def options_of(self, item: Item) -> Sequence[str] | None:
         """Returns the item's options in the order of the outputs, or None if it has others."""
-        if self.options == places(len(item.options)):
+        if self.hold or self.options == places(len(item.options)):
             return item.options
         return self.options if set(item.options) == set(self.options) else None
 
@@ -113,14 +122,17 @@ class Readout:
     def judge(self, outputs: Float[np.ndarray, "check output"]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the score at each check, and the number of the option that it would answer with."""
         count, checks = len(self.options), np.arange(len(outputs))
+        if self.hold:
+            return outputs[:, 0], 0 * checks
         current = np.column_stack([outputs[:, : count - 1], np.zeros(len(outputs))])
         chosen, ranked = current.argmax(axis=1), np.sort(current, axis=1)
         lead = ranked[:, -1] - ranked[:, -2]
         if self.method == "settled":
-            return lead, chosen
-        final, wanted = outputs[:, count - 1 : 2 * count - 2], outputs[:, 2 * count - 2 :]
+            return lead * outputs[:, count - 1 :].clip(0).prod(axis=1), chosen
+        final, wanted, held = np.split(outputs[:, count - 1 :], [count - 1, 2 * count - 1], axis=1)
         lost = 1 - np.column_stack([final, 1 - final.sum(axis=1)])[checks, chosen]
-        return np.where(lead >= MARGIN, wanted[checks, chosen] * lost.clip(0, 1), -np.inf), chosen
+        score = held.clip(0, 1).prod(axis=1) * wanted[checks, chosen] * lost.clip(0, 1)
+        return np.where(lead >= MARGIN, score, -np.inf), chosen
 
     def signal(self, trace: Trace) -> Signal:
         """Returns its checks along a stored trace, or none if it leaves it alone. They use no label or later token."""
@@ -129,6 +141,10 @@ class Readout:
         cuts = np.arange(0, trace.thinking_tokens + 1, self.stride)
         outputs = self.map.along(lambda layer: as_stored(trace.residuals(layer)), trace.tokens)
         scores, chosen = self.judge(outputs[cuts])
+        if self.hold:
+            # What steering makes of an answer is not known beforehand, so the promise counts every one as changed.
+            ahead = cuts < trace.thinking_tokens
+            return signal_along(trace, cuts[ahead], scores[ahead], [UNKNOWN] * int(ahead.sum()))
         if self.forced:
             if not np.isin(cuts, trace.cuts).all():
                 raise UserError(
@@ -139,7 +155,7 @@ class Readout:
         return signal_along(trace, cuts, scores, [options[option] for option in chosen])
 
     def stop(self, trace: Trace) -> Stop | None:
-        """Returns where it would have stopped a stored trace, or None if it lets the model think on."""
+        """Returns where it would have stopped a stored trace or begun to steer it, or None if it does nothing."""
         return self.signal(trace).stop(self.threshold)
 
     def save(self, path: str | Path) -> None:
@@ -150,6 +166,8 @@ class Readout:
             self.map.write(file.create_group("map"))
             if self.domain:
                 self.domain.write(file.create_group("domain"))
+            if self.hold:
+                self.hold.write(file.create_group("hold"))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -167,17 +185,18 @@ class Readout:
                 Calibration.model_validate_json(about["calibration"]),
                 bool(about["forced"]),
                 Domain.read(file["domain"]) if "domain" in file else None,
+                Hold.read(file["hold"]) if "hold" in file else None,
             )
 
     @classmethod
     def packaged(cls, method: str) -> Self:
-        """Returns the reference run's readout, for questions to SmolLM3-3B that are like the built-in ones."""
+        """Returns the readout for Yes or No questions to SmolLM3-3B, which was calibrated on held-out wordings."""
         return cls.load(Path(__file__).with_name(f"SmolLM3-3B-{as_method(method)}.h5"))
 
 
 def as_method(name: str) -> Method:
     if name not in METHODS:
-        raise UserError(f"There is no readout {name!r}. There are {' and '.join(METHODS)}.")
+        raise UserError(f"There is no readout {name!r}. There are {', '.join(METHODS)}.")
     return name
 
 

@@ -5,7 +5,7 @@ import pytest
 from secondthoughts.activations import Item
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.stages.probe.paraphrasing import paraphrase
-from support import planted
+from support import planted, reader
 from support.traced import trace_into
 
 
@@ -29,3 +29,11 @@ def probed_run(tmp_path_factory, planted_folder):
     paraphrase(run, limit=10, dtype="float32")
     stages.probe(run)
     return run
+
+
+@pytest.fixture(scope="session")
+def reading_run(tmp_path_factory, reader_folder):
+    """A run of the model with a planted reading."""
+    return trace_into(
+        tmp_path_factory.mktemp("reading") / "run", reader_folder, reader.items(72, 12), **reader.SETTINGS
+    )

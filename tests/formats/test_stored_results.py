@@ -30,19 +30,19 @@ def test_a_stored_result_loads_as_its_model_and_writes_back_equal_json(folder):
     for file in files:
         result = MODELS[file.stem].load(run)
         assert type(result) is MODELS[file.stem]
-        assert result.as_json() == json.loads(file.read_text())["result"]
+        assert file == ABLATIONS or result.as_json() == json.loads(file.read_text())["result"]
 
 
-def test_an_ablation_test_of_format_1_keeps_only_its_name():
+def test_the_tests_of_an_earlier_suite_stand_as_given_arms_and_those_of_format_1_keep_only_their_names():
     stored = json.loads(ABLATIONS.read_text())["result"]
-    tests = stored["suite"]["tests"]
-    assert all(type(test) is ArmTest for test in AblationResult.model_validate(stored).suite.tests)
+    tests, result = stored["suite"]["tests"], AblationResult.model_validate(stored)
+    assert result.as_json() == {"own": tests} and {type(test) for test in result.arms} == {ArmTest}
     for test in tests:
         del test["arms_tested"]  # as in format 1
     result = AblationResult.model_validate(stored)
-    assert [type(test) for test in result.suite.tests] == [OutdatedTest] * len(tests)
+    assert [type(test) for test in result.arms] == [OutdatedTest] * len(tests)
     named = [{name: test[name] for name in ("arm", "key", "mode", "start")} | {"outdated": True} for test in tests]
-    assert result.rounded().as_json()["suite"] == stored["suite"] | {"tests": named}
+    assert result.rounded().as_json() == {"own": named}
 
 
 @pytest.mark.parametrize("test", [{"arm": "zero blocks.0.hook_mlp_out"}, {"arms_tested": 1}, None], ids=json.dumps)

@@ -14,8 +14,10 @@ from secondthoughts.probes.fitting.directions import HOLDING
 
 ADD, SUBTRACT, CLAMP, ERASE = "add", "subtract", "clamp", "erase"
 PRAGMATIC_ANSWER, LITERAL_ANSWER = "answer's direction, pragmatic", "answer's direction, literal"
+HELD_ANSWER = "answer's direction, clamped"
 PRAGMATIC_TEXT, LITERAL_TEXT = "text, pragmatic", "text, literal"
-CONTROLS = (RESAMPLED, RANDOM, PRAGMATIC_ANSWER, LITERAL_ANSWER, PRAGMATIC_TEXT, LITERAL_TEXT)
+CONTROLS = (RESAMPLED, RANDOM, PRAGMATIC_ANSWER, LITERAL_ANSWER, HELD_ANSWER, PRAGMATIC_TEXT, LITERAL_TEXT)
+TOWARDS_LITERAL = (SUBTRACT, LITERAL_ANSWER, LITERAL_TEXT)
 CONTRASTS = {
     "reading's direction": (ADD, SUBTRACT),
     "answer's direction": (PRAGMATIC_ANSWER, LITERAL_ANSWER),
@@ -90,11 +92,11 @@ class Tests:
         return self._with_controls(forks, (ADD, SUBTRACT), others)
 
     def before_cancellations(self, forks: Sequence[Fork]) -> list[Planned]:
-        """The stored trace turns literal here by itself, so nothing is steered that way."""
-        return self._with_controls(forks, (CLAMP,), (ADD, ERASE, PRAGMATIC_ANSWER, PRAGMATIC_TEXT))
+        """The controls push only towards the pragmatic side, as the main arm does."""
+        return self._with_controls(forks, (CLAMP,), (ADD, SUBTRACT, ERASE, HELD_ANSWER, PRAGMATIC_TEXT))
 
     def on_literal_questions(self, forks: Sequence[Fork]) -> list[Planned]:
-        return [plan for fork in forks for plan in self._repeated(fork, (ADD, SUBTRACT, RESAMPLED), self._few)]
+        return [plan for fork in forks for plan in self._repeated(fork, (ADD, SUBTRACT, CLAMP, RESAMPLED), self._few)]
 
     @property
     def _few(self) -> int:
@@ -123,15 +125,16 @@ class Tests:
         return arm if name == RESAMPLED else arm.but(interventions=[self._intervention(fork, name)])
 
     def _intervention(self, fork: Fork, name: str) -> Intervention:
-        item, (site, strength) = fork.trace.item, (self.steering.site, self.steering.strength)
-        if name in (CLAMP, ERASE):
-            level, span = HOLDING if name == CLAMP else 0, span_after(fork, self.most_thinking)
-            return Intervention("clamp", site, span=span, direction=READING, strength=level)
-        sign = -1 if name in (SUBTRACT, LITERAL_ANSWER) else 1
-        direction = READING if name in (ADD, SUBTRACT) else ANSWER
+        item, sign = fork.trace.item, -1 if name in TOWARDS_LITERAL else 1
+        direction = ANSWER if name in (PRAGMATIC_ANSWER, LITERAL_ANSWER, HELD_ANSWER) else READING
         if direction == ANSWER and item.pragmatic != item.options[0]:
             sign = -sign
-        return Intervention("add", site, span=span_after(fork, STEERED), direction=direction, strength=sign * strength)
+        if name in (CLAMP, ERASE, HELD_ANSWER):
+            operation, tokens, strength = "clamp", self.most_thinking, 0 if name == ERASE else HOLDING
+        else:
+            operation, tokens, strength = "add", STEERED, self.steering.strength
+        span = span_after(fork, tokens)
+        return Intervention(operation, self.steering.site, span=span, direction=direction, strength=sign * strength)
 
 
 def _sentence(fork: Fork, *, is_pragmatic: bool) -> str:

@@ -14,7 +14,7 @@ from secondthoughts.experiments.ablation.suite import arms, evaluation, sites
 from secondthoughts.experiments.ablation.suite.arms import ADD, CLAMP, SUBTRACT, Planned, Steering
 from secondthoughts.experiments.ablation.suite.evaluation import Scored
 from secondthoughts.experiments.ablation.suite.forks import Fork, SuiteSize, literal_forks, split_forks
-from secondthoughts.experiments.ablation.suite.result import Confirmation, Sites, Suite, Swept, labels_hash
+from secondthoughts.experiments.ablation.suite.result import Confirmation, Measures, Sites, Suite, Swept, labels_hash
 from secondthoughts.experiments.backends.local import LocalModel
 from secondthoughts.experiments.display.phrases import count, listed, number
 from secondthoughts.experiments.display.terminal import say
@@ -75,13 +75,16 @@ class SuiteRunner:
         say(f"The direction is fitted on {count(len(forks.fitting), 'trace')}.")
         say(f"A sweep on {count(len(forks.choosing), 'fork')} chooses its strength and one of the layers {layers}.")
         is_swept = not lacking(self.store, map(self._rollout, swept))
-        tests = self._tests(_choose(self._swept()) if is_swept else next(iter(self.sweep)), self.literal)
+        tests = self._tests(self._chosen_steering() if is_swept else next(iter(self.sweep)), self.literal)
         for kind, where in ((STATEMENT, "first statements"), (CANCELLATION, "cancelling sentences")):
             names = dict.fromkeys(planned.name for planned in tests[kind])
             say(f"Before {len({planned.fork for planned in tests[kind]})} {where}: {'; '.join(names) or 'nothing'}.")
         say(f"Side effects are measured on {count(len(self.literal), 'literal question')}.")
         if self.detectable <= 100:
-            say(f"Adding must lead subtracting by about {number(self.detectable)} points to be found 80% of the time.")
+            say(
+                f"Adding must lead subtracting by about {number(self.detectable)} points to be found 80% of the time. "
+                "To be supported, one sign must also stand out from random directions, which takes at least as much."
+            )
         else:
             say("These are too few item groups to find an effect of any size reliably.")
         rounds = [lacking(self.store, map(self._rollout, planned)) for planned in (swept, chain(*tests.values()))]
@@ -89,7 +92,8 @@ class SuiteRunner:
 
     def measure(self) -> Suite:
         self._make("The sweep", chain(*self.sweep.values()))
-        steering = _choose(swept := self._swept())
+        steering = self._chosen_steering()
+        self.ledger.write(self.run)
         say(f"The sweep chose layer {steering.layer} and strength {steering.strength:g}.")
         rankings = {WRITERS: self._rank(WRITERS, steering), CARRIERS: self._rank(CARRIERS, steering)}
         planned = self._tests(steering, self.literal) | self._confirmations(steering)
@@ -104,7 +108,7 @@ class SuiteRunner:
             detectable=self.detectable,
             labels=labels_hash(self.run),
             labelled_by=self._labellers([*scored[STATEMENT], *scored[CANCELLATION]]),
-            sweep=swept,
+            sweep=self._swept(),
             statement=evaluation.fork_test(scored[STATEMENT], forks.statements, (ADD, SUBTRACT)),
             cancellation=(
                 evaluation.fork_test(scored[CANCELLATION], forks.cancellations, (CLAMP,)) if patched else None
@@ -148,13 +152,21 @@ class SuiteRunner:
         return sorted(set(firsts) - {""})
 
     def _swept(self) -> list[Swept]:
-        return [
-            Swept(
-                **steering._asdict(),
-                contrast=evaluation.reading_lead(self._scored(planned), self.forks.choosing, ADD, SUBTRACT),
-            )
-            for steering, planned in self.sweep.items()
-        ]
+        found = []
+        for steering, planned in self.sweep.items():
+            leads = evaluation.contrast(self._scored(planned), self.forks.choosing, ADD, SUBTRACT)
+            found.append(Swept(**steering._asdict(), contrast=Measures(reading=leads.reading, answer=leads.answer)))
+        return found
+
+    def _chosen_steering(self) -> Steering:
+        """Returns what the sweep chose when it was first judged."""
+        key = digest([self._rollout(planned).name for planned in chain(*self.sweep.values())])
+        if key not in self.ledger.steerings:
+            swept = self._swept()
+            near = [row for row in swept if row.merit >= max(row.merit for row in swept) - AS_GOOD]
+            weakest = min(near, key=lambda row: (row.strength, -row.merit))
+            self.ledger.steerings[key] = weakest.layer, weakest.strength
+        return Steering(*self.ledger.steerings[key])
 
     def _tests(self, steering: Steering, literal: Sequence[Fork]) -> dict[str, list[Planned]]:
         tests = arms.Tests(steering, self.size, self.run.manifest.sampling.max_thinking)
@@ -188,7 +200,7 @@ class SuiteRunner:
             self.ledger.write(self.run)
         return self.ledger.rankings[key]
 
-    def _chosen(self, steering: Steering) -> dict[str, sites.Chosen]:
+    def _chosen_sites(self, steering: Steering) -> dict[str, sites.Chosen]:
         chosen = {}
         if writers := self.ledger.rankings.get(self._key(WRITERS, steering)):
             chosen[WRITING_HEADS] = sites.choose(writers.heads, sites.TOP_HEADS)
@@ -203,7 +215,7 @@ class SuiteRunner:
             kind: sites.patching(forks[: self.size.patched], chosen)
             if kind == CARRYING_HEADS
             else sites.silencing(forks, chosen)
-            for kind, chosen in self._chosen(steering).items()
+            for kind, chosen in self._chosen_sites(steering).items()
         }
 
     def _sites(
@@ -211,18 +223,11 @@ class SuiteRunner:
     ) -> Sites | Skipped:
         if isinstance(ranking, Skipped):
             return ranking
-        confirmations = {}
-        for kind, chosen in self._chosen(steering).items():
+        confirmations, every = {}, self._chosen_sites(steering)
+        for kind, chosen in every.items():
             if kind in kinds:
                 forks = list(dict.fromkeys(rollout.planned.fork for rollout in scored[kind]))
                 found = evaluation.log_odds_lead if kind == CARRYING_HEADS else evaluation.reading_lead
-                estimate = found(scored[kind], forks, sites.TOP, sites.OTHERS)
+                estimate = found(scored[kind], forks, sites.TOP, sites.OTHERS, len(every))
                 confirmations[kind] = Confirmation(**chosen, forks=len(forks), lead=estimate)
         return Sites(traces=len(self.forks.ranking), **ranking.model_dump(), confirmations=confirmations)
-
-
-def _choose(swept: Sequence[Swept]) -> Steering:
-    best = max(row.contrast.value for row in swept)
-    near = [row for row in swept if row.contrast.value >= best - AS_GOOD]
-    chosen = min(near, key=lambda row: (row.strength, -row.contrast.value))
-    return Steering(chosen.layer, chosen.strength)

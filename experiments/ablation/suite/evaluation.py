@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from secondthoughts.activations import Trace
 from secondthoughts.experiments.ablation.arms import RANDOM, RESAMPLED
-from secondthoughts.experiments.ablation.suite.arms import CONTRASTS, Planned
+from secondthoughts.experiments.ablation.suite.arms import CONTRASTS, ERASE, TOWARDS_LITERAL, Planned
 from secondthoughts.experiments.ablation.suite.forks import Fork
 from secondthoughts.experiments.ablation.suite.result import ArmScore, ForkTest, Leads, LiteralCheck, Measures
 from secondthoughts.experiments.rollouts.store import still_answers
@@ -19,9 +19,8 @@ from secondthoughts.experiments.statistics import Estimate, share
 from secondthoughts.experiments.statistics.leads import lead, lead_in_points
 from secondthoughts.probes.readout.signals import final_answer
 
-NEITHER = 0.5
-"""What a rollout counts that states no reading or gives no answer, so that breaking the model favours no side."""
 Values = Float[np.ndarray, "fork rollout measure"]
+"""1 for pragmatic and 0 for literal. NaN is for a rollout that states no reading, or gives no answer."""
 
 
 class Scored(NamedTuple):
@@ -39,8 +38,8 @@ class Scored(NamedTuple):
     @property
     def measures(self) -> tuple[float, float]:
         """How pragmatic its next reading and its answer are."""
-        answer = float(self.answer == self.after.item.target) if self.answer else NEITHER
-        return {PRAGMATIC: 1.0, LITERAL: 0.0}.get(self.next_reading, NEITHER), answer
+        answer = float(self.answer == self.after.item.target) if self.answer else np.nan
+        return {PRAGMATIC: 1.0, LITERAL: 0.0}.get(self.next_reading, np.nan), answer
 
 
 def next_reading(planned: Planned, after: Trace, labels: Labels) -> str:
@@ -74,23 +73,29 @@ def fork_test(scored: Sequence[Scored], forks: Sequence[Fork], main: Sequence[st
     values = {name: _values(rollouts, forks) for name, rollouts in arms.items()}
 
     def score(name: str) -> ArmScore:
-        rollouts, (reading, answer) = arms[name], values[name].mean(axis=1).T
+        rollouts, (reading, answer) = arms[name], _counted(values[name]).mean(axis=1).T
+        ours, resampled, random = (_counted(values[arm], name) for arm in (name, RESAMPLED, RANDOM))
         return ArmScore(
             rollouts=len(rollouts),
             rates=Measures(reading=share(reading, _groups(forks)), answer=share(answer, _groups(forks))),
             unstated=100 * fmean(not rollout.next_reading for rollout in rollouts),
             unfinished=100 * fmean(not rollout.after.finished for rollout in rollouts),
             tokens=fmean(rollout.after.thinking_tokens - rollout.planned.fork.cut for rollout in rollouts),
-            over_resampling=None if name == RESAMPLED else _leads(values[name], _pooled(values[RESAMPLED]), forks),
-            over_random=_leads(values[name], values[RANDOM], forks, len(main)) if name in main else None,
+            over_resampling=None if name == RESAMPLED else _leads(ours, _pooled(resampled), forks),
+            over_random=_leads(ours, random, forks, len(main)) if name in main else None,
         )
 
-    contrasts = {
-        name: _leads(values[towards], _pooled(values[away]), forks)
-        for name, (towards, away) in CONTRASTS.items()
-        if away in values
-    }
+    contrasts = {name: contrast(scored, forks, *pair) for name, pair in CONTRASTS.items() if set(pair) <= arms.keys()}
     return ForkTest(forks=len(forks), arms={name: score(name) for name in arms}, contrasts=contrasts)
+
+
+def _counted(values: Values, judged: str | None = None) -> Values:
+    """Returns the values with a number for each rollout that has none, so that breaking the model wins nothing.
+
+    Where an arm is `judged` against its controls, that is the side which it steers away from. Else it is one half.
+    """
+    neither = 0.5 if judged in (None, ERASE) else float(judged in TOWARDS_LITERAL)
+    return np.nan_to_num(values, nan=neither)
 
 
 def _pooled(values: Values) -> Float[np.ndarray, "fork 1 measure"]:
@@ -113,16 +118,22 @@ def _leads(
     return Leads(**dict(among(np.ones(len(forks), bool))), sides=sides)
 
 
-def reading_lead(scored: Sequence[Scored], forks: Sequence[Fork], ours: str, theirs: str) -> Estimate:
-    """Returns one arm's pragmatic next readings less another's."""
-    arms = by_arm(scored)
-    return _leads(_values(arms[ours], forks), _pooled(_values(arms[theirs], forks)), forks).reading
+def contrast(scored: Sequence[Scored], forks: Sequence[Fork], towards: str, away: str) -> Leads:
+    """Returns an arm that steers towards the pragmatic side less one that steers away from it."""
+    first, second = (_counted(_values(by_arm(scored)[name], forks)) for name in (towards, away))
+    return _leads(first, _pooled(second), forks)
 
 
-def log_odds_lead(scored: Sequence[Scored], forks: Sequence[Fork], ours: str, theirs: str) -> Estimate:
-    """Returns one arm's last forced log-odds less another's, where each has one rollout at a fork."""
+def reading_lead(scored: Sequence[Scored], forks: Sequence[Fork], ours: str, theirs: str, tested: int) -> Estimate:
+    """Returns one arm's pragmatic next readings less another's, corrected for so many tests."""
+    arm, control = (_counted(_values(by_arm(scored)[name], forks), ours) for name in (ours, theirs))
+    return _leads(arm, _pooled(control), forks, tested).reading
+
+
+def log_odds_lead(scored: Sequence[Scored], forks: Sequence[Fork], ours: str, theirs: str, tested: int) -> Estimate:
+    """Returns the same for the last forced log-odds, where each arm has one rollout at a fork."""
     arm, control = (np.array([one.after.log_odds[-1] for one in by_arm(scored)[name]]) for name in (ours, theirs))
-    return lead(arm, control[:, None], _groups(forks).tolist())
+    return lead(arm, control[:, None], _groups(forks).tolist(), tested)
 
 
 def literal_check(scored: Sequence[Scored], forks: Sequence[Fork]) -> LiteralCheck:

@@ -17,7 +17,7 @@ def labels_hash(run: Run) -> str:
 
 
 class Measures(Result):
-    """How often the next stated reading, and the final answer, are pragmatic. A rollout with none counts as half."""
+    """How often the next stated reading, and the final answer, are pragmatic, or a lead in each."""
 
     reading: Estimate
     answer: Estimate
@@ -64,18 +64,23 @@ class ForkTest(Result):
 
 
 class Swept(Result):
-    """Adding less subtracting, in the next stated reading, at the forks that choose."""
+    """Adding less subtracting, soon after the forks that choose. The answer there is a forced one."""
 
     layer: int
     strength: float
-    contrast: Estimate
+    contrast: Measures
+
+    @property
+    def merit(self) -> float:
+        return (self.contrast.reading.value + self.contrast.answer.value) / 2
 
 
 class Confirmation(Result):
     """The top sites of one kind, and how far ablating them does more than ablating as many others."""
 
-    top: list[list[int]]
-    others: list[list[int]]
+    top: list[tuple[int, ...]]
+    others: list[tuple[int, ...]]
+    """Each is a layer and a head, or the layer of an MLP."""
     forks: int
     lead: Estimate
 
@@ -124,7 +129,7 @@ class Suite(Result):
 
     @property
     def steers_reading(self) -> bool:
-        """Every other claim waits for this one, so that together they keep its rate of false alarms."""
+        """Every other claim waits for this one, so that where nothing is steered, they add no false alarms."""
         return self.statement.moves("reading")
 
     @property

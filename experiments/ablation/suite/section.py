@@ -35,6 +35,8 @@ def findings(suite: Suite) -> Iterator[str]:
             f"{points(text.answer)}. That holding keeps the answer is "
             f"{'supported' if suite.holding_keeps_answer else 'not supported'}."
         )
+    if unfinished := max(statement.arms[name].unfinished for name in (ADD, SUBTRACT)):
+        yield f"Up to {number(unfinished)}% of the steered rollouts do not finish, and count by their forced answer."
     yield _side_effects(suite)
     yield from _sites(suite)
     yield (
@@ -78,10 +80,9 @@ def _against_controls(arm: ArmScore) -> str:
 def _side_effects(suite: Suite) -> str:
     if not (literal := suite.literal):
         return "The run has no literal question, so side effects are not measured. --controls takes another run's."
-    return (
-        f"Of {count(literal.forks, 'literal question')}, resampling gets {percent(literal.accuracy)} right. Adding "
-        f"changes that by {points(literal.changes[ADD])}, and subtracting by {points(literal.changes[SUBTRACT], '')}."
-    )
+    changes = listed(f"{points(change, '')} under `{name}`" for name, change in literal.changes.items())
+    questions = count(literal.forks, "literal question")
+    return f"Of {questions}, resampling gets {percent(literal.accuracy)} right. That changes by {changes}."
 
 
 def _sites(suite: Suite) -> Iterator[str]:
@@ -90,8 +91,8 @@ def _sites(suite: Suite) -> Iterator[str]:
     else:
         for test in suite.writers.confirmations.values():
             yield (
-                f"The most literal writing in a cancelling sentence is by {_names(test)}. Mean ablation there moves the "
-                f"next reading by {points(test.lead)}, against as many other sites: {_outcome(test)}."
+                f"The most literal writing in a cancelling sentence is by {_names(test)}. Mean ablation there moves "
+                f"the next reading by {points(test.lead)}, against as many other sites: {_outcome(test, suite)}."
             )
     if isinstance(suite.carriers, Skipped):
         yield f"What carries it to the answer is not ranked. {suite.carriers.skipped}"
@@ -100,7 +101,8 @@ def _sites(suite: Suite) -> Iterator[str]:
             yield (
                 f"Across {count(test.forks, 'cancelling sentence')} the forced log-odds fall by "
                 f"{decimal(suite.sentence_effect, '.1f')}, at the answer position most through {_names(test)}. "
-                f"Patching there wins back {decimal(test.lead, '+.2f')}, against as many other heads: {_outcome(test)}."
+                f"Patching there wins back {decimal(test.lead, '+.2f')}, against as many other heads: "
+                f"{_outcome(test, suite)}."
             )
 
 
@@ -109,5 +111,5 @@ def _names(test: Confirmation) -> str:
     return f"{kind} {listed('.'.join(map(str, site)) for site in test.top)}"
 
 
-def _outcome(test: Confirmation) -> str:
-    return "confirmed" if direction(test.lead) > 0 else "not confirmed"
+def _outcome(test: Confirmation, suite: Suite) -> str:
+    return "confirmed" if suite.steers_reading and direction(test.lead) > 0 else "not confirmed"

@@ -12,6 +12,7 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=o.ANALYSE)
 def readout(
+    context: typer.Context,
     run: o.RunFolder,
     use: Annotated[list[str] | None, typer.Option(help="Apply this saved one, and fit none.", metavar="FILE")] = None,
     most_changed: Annotated[
@@ -23,16 +24,20 @@ def readout(
     ] = None,
     guarantee: o.Guarantee = True,
     forced: Annotated[bool, o.flag("--forced", "Answer by one forced suffix where it stops.")] = False,
+    new_wordings: Annotated[bool, o.flag("--new-wordings", "Calibrate with whole wordings held out.")] = False,
+    steer: Annotated[bool, o.flag("--steer", "Load the model, and let steered traces think on. It resumes.")] = False,
+    model: o.MovedModel = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
 ) -> None:
-    """Fit two rules that answer early from activations, and compare them with simpler ones."""
+    """Fit rules that answer early or hold the reading, and compare them with simpler ones."""
     from secondthoughts.experiments.stages.readout.compute import readout
     from secondthoughts.experiments.stages.readout.section import READOUT
 
     opened = o.open_run(run)
     with clock():
-        result = readout(
-            opened, use, most_changed=most_changed, most_lost=most_lost, guarantee=guarantee, forced=forced
-        )
+        result = readout(opened, **o.given_to(context))
     READOUT.show(opened, result)
 
 

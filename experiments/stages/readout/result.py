@@ -57,6 +57,8 @@ class ReadoutReport(Result):
     median_cut: float | None
     needed: int | None = None
     """The item groups that a guarantee takes, if it has none."""
+    waiting: int = 0
+    """For `steered`: the traces that it acts on, if they have yet to think on. It then has no scores."""
     unseen: list[UnseenFamily] = []
 
 

@@ -1,5 +1,6 @@
 """Simpler ways to answer early than a readout, each as a signal along a stored trace."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -56,6 +57,16 @@ def keyword(trace: Trace, stride: int) -> Signal:
         return signal_along(trace)
     first, last = np.searchsorted(np.cumsum(list(map(len, trace.tokens))), [found.start() + 1, found.end()])
     return signal_along(trace, [last + 1], [0], [trace.forced_answer_at(first - first % stride)], suffixes=1)
+
+
+def verdict(trace: Trace) -> Signal:
+    """At the end of the first sentence that says what the answer is, it gives that option."""
+    options = {option.casefold(): option for option in sorted(trace.item.options, key=len, reverse=True)}
+    says = re.compile(rf"\banswer (?:is|should be|would be|must be)\W+({'|'.join(map(re.escape, options))})(?!\w)")
+    for sentence in trace.sentences:
+        if (found := says.search(sentence.text.casefold())) and not sentence.text.endswith("?"):
+            return signal_along(trace, [sentence.end], [0], [options[found[1]]])
+    return signal_along(trace)
 
 
 SETTLING: dict[str, Callable[[Trace, int], Signal]] = {"confidence": confidence, "stability": stability}

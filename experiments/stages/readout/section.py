@@ -18,6 +18,7 @@ from secondthoughts.experiments.stages.readout.remedy import ALL, IMPLICATURE, L
 from secondthoughts.experiments.stages.readout.result import Cell, ReadoutReport, ReadoutResult
 from secondthoughts.experiments.stages.stage import Stage
 from secondthoughts.experiments.statistics import Skipped
+from secondthoughts.probes.readout.rule import METHODS
 
 NEAR = 1
 """Points within which a simpler method counts as being as good."""
@@ -34,7 +35,10 @@ def headline(run: Run, result: ReadoutResult) -> str:
     if "entertained" in whole.methods:
         unchecked = "" if result.checked else ", with no control to show that it is safe"
         parts.append(f"entertained gains {points(whole.score('entertained').gain)}{unchecked}")
-    return f"On {count(whole.traces, 'held-out trace' if result.held_out else 'trace')}, {'; '.join(parts)}."
+    if "steered" in whole.methods:
+        parts.append(f"steered gains {points(whole.score('steered').gain)}")
+    traces = count(whole.traces, "held-out trace" if result.held_out else "trace")
+    return f"On {traces}, {'; '.join(parts) or 'steered has yet to be scored'}."
 
 
 def findings(run: Run, result: ReadoutResult) -> Iterator[str]:
@@ -43,7 +47,7 @@ def findings(run: Run, result: ReadoutResult) -> Iterator[str]:
     if not result.used:
         where = "none of which had a say in the fit" if result.held_out else "each scored out of fold"
         yield f"These figures are for {count(whole.traces, 'trace')} in {count(whole.groups, 'item group')}, {where}."
-    for method, describe in (("entertained", _entertained), ("settled", _settled)):
+    for method, describe in (("entertained", _remedy), ("steered", _remedy), ("settled", _settled)):
         report = result.readouts.get(method)
         if isinstance(report, Skipped):
             yield f"There is no {method} readout. {report.skipped}"
@@ -58,12 +62,17 @@ def findings(run: Run, result: ReadoutResult) -> Iterator[str]:
 
 
 def _stopping(method: str, report: ReadoutReport, whole: Cell) -> Iterator[str]:
-    sentence = f"The {method} readout answers {whole.score(method).stopped} of {count(whole.traces, 'trace')}"
+    acts = "holds the reading in" if method == "steered" else "answers"
+    acted = report.waiting or whole.score(method).stopped
+    sentence = f"The {method} readout {acts} {acted} of {count(whole.traces, 'trace')}"
+    if acted:
+        sentence += f", after a median of {number(report.median_cut)} tokens"
     if report.faithful:
         agrees = f". In {percent(report.faithful)} a forced answer there agrees"
-        sentence += f", after a median of {number(report.median_cut)} tokens"
         sentence += ", by a forced suffix" if report.forced else agrees
     yield f"{sentence}. {report.promise}"
+    if report.waiting:
+        yield "It has no scores until those have thought on. The same command with --steer has them do so."
     if report.needed:
         yield (
             f"A guarantee takes {report.needed} item groups that the promise covers outside `train` and `test`, or "
@@ -103,7 +112,7 @@ def _gains(name: str, cells: Mapping[str, Cell]) -> str:
     )
 
 
-def _entertained(name: str, report: ReadoutReport, result: ReadoutResult) -> Iterator[str]:
+def _remedy(name: str, report: ReadoutReport, result: ReadoutResult) -> Iterator[str]:
     cells = result.cells
     yield f"{_lead_in(name)}: {_gains(name, cells)}."
     yield from _over_prompt_gate(name, cells, report)
@@ -112,7 +121,7 @@ def _entertained(name: str, report: ReadoutReport, result: ReadoutResult) -> Ite
     simpler = [rival for rival in _rivals(main) if all(_is_as_good(cell, rival, name, "gain") for cell in kinds)]
     if simpler and main.score(name).gain.value > NEAR:
         yield f"As good on every kind of item, without the thinking's activations: {listed(simpler)}."
-    if not result.checked and name == "entertained":
+    if not result.checked and not name.endswith("-plain"):
         yield (
             "No item here is a control or a rightly cancelled implicature, so always answering pragmatically would "
             "score 100%. These figures do not show that the readout is safe to use."
@@ -123,8 +132,13 @@ def _over_prompt_gate(name: str, cells: Mapping[str, Cell], report: ReadoutRepor
     """A lead counts only if it is not paid for on other items, and if the readout reads any thinking at all."""
     lead, *others = (cell.over_prompt_gate.get(name) for cell in _by_kind(cells).values())
     if lead:
-        adds = direction(lead) > 0 and report.after_cut_0 and all(direction(other) >= 0 for other in others)
-        outcome = "The thinking adds to the prompt" if adds else "The trace is not shown to add anything"
+        is_ahead = direction(lead) > 0 and all(direction(other) >= 0 for other in others)
+        if name == "steered":
+            outcome = "Steering does better" if is_ahead else "Steering is not shown to do better"
+        elif is_ahead and report.after_cut_0:
+            outcome = "The thinking adds to the prompt"
+        else:
+            outcome = "The trace is not shown to add anything"
         yield f"Its lead over the gate that sees only the prompt is {points(lead)}. {outcome}."
 
 
@@ -142,7 +156,7 @@ def _settled(name: str, report: ReadoutReport, result: ReadoutResult) -> Iterato
 
 
 def _rivals(cell: Cell) -> list[str]:
-    return [name for name in cell.methods if not name.startswith(("natural", "entertained", "settled"))]
+    return [name for name in cell.methods if not name.startswith(("natural", *METHODS))]
 
 
 def _is_as_good(cell: Cell, rival: str, name: str, *measures: str) -> bool:
@@ -160,7 +174,7 @@ def readout(run: Run, result: ReadoutResult) -> Figure:
         for name, sweep in result.sweeps.items():
             width = 2 if name in READOUT_COLOURS else 1.1
             axes.plot(sweep.tokens, getattr(sweep, measure), color=COLOURS[name], linewidth=width, label=name)
-        markers = cycle("s^vDP")
+        markers = cycle("s^vDPX*")
         for name, score in scores.items():
             spot, colour = (score.tokens, getattr(score, measure).value), COLOURS.get(name.removesuffix("-plain"))
             if colour:

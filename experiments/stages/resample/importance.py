@@ -39,7 +39,7 @@ class Resampled:
 
     def sides(self, sentence: Sentence, labels: Labels) -> tuple[list[bool], list[bool]]:
         """Returns the outcomes of the rollouts that state the same as a sentence, and of those that do not."""
-        same, different = list(self.rollouts[sentence.end]), []
+        same, different = list(self.rollouts[sentence.end]), list[Trace]()
         for rollout in self.rollouts[sentence.start]:
             (same if self._states_the_same(sentence, rollout, labels) else different).append(rollout)
         return self.hits(same), self.hits(different)

@@ -49,7 +49,9 @@ def boundaries_of(trace: Trace) -> list[int]:
 
 
 def rollout_from(trace: Trace, cut: int, number: int) -> Rollout:
-    return Rollout(trace, Arm(mode="fresh", start=cut, stream=number + 1, curve=False))
+    """Each has a stream of its own. On a shared one, a rollout that repeats a sentence would be the next boundary's."""
+    stream = number * (trace.thinking_tokens + 1) + cut + 1
+    return Rollout(trace, Arm(mode="fresh", start=cut, stream=stream, curve=False))
 
 
 def _forced_at(trace: Trace, cut: int) -> Rollout:
@@ -84,7 +86,7 @@ class Resampler:
         for trace, cut in self.boundaries:
             number = 0
             while (rollout := rollout_from(trace, cut, number)) in self.store:
-                spent, number = spent + _generated(self.store[rollout], cut), number + 1
+                spent, number = spent + generated(self.store[rollout], cut), number + 1
         if (left := self.budget - spent) > self.costs.max():
             machine, tail = self.model.machine, 2 * int(self.costs.max())
             seconds = seconds_for(left, tail, self.model.checkpoint, hardware_of(machine), machine.batch_size)
@@ -99,7 +101,7 @@ class Resampler:
             allocation.variances(np.array([sum(found.hits(each)) for each in found.rollouts.values()]), self.first)
             for found in self._resampled(counts)
         ]
-        # Rollouts may run longer or shorter than their stored trace, so the rest is planned at the price that these had.
+        # Rollouts may run longer or shorter than their stored trace, so the rest is planned at their real price.
         spent = self._tokens(counts)
         costs = self.costs * max(spent, 1) / (self.first * self.costs.sum())
         counts = allocation.allocate(self.first, np.concatenate(variance), costs, self.budget - spent)
@@ -114,7 +116,7 @@ class Resampler:
             make_rollouts(title, named, self.store, self.model, Ablator(self.model.load()))
 
     def _tokens(self, counts: Int[np.ndarray, " boundary"]) -> int:
-        return sum(_generated(self.store[rollout], rollout.arm.start or 0) for rollout in self._rollouts(counts))
+        return sum(generated(self.store[rollout], rollout.arm.start or 0) for rollout in self._rollouts(counts))
 
     def _resampled(self, counts: Int[np.ndarray, " boundary"]) -> list[Resampled]:
         rollouts: dict[Trace, dict[int, list[Trace]]] = {trace: {} for trace in self.traces}
@@ -130,5 +132,6 @@ class Resampler:
         return float(measured.log_odds_at(np.array([cut]))[0])
 
 
-def _generated(rollout: Trace, cut: int) -> int:
+def generated(rollout: Trace, cut: int) -> int:
+    """Returns how many tokens of thinking and answer a rollout from this cut has made."""
     return rollout.thinking_tokens - cut + len(rollout.answer_ids)

@@ -7,7 +7,7 @@ import pytest
 from secondthoughts.activations import Run
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import split_traces
-from secondthoughts.experiments.ablation.store import OutcomeStore
+from secondthoughts.experiments.ablation.ledger import Ledger
 from support import ROOT
 
 
@@ -17,7 +17,7 @@ def test_a_run_that_grows_keeps_its_fit_and_tests_on_more(run):
     assert set(split_traces(small).fitting) != set(split_traces(run).fitting)
     (first,), (second,) = (ablate(grown, arm).arms for grown in (small, run))
     assert first.key == second.key and second.traces > first.traces
-    parts = OutcomeStore(run).ledger.cohort
+    parts = Ledger.read(run).cohort
     assert not set(parts["fitting"]) & set(parts["testing"])
 
 

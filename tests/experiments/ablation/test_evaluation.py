@@ -9,11 +9,12 @@ import pytest
 from secondthoughts.activations import Arm, Run
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import STANDARD, split_traces
-from secondthoughts.experiments.ablation.evaluation import evaluate, merit
+from secondthoughts.experiments.ablation.evaluation import evaluate
+from secondthoughts.experiments.ablation.ledger import Ledger
 from secondthoughts.experiments.ablation.result import AblationResult
 from secondthoughts.experiments.ablation.runner import TrialRunner
-from secondthoughts.experiments.ablation.store import OutcomeStore
 from secondthoughts.experiments.report.document import summarise
+from secondthoughts.experiments.rollouts.store import RolloutStore
 from secondthoughts.interp import Intervention
 from support import ROOT, planted
 from support.ablations import marker_axis, said, table, trace_into
@@ -81,7 +82,6 @@ def test_an_arm_that_wipes_the_answer_gains_nothing(run):
     assert [found.shift.value, idle.log_odds_lead.value] == pytest.approx([0, 0], abs=1e-3)
     assert (found.broken, idle.broken) == (100, 0)
     assert "broken in 100% of the traces" in said(found) and "Not supported: it mostly breaks" in said(found)
-    assert merit([outcome for key, outcome in OutcomeStore(run).outcomes() if key == found.key]) == 0
 
 
 def test_few_traces_that_all_agree_get_no_verdict(run):
@@ -92,8 +92,9 @@ def test_few_traces_that_all_agree_get_no_verdict(run):
 @pytest.mark.slow
 def test_the_reference_runs_verdict_follows_from_its_stored_outcomes():
     run = Run.open(ROOT / "reference")
-    store, stored = OutcomeStore(run), AblationResult.load(run).suite.tests[0]
-    cohort = split_traces(run).after(store.ledger.cohort, run).within(STANDARD)
-    runner = TrialRunner(store, SimpleNamespace(checkpoint=None), cohort.fitting)  # a model that cannot be loaded
-    again = evaluate(store.ledger.arms[stored.key].arm, runner, cohort, stored.arms_tested)
+    ledger, stored = Ledger.read(run), AblationResult.load(run).arms[0]
+    cohort = split_traces(run).after(ledger.cohort, run).within(STANDARD)
+    unloadable = SimpleNamespace(checkpoint=None)
+    runner = TrialRunner(RolloutStore(run), ledger, unloadable, cohort.fitting)
+    again = evaluate(ledger.arms[stored.key].arm, runner, cohort, stored.arms_tested)
     assert again.as_json() == stored.as_json()

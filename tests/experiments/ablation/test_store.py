@@ -10,7 +10,6 @@ from secondthoughts.activations import Run, RunWriter
 from secondthoughts.experiments.ablation import ablate
 from secondthoughts.experiments.ablation.cohort import split_traces
 from secondthoughts.experiments.ablation.result import AblationResult, OutdatedTest
-from secondthoughts.experiments.ablation.store import OutcomeStore
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.stages.ruler.compute import Measurements
 from secondthoughts.experiments.stages.ruler.measure import ruler
@@ -22,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_an_interrupted_run_resumes_to_the_same_outcomes(run, monkeypatch):
-    arm, add, count = "zero blocks.0.hook_attn_out window=4,4", OutcomeStore.add, iter(range(1000))
+    arm, add, count = "zero blocks.0.hook_attn_out window=4,4", RunWriter.add, iter(range(1000))
     whole = Run.open(shutil.copytree(run.path, run.path.with_name("whole")))
     wanted = ablate(whole, arm, "fresh", dtype="float32")
 
@@ -31,10 +30,10 @@ def test_an_interrupted_run_resumes_to_the_same_outcomes(run, monkeypatch):
         if next(count) == 20:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(OutcomeStore, "add", interrupting)
+    monkeypatch.setattr(RunWriter, "add", interrupting)
     with pytest.raises(KeyboardInterrupt):
         ablate(run, arm, "fresh", dtype="float32")
-    assert len(OutcomeStore(run).outcomes()) == 21
+    assert len(run.inner("rollouts").traces) == 21
     ablate(run, arm, "fresh", dtype="float32")
     assert next(count) == len(table(whole)) > 21
     pd.testing.assert_frame_equal(table(run), table(whole), atol=1e-4)

@@ -11,6 +11,7 @@ from secondthoughts.activations import Run
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.stages.readout import rival_traces, rivals
 from secondthoughts.experiments.study.conditions import INSTRUCTION
+from secondthoughts.probes.readout.signals import Stop
 from support import planted, synthetic
 from support.traced import trace_into
 
@@ -32,6 +33,18 @@ def test_the_simple_rules_stop_where_they_say(run):
     np.testing.assert_allclose(
         rivals.confidence(trace, 4).scores, np.abs(trace.log_odds[trace.cuts % 4 == 0]), atol=1e-5
     )
+
+
+def test_the_first_verdict_is_a_statement_that_names_a_whole_option():
+    said = [
+        "So the answer is Yes?",
+        " The answer is nothing new.",
+        ' Thus the answer should be "no".',
+        " The answer is Yes.",
+    ]
+    trace = synthetic.trace(synthetic.item(0), synthetic.step(2, 4), tokens=said)
+    assert rivals.verdict(trace).stop(0) == Stop(3, "No", 0)
+    assert rivals.verdict(replace(trace, tokens=[*said[:2], " So.", " Yes."])).stop(0) is None
 
 
 def test_a_budget_answers_after_just_the_tokens_that_it_is_named_for(tmp_path):
