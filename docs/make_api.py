@@ -50,12 +50,12 @@ PUBLIC = {
         "Arm": "interventions mode start",
         "Ablator": "run",
         "Outcome": "before arm after",
-        "TransformerLens": "attribute logit_lens replay residuals record",
+        "TransformerLens": "attribute writers logit_lens replay residuals record",
         "Nnsight": "apply patch attribution_patch replay residuals record",
     },
     "experiments.study": {"Study": "read"},
     "experiments.tracing": {"trace": ""},
-    "experiments.stages": {"label": "", "probe": "", "probe_reading": "", "locate": "", "readout": ""},
+    "experiments.stages": {"label": "", "probe": "", "probe_reading": "", "locate": "", "resample": "", "readout": ""},
     "experiments.ablation": {"ablate": ""},
     "experiments.report": {"report": "", "Summary": "results findings as_json", "view": ""},
 }
@@ -65,11 +65,13 @@ RETURNED = {
     "experiments.statistics": {"Result": "as_json", "Skipped": "skipped", "Estimate": "value low high p"},
     "experiments.ablation": {
         "AblationResult": "suite arms",
+        "Suite": "layer strength steers_reading causes_answer holding_keeps_answer",
         "ArmTest": "holds restored controls",
         "Control": "lead restored_lead log_odds_lead",
     },
     "interp": {
         "Attribution": "heads mlps layers rest",
+        "Writers": "heads mlps",
         "Patching": "effects",
         "Positions": "prompt thinking answer",
         "Applied": "log_odds",

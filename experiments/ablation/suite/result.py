@@ -129,7 +129,7 @@ class Suite(Result):
 
     @property
     def steers_reading(self) -> bool:
-        """Every other claim waits for this one, so that where nothing is steered, they add no false alarms."""
+        """Whether the direction steers what is stated next. Every other claim waits for this one."""
         return self.statement.moves("reading")
 
     @property
@@ -141,6 +141,7 @@ class Suite(Result):
 
     @property
     def holding_keeps_answer(self) -> bool:
+        """Whether holding the reading before a cancelling sentence keeps more pragmatic answers than the controls."""
         return bool(self.steers_reading and self.cancellation and self.cancellation.beats_controls(CLAMP, "answer", 1))
 
     @property
