@@ -50,8 +50,12 @@ class TraceStatus(NamedTuple):
         return self.measured, self.revision
 
     def awaits_answer(self, max_answer: int) -> bool:
-        """Returns whether the trace's model has more to do for its answer under this limit."""
-        return self.is_uncoded or (self.cut_off_at is not None and self.cut_off_at < max_answer)
+        """Returns whether the trace's model has more to do for its answer under this limit.
+
+        A steered trace's answer stays as it is, since reading its thinking again would give other activations.
+        """
+        is_cut_off = self.cut_off_at is not None and self.cut_off_at < max_answer
+        return (self.is_uncoded or is_cut_off) and not self.dose.steers
 
 
 @dataclass(frozen=True, eq=False, repr=False)

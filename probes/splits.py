@@ -46,8 +46,8 @@ def assign_wording_folds(traces: Sequence[Trace]) -> dict[str, int]:
     counts = Counter(map(wording_of, without_test(traces)))
     if len(counts) < FOLDS:
         raise TooFewTraces(
-            f"A promise about new wordings takes {FOLDS} wordings to hold out in turn, and the columns `format` and "
-            f"`wording` tell {len(counts)} apart."
+            f"A promise about new wordings takes {FOLDS} wordings to hold out in turn, and the columns `frame` or "
+            f"`format`, and `wording` or `phrasing`, tell {len(counts)} apart."
         )
     return {name: place % FOLDS for place, name in enumerate(sorted(counts, key=lambda name: (-counts[name], name)))}
 

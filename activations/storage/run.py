@@ -99,10 +99,14 @@ class Run:
         return sorted({trace.dose for trace in self.traces}, key=lambda dose: dose.order)
 
     @property
+    def unsteered(self) -> list[Trace]:
+        """The traces whose thinking and activations are the model's own."""
+        return [trace for trace in self.traces if not trace.dose.steers]
+
+    @property
     def layers(self) -> tuple[int, ...]:
         """The layers that were recorded for every trace, apart from steered ones, to which none can be added."""
-        traces = [trace for trace in self.traces if not trace.dose.steers] or self.traces
-        recorded = [set(trace.layers) for trace in traces]
+        recorded = [set(trace.layers) for trace in self.unsteered or self.traces]
         return tuple(sorted(set.intersection(*recorded))) if recorded else ()
 
     @property

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from secondthoughts.activations import Run
-from secondthoughts.experiments.ablation.suite.result import Suite, labels_hash
+from secondthoughts.experiments.ablation.suite.result import Suite
+from secondthoughts.experiments.stages.label.compute import labels_hash
 from secondthoughts.experiments.stages.stage import StoredResult
 from secondthoughts.experiments.statistics import Estimate, Result, Skipped
 

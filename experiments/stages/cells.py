@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import TypeVar
 
 from secondthoughts.activations import Item, Run, Trace
+from secondthoughts.activations.doses import OFF
 from secondthoughts.experiments.items.builtin import is_builtin_control
 from secondthoughts.experiments.items.sets import is_public
 
@@ -87,8 +88,8 @@ def reading_of(traces: Iterable[Trace]) -> str:
 
 
 def fullest(run: Run) -> list[Trace]:
-    """Returns the traces of the dose that thinks most, if it thinks at all."""
-    dose = run.doses[-1]
+    """Returns the traces of the dose that thinks most, if it thinks at all. Steered thinking does not count."""
+    dose = next((dose for dose in reversed(run.doses) if not dose.steers), OFF)
     return [trace for trace in run.traces if trace.dose == dose and trace.has_curve] if dose.thinks else []
 
 

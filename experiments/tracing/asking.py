@@ -29,7 +29,8 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     checkpoint = Checkpoint.open(study.model_spec.name, study.model_spec.protocol)
     readout = study.load_readout(checkpoint.info)
     jobs = plan_jobs(checkpoint.chat, [item], [dose], [seed], study.sampling, checkpoint.shape.context, readout=readout)
-    chosen = _choose(probe, checkpoint, item)
+    # A probe would only read back what the steering has put in.
+    chosen = _choose(probe or ("none" if readout and readout.hold else None), checkpoint, item)
     printer = ReadingPrinter(item, chosen) if isinstance(chosen, ReadingProbe) else AnswerPrinter(item, chosen)
     purpose = ", for prompted reasoning" if checkpoint.chat.protocol.kind == "prompted" else ""
     say(f"Loading {checkpoint.name}{purpose}.")

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from secondthoughts.activations import Trace
 from secondthoughts.activations.intervention import Hook
+from secondthoughts.interp.ablation.spans import refuse_steered
 from secondthoughts.interp.engine import Branch, Edit, Read, Script, Task
 from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import shared_prefixes
@@ -67,6 +68,7 @@ def read_activations(
         if all(is_stored(trace, hook, place) for hook in hooks):
             yield trace, {hook: trace.residuals(hook.layer, place) for hook in hooks}
         else:
+            refuse_steered(trace)
             lacking.append(trace)
     prefixes = shared_prefixes(
         [(trace.prompt_ids[: 1 if place == "prompt" else None], trace.dose) for trace in lacking]

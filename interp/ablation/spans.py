@@ -16,6 +16,11 @@ class MissingSpan(UserError):
     """This trace lacks the tokens that an intervention asks for. Another trace may have them."""
 
 
+def refuse_steered(trace: Trace) -> None:
+    if trace.dose.steers:
+        raise MissingSpan(f"Trace {trace.id} was steered, and reading its tokens again would not repeat that.")
+
+
 def centre(trace: Trace) -> int:
     """Returns the cut of the reversal by forced answers, or else the trace's middle."""
     return follow(trace.cuts, trace.log_odds).cut or trace.thinking_tokens // 2

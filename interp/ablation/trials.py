@@ -26,8 +26,7 @@ class Trial:
     arm: Arm
 
     def __post_init__(self) -> None:
-        if self.trace.dose.steers:
-            raise spans.MissingSpan(f"Trace {self.trace.id} was steered, which its tokens alone do not repeat.")
+        spans.refuse_steered(self.trace)
         if (self.arm.start or 0) > self.trace.thinking_tokens:
             raise spans.MissingSpan(f"Trace {self.trace.id} ends before cut {self.arm.start}.")
         _ = self.first_changed

@@ -172,7 +172,8 @@ class TraceGenerator:
         if stop := self._stopped_by(length):
             answer = trace.forced_answer if self.live.readout.forced else stop.answer
             trace = replace(trace, answer=answer, coded_by="readout")
-        return replace(trace, reason=self.live.reason(self._acted_by(length)))
+        acted = stop or self._acted_by(length - 1)  # a hold that begins after the last token does nothing
+        return replace(trace, reason=self.live.reason(acted))
 
     def _trace(
         self, dose: Dose, cuts: list[int], ending: Ending, key: str, source: Residuals, closing: list[int]

@@ -20,6 +20,7 @@ from secondthoughts.activations.intervention import Arms, Hook, as_arms
 from secondthoughts.activations.storage.triggers import write_triggers
 from secondthoughts.interp.ablation.ablator import Ablator
 from secondthoughts.interp.ablation.activations import ActivationCache
+from secondthoughts.interp.ablation.spans import refuse_steered
 from secondthoughts.interp.ablation.trials import Outcome, Trial
 from secondthoughts.interp.engine import Branch, Edit, PackedEngine, Read, Reply, Script, score
 from secondthoughts.interp.engine.hooks import BatchEdits, to_host
@@ -136,6 +137,7 @@ class Library(ABC):
     def _check_trace(self, trace: Trace, cut: int = 0) -> None:
         if not 0 <= cut <= trace.thinking_tokens:
             raise UserError(f"There is no cut {cut}: trace {trace.id} has cuts 0 to {trace.thinking_tokens}.")
+        refuse_steered(trace)
         self.model.check_traces([trace])
         self._follow_edits()
 

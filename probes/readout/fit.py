@@ -28,6 +28,7 @@ from secondthoughts.probes.splits import (
     held_out,
     natural_traces,
     without_test,
+    wording_of,
 )
 
 DEPTHS = (0.5, 0.66)
@@ -159,7 +160,7 @@ class Calibrated:
             promise=split.promise,
             literal_only=split.literal_only,
             groups=len({trace.item.group for trace in split.covered()}),
-            wordings=len(split.wording_folds),
+            wordings=len(set(map(wording_of, split.covered()))) if split.wording_folds else 0,
             guaranteed=split.guaranteed,
             threshold=self.threshold(),
             plain_threshold=self.threshold(plain=True),

@@ -87,7 +87,7 @@ class Calibration(Frozen):
         what = "change" if promise.measure == "changed" else "turn from right to wrong"
         said = f"at most {promise.tolerance:g}% of answers{where} {what}"
         if self.wordings:
-            said += f" with each of {self.wordings} wordings held out of the fit,"
+            said += f", on average over {self.wordings} wordings that were each held out of the fit,"
         elif self.guaranteed:
             said += ","
         if self.guaranteed:

@@ -14,14 +14,14 @@ from secondthoughts.experiments.ablation.suite import arms, evaluation, sites
 from secondthoughts.experiments.ablation.suite.arms import ADD, CLAMP, SUBTRACT, Planned, Steering
 from secondthoughts.experiments.ablation.suite.evaluation import Scored
 from secondthoughts.experiments.ablation.suite.forks import Fork, SuiteSize, literal_forks, split_forks
-from secondthoughts.experiments.ablation.suite.result import Confirmation, Measures, Sites, Suite, Swept, labels_hash
+from secondthoughts.experiments.ablation.suite.result import Confirmation, Measures, Sites, Suite, Swept
 from secondthoughts.experiments.backends.local import LocalModel
 from secondthoughts.experiments.display.phrases import count, listed, number
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.rollouts.making import lacking, make_rollouts, say_cost
 from secondthoughts.experiments.rollouts.store import Rollout, RolloutStore
 from secondthoughts.experiments.stages.cells import groups_of
-from secondthoughts.experiments.stages.label.compute import rollout_labels
+from secondthoughts.experiments.stages.label.compute import labels_hash, rollout_labels
 from secondthoughts.experiments.stages.label.labels import place_of
 from secondthoughts.experiments.statistics import Skipped, mean
 from secondthoughts.experiments.statistics.leads import detectable_points

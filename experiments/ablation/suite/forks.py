@@ -108,8 +108,7 @@ def literal_forks(run: Run, forks: Forks, size: SuiteSize) -> list[Fork]:
 
 
 def _thinking(run: Run) -> list[Trace]:
-    traces = closed_as_usual(run, fullest(run)) if run.traces else []
-    return [trace for trace in traces if trace.sentences and not trace.dose.steers]
+    return [trace for trace in closed_as_usual(run, fullest(run)) if trace.sentences]
 
 
 def _development_groups(traces: Sequence[Trace]) -> set[str]:

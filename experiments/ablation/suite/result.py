@@ -1,19 +1,9 @@
 """What the standard suite finds. Rates are in percent, and leads in points unless they are in log-odds."""
 
-from secondthoughts.activations import Run
-from secondthoughts.activations.digests import digest, file_digest
 from secondthoughts.experiments.ablation.suite.arms import ADD, CLAMP, OF_THE_READING, OF_THE_TEXT, SUBTRACT
 from secondthoughts.experiments.ablation.suite.forks import SuiteSize
 from secondthoughts.experiments.display.phrases import direction
-from secondthoughts.experiments.rollouts.store import ROLLOUTS
-from secondthoughts.experiments.stages.label.labels import FILE
 from secondthoughts.experiments.statistics import Array, Estimate, Number, Result, Skipped
-
-
-def labels_hash(run: Run) -> str:
-    """Returns a hash of the labels that a run and its rollouts have been given."""
-    files = [run.path / FILE, run.path / ROLLOUTS / FILE]
-    return digest([file.exists() and file_digest(file) for file in files])
 
 
 class Measures(Result):

@@ -7,14 +7,15 @@ from statistics import median
 from typing import Any
 
 from secondthoughts.activations import Run, Trace, UserError
-from secondthoughts.activations.digests import file_digest
+from secondthoughts.activations.digests import digest, file_digest
 from secondthoughts.activations.files import write_text
 from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.display.terminal import say
-from secondthoughts.experiments.rollouts.store import RolloutStore
+from secondthoughts.experiments.rollouts.store import ROLLOUTS, RolloutStore
 from secondthoughts.experiments.stages.cells import by, fullest, groups_of
 from secondthoughts.experiments.stages.label.files import read_labels
 from secondthoughts.experiments.stages.label.labels import (
+    FILE,
     LITERAL,
     PRAGMATIC,
     READINGS,
@@ -111,6 +112,11 @@ def rollout_labels(store: RolloutStore, rollouts: Sequence[Trace]) -> Labels:
             f"`secondthoughts label {store.folder}` and --rater or --from. The same command then goes on."
         )
     return labels
+
+
+def labels_hash(run: Run) -> str:
+    """Returns a hash of the labels that a run and its rollouts have been given."""
+    return digest([file.exists() and file_digest(file) for file in (run.path / FILE, run.path / ROLLOUTS / FILE)])
 
 
 def guesses(traces: Iterable[Trace]) -> Labels:

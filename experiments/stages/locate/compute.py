@@ -29,7 +29,7 @@ def locate(run: Run) -> LocateResult | Skipped:
     """Finds where each trace's reading turns and its answer changes, and writes `cancellations.csv` and `turns.csv`."""
     if run.manifest.is_closed:
         return CLOSED
-    thinking = [trace for trace in run.traces if trace.thinking_tokens and trace.has_curve]
+    thinking = [trace for trace in run.unsteered if trace.thinking_tokens and trace.has_curve]
     answers, tracks = {trace.id: follow(trace.cuts, trace.log_odds) for trace in thinking}, load_tracks(run)
     answer_probe, readings = detect(run, tracks), reading_courses(run, run.traces)
     located = {name: locate_turns(run, load_readings(run, name), readings) for name in (PROBE, TEXT)}

@@ -72,7 +72,7 @@ def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Pro
 def _fit(run: Run, method: str) -> tuple[dict[str, Probe], AllTracks, ProbeResult]:
     """Returns the probes by the names of their files, and their tracks and scores. It writes nothing."""
     fit = ProbeFit.of(run, method=method)
-    scorer, suited = Scorer(fit.rows), [trace for trace in run.traces if fit.probe.suits(trace.item)]
+    scorer, suited = Scorer(fit.rows), [trace for trace in run.unsteered if fit.probe.suits(trace.item)]
     by_layer = {layer: {trace.id: fit.track(trace, layer) for trace in suited} for layer in run.layers}
     tracks, result = _score(run, fit.probe, scorer, suited, fit.track, partial(fit.track, sides=False))
     probes = {"probe.h5": fit.probe}
@@ -108,7 +108,7 @@ def _apply(run: Run, path: str | Path) -> tuple[AllTracks, ProbeResult]:
     saved = open_probe(path, run.manifest.model)
     if isinstance(saved, ReadingProbe):
         raise UserError(f"{path} is a probe for the reading, and not for the answer.")
-    reached = [trace for trace in run.traces if saved.suits(trace.item)]
+    reached = [trace for trace in run.unsteered if saved.suits(trace.item)]
     if not (traces := distinct_thinking(reached)):
         raise UserError(f"{path} follows {saved.subject}, which no thinking trace of {run.path} has.")
     # A probe for options reaches both pragmatic and correct answers, which one score must not mix.

@@ -45,7 +45,7 @@ def probe_reading(run: Run, use: str | Path | None = None) -> ReadingResult | Sk
         return kept
     courses = courses_under(labels, run, run.traces)
     stated = {t: courses[t.id].stated for t in distinct_thinking(run.traces) if t.id in courses}
-    followed = [trace for trace in run.traces if trace.sentences and (trace.item.pragmatic or trace.id in courses)]
+    followed = [trace for trace in run.unsteered if trace.sentences and (trace.item.pragmatic or trace.id in courses)]
     probe, readings = None, dict[str, Readings]()
     result: ReadingResult | Skipped
     try:

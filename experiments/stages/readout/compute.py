@@ -25,7 +25,7 @@ from secondthoughts.probes import Promise, Readout, TooFewTraces, fit_readout
 from secondthoughts.probes.readout.fit import LEAST_GAIN, Calibrated, ReadoutFit, is_implicature, is_literal
 from secondthoughts.probes.readout.rule import METHODS, early_cut
 from secondthoughts.probes.readout.signals import Signal, final_answer
-from secondthoughts.probes.splits import natural_traces
+from secondthoughts.probes.splits import assign_wording_folds, natural_traces
 
 COLUMNS = ["method", "answer", "thinking_tokens", "scored_answer", "tokens_spent", "stopped"]
 MOST_FAMILIES = 6
@@ -55,9 +55,9 @@ class Methods:
         }
 
     def add_steered(self, run: Run, steering: Readout, traces: Sequence[Trace]) -> int:
-        """Replaces where it begins to hold by what then comes of these traces. Returns how many have yet to think on.
+        """Replaces where it begins to hold by what then comes of these traces, and returns 0.
 
-        While any has, the method has no answers.
+        Until all that it acts on have thought on, the method has no answers, and it returns their number.
         """
         assert steering.hold
         kept = set(traces)
@@ -113,6 +113,8 @@ def readout(
             raise UserError(f"{run.path} has no residuals to fit on. `secondthoughts record` adds them.")
         return kept
     methods = Methods(natural_traces(run.traces), steer=options if steer else None)
+    if new_wordings:
+        assign_wording_folds(methods.traces)  # so that asking for too much does not retire the run's readouts
     methods.answers["natural"] = {trace: Answer(final_answer(trace), trace.thinking_tokens) for trace in methods.traces}
     readouts: dict[str, Readout] = {}
     result: ReadoutResult | Skipped
@@ -142,7 +144,8 @@ def readout(
 
 
 def _row(method: str, trace: Trace, answer: Answer) -> list[object]:
-    if method in ("no-thinking", "instruction", "steered"):  # these come from another trace of the item
+    is_steered = method == "steered" and answer.cut is not None
+    if is_steered or method in ("no-thinking", "instruction"):  # these come from another trace of the item
         written, thinking = answer.scored, answer.tokens
     elif answer.cut is None:
         written, thinking = trace.answer, trace.thinking_tokens

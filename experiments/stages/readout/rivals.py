@@ -12,6 +12,7 @@ from secondthoughts.probes.readout.signals import Signal, signal_along
 
 RIVALS, INSTRUCTED = "rivals", "instructed"
 BUDGETS = (128, 256, 512)
+VERDICT = r"(?<!\bif the )(?<!whether the )\banswer (?:is|should be|would be|must be)\W+"
 
 
 def _checks(trace: Trace, stride: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
@@ -61,11 +62,14 @@ def keyword(trace: Trace, stride: int) -> Signal:
 
 def verdict(trace: Trace) -> Signal:
     """At the end of the first sentence that says what the answer is, it gives that option."""
-    options = {option.casefold(): option for option in sorted(trace.item.options, key=len, reverse=True)}
-    says = re.compile(rf"\banswer (?:is|should be|would be|must be)\W+({'|'.join(map(re.escape, options))})(?!\w)")
+    options = sorted(trace.item.options, key=len, reverse=True)
+    # A letter counts only in its own case, or "the answer is a bit odd" would name A.
+    named = "|".join(f"((?{'i' if len(option) > 1 else '-i'}:{re.escape(option)}))" for option in options)
+    says = re.compile(rf"{VERDICT}(?:{named})(?!\w|\W+(?:or|longer)\b)", re.IGNORECASE)
     for sentence in trace.sentences:
-        if (found := says.search(sentence.text.casefold())) and not sentence.text.endswith("?"):
-            return signal_along(trace, [sentence.end], [0], [options[found[1]]])
+        found = None if sentence.text.endswith("?") else says.search(sentence.text)
+        if found and found.lastindex:
+            return signal_along(trace, [sentence.end], [0], [options[found.lastindex - 1]])
     return signal_along(trace)
 
 

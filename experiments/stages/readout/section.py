@@ -73,6 +73,8 @@ def _stopping(method: str, report: ReadoutReport, whole: Cell) -> Iterator[str]:
     yield f"{sentence}. {report.promise}"
     if report.waiting:
         yield "It has no scores until those have thought on. The same command with --steer has them do so."
+    if method == "steered" and report.needed:
+        yield "Where it acts is decided out of fold, but the direction that it holds was fitted on these traces too."
     if report.needed:
         yield (
             f"A guarantee takes {report.needed} item groups that the promise covers outside `train` and `test`, or "

@@ -30,6 +30,8 @@ def resample(
     8 rollouts a boundary. The same call again resumes, and a higher budget reuses what is stored. The `options` are
     `dtype`, `device`, `batch_size`, and `model` if that has moved.
     """
+    if run.manifest.sampling.temperature == 0:
+        raise UserError(f"{run.path} was traced at temperature 0, so every rollout would repeat its stored trace.")
     from secondthoughts.experiments.stages.resample.sampling import run_resampling
 
     return run_resampling(run, lambda now: chosen_traces(now, traces), budget, dry_run, options)
@@ -37,7 +39,7 @@ def resample(
 
 def chosen_traces(run: Run, wanted: int | Sequence[str]) -> list[Trace]:
     """Returns the named traces or else so many, with those first that cancel their reading, and then their answer."""
-    usable = {t.id: t for t in closed_as_usual(run, run.traces) if t.has_curve and t.sentences and not t.dose.steers}
+    usable = {t.id: t for t in closed_as_usual(run, run.unsteered) if t.has_curve and t.sentences}
     if not isinstance(wanted, int):
         names = list(dict.fromkeys([wanted] if isinstance(wanted, str) else wanted))
         if unknown := [name for name in names if name not in usable]:

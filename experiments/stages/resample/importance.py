@@ -45,7 +45,7 @@ class Resampled:
         return self.hits(same), self.hits(different)
 
     def _states_the_same(self, sentence: Sentence, rollout: Trace, labels: Labels) -> bool:
-        if not (other := next((other for other in rollout.sentences if other.end > sentence.start), None)):
+        if not (other := next((other for other in rollout.sentences if other.start >= sentence.start), None)):
             return False
         ours = labels.get(place_of(self.trace, sentence), UNLABELLED)
         theirs = labels.get(place_of(rollout, other), UNLABELLED)

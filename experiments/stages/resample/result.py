@@ -1,6 +1,12 @@
 """What `resample` finds. Shares are in percent, and differences in points."""
 
+from typing import Any
+
+from secondthoughts.activations import Run
+from secondthoughts.activations.digests import file_digest
+from secondthoughts.experiments.stages.label.compute import labels_hash
 from secondthoughts.experiments.stages.stage import StoredResult
+from secondthoughts.experiments.stages.tracks import IMPORTANCES, READINGS
 from secondthoughts.experiments.statistics import Estimate, Result
 from secondthoughts.experiments.statistics.results import UNDEFINED
 
@@ -29,7 +35,7 @@ class ResampleResult(StoredResult):
     """Each resampled trace's sentences, and how well two cheap measures follow their importance."""
 
     stage = "resample"
-    tables = ("resample.csv",)
+    tables = ("resample.csv", IMPORTANCES)
 
     traces: dict[str, list[SentenceScore]]
     """By trace id."""
@@ -41,3 +47,8 @@ class ResampleResult(StoredResult):
     """The correlation of each jump with importance, over sentences."""
     reliability: Estimate = UNDEFINED
     """The correlation between importances from two halves of the rollouts, which shows how noisy they are."""
+
+    @classmethod
+    def _stamp(cls, run: Run) -> dict[str, Any]:
+        readings = (run.path / READINGS).exists() and file_digest(run.path / READINGS)
+        return super()._stamp(run) | {"labels": labels_hash(run), "readings": readings}

@@ -35,7 +35,7 @@ def test_a_rule_that_knows_its_wordings_by_heart_gains_nothing_with_wordings_hel
         return np.mean([signals[trace].answers[endings[trace]] != final_answer(trace) for trace in traces])
 
     assert changed(usual) > 0.7 > 0.3 > changed(wary)
-    assert "each of 10 wordings held out" in str(wary.readout.calibration)
+    assert "over 5 wordings that were each held out" in str(wary.readout.calibration)
     assert wary.readout.domain.limit > usual.readout.domain.limit
 
 

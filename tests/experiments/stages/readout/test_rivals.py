@@ -38,7 +38,7 @@ def test_the_simple_rules_stop_where_they_say(run):
 def test_the_first_verdict_is_a_statement_that_names_a_whole_option():
     said = [
         "So the answer is Yes?",
-        " The answer is nothing new.",
+        " I wonder if the answer is yes, or the answer is no longer clear, or the answer is nothing new.",
         ' Thus the answer should be "no".',
         " The answer is Yes.",
     ]

@@ -9,10 +9,11 @@ import pytest
 
 from secondthoughts.activations import Run, UserError
 from secondthoughts.experiments import stages
+from secondthoughts.experiments.stages.cells import fullest
 from secondthoughts.experiments.stages.label.courses import stated_in
 from secondthoughts.experiments.stages.readout.section import READOUT
 from secondthoughts.experiments.tracing.recording import record
-from secondthoughts.interp import Ablator, Reasoner
+from secondthoughts.interp import Ablator, Nnsight, Reasoner
 from secondthoughts.interp.engine import PaddedEngine
 from secondthoughts.probes import Readout, fit_readout
 from secondthoughts.probes.readout.hold import Hold
@@ -78,7 +79,7 @@ def test_a_live_hold_gives_the_trace_that_the_stored_one_gets_from_the_same_cut(
 @pytest.mark.slow
 @pytest.mark.usefixtures("unrendered_figures")
 def test_a_steered_trace_is_never_replayed_or_fitted_on(steered, reader_folder, tmp_path, command):
-    path, items = str(steered[0].path / "readout-steered.h5"), reader.items(groups=12, controls=4)
+    path, items = str(steered[0].path / "readout-steered.h5"), reader.items(groups=18, controls=4)
     settings = reader.SETTINGS | {"layers": "1"}
     trace_into(tmp_path / "run", reader_folder, items, **settings)
     run = record(trace_into(tmp_path / "run", reader_folder, items, readout=path, **settings), layers="all")
@@ -87,5 +88,9 @@ def test_a_steered_trace_is_never_replayed_or_fitted_on(steered, reader_folder, 
     assert {trace.dose for trace in distinct_thinking(run.traces)} == {"natural"}
     for stage in ("label", "probe", "locate", "readout", "report"):
         command(stage, run.path)
+    assert (run.path / "probe.h5").exists() and held[0].id in (run.path / "report.html").read_text()
+    assert not fullest(replace(run, traces=held))
+    with pytest.raises(UserError, match="was steered"):
+        Nnsight(Reasoner.load(reader_folder, dtype="float32")).residuals(held[0])
     said = command("ask", "A flipped some, 1?", "--model", reader_folder, "--dtype", "float32", "--readout", path).out
     assert "Written answer: " in said and "Held the pragmatic reading after" in said
