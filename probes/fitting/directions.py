@@ -19,8 +19,11 @@ from secondthoughts.probes.splits import TooFewTraces
 REACH = 48
 """How many tokens on each side of a reversal count as before it and after it."""
 PENALTY = 1.0
-HOLDING = 3.0
-"""Where a reading is held: so many times the difference of the readings' means beyond their midpoint."""
+HOLDING = 1.5
+"""Where a reading is held: so many times the difference of the readings' means beyond their midpoint.
+
+On development items, twice as much made more statements pragmatic, but no more answers.
+"""
 
 Stated = Mapping[str, Int[np.ndarray, " _sentence"]]
 """By trace id, the reading that each sentence states: +1, -1, or 0 for neither."""

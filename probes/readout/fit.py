@@ -32,7 +32,7 @@ from secondthoughts.probes.splits import (
 )
 
 DEPTHS = (0.5, 0.66)
-HOLD_DEPTH = 0.4
+HOLD_DEPTH = 0.5
 HALF_LIVES = (8.0, 64.0)
 LASTING = 1e6
 """The half-life of the state before thinking, which tells the kind of question."""
