@@ -80,6 +80,21 @@ class Split:
     def folds(self) -> dict[str, int]:
         return assign_folds(self.calibrating)
 
+    def across_wordings(self) -> "Split":
+        """Returns a split in which every trace both fits, and calibrates under a map without its wording and group.
+
+        The saved map is not among those, so setting groups apart from it would only waste them.
+        """
+        usable = list(dict.fromkeys([*self.fitting, *self.calibrating]))
+        split = replace(self, fitting=usable, calibrating=usable, wording_folds=assign_wording_folds(usable))
+        return replace(split, guaranteed=split.has_enough_groups)
+
+    @property
+    def has_enough_groups(self) -> bool:
+        """Whether the promise can be proved without any one fold."""
+        fewest = min(len({trace.item.group for trace in self.covered(fold)}) for fold in range(FOLDS))
+        return fewest >= self.promise.groups_needed
+
     def covered(self, without: int | None = None) -> list[Trace]:
         """Returns the calibrating traces that the promise is about, without those of one fold."""
         kept = [trace for trace in self.calibrating if self.folds[trace.item.group] != without]
@@ -105,7 +120,7 @@ def split_traces(traces: Sequence[Trace], promise: Promise, literal_only: bool) 
             continue
         fitting, calibrating = ([t for t in usable if (t.item.group in apart) == side] for side in (False, True))
         split = Split(promise, literal_only, fitting, calibrating, True, testing)
-        if min(len({t.item.group for t in split.covered(fold)}) for fold in range(FOLDS)) >= promise.groups_needed:
+        if split.has_enough_groups:
             return split
     return Split(promise, literal_only, usable, usable, False, testing)
 
@@ -214,8 +229,7 @@ def fit_readout(
     assign_folds(traces)  # the plainest reason for giving up comes first
     options, traces = ((), traces) if kind == "steered" else _shared_options(traces)
     split = _split_for(kind, traces, promise)
-    if new_wordings:
-        split = replace(split, wording_folds=assign_wording_folds(split.fitting))
+    split = split.across_wordings() if new_wordings else split
     stride, n_layers = run.manifest.recording.cut_every, run.manifest.model.n_layers
     layers, hold = nearest_layers(run.layers, n_layers, DEPTHS), None
     if kind == "steered" and layers:
@@ -225,8 +239,7 @@ def fit_readout(
     targets = [_targets(t, checks, options, kind, stated) for t, checks in zip(split.fitting, cuts, strict=True)]
     features = features_of(layers, HALF_LIVES) + [Feature(layer, LASTING, start_only=True) for layer in layers]
     maps = HeldOutMaps(Rows(split.fitting, cuts, np.concatenate(targets)), features, split.wording_folds)
-    domain_traces = without_test(traces) if new_wordings else split.calibrating
-    domain, domain_without = fit_domain(domain_traces, domain_layer(layers, n_layers), by_wording=new_wordings)
+    domain, domain_without = fit_domain(split.calibrating, domain_layer(layers, n_layers), by_wording=new_wordings)
     origin, is_forced = origin_of(run, traces), forced and not hold
     readout = Readout(kind, options, maps.whole, stride, origin, Calibration(), is_forced, domain, hold)
 

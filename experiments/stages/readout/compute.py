@@ -215,6 +215,7 @@ def _fit(
     # Traces that a readout was fitted on are left out where others can be had, since its design was chosen on `train`.
     apart = [set(groups_of(rule.split.unfitted)) for rule in rules.values() if rule.split.guaranteed]
     tested = [trace for trace in methods.traces if all(trace.item.group in groups for groups in apart)]
+    is_apart = all(rule.split.guaranteed and not rule.split.wording_folds for rule in rules.values())
     described: dict[str, ReadoutReport | Skipped] = {name: Skipped(skipped=why) for name, why in reasons.items()}
     readouts: dict[str, Readout] = {}
     for method, fit in fits.items():
@@ -224,10 +225,10 @@ def _fit(
         split = fit.calibrated.split
         report = _describe(run, final, methods, tested, fit.calibrated.left_alone)
         report = report.but(needed=None if split.guaranteed else split.groups_needed)
-        if method == "entertained":
+        if method == "entertained" and not split.wording_folds:  # or it would take five times as many fits again
             report = report.but(unseen=_unseen_families(run, methods, fit_method, guarantee))
         described[method] = report
-    return readouts, _compare(methods, tested, described).but(held_out=len(apart) == len(rules))
+    return readouts, _compare(methods, tested, described).but(held_out=is_apart)
 
 
 def _describe(
