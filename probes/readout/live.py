@@ -1,5 +1,6 @@
 """A readout's watch of a trace that is still being written."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -51,6 +52,8 @@ class LiveReadout:
         method, threshold = self.readout.method, self.readout.threshold
         if self._why_left_alone:
             return f"The {method} readout left it alone: {self._why_left_alone}."
+        if math.isinf(threshold):
+            return f"The {method} readout never acts: in its calibration, no threshold was both safe and of use."
         if not stop:
             return f"The {method} readout let it think on: no score reached {threshold:.2f}."
         return f"{ACTS[method].format(stop.cut)}: a score of {stop.score:.2f} reached {threshold:.2f}."

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from secondthoughts.activations import Run
@@ -38,12 +39,16 @@ def test_the_stored_results_and_the_packaged_probe_are_of_these_traces():
     assert all(probe.origin.saw(trace) for trace in run.traces if trace.thinking_tokens and probe.suits(trace.item))
 
 
-@pytest.mark.parametrize("method", ["entertained", "settled"])
-def test_the_packaged_readouts_are_those_of_the_stored_result(method):
-    run, readout = Run.open(REFERENCE), Readout.packaged(method)
+@pytest.mark.parametrize("method", ["entertained", "settled", "steered"])
+def test_the_packaged_readouts_are_those_that_were_scored_on_wordings_that_they_never_saw(method):
+    run, readout = Run.open(REFERENCE / "reworded"), Readout.packaged(method)
     readout.origin.check(run.manifest.model)
-    stored = ReadoutResult.load(run).readouts[method]
-    assert readout.calibration.guaranteed and readout.threshold == pytest.approx(stored.threshold, abs=1e-5)
+    assert (
+        readout.calibration.guaranteed and readout.calibration.wordings and not any(map(readout.origin.saw, run.traces))
+    )
+    stored = ReadoutResult.load(run)
+    assert stored.readouts[method].promise == str(readout.calibration) and method in stored.cells["all"].methods
+    assert np.nan_to_num(stored.readouts[method].threshold, nan=np.inf) == pytest.approx(readout.threshold, abs=1e-5)
 
 
 @pytest.mark.slow

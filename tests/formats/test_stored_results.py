@@ -15,7 +15,14 @@ from secondthoughts.experiments.stages.reading.result import ReadingResult
 from secondthoughts.experiments.stages.readout.result import ReadoutResult
 from support import ROOT
 
-RUNS = ("reference", "reference/pairs", "reference/unseen", "tests/formats/1/run", "tests/formats/2/run")
+RUNS = (
+    "reference",
+    "reference/pairs",
+    "reference/reworded",
+    "reference/unseen",
+    "tests/formats/1/run",
+    "tests/formats/2/run",
+)
 MODELS = {
     model.stage: model
     for model in (LabelResult, ProbeResult, ReadingResult, LocateResult, ReadoutResult, AblationResult)

@@ -15,7 +15,7 @@ STORED = np.load(Path(__file__).with_name("first_states.npz"))
 CASES = list(zip(STORED["prompts"].tolist(), STORED["pragmatic"].tolist(), to_float(STORED["layer_17"]), strict=True))
 
 
-@pytest.mark.parametrize("method", ["settled", "entertained"])
+@pytest.mark.parametrize("method", ["settled", "entertained", "steered"])
 def test_a_packaged_readout_leaves_other_yes_or_no_questions_alone(method):
     readout = Readout.packaged(method)
     for prompt, pragmatic, state in CASES:
