@@ -153,14 +153,14 @@ class Calibrated:
         return self._most_gaining(lowest, without) if self.must_gain else lowest
 
     def _most_gaining(self, lowest: float, without: int | None) -> float:
-        """Returns the threshold from `lowest` up that gets most implicatures right. They all keep the promise."""
+        """Returns the lowest threshold from `lowest` up that gains most on implicatures, or infinity if none gains."""
         thresholds = np.append(np.inf, self.thresholds[self.thresholds >= lowest])
         right = np.zeros(len(thresholds))
         for trace in self.split.calibrating:
             if is_implicature(trace.item) and self.split.folds[trace.item.group] != without:
                 signal = self.applied[trace]
                 right += signal.answers[signal.ending(thresholds)] == trace.item.target
-        return float(thresholds[right.argmax()])
+        return float(thresholds[right == right.max()][-1]) if right.max() > right[0] else math.inf
 
     def endings(self, *, plain: bool = False) -> dict[Trace, int]:
         """Returns where each trace ends, as a place in its `applied` signal."""

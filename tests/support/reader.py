@@ -3,7 +3,7 @@
 Head 0 of block 0 writes the last stated reading along one axis, which sways what is stated next. The heads of block 1
 carry that axis to the answer, one in plain questions and one in flipped ones. Head 1 of block 0 notices the word
 "control" in the prompt, and such a question is answered No. Without `planted`, the axis reaches nothing: the statements
-and the answer are coin flips.
+are coin flips, and the answer leans to the pragmatic option whatever they say.
 """
 
 import math
@@ -68,7 +68,7 @@ def model(planted=True):
     for statements in (FIRST, SECOND):
         embedding[ids(statements), STATED] = torch.tensor([1.0, -1.0])
         head[ids(statements), READING] = planted * SWAY * torch.tensor([1.0, -1.0])
-    head[ids(" Yes"), YES], head[ids(" No"), SEEN_CONTROL] = planted * 4, 16
+    head[ids(" Yes"), YES], head[ids(" No"), SEEN_CONTROL] = 4 if planted else 1, 16
     head[ids((" Yes", " No")), CONSTANT] = -0.3
 
     def attend(layer, number, keys, value, output, sign=1):
@@ -83,8 +83,9 @@ def model(planted=True):
     latest = {FIRST: 10, SECOND: 20}
     attend(0, 0, latest, STATED, READING)
     attend(0, 1, {"control": 20}, axis["control"], SEEN_CONTROL)
-    attend(1, 0, latest | {"flipped": 30}, READING, YES)
-    attend(1, 1, latest | {"plain": 30}, READING, YES, sign=-1)
+    for number, (cue, other) in enumerate([("plain", "flipped"), ("flipped", "plain")]):
+        keys, value = (latest | {other: 30}, READING) if planted else ({cue: 30}, axis[cue])
+        attend(1, number, keys, value, YES, sign=(-1) ** number)
     return network
 
 

@@ -79,6 +79,8 @@ def split_forks(run: Run, size: SuiteSize) -> Forks:
             f"to test on, and {len(courses)} of this run's state any. `secondthoughts label` gives sentences their "
             "readings, and --intervention tests arms of your own."
         )
+    if len({flag for course in fitting for flag in _forces_first(course)}) < 2:
+        raise UserError("Every statement has the same forced answer, so the answer has no direction to compare with.")
     return Forks(
         fitting,
         _before_first_statement(develop)[: size.choosing],
@@ -86,6 +88,12 @@ def split_forks(run: Run, size: SuiteSize) -> Forks:
         _before_first_statement(test)[: size.forks],
         _before_cancellation(test)[: fewer(size)],
     )
+
+
+def _forces_first(course: ReadingCourse) -> list[bool]:
+    """Returns for each statement whether the item's first option is forced there."""
+    trace, stating = course.trace, np.flatnonzero(course.stated)
+    return [trace.forced_answer_at(trace.sentences[number].end) == trace.item.options[0] for number in stating]
 
 
 def fewer(size: SuiteSize) -> int:

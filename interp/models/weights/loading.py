@@ -56,6 +56,11 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> CausalLM:
         )
     if hardware.device.type == "cpu":
         keep_freed_memory()
+    if hardware.dtype == torch.float32:
+        for module in model.modules():
+            # On some processors bitsandbytes would multiply in bfloat16, whatever type was asked for.
+            if hasattr(module, "support_avx512bf16_for_cpu"):
+                vars(module)["support_avx512bf16_for_cpu"] = False
     if form:
         _pack_linears(model, form, hardware.dtype)
     if narrow and hardware.dtype == torch.float32:

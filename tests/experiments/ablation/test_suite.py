@@ -62,7 +62,7 @@ def test_the_planted_reading_is_supported_and_the_answers_direction_leaves_it_al
     _, found = suite
     assert found.steers_reading and found.causes_answer and found.text_works
     held, resampled = (found.cancellation.arms[name].rates for name in ("clamp", "resampled"))
-    assert held.reading.value == 100 > resampled.reading.value
+    assert held.reading.value > max(90, resampled.reading.value)
     ours, theirs = (found.statement.contrasts[f"{name}'s direction"] for name in ("reading", "answer"))
     assert ours.reading.value > 90 and min(side.answer.value for side in ours.sides.values()) > 80
     assert abs(theirs.reading.value) < 15

@@ -83,7 +83,7 @@ def test_a_quantised_checkpoint_gives_its_own_numbers(tmp_path):
     )
     reasoner = Reasoner.load(tmp_path / "small", dtype="float32", device="cpu")
     assert type(reasoner.model.model.layers[0].mlp.up_proj).__name__ == "Linear4bit"
-    oracle.assert_exact(reasoner.model, reasoner.think("Why?", max_thinking=20), tolerance=0.1)
+    oracle.assert_exact(reasoner.model, reasoner.think("Why?", max_thinking=20))
 
 
 def test_free_memory_keeps_to_the_tightest_limit_of_a_job(tmp_path, monkeypatch):
