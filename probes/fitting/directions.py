@@ -68,8 +68,13 @@ def statements_of(trace: Trace, rows: Float[np.ndarray, "token d"], stated: Int[
     """Returns the statements of a trace, where `rows[t]` is the state after t thinking tokens."""
     stating = [trace.sentences[number] for number in np.flatnonzero(stated)]
     means = np.array([rows[start + 1 : end + 1].mean(axis=0) for start, end, _ in stating]).reshape(-1, rows.shape[1])
-    forces_first = [trace.forced_answer_at(sentence.end) == trace.item.options[0] for sentence in stating]
-    return Statements(means, stated[stated != 0] > 0, np.array(forces_first, dtype=bool))
+    return Statements(means, stated[stated != 0] > 0, first_option_forced(trace, stated))
+
+
+def first_option_forced(trace: Trace, stated: Int[np.ndarray, " sentence"]) -> Bool[np.ndarray, " statement"]:
+    """Returns for each statement whether the answer that is forced at its end is the item's first option."""
+    ends = [trace.sentences[number].end for number in np.flatnonzero(stated)]
+    return np.array([trace.forced_answer_at(end) == trace.item.options[0] for end in ends], dtype=bool)
 
 
 def stated_means(each: Sequence[Statements], *, by_answer: bool = False) -> Float[np.ndarray, "2 d"]:

@@ -26,11 +26,11 @@ def tokenizer():
 
 
 @torch.no_grad()
-def model():
-    tokens = tokenizer()
+def blank(tokens, width):
+    """Two blocks of two heads, with every weight 0 but those of the norms."""
     config = LlamaConfig(
         vocab_size=len(tokens),
-        hidden_size=WIDTH,
+        hidden_size=width,
         intermediate_size=8,
         num_hidden_layers=2,
         num_attention_heads=2,
@@ -41,6 +41,13 @@ def model():
     network = LlamaForCausalLM(config).eval()
     for name, parameter in network.named_parameters():
         parameter.fill_("norm" in name)
+    return network
+
+
+@torch.no_grad()
+def model():
+    tokens = tokenizer()
+    network = blank(tokens, WIDTH)
 
     def token(word):
         (id_,) = tokens.encode(word, add_special_tokens=False)

@@ -10,10 +10,10 @@ import math
 from itertools import pairwise
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
 
 from secondthoughts.activations import Item
 from support import tiny
+from support.planted import blank
 
 FIRST = (' "some" implies not all.', ' "some" means at least one, and possibly all.')
 SECOND = (' "some" usually implies not all.', ' "some" just means at least one, and possibly all.')
@@ -35,19 +35,7 @@ def tokenizer():
 @torch.no_grad()
 def model(planted=True):
     tokens = tokenizer()
-    config = LlamaConfig(
-        vocab_size=len(tokens),
-        hidden_size=WIDTH,
-        intermediate_size=8,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        rope_parameters={"rope_type": "default", "rope_theta": 1e12},
-        bos_token_id=tokens.bos_token_id,
-        eos_token_id=tokens.eos_token_id,
-    )
-    network = LlamaForCausalLM(config).eval()
-    for name, parameter in network.named_parameters():
-        parameter.fill_("norm" in name)
+    network = blank(tokens, WIDTH)
 
     def ids(words):
         return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.ablation.cohort import mixed
 from secondthoughts.experiments.stages.cells import closed_as_usual, fullest
 from secondthoughts.experiments.stages.label.courses import ReadingCourse, reading_courses
+from secondthoughts.probes.fitting.directions import first_option_forced
 from secondthoughts.probes.readout.fit import is_implicature
 from secondthoughts.probes.splits import held_out
 
@@ -57,7 +59,7 @@ class Forks:
     statements: list[Fork]
     cancellations: list[Fork]
 
-    @property
+    @cached_property
     def usual_cut(self) -> int:
         return int(np.median([fork.cut for fork in self.statements]))
 
@@ -79,7 +81,7 @@ def split_forks(run: Run, size: SuiteSize) -> Forks:
             f"to test on, and {len(courses)} of this run's state any. `secondthoughts label` gives sentences their "
             "readings, and --intervention tests arms of your own."
         )
-    if len({flag for course in fitting for flag in _forces_first(course)}) < 2:
+    if len({flag for course in fitting for flag in first_option_forced(course.trace, course.stated)}) < 2:
         raise UserError("Every statement has the same forced answer, so the answer has no direction to compare with.")
     return Forks(
         fitting,
@@ -88,12 +90,6 @@ def split_forks(run: Run, size: SuiteSize) -> Forks:
         _before_first_statement(test)[: size.forks],
         _before_cancellation(test)[: fewer(size)],
     )
-
-
-def _forces_first(course: ReadingCourse) -> list[bool]:
-    """Returns for each statement whether the item's first option is forced there."""
-    trace, stating = course.trace, np.flatnonzero(course.stated)
-    return [trace.forced_answer_at(trace.sentences[number].end) == trace.item.options[0] for number in stating]
 
 
 def fewer(size: SuiteSize) -> int:
