@@ -99,7 +99,7 @@ Dtype = Annotated[
 ]
 Device = Annotated[str | None, _option(MACHINE, "Such as cpu, cuda, mps, or cuda:0,cuda:1.", "the accelerator, if any")]
 BatchSize = Annotated[
-    int | None, _option(MACHINE, "Traces that think at once.", "128 in bfloat16, else 64; 256 on CUDA")
+    int | None, _option(MACHINE, "Traces that think at once.", "128 in bfloat16, else 64; 512 on CUDA")
 ]
 
 

@@ -70,7 +70,7 @@ class Reasoner:
         self.hardware = hardware_of(model)
         self.most_memory = sys.maxsize
         """The bytes that traces may take beside the weights, if more than that is free."""
-        self.engine, self.why_not_packed = choose_engine(model, self.chat.encode(CHECK_TEXT), self.hardware.tolerance)
+        self.engine, self.why_slower = choose_engine(model, self.chat.encode(CHECK_TEXT), self.hardware.tolerance)
         self.fingerprints = Fingerprints(model)
         self._named: tuple[ModelInfo | None, str] | None = None if hasattr(model, "peft_config") else (None, "")
         """The model's name and hash, and its edits when it got them. An adapted model's are found when asked for."""
@@ -273,9 +273,10 @@ class Reasoner:
             self.shape.layers(recording.layers),
             memory.batch_size,
             memory.cache_tokens,
-            hardware.step_tokens,
+            memory.step_tokens,
             hardware.free_rows,
             residuals_only,
+            hardware.overlap_from,
         )
         try:
             with self.fingerprints.locked():

@@ -103,7 +103,7 @@ class LocalBackend(Backend[PendingJobs]):
     def session(self, pending: PendingJobs) -> Iterator[None]:
         if pending.jobs and not self._model.loaded:
             self._announce(pending)
-            if why := self._model.load().why_not_packed:
+            if why := self._model.load().why_slower:
                 say(f"This model takes the slower, padded engine: {why}.")
         if self._memory:
             self._model.load().most_memory = self._memory - weight_bytes(self._plan.checkpoint, self._hardware)

@@ -14,7 +14,6 @@ from secondthoughts.activations import Recording, RunWriter, UserError
 from secondthoughts.experiments.bench.script import generation_config, plain_model
 from secondthoughts.experiments.bench.workload import Setup, Timing
 from secondthoughts.experiments.study.plan import manifest_of
-from secondthoughts.interp import Reasoner
 
 SAMPLE_TOKENS = 2048
 LLAMA_CPP = "llama-batched-bench"
@@ -25,9 +24,9 @@ PAGE = 64
 def engine(setup: Setup, dtype: str | None = None, **changes: object) -> Timing:
     """Times this engine as `trace` runs it, writing to disk included. The `changes` are to the recording."""
     workload, recording = setup.workload, setup.recording.model_copy(update=changes)
-    model = Reasoner.load(setup.checkpoint, dtype=dtype or workload.dtype, device=workload.device)
-    jobs = [replace(job, cap=workload.tokens) for job in setup.jobs] if workload.natural else setup.jobs
-    if not workload.natural:  # nothing that the model writes ends a trace
+    model = setup.reasoner(dtype)
+    jobs = [replace(job, cap=workload.tokens) for job in setup.jobs] if setup.ends_by_itself else setup.jobs
+    if not setup.ends_by_itself:  # nothing that the model writes ends a trace
         model.chat.stop_ids = frozenset()
         model.chat.protocol = model.protocol.model_copy(update={"closer": "\0 never \0"})
     manifest, items = manifest_of(setup.checkpoint, setup.sampling, recording), [job.item for job in jobs]

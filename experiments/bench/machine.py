@@ -76,11 +76,16 @@ class Pause:
     rates: Rates
 
 
-def measure_in_pauses(worker: psutil.Process, work: Future[Any], matmul: MatmulBenchmark) -> list[Pause]:
-    """Stops the worker every few seconds to measure the machine, until the work is done and once after."""
+def measure_in_pauses(
+    worker: psutil.Process, work: Future[Any], matmul: MatmulBenchmark, *, drifts: bool = True
+) -> list[Pause]:
+    """Stops the worker every few seconds to measure the machine, until the work is done and once after.
+
+    A GPU is measured only after, since it goes on with a stopped worker's kernels.
+    """
     pauses, done = [], False
     while not done:
-        done = bool(wait([work], SECONDS_BETWEEN).done)
+        done = bool(wait([work], SECONDS_BETWEEN if drifts else None).done)
         with ExitStack() as stopped:
             with suppress(psutil.NoSuchProcess):
                 for process in (worker, *worker.children(recursive=True)):

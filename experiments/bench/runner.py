@@ -17,6 +17,7 @@ from secondthoughts.activations import UserError
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.bench import contenders, script
+from secondthoughts.experiments.bench.exactness import Exactness, measure_exactness
 from secondthoughts.experiments.bench.machine import Demand, Rates, demand_of, measure_in_pauses, without_pauses
 from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.experiments.bench.workload import Setup, Timing, Workload, set_up
@@ -60,6 +61,7 @@ class Results(Frozen):
     """All that a benchmark has timed, as it is stored."""
 
     workload: Workload
+    exactness: Exactness | None = None
     entries: list[TimedRun] = []
 
     def entries_of(self, contender: str) -> list[TimedRun]:
@@ -75,6 +77,10 @@ def bench(workload: Workload, path: Path, repeats: int = 3, only: Sequence[str] 
             f"{path} holds a benchmark with another --{changed[0].replace('_', '-')}. Choose another --out."
         )
     matmul = MatmulBenchmark(set_up(workload).hardware)  # a mistake is named here, and not in a child
+    if not results.exactness:
+        with _child() as child:
+            results = results.model_copy(update={"exactness": child.submit(_exactness, workload).result()})
+        say(str(results.exactness))
     for repeat in range(repeats):
         # Every other round runs backwards, so that a machine that slows down favours nobody.
         for name in names[::-1] if repeat % 2 else names:
@@ -82,7 +88,7 @@ def bench(workload: Workload, path: Path, repeats: int = 3, only: Sequence[str] 
                 continue
             lengths = next((entry.timing.lengths for entry in results.entries_of("ours")), None)
             entry = _time_in_child(name, workload, lengths, matmul)
-            results = Results(workload=workload, entries=[*results.entries, entry])
+            results = results.model_copy(update={"entries": [*results.entries, entry]})
             write_text(path, results.model_dump_json(indent=1) + "\n")
             say(f"Round {repeat + 1} of {repeats}, {name}: {duration(entry.timing.seconds)}.")
     return results
@@ -110,18 +116,25 @@ def _choose(workload: Workload, only: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*needed, *names]))
 
 
+def _child() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=disable_progress_bar)
+
+
+def _exactness(workload: Workload) -> Exactness:
+    return measure_exactness(set_up(workload))
+
+
 def _time_in_child(name: str, workload: Workload, lengths: list[int] | None, matmul: MatmulBenchmark) -> TimedRun:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+    with _child() as child:
         worker = psutil.Process(child.submit(os.getpid).result())
         work = child.submit(_time, name, workload, lengths)
-        pauses = measure_in_pauses(worker, work, matmul)
+        pauses = measure_in_pauses(worker, work, matmul, drifts=matmul.hardware.device.type == "cpu")
     timing, demand = work.result()
     timing, rates = without_pauses(pauses, timing)
     return TimedRun(contender=name, timing=timing, rates=rates, demand=demand)
 
 
 def _time(name: str, workload: Workload, lengths: list[int] | None) -> tuple[Timing, Demand]:
-    disable_progress_bar()
     setup = set_up(workload)
     setup = setup.with_lengths(lengths) if lengths else setup
     timing = CONTENDERS[name].run(setup)
@@ -153,7 +166,7 @@ def table(results: Results) -> str:
 
     lines = [
         f"{workload.model}: {len(lengths)} traces, {sum(lengths):,} thinking tokens, the longest {max(lengths)}; "
-        f"a cut every {workload.cut_every}.",
+        f"a cut every {workload.cut_every}. {results.exactness or ''}".strip(),
         "",
         "| Contender | Seconds | Range | Runs | Against ours | GFLOP/s meanwhile | At equal speed | Peak GB |",
         "| --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |",

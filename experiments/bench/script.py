@@ -15,7 +15,6 @@ from einops import rearrange, repeat
 from transformers import (
     AttentionInterface,
     AttentionMaskInterface,
-    AutoModelForCausalLM,
     Cache,
     GenerationConfig,
     PreTrainedModel,
@@ -84,9 +83,7 @@ AttentionMaskInterface.register(GROUPED, lambda **sizes: sdpa_mask(**sizes | {"a
 def plain_model(setup: Setup) -> PreTrainedModel:
     keep_freed_memory()  # as ours has it
     hardware = setup.hardware
-    model = AutoModelForCausalLM.from_pretrained(
-        setup.checkpoint.name, dtype=hardware.dtype, device_map=hardware.device
-    )
+    model = setup.checkpoint.files.load(dtype=hardware.dtype, device_map=hardware.device)
     with torch.no_grad():  # weights are paged in on first use, and loading is not to be timed
         model(torch.zeros(1, 2, dtype=torch.long, device=model.device))
     return model

@@ -14,9 +14,11 @@ app = typer.Typer()
 @app.command(rich_help_panel=o.BENCHMARKS)
 def bench(
     context: typer.Context,
-    model: o.Model = None,
+    model: Annotated[
+        str | None, typer.Option(help="A name on the hub, a folder, or random-8b.", show_default="random-8b on CUDA")
+    ] = None,
     items: o.Items = None,
-    traces: Annotated[int, typer.Option(min=1)] = 48,
+    traces: Annotated[int | None, typer.Option(min=1, show_default="48; 1024 on CUDA")] = None,
     tokens: Annotated[int, typer.Option(min=1, help="Each trace's length, or with --natural their cap.")] = 256,
     natural: Annotated[bool, o.flag("--natural", "Let traces end by themselves.")] = False,
     cut_every: Annotated[int, typer.Option(min=1)] = 16,
@@ -35,12 +37,11 @@ def bench(
     batch_size: o.BatchSize = None,
 ) -> None:
     """Time this engine beside the alternatives and the machine's limit. The same command again resumes."""
-    from secondthoughts.activations.errors import validated
     from secondthoughts.experiments.bench import runner
     from secondthoughts.experiments.bench.workload import Workload
 
     given = {name: value for name, value in o.given_to(context).items() if name in Workload.model_fields}
-    show(runner.table(runner.bench(validated(Workload, given), out, repeats, only.split(",") if only else ())))
+    show(runner.table(runner.bench(Workload.given(given), out, repeats, only.split(",") if only else ())))
 
 
 @app.command(rich_help_panel=o.BENCHMARKS)

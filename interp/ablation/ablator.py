@@ -101,7 +101,7 @@ class Ablator:
     ) -> Iterator[Outcome]:
         """Yields each trial's outcome, in the order in which they finish."""
         if any(trial.masks for trial in trials) and not isinstance(self.model.engine, PackedEngine):
-            raise UserError(f"`block` needs the packed engine, and for this model {self.model.why_not_packed}.")
+            raise UserError(f"`block` needs the packed engine, and for this model {self.model.why_slower}.")
         edits, finished = dict(zip(trials, self.edits(trials), strict=True)), deque[Outcome]()
         prefixes = prefixes_of(trials)
         lengths = {trial: trial.most_tokens(self.model, sampling) for trial in prefixes}

@@ -1,149 +1,100 @@
-"""The layout of one step: which tokens the model reads, where they are cached, and what each attends to."""
+"""One step under construction: which tokens the model reads, where they are cached, and what each attends to."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
 
 import numpy as np
-import torch
-from jaxtyping import Bool, Int
 
 from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.hooks import AttentionMask
-from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS, KVCache, PageTable, pages_for
+from secondthoughts.interp.engine.kv_cache import PageTable
+from secondthoughts.interp.engine.layout import NOT_CACHED, Layout
 
-FEW_ROWS = 8
-"""With no more rows than this to a sequence, attention by tiles is bound by reading keys and values."""
-
-
-@dataclass(eq=False)
-class Tile:
-    """A batch of blocks of the attention matrix. Each block has some query rows, against one page of keys."""
-
-    pages: slice | torch.Tensor | None
-    """Each block's page. None for branches, whose rows are their own keys and are never cached."""
-    rows: Int[torch.Tensor, "block query"]
-    """Rows of the packed batch. Padding points at a spare row after the last."""
-    visible: Bool[torch.Tensor, "block query key"]
-    query_positions: Int[torch.Tensor, "block query"]
-    key_positions: Int[torch.Tensor, "block key"]
-    on_device: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
-    """Its tensors as an accelerator needs them, made once for all layers that are alike."""
-
-    def within(self, window: int | None) -> Bool[torch.Tensor, "block query key"]:
-        """Returns what is visible to a layer with this sliding window."""
-        if not window:
-            return self.visible
-        return self.visible & (self.query_positions[:, :, None] - window < self.key_positions[:, None, :])
-
-
-@dataclass
-class _Queries:
-    """The rows that attend to one page table, each with the positions between which it does. A row may come twice."""
-
-    rows: list[int] = field(default_factory=list)
-    begins: list[int] = field(default_factory=list)
-    ends: list[int] = field(default_factory=list)
+ENDLESS = 2**30
 
 
 class Batch:
-    """A packed batch under construction. A sequence is a chain of page tables: its prefixes', and then its own."""
+    """A packed batch. A sequence is a chain of page tables: its prefixes', and then its own."""
 
     def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self.positions: list[int] = []
-        self._writes: list[tuple[int, int, int]] = []
-        self._queries: dict[PageTable, _Queries] = defaultdict(_Queries)
-        self._branches: list[tuple[range, Branch]] = []
-
-    def __len__(self) -> int:
-        return len(self.tokens)
+        self.rows = 0
+        self._columns: list[int] = []
+        """For each row, the first six fields of a `Layout`."""
+        self._groups: list[tuple[int, Sequence[PageTable], Sequence[range]]] = []
+        """Each group's first row, its chain, and the positions that are hidden from it."""
 
     def extend(
         self, chain: Sequence[PageTable], start: int, tokens: Sequence[int], masks: Sequence[AttentionMask] = ()
     ) -> range:
         """Adds tokens that join a sequence from position `start` on, and returns their rows."""
-        positions = range(start, start + len(tokens))
-        rows = self._add(tokens, positions)
-        self._writes += [(row, *chain[-1].slot(position)) for row, position in zip(rows, positions, strict=True)]
-        by_masks = groupby(positions, lambda at: [mask.hidden for mask in masks if mask.covers(at, answer=False)])
-        for hidden, alike in by_masks:
-            self._attend(chain, [(rows[position - start], position + 1) for position in alike], hidden)
-        return rows
+        first, table = self.rows, chain[-1]
+        for position, token in enumerate(tokens, start):
+            self._columns += token, position, table.slot(position), position + 1, ENDLESS, 0
+        if masks:
+            positions = range(start, start + len(tokens))
+            for hidden, alike in groupby(positions, lambda at: _hidden(masks, at, answer=False)):
+                self._add_rows(len(list(alike)), chain, hidden)
+        else:
+            self._add_rows(len(tokens), chain, ())
+        return range(first, self.rows)
 
     def branch(
         self, chain: Sequence[PageTable], end: int, branch: Branch, masks: Sequence[AttentionMask] = ()
     ) -> range:
         """Adds a branch that attends to the first `end` tokens of a sequence, and returns its rows."""
-        rows = self._add(branch.tokens, [end + len(path) - 1 for path in branch.paths])
-        hidden = [mask.hidden for mask in masks if mask.covers(end - 1, answer=True)]
-        self._attend(chain, [(row, end) for row in rows], hidden)
-        self._branches.append((rows, branch))
-        return rows
+        first = self.rows
+        for path, reach in zip(branch.paths, branch.reaches, strict=True):
+            self._columns += path[-1], end + len(path) - 1, NOT_CACHED, end, first, first + reach
+        self._add_rows(len(branch), chain, _hidden(masks, end - 1, answer=True))
+        return range(first, self.rows)
 
-    def _add(self, tokens: Sequence[int], positions: Sequence[int]) -> range:
-        rows = range(len(self), len(self) + len(tokens))
-        self.tokens += tokens
-        self.positions += positions
-        return rows
+    def pad(self, rows: int) -> None:
+        """Fills the batch up to so many rows, with rows that see nothing and that nothing sees."""
+        self._columns += (0, 0, NOT_CACHED, 0, ENDLESS, 0) * (rows - self.rows)
+        self._add_rows(rows - self.rows, (), ())
 
-    def _attend(self, chain: Sequence[PageTable], queries: Sequence[tuple[int, int]], hidden: Sequence[range]) -> None:
-        """Lets each (row, end) attend to the positions before its end, but the hidden. The last end is the highest."""
-        first, last = 0, queries[-1][1]
-        for gap in (*sorted(hidden, key=lambda gap: gap.start), range(last, last)):
-            for table, stop in zip(chain, (*(later.start for later in chain[1:]), last), strict=True):
-                if (begin := max(first, table.start)) < (until := min(gap.start, stop, last)):
-                    group = self._queries[table]
-                    group.rows += [row for row, _ in queries]
-                    group.begins += [begin] * len(queries)
-                    group.ends += [min(end, until) for _, end in queries]
-            first = max(first, gap.stop)
+    def _add_rows(self, count: int, chain: Sequence[PageTable], hidden: Sequence[range]) -> None:
+        if not self._groups or self._groups[-1][1:] != (chain, hidden):
+            self._groups.append((self.rows, chain, hidden))
+        self.rows += count
 
-    def writes(self) -> Int[torch.Tensor, "3 token"]:
-        """Returns the row, page and slot of each token whose keys and values are cached."""
-        return torch.tensor(self._writes, dtype=torch.long).view(-1, 3).T
-
-    def tiles(self, cache: KVCache) -> list[Tile]:
-        """Returns what each row attends to."""
-        # Groups of about the same height share a tile, so padding at most doubles one.
-        by_height: dict[int, list[tuple[PageTable, _Queries]]] = defaultdict(list)
-        for table, group in self._queries.items():
-            by_height[len(group.rows).bit_length()].append((table, group))
-        positions = np.array([*self.positions, 0])
-        tiles = [self._page_tile(groups, positions, cache) for groups in by_height.values()]
-        if self._branches:
-            tiles.append(self._branch_tile(positions))
-        return tiles
-
-    def _page_tile(self, groups: list[tuple[PageTable, _Queries]], positions: np.ndarray, cache: KVCache) -> Tile:
-        height = max(len(group.rows) for _, group in groups)
-        seen = [table.pages[: pages_for(max(group.ends) - table.start)] for table, group in groups]
-        pages = [page for table_pages in seen for page in table_pages]
-        # Masking the pages of others is cheaper than copying ours, when ours are most of the pool.
-        in_place = height <= FEW_ROWS and 2 * len(pages) > cache.used
-        blocks = cache.used if in_place else len(pages)
-        rows, (begins, ends) = np.full((blocks, height), len(self)), np.zeros((2, blocks, height), np.int64)
-        starts, filled = np.zeros(blocks, np.int64), 0
-        for (table, group), table_pages in zip(groups, seen, strict=True):
-            at = table_pages if in_place else slice(filled, filled + len(table_pages))
-            real = slice(len(group.rows))
-            rows[at, real], begins[at, real], ends[at, real] = group.rows, group.begins, group.ends
-            starts[at] = range(table.start, table.start + len(table_pages) * PAGE_TOKENS, PAGE_TOKENS)
-            filled += len(table_pages)
-        key_positions = starts[:, None] + np.arange(PAGE_TOKENS)
-        visible = (begins[:, :, None] <= key_positions[:, None]) & (key_positions[:, None] < ends[:, :, None])
-        return _tile(slice(blocks) if in_place else torch.tensor(pages), rows, visible, positions[rows], key_positions)
-
-    def _branch_tile(self, positions: np.ndarray) -> Tile:
-        blocks, height = len(self._branches), max(len(rows) for rows, _ in self._branches)
-        rows, visible = np.full((blocks, height), len(self)), np.zeros((blocks, height, height), bool)
-        for block, (nodes, branch) in enumerate(self._branches):
-            rows[block, : len(nodes)] = nodes
-            visible[block, : len(nodes), : len(nodes)] = branch.mask
-        return _tile(None, rows, visible, positions[rows], positions[rows])
+    def layout(self) -> Layout:
+        """Returns the batch as arrays, with the pages that its tables have now."""
+        offsets: dict[PageTable, int] = {}
+        pages: list[int] = []
+        segments: list[int] = []
+        bounds = [0, 0]
+        stops = [*(first for first, *_ in self._groups[1:]), self.rows]
+        for (_, chain, hidden), stop in zip(self._groups, stops, strict=True):
+            for table, begin, until in _stretches(chain, hidden):
+                if table not in offsets:
+                    offsets[table] = len(pages)
+                    pages += table.pages
+                segments += offsets[table], table.start, begin, until
+            bounds += stop, len(segments) // 4
+        rows, parts = _array(bounds, 2).T
+        groups = np.stack([rows[:-1], rows[1:], parts[:-1], parts[1:]], axis=1).repeat(np.diff(rows), axis=0)
+        tokens, positions, slots, ends, roots, reaches = _array(self._columns, 6).T.copy()
+        return Layout(tokens, positions, slots, ends, roots, reaches, groups, _array(segments, 4), np.int32(pages))
 
 
-def _tile(pages: slice | torch.Tensor | None, *arrays: np.ndarray) -> Tile:
-    return Tile(pages, *map(torch.from_numpy, arrays))
+def _array(numbers: list[int], width: int) -> np.ndarray:
+    return np.array(numbers, np.int32).reshape(-1, width)
+
+
+def _hidden(masks: Sequence[AttentionMask], position: int, *, answer: bool) -> tuple[range, ...]:
+    gaps = (mask.hidden for mask in masks if mask.covers(position, answer=answer))
+    return tuple(sorted(gaps, key=lambda gap: gap.start))
+
+
+def _stretches(chain: Sequence[PageTable], hidden: Sequence[range]) -> list[tuple[PageTable, int, int]]:
+    """Returns the stretches of a chain's tables that lie between the gaps, which are sorted by their starts."""
+    stretches, stop = [], ENDLESS
+    for table in reversed(chain):
+        begin = table.start
+        for gap in hidden:
+            stretches.append((table, begin, min(gap.start, stop)))
+            begin = max(begin, gap.stop)
+        stretches.append((table, begin, stop))
+        stop = table.start
+    return [stretch for stretch in stretches if stretch[1] < stretch[2]]

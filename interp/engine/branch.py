@@ -9,6 +9,10 @@ from jaxtyping import Float
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp.engine.sampling import NOT_NUMBERS
+from secondthoughts.interp.engine.transfers import upload
+
+SCORED_ROWS = 64
+"""So many rows of logits are held in float32 at once."""
 
 
 class Branch:
@@ -22,24 +26,26 @@ class Branch:
         self, suffix_ids: Sequence[int], option_ids: Sequence[Sequence[Sequence[int]]], lone_token: int | None = None
     ) -> None:
         self.suffix_ids, self.option_ids = suffix_ids, option_ids
-        nodes: dict[tuple[int, ...], int] = {}
-        picks: list[tuple[int, int, int]] = []
-        spellings = [(option, ids) for option, group in enumerate(option_ids) for ids in group]
-        for spelling, (_, ids) in enumerate(spellings):
-            path = (*suffix_ids, *ids)
-            for end in range(1, len(path)):
-                node = nodes.setdefault(path[:end], len(nodes))
-                if end >= len(suffix_ids):
-                    picks.append((spelling, node, path[end]))
+        spellings = [(*suffix_ids, *ids) for group in option_ids for ids in group]
+        lone = [] if lone_token is None else [(lone_token,)]
+        stems = {spelling[:-1] for spelling in spellings}
+        self.paths = sorted({stem[:end] for stem in (*stems, *lone) for end in range(1, len(stem) + 1)})
+        """For each node, the tokens from the cut up to and including it. All that follow from a node come next."""
+        nodes = {path: node for node, path in enumerate(self.paths)}
         self.answer = nodes.get(tuple(suffix_ids), 0)
         """The node of the suffix's last token."""
-        self.recorded = [] if lone_token is None else [nodes.setdefault((lone_token,), len(nodes)), self.answer]
-        self.paths = list(nodes)
-        """For each node, the tokens from the cut up to and including it."""
+        self.recorded = [nodes[lone[0]], self.answer] if lone else []
         self.tokens = [path[-1] for path in self.paths]
         self.mask = np.array([[path[: len(other)] == other for other in self.paths] for path in self.paths])
         """Whether the node of a row attends to the node of a column."""
-        self._spelling_of_pick, node_of_pick, self.pick_tokens = np.array(picks).T
+        self.reaches: list[int] = (np.arange(len(self.paths)) + self.mask.sum(0)).tolist()
+        """For each node, the first later one that does not follow from it."""
+        picks = sorted(
+            (nodes[path[:end]], spelling, path[end])
+            for spelling, path in enumerate(spellings)
+            for end in range(max(len(suffix_ids), 1), len(path))
+        )
+        node_of_pick, self._spelling_of_pick, self.pick_tokens = np.array(picks).T
         self.scored, self.pick_rows = np.unique(node_of_pick, return_inverse=True)
         """The nodes whose logits are needed. A pick is one token's log-probability in one of their rows."""
         self._first_spellings = np.cumsum([0, *map(len, option_ids[:-1])])
@@ -64,13 +70,26 @@ class Branch:
 
 def score(branches: Sequence[Branch], logits: Float[torch.Tensor, "row vocab"]) -> list[np.ndarray]:
     """Returns each branch's option log-probabilities, from the logits of their scored nodes in order."""
+    return option_logprobs(branches, pick(branches, logits).cpu())
+
+
+def pick(branches: Sequence[Branch], logits: Float[torch.Tensor, "row vocab"]) -> Float[torch.Tensor, " pick"]:
+    """Returns the branches' picks, end to end and still on the device."""
     if not branches:
-        return []
+        return torch.empty(0)
     starts = np.cumsum([0, *(len(branch.scored) for branch in branches[:-1])])
     rows = np.concatenate([start + branch.pick_rows for start, branch in zip(starts, branches, strict=True)])
     tokens = np.concatenate([branch.pick_tokens for branch in branches])
-    picks = logits.log_softmax(-1, dtype=torch.float32)[torch.from_numpy(rows), torch.from_numpy(tokens)].cpu().numpy()
-    if np.isnan(picks).any():
+    places = upload(rows % SCORED_ROWS * logits.shape[1] + tokens, logits.device)
+    parts = zip(logits.split(SCORED_ROWS), places.split(np.bincount(rows // SCORED_ROWS).tolist()), strict=True)
+    return torch.cat([part.log_softmax(-1, dtype=torch.float32).flatten()[wanted] for part, wanted in parts])
+
+
+def option_logprobs(branches: Sequence[Branch], picks: Float[torch.Tensor, " pick"]) -> list[np.ndarray]:
+    """Returns each branch's option log-probabilities, from their picks on the host."""
+    if not branches:
+        return []
+    if np.isnan(values := picks.numpy()).any():
         raise UserError(NOT_NUMBERS)
     ends = np.cumsum([len(branch.pick_rows) for branch in branches[:-1]], dtype=int)
-    return [branch.option_logprobs(part) for branch, part in zip(branches, np.split(picks, ends), strict=True)]
+    return [branch.option_logprobs(part) for branch, part in zip(branches, np.split(values, ends), strict=True)]

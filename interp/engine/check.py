@@ -1,5 +1,7 @@
 """The check on loading: an engine is used only after it has matched a plain forward pass of the same model."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import torch
 
@@ -7,8 +9,9 @@ from secondthoughts.activations import Sampling, UserError
 from secondthoughts.activations.residuals import to_float
 from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.hooks import capturing, find_blocks
-from secondthoughts.interp.engine.packed import PackedEngine
+from secondthoughts.interp.engine.packed import PackedEngine, RunnerKind
 from secondthoughts.interp.engine.padded import PaddedEngine
+from secondthoughts.interp.engine.runner import Runner
 from secondthoughts.interp.engine.sequence import EngineSettings, Read, Reply, Script, Task
 from secondthoughts.interp.models.interfaces import CausalLM, plain_logits
 
@@ -17,7 +20,7 @@ SHARED, STEPS, SUFFIX = 3, 2, 2
 
 
 def choose_engine(model: CausalLM, text_ids: list[int], tolerance: float) -> tuple[Engine, str | None]:
-    """Returns the packed engine if it is exact for this model, and else the padded one with the reason why not.
+    """Returns the fastest engine that is exact for this model, and why the one before it was not.
 
     `text_ids` is 16 or more tokens of text, and `tolerance` the largest relative difference that is accepted.
     """
@@ -27,7 +30,7 @@ def choose_engine(model: CausalLM, text_ids: list[int], tolerance: float) -> tup
     if not all(np.isfinite(part).all() for parts in plain for part in parts):
         raise UserError(f"The model's outputs overflow in {model.dtype}. Try --dtype bfloat16 or float32.")
     failures: list[str] = []
-    for engine in (PackedEngine(model), PaddedEngine(model)):
+    for engine in (*(PackedEngine(model, runner) for runner in _runners(model)), PaddedEngine(model)):
         try:
             gap = _gap(engine, model, sequences, plain)
         except (MemoryError, OSError, torch.OutOfMemoryError):
@@ -36,9 +39,19 @@ def choose_engine(model: CausalLM, text_ids: list[int], tolerance: float) -> tup
             failures.append(str(error))
             continue
         if gap <= tolerance:
-            return engine, failures[0] if failures else None
+            return engine, failures[-1] if failures else None
         failures.append(f"it differs from a plain forward pass by {gap:.1%}")
-    raise UserError(f"{type(model).__name__} cannot be traced exactly. Packed: {failures[0]}. Padded: {failures[1]}.")
+    raise UserError(f"{type(model).__name__} cannot be traced exactly. Packed: {failures[-2]}. Padded: {failures[-1]}.")
+
+
+def _runners(model: CausalLM) -> list[RunnerKind]:
+    """Returns the ways to take a packed batch through the model, fastest first. On Linux, torch brings Triton."""
+    if model.device.type != "cuda" or not find_spec("triton"):
+        return [Runner]
+    from secondthoughts.interp.engine.cuda.graphs import GraphRunner
+    from secondthoughts.interp.engine.cuda.runner import KernelRunner
+
+    return [GraphRunner, KernelRunner, Runner]
 
 
 @torch.inference_mode()

@@ -130,12 +130,21 @@ def capturing(
         yield captured
 
 
+def stacked(captured: Sequence[torch.Tensor], tokens: int) -> Float[torch.Tensor, "token layer d_model"]:
+    """Returns what `capturing` collected as one tensor."""
+    return (
+        torch.stack([layer.to(captured[0].device) for layer in captured], 1) if captured else torch.empty(tokens, 0, 0)
+    )
+
+
+def as_array(residuals: Float[torch.Tensor, "token layer d_model"]) -> np.ndarray:
+    """Returns residuals that are on the host as float32, or as bfloat16 bit patterns."""
+    return residuals.view(torch.uint16).numpy() if residuals.dtype == torch.bfloat16 else residuals.float().numpy()
+
+
 def to_host(captured: Sequence[torch.Tensor], tokens: int) -> np.ndarray:
-    """Returns what `capturing` collected as one array [token, layer, d_model]: float32, or bfloat16 bit patterns."""
-    if not captured:
-        return np.empty((tokens, 0, 0), np.float32)
-    stacked = torch.stack([layer.to(captured[0].device) for layer in captured], dim=1).cpu()
-    return stacked.view(torch.uint16).numpy() if stacked.dtype == torch.bfloat16 else stacked.float().numpy()
+    """Returns what `capturing` collected as one array [token, layer, d_model]."""
+    return as_array(stacked(captured, tokens).cpu())
 
 
 def find_blocks(model: CausalLM) -> nn.ModuleList:

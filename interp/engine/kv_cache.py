@@ -20,29 +20,28 @@ class PageTable:
     start: int = 0
     pages: list[int] = field(default_factory=list)
 
-    def slot(self, position: int) -> tuple[int, int]:
+    def slot(self, position: int) -> int:
+        """Returns where a position is cached, counted through all pages."""
         page, offset = divmod(position - self.start, PAGE_TOKENS)
-        return self.pages[page], offset
+        return self.pages[page] * PAGE_TOKENS + offset
+
+    def lacking(self, end: int) -> int:
+        """Returns how many more pages it needs for the positions before `end`, or minus how many it has to spare."""
+        return (-((self.start - end) // PAGE_TOKENS) if end > self.start else 0) - len(self.pages)
 
 
 class KVCache:
-    """A pool of pages for each layer, with those in use kept at its front.
-
-    A decoding tile is then one slice of the pool in place, however ragged the sequences are.
-    """
+    """A pool of pages for each layer. A slot that was not written holds anything, NaN included."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._owners: list[PageTable] = []
+        self._free = list(reversed(range(capacity)))
+        """The last page to be freed is the first to be taken, so that a processor touches no more than it needs."""
         self._pools: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     @property
-    def used(self) -> int:
-        return len(self._owners)
-
-    @property
     def free(self) -> int:
-        return self.capacity - self.used
+        return len(self._free)
 
     def pools(
         self,
@@ -53,28 +52,11 @@ class KVCache:
         """Returns a layer's keys and values, each [page, kv_head, slot, d]. The first call allocates them."""
         if layer == len(self._pools):
             keys, values = (x.new_empty(self.capacity, x.shape[1], PAGE_TOKENS, x.shape[2]) for x in (key, value))
-            if key.is_cpu:  # its compiled loops read the slots side by side
-                keys = keys.view(keys.mT.shape).mT
-            keys[: self.used] = values[: self.used] = 0
             self._pools.append((keys, values))
         return self._pools[layer]
 
-    def lacking(self, table: PageTable, end: int) -> int:
-        """Returns how many more pages the table needs for the positions before `end`."""
-        return pages_for(max(end - table.start, 0)) - len(table.pages)
-
-    @torch.inference_mode()
     def resize(self, table: PageTable, end: int) -> None:
         """Gives the table just the pages for the positions before `end`."""
-        while self.lacking(table, end) > 0:
-            for keys, values in self._pools:
-                keys[self.used] = values[self.used] = 0  # masking cannot silence a stray NaN
-            table.pages.append(self.used)
-            self._owners.append(table)
-        while self.lacking(table, end) < 0:
-            hole, last, owner = table.pages.pop(), self.used - 1, self._owners.pop()
-            if hole != last:
-                for keys, values in self._pools:
-                    keys[hole], values[hole] = keys[last], values[last]
-                owner.pages[owner.pages.index(last)] = hole
-                self._owners[hole] = owner
+        if lacking := table.lacking(end):
+            taking, giving = (table.pages, self._free) if lacking > 0 else (self._free, table.pages)
+            taking.extend(giving.pop() for _ in range(abs(lacking)))

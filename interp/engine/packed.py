@@ -1,77 +1,79 @@
 """The packed engine: continuous batching over a paged cache, with forced answers inside the decoding batch."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from secondthoughts.interp.engine.attention import AttentionMetadata, paged_attention
-from secondthoughts.interp.engine.branch import score
-from secondthoughts.interp.engine.hooks import capturing, editing, find_blocks, to_host
+from secondthoughts.interp.engine.branch import option_logprobs, pick
+from secondthoughts.interp.engine.hooks import as_array
 from secondthoughts.interp.engine.kv_cache import KVCache
+from secondthoughts.interp.engine.runner import Runner
 from secondthoughts.interp.engine.scheduler import Scheduler, Step
-from secondthoughts.interp.engine.sequence import EngineSettings, Task, sample_next_tokens
+from secondthoughts.interp.engine.sequence import EngineSettings, Task, draws_of, hand_out
+from secondthoughts.interp.engine.transfers import Download, upload
 from secondthoughts.interp.models.interfaces import CausalLM
+
+RunnerKind = Callable[[CausalLM, KVCache, EngineSettings], Runner]
+
+
+@dataclass(frozen=True)
+class _Launched:
+    """A step that the device may still be computing."""
+
+    step: Step
+    rows: int
+    results: Download
+    """The residuals, the sampled tokens, and the picks of the branches."""
+    draft_logits: torch.Tensor
 
 
 class PackedEngine:
-    """Keeps the model's own forward pass, and replaces only its attention, for one step at a time."""
+    """Serves scripts in steps that mix all their requests. A GPU computes one step while the host plans the next."""
 
-    def __init__(self, model: CausalLM) -> None:
-        self.model, self.blocks = model, find_blocks(model)
+    def __init__(self, model: CausalLM, runner: RunnerKind = Runner) -> None:
+        self.model, self.runner = model, runner
 
     def run(self, tasks: Iterable[Task], settings: EngineSettings) -> Iterator[int]:
         """Serves the scripts to their ends, and yields after each step the number of tokens that the model read."""
-        scheduler = Scheduler(tasks, settings)
-        while step := scheduler.schedule():
-            residuals, logits = self._forward(step, scheduler.cache, settings)
-            sampled, scored, drafted = logits.split(
-                [len(step.sample_rows), len(step.scored_rows), len(step.draft_rows)]
-            )
-            _deliver(step, residuals, sampled, scored, settings)
-            accepted = _accept_drafts(step, residuals[len(residuals) - len(drafted) :], drafted, settings)
-            scheduler.postprocess()
-            yield len(step.batch) - len(drafted) + accepted
-
-    @torch.inference_mode()
-    def _forward(self, step: Step, cache: KVCache, settings: EngineSettings) -> tuple[np.ndarray, torch.Tensor]:
-        def tensor(values: list[int]) -> torch.Tensor:
-            return torch.tensor(values, dtype=torch.long, device=self.model.device)
-
-        metadata, logits = AttentionMetadata(cache, step.batch.writes(), step.batch.tiles(cache)), torch.empty(0, 0)
-        recorded = tensor([row for _, rows in step.recording for row in rows] + step.draft_rows)
-        with (
-            paged_attention(self.model, metadata),
-            editing(self.blocks, step.edits),
-            capturing(self.blocks, settings.layers, recorded, stop_after=settings.residuals_only) as captured,
-        ):
-            logits = self.model(
-                input_ids=tensor(step.batch.tokens)[None],
-                position_ids=tensor(step.batch.positions)[None],
-                # A list, since a tensor would be on the wrong device for a model that is spread over several.
-                logits_to_keep=step.sample_rows + step.scored_rows + step.draft_rows,
-                use_cache=False,
-            ).logits[0]
-            # A model that mixes tokens in some other way cannot be packed.
-            if (served := metadata.layers_served) != len(self.blocks):
-                raise RuntimeError(f"{served} of its {len(self.blocks)} blocks use the attention interface")
-        return to_host(captured, len(recorded)), logits
+        scheduler, launched = Scheduler(tasks, settings), deque[_Launched]()
+        runner = self.runner(self.model, scheduler.cache, settings)
+        while (step := scheduler.schedule()) or launched:
+            if step:
+                launched.append(_launch(step, runner))
+            else:
+                yield _collect(launched.popleft(), runner, scheduler)
 
 
-def _deliver(
-    step: Step, residuals: np.ndarray, sampled: torch.Tensor, scored: torch.Tensor, settings: EngineSettings
-) -> None:
-    sample_next_tokens(step.sampling, sampled, settings.sampling)
-    answers = score([seq.branch for seq in step.branching], scored)
-    for seq, logprobs in zip(step.branching, answers, strict=True):
+@torch.inference_mode()
+def _launch(step: Step, runner: Runner) -> _Launched:
+    rows = step.batch.rows
+    residuals, logits = runner.forward(step)
+    sampled, scored, drafted = logits.split([len(step.sample_rows), len(step.scored_rows), len(step.draft_rows)])
+    tokens, picks = runner.draw(sampled, draws_of(step.sampling)), pick([seq.branch for seq in step.branching], scored)
+    return _Launched(step, rows, Download(residuals, tokens, picks), drafted.clone())  # a view would keep all logits
+
+
+def _collect(launched: _Launched, runner: Runner, scheduler: Scheduler) -> int:
+    """Gives the scripts what a step computed, and returns how many of its rows were of use."""
+    step, (recorded, tokens, picks) = launched.step, launched.results.wait()
+    hand_out(step.sampling, tokens)
+    for seq, logprobs in zip(
+        step.branching, option_logprobs([seq.branch for seq in step.branching], picks), strict=True
+    ):
         seq.reply.option_logprobs.append(logprobs)
-    start = 0
+    residuals, start = as_array(recorded), 0
     for recorder, rows in step.recording:
         recorder.record(residuals[start : start + len(rows)])
         start += len(rows)
+    accepted = _accept_drafts(step, residuals[start:], launched.draft_logits, runner)
+    scheduler.postprocess(step)
+    return launched.rows - len(step.draft_rows) + accepted
 
 
-def _accept_drafts(step: Step, residuals: np.ndarray, logits: torch.Tensor, settings: EngineSettings) -> int:
+def _accept_drafts(step: Step, residuals: np.ndarray, logits: torch.Tensor, runner: Runner) -> int:
     """Serves each sequence from its draft's rows for as long as it asks for just those tokens, and counts them."""
     accepted, start, matching = 0, 0, []
     for seq, draft in step.drafts:
@@ -88,8 +90,9 @@ def _accept_drafts(step: Step, residuals: np.ndarray, logits: torch.Tensor, sett
             if draft and seq.num_computed == position and seq.tokens[position:] == draft[:1] and not seq.branches
             if edits[seq] == seq.edits_in_force
         ]
-        sampling = {row: seq for seq, _, row, _ in matching if seq.draw is not None}
-        sample_next_tokens(list(sampling.values()), logits[list(sampling)], settings.sampling)
+        if sampling := {row: seq for seq, _, row, _ in matching if seq.draw is not None}:
+            seqs, rows = list(sampling.values()), upload(list(sampling), logits.device)
+            hand_out(seqs, runner.draw(logits[rows], draws_of(seqs)))
         for seq, _, row, _ in matching:
             seq.num_computed += 1
             if seq.record_from < seq.num_computed:

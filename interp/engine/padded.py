@@ -15,7 +15,8 @@ import torch
 
 from secondthoughts.interp.engine.branch import score
 from secondthoughts.interp.engine.hooks import BatchEdits, capturing, editing, find_blocks, to_host
-from secondthoughts.interp.engine.sequence import EngineSettings, SequenceState, Task, sample_next_tokens
+from secondthoughts.interp.engine.sampling import draw
+from secondthoughts.interp.engine.sequence import EngineSettings, SequenceState, Task, draws_of, hand_out
 from secondthoughts.interp.models.interfaces import CausalLM
 
 
@@ -99,7 +100,8 @@ class PaddedEngine:
             if count:
                 seq.record(residuals[end - count : end])
         sampling = {row: seq for row, seq in enumerate(seqs) if not seq.num_pending and seq.draw is not None}
-        sample_next_tokens(list(sampling.values()), logits[list(sampling)], settings.sampling)
+        waiting = list(sampling.values())
+        hand_out(waiting, draw(logits[list(sampling)], draws_of(waiting), settings.sampling))
         return sum(map(len, pieces))
 
     @torch.inference_mode()

@@ -5,24 +5,29 @@ from collections.abc import Sequence
 import torch
 from jaxtyping import Float, Int
 
-from secondthoughts.activations import Sampling, UserError
+from secondthoughts.activations import Sampling
 
 NOT_NUMBERS = "The probabilities are not numbers. float16 overflows on many models: try --dtype bfloat16 or float32."
 FIRST_CANDIDATES = 64
 CPU_ROWS = 8
 """Rows of a large vocabulary that stay in a processor's cache."""
+ACCELERATOR_ROWS = 64
+NO_TOKEN = -1
+"""Drawn from probabilities that are not numbers."""
 
 
-def sample(logits: Float[torch.Tensor, "row vocab"], draws: Sequence[float], sampling: Sampling) -> list[int]:
-    """Returns a token for each row. It depends on that row and its draw alone, whatever else is in the batch."""
+def draw(
+    logits: Float[torch.Tensor, "row vocab"], draws: Sequence[float], sampling: Sampling
+) -> Int[torch.Tensor, " row"]:
+    """Returns a token for each row, or `NO_TOKEN`. It depends on that row and its draw alone, and not on the batch."""
     if not draws:
-        return []
+        return torch.empty(0, dtype=torch.long)
     if sampling.temperature == 0:
-        return logits.argmax(-1).tolist()
+        return logits.argmax(-1)
     uniform = torch.tensor(draws, dtype=torch.float32, device=logits.device)
-    rows = CPU_ROWS if logits.is_cpu else len(logits)
+    rows = CPU_ROWS if logits.is_cpu else ACCELERATOR_ROWS
     parts = zip(logits.split(rows), uniform.split(rows), strict=True)
-    return torch.cat([_sample(part, numbers, sampling) for part, numbers in parts]).tolist()
+    return torch.cat([_sample(part, numbers, sampling) for part, numbers in parts])
 
 
 def _sample(
@@ -35,7 +40,8 @@ def _sample(
     probabilities = probabilities * (probabilities.cumsum(-1) - probabilities < sampling.top_p)
     # In id order, rounding that swaps two near-equal candidates does not change the token drawn.
     ids, order = ids.sort(-1)
-    return ids.gather(-1, _invert(probabilities.gather(-1, order), uniform)[:, None])[:, 0]
+    drawn = _invert(probabilities.gather(-1, order), uniform)
+    return ids.gather(-1, drawn.clamp(min=0)[:, None])[:, 0].where(drawn != NO_TOKEN, NO_TOKEN)
 
 
 def _candidates(
@@ -56,7 +62,6 @@ def _candidates(
 
 def _invert(weights: Float[torch.Tensor, "row candidate"], uniform: Float[torch.Tensor, " row"]) -> torch.Tensor:
     totals = weights.cumsum(-1)
-    if totals[:, -1].isnan().any():
-        raise UserError(NOT_NUMBERS)
     # A point in (0, total] never lands on a candidate of weight 0.
-    return torch.searchsorted(totals, ((1 - uniform).clamp(min=1e-9) * totals[:, -1])[:, None])[:, 0]
+    points = (1 - uniform).clamp(min=1e-9) * totals[:, -1]
+    return torch.searchsorted(totals, points[:, None])[:, 0].where(~points.isnan(), NO_TOKEN)

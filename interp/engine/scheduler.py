@@ -46,11 +46,13 @@ class _Allocation:
 
     prefix: _Prefix
     page_table: PageTable
+    chain: list[PageTable]
+    """The prefix's page tables, and then its own."""
     num_indexed: int
     """How many of its tokens the `NgramProposer` has seen."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     """A batch, and who gets each of its results."""
 
@@ -63,6 +65,16 @@ class Step:
     scored_rows: list[int] = field(default_factory=list)
     drafts: list[tuple[SequenceState, list[int]]] = field(default_factory=list)
     draft_rows: list[int] = field(default_factory=list)
+    sequences: list[SequenceState] = field(default_factory=list)
+    prefixes: list[_Prefix] = field(default_factory=list)
+
+    @property
+    def recorded_rows(self) -> list[int]:
+        return [row for _, rows in self.recording for row in rows] + self.draft_rows
+
+    @property
+    def logit_rows(self) -> list[int]:
+        return self.sample_rows + self.scored_rows + self.draft_rows
 
 
 class Scheduler:
@@ -80,31 +92,53 @@ class Scheduler:
         self._running: dict[SequenceState, _Allocation] = {}
         self._prefixes: dict[Tokens, _Prefix] = {}
         self._proposer = NgramProposer()
+        self._in_flight: list[Step] = []
+        """The steps that were scheduled, and whose results have not come back."""
 
     def schedule(self) -> Step | None:
-        """Returns the next step, or None once every task has finished."""
-        self._admit()
-        while self._pages_lacking() > self.cache.free:
+        """Returns the next step. None means that an earlier one has to come back first, or else that all is done."""
+        if len(self._in_flight) >= self._turns:
+            return None
+        room = self._admit()
+        while room < 0 and self._pages_lacking() > self.cache.free:
+            if self._in_flight:
+                return None
             self._preempt(next(reversed(self._running)))
-        return self._build_step() if self._running else None
+        step = self._build_step()
+        if not (step.sequences or step.prefixes):
+            return None
+        self._in_flight.append(step)
+        return step
 
-    def postprocess(self) -> None:
-        """Gives the scripts what the last step computed, and takes back the pages that they no longer need."""
-        for seq, allocation in list(self._running.items()):
+    @property
+    def _turns(self) -> int:
+        return 2 if len(self._running) >= self.settings.overlap_from else 1
+
+    def postprocess(self, step: Step) -> None:
+        """Gives the scripts what a step computed, and takes back the pages that they no longer need."""
+        self._in_flight.remove(step)
+        may_draft = len(self._running) < self.settings.free_rows
+        for seq in step.sequences:
             seq.advance()
-            self._proposer.index(seq.tokens, allocation.num_indexed)
-            allocation.num_indexed = len(seq.tokens)
+            allocation = self._running[seq]
+            if may_draft:
+                self._proposer.index(seq.tokens, allocation.num_indexed)
+                allocation.num_indexed = len(seq.tokens)
             self.cache.resize(allocation.page_table, seq.num_computed)
             if seq.finished:
                 self._free(seq)
+        if any(seq.finished for seq in step.sequences):
+            self._evict_if_short()
 
     def _pages_lacking(self) -> int:
         """Returns how many more pages the running sequences and the prefixes need for the tokens that they have."""
-        lacking = self.cache.lacking
-        of_sequences = sum(max(lacking(held.page_table, len(seq.tokens)), 0) for seq, held in self._running.items())
-        return of_sequences + sum(lacking(prefix.page_table, len(prefix.tokens)) for prefix in self._prefixes.values())
+        of_sequences = [held.page_table.lacking(len(seq.tokens)) for seq, held in self._running.items()]
+        of_prefixes = [prefix.page_table.lacking(len(prefix.tokens)) for prefix in self._prefixes.values()]
+        return sum(pages for pages in of_sequences if pages > 0) + sum(of_prefixes)
 
-    def _admit(self) -> None:
+    def _admit(self) -> int:
+        """Starts the sequences that fit, and returns how many pages are left over at the least."""
+        room = self.cache.free - self._pages_lacking()
         while len(self._running) < self.settings.batch_size:
             seq = self._waiting.popleft() if self._waiting else next(self._incoming, None)
             if seq is None:
@@ -116,15 +150,19 @@ class Scheduler:
                 if tokens not in self._prefixes
             )
             # A page to spare for each sequence keeps preemptions rare.
-            if self._running and need + len(self._running) > self.cache.free - self._pages_lacking():
+            if self._running and need + len(self._running) > room:
                 self._waiting.appendleft(seq)
                 break
-            seq.num_computed = len(prefixes[-1])
-            self._running[seq] = _Allocation(self._prefix(prefixes), PageTable(seq.num_computed), len(prefixes[0]))
+            room, seq.num_computed = room - need, len(prefixes[-1])
+            prefix, page_table = self._prefix(prefixes), PageTable(seq.num_computed)
+            self._running[seq] = _Allocation(prefix, page_table, [*prefix.page_tables, page_table], len(prefixes[0]))
         # Only neighbouring tasks share a prefix that extends another, so it is kept no longer than for the next task.
         roots = [tokens for tokens, prefix in self._prefixes.items() if not prefix.shorter]
-        self._evict_idle(keep=[*roots, *(self._waiting[0].task.prefixes if self._waiting else ())])
-        self._evict_if_short()
+        if len(roots) < len(self._prefixes):
+            self._evict_idle(keep=[*roots, *(self._waiting[0].task.prefixes if self._waiting else ())])
+        if room < 0:
+            self._evict_if_short()
+        return room
 
     def _prefix(self, prefixes: Sequence[Tokens]) -> _Prefix:
         """Returns the cached form of the last of these prefixes, and adds those that are not cached yet."""
@@ -139,10 +177,10 @@ class Scheduler:
             raise UserError(f"A trace of {len(seq.tokens)} tokens does not fit in memory.")
         self._waiting.appendleft(seq)
         self._free(seq)
+        self._evict_if_short()
 
     def _free(self, seq: SequenceState) -> None:
         self.cache.resize(self._running.pop(seq).page_table, 0)
-        self._evict_if_short()
 
     def _evict_if_short(self) -> None:
         # Prefixes outlive their sequences, for the next ones, until memory is short.
@@ -151,8 +189,8 @@ class Scheduler:
 
     def _evict_idle(self, keep: Sequence[Tokens] = ()) -> None:
         """Frees the prefixes that neither a running sequence nor any of `keep` begins with."""
-        kept = [allocation.prefix for allocation in self._running.values()]
-        kept += [self._prefixes[tokens] for tokens in keep if tokens in self._prefixes]
+        kept = {allocation.prefix for allocation in self._running.values()}
+        kept |= {self._prefixes[tokens] for tokens in keep if tokens in self._prefixes}
         used = {link for prefix in kept for link in prefix.chain}
         for prefix in list(self._prefixes.values()):
             if prefix not in used:
@@ -160,18 +198,24 @@ class Scheduler:
 
     def _build_step(self) -> Step:
         step = Step()
-        ready = [seq for seq, held in self._running.items() if held.prefix.num_computed == len(held.prefix.tokens)]
+        if not self._running:
+            return step
+        busy = {member for other in self._in_flight for member in (*other.sequences, *other.prefixes)}
+        whole = {prefix for prefix in self._prefixes.values() if prefix.num_computed == len(prefix.tokens)} - busy
+        ready = [seq for seq, held in self._running.items() if held.prefix in whole and seq not in busy]
+        step.sequences = ready = ready[: -(-len(self._running) // self._turns)]
         # Every ready sequence gets a token; prefills and branches share what is left, oldest first.
         limit = self.settings.step_tokens
         for prefix in self._prefixes.values():  # a longer one comes later, and gets room once the shorter is whole
             start = prefix.num_computed
-            if count := min(len(prefix.tokens) - start, max(limit - len(step.batch), 0)):
+            if count := min(len(prefix.tokens) - start, max(limit - step.batch.rows, 0)):
                 prefix.num_computed += count
                 self.cache.resize(prefix.page_table, prefix.num_computed)
                 rows = step.batch.extend(prefix.page_tables, start, prefix.tokens[start : prefix.num_computed])
                 step.recording.append((prefix, rows))
-        wanted = sum(seq.num_pending + len(seq.branches) * len(seq.branch) for seq in ready)
-        spare = self.settings.free_rows - len(step.batch) - wanted
+                step.prefixes.append(prefix)
+        spare = self.settings.free_rows - step.batch.rows
+        spare -= sum(seq.num_pending + len(seq.branches) * len(seq.branch) for seq in ready[: max(spare, 0)])
         for place, seq in enumerate(ready):
             limit += 1
             draft = self._draft(seq, -(-spare // (len(ready) - place))) if spare > 0 else []
@@ -186,15 +230,16 @@ class Scheduler:
 
     def _add_sequence(self, seq: SequenceState, step: Step, limit: int, draft: list[int]) -> None:
         """Adds its pending tokens, its draft and its due branches to the step, as far as `limit` rows allow."""
-        task, batch, prefix, page_table = seq.task, step.batch, self._running[seq].prefix, self._running[seq].page_table
-        chain = [*prefix.page_tables, page_table]
+        task, batch, held = seq.task, step.batch, self._running[seq]
+        prefix, page_table, chain = held.prefix, held.page_table, held.chain
         if seq.record_from < len(prefix.tokens):
             seq.record(np.concatenate([part for link in prefix.chain for part in link.residuals])[seq.record_from :])
-        if count := min(seq.num_pending, max(limit - len(batch), 1)):
+        if count := min(seq.num_pending, max(limit - batch.rows, 1)):
             start, seq.num_computed = seq.num_computed, seq.num_computed + count
             self.cache.resize(page_table, seq.num_computed + len(draft))
             rows = batch.extend(chain, start, seq.tokens[start : seq.num_computed] + draft, task.masks)
-            step.edits.add_tokens(seq.edits, rows.start, seq.editable(start, len(rows)))
+            if seq.edits:
+                step.edits.add_tokens(seq.edits, rows.start, seq.editable(start, len(rows)))
             if draft:
                 step.drafts.append((seq, draft))
                 step.draft_rows += rows[count:]
@@ -204,7 +249,9 @@ class Scheduler:
             if not seq.num_pending and seq.draw is not None:
                 step.sampling.append(seq)
                 step.sample_rows.append(rows[-1])
-        while seq.branches and seq.branches[0] <= seq.num_computed and len(batch) <= limit:
+        while seq.branches and seq.branches[0] <= seq.num_computed and batch.rows <= limit:
+            if len(step.scored_rows) > self.settings.step_tokens // 2:  # rows of logits take much memory
+                break
             end = seq.branches.popleft()
             rows = batch.branch(chain, end, seq.branch, task.masks)
             step.edits.add_answer(seq.branch_edits, rows[seq.branch.answer], end)

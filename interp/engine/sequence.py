@@ -4,21 +4,21 @@ import sys
 from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Int
 
-from secondthoughts.activations import Sampling
+from secondthoughts.activations import Sampling, UserError
 from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.hooks import AttentionMask, Edit
-from secondthoughts.interp.engine.sampling import sample
+from secondthoughts.interp.engine.sampling import NO_TOKEN, NOT_NUMBERS
 
 Tokens = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Read:
+class Read(NamedTuple):
     """A script's request. Positions count tokens from the start of the prompt."""
 
     tokens: Sequence[int] = ()
@@ -86,6 +86,8 @@ class EngineSettings:
     """A step with fewer rows than this is no faster, so it is filled up with draft tokens."""
     residuals_only: bool = False
     """No script draws or branches, so the model can stop at the deepest recorded layer."""
+    overlap_from: int = sys.maxsize
+    """So many running sequences or more take turns in two halves, so that the host plans while the device computes."""
 
 
 class SequenceState:
@@ -134,17 +136,20 @@ class SequenceState:
 
     def advance(self) -> None:
         """Sends the reply and takes the script's next request, if the open one is wholly served."""
-        while not (self.finished or self.num_pending or self.branches):
+        while not (self.finished or self.num_computed < len(self.tokens) or self.branches):
             try:
                 self._take(self.task.script.send(self.reply))
             except StopIteration:
                 self.finished = True
 
 
-def sample_next_tokens(
-    seqs: Sequence[SequenceState], logits: Float[torch.Tensor, "row vocab"], sampling: Sampling
-) -> None:
-    """Gives each of these sequences, all of which wait for a token, one from its row of the logits."""
-    tokens = sample(logits, [seq.draw for seq in seqs if seq.draw is not None], sampling)
-    for seq, token in zip(seqs, tokens, strict=True):
+def draws_of(seqs: Sequence[SequenceState]) -> list[float]:
+    return [seq.draw for seq in seqs if seq.draw is not None]
+
+
+def hand_out(seqs: Sequence[SequenceState], tokens: Int[torch.Tensor, " row"]) -> None:
+    """Gives each of these sequences, all of which wait for a token, the one that was drawn for it."""
+    if NO_TOKEN in (drawn := tokens.tolist()):
+        raise UserError(NOT_NUMBERS)
+    for seq, token in zip(seqs, drawn, strict=True):
         seq.reply.token, seq.draw = token, None

@@ -47,11 +47,12 @@ class AnswerCurve:
         edits: Sequence[Edit] = (),
     ) -> Generator[Read, Reply, Reply]:
         """Reads tokens, and forces an answer at those of the cuts that have none yet."""
-        lacking = sorted(set(cuts) - (self.residuals if self.recording.record_branch else self.logprobs).keys())
+        lacking = sorted(set(cuts).difference(self.residuals if self.recording.record_branch else self.logprobs))
         branches = [self.prompt_length + cut for cut in lacking]
         reply = yield Read(tokens, record_from=record_from, branches=branches, draw=draw, edits=edits)
         # An answer that is forced again for its residuals keeps its stored value, whatever the rounding now.
-        self.logprobs = dict(zip(lacking, reply.option_logprobs, strict=True)) | self.logprobs
+        for cut, logprobs in zip(lacking, reply.option_logprobs, strict=True):
+            self.logprobs.setdefault(cut, logprobs)
         self.residuals.update(zip(lacking, reply.branch_residuals, strict=False))
         return reply
 

@@ -91,7 +91,7 @@ class TraceGenerator:
         self._notify("", 0, reply)
         ending: Ending = "readout"
         length = len(thinking.ids)
-        while not self._stopped_by(length):
+        while not (self.live and self._stopped_by(length)):
             if reply.token in self.chat.stop_ids:
                 # Prompted reasoning has no closer that the model was trained to write: the end of its turn will do.
                 prompted = protocol.kind == "prompted"
@@ -107,10 +107,11 @@ class TraceGenerator:
             if length > limit:
                 break
             cut = len(thinking.ids)
-            cuts = [cut] if cut <= limit and is_cut(self.recording, thinking.strings, cut) else []
-            reply = yield from self.curve.read(
-                cuts, [reply.token], self.start + cut - 1, next(draws), self._begin_hold(cut - 1)
-            )
+            edits = self._begin_hold(cut - 1) if self.live else ()
+            if cut <= limit and is_cut(self.recording, thinking.strings, cut):
+                reply = yield from self.curve.read([cut], [reply.token], self.start + cut - 1, next(draws), edits)
+            else:
+                reply = yield Read([reply.token], record_from=self.start + cut - 1, draw=next(draws), edits=edits)
             residuals += reply.residuals
             self._notify(thinking.strings[-1], cut, reply)
         if length > limit:

@@ -33,6 +33,8 @@ class Chat:
         self._end_ids = {token for token in (*end_ids, tokenizer.eos_token_id) if token is not None}
         self._option_ids: dict[tuple, list[list[list[int]]]] = {}
         self._single_tokens = cache(self._find_single_tokens)
+        self.pieces: dict[int, str] = {}
+        """What tokens have added in the middle of a text. To decode each anew would take longer than a GPU's step."""
 
     def under(self, condition: Condition) -> "Chat":
         """Returns the same model's chat under another condition, which may close its thinking in another way."""
@@ -88,6 +90,10 @@ class Chat:
             word = self._controls[token]
             text = text.replace(word, word[0] + TOKEN_BREAK + word[1:])
         return text
+
+    @cached_property
+    def added_ids(self) -> frozenset[int]:
+        return frozenset(self.tokenizer.added_tokens_decoder)
 
     @cached_property
     def _controls(self) -> dict[int, str]:
@@ -204,9 +210,15 @@ class Transcript:
         self.ids: list[int] = []
         self.strings: list[str] = []
         self._chat, self._context, self._pending = chat, list(before[-1:]), 0
+        self._follows_text = False
+        """The last token is a whole piece of ordinary text, so the next adds what it adds after any such piece."""
 
     def append(self, token: int) -> None:
         self.ids.append(token)
+        if self._follows_text and (known := self._chat.pieces.get(token)):
+            self.strings.append(known)
+            self._context = [token]
+            return
         self._pending += 1
         # Alone, a token can decode without its leading space.
         fresh = self.ids[-self._pending :]
@@ -216,6 +228,10 @@ class Transcript:
         else:
             self.strings.append(text)
             self._context, self._pending = fresh, 0
+        is_text = len(fresh) == 1 and bool(text) and "\ufffd" not in text and token not in self._chat.added_ids
+        if is_text and self._follows_text:
+            self._chat.pieces[token] = text
+        self._follows_text = is_text
 
     def find(self, marker: str) -> tuple[int, bool]:
         """Returns how many tokens precede the marker, or a start of it at the very end; and whether it is whole."""
@@ -223,6 +239,8 @@ class Transcript:
         while start and len(tail) < len(marker) + len(self.strings[-1]):
             start -= 1
             tail = self.strings[start] + tail
+        if marker[0] not in tail:
+            return len(self.strings), False
         whole = marker in tail
         at = tail.find(marker) if whole else next(i for i in range(len(tail) + 1) if marker.startswith(tail[i:]))
         if at == len(tail):

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import platform
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = 512 * 2**20
 """How much freed memory the process may go on holding."""
+CONTEXT_BYTES = 500_000_000
+"""What CUDA takes of a card before any tensor is on it."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,15 @@ class Hardware:
     """Large matrix products are done in 8 bits, and all else in `dtype`."""
     others: tuple[torch.device, ...] = ()
     """Further GPUs, over which the model's blocks are spread."""
+    planned_bytes: int | None = None
+    """The free memory of a GPU that is only planned for, and is not here."""
+
+    @classmethod
+    def planned_gpu(cls, gigabytes: float, dtype: str = "auto") -> Self:
+        """Returns a card that is sold with so many GB. Most have a little more, and CUDA takes some."""
+        _check_dtype(dtype, torch.device("cuda"))
+        free = int(gigabytes * 1e9) - CONTEXT_BYTES
+        return cls(torch.device("cuda"), DTYPES.get(dtype, torch.bfloat16), planned_bytes=max(free, 0))
 
     @classmethod
     def choose(cls, device: str = "auto", dtype: str = "auto") -> Self:
@@ -41,11 +53,7 @@ class Hardware:
         place, *others = map(_device, device.split(","))
         if others and any(gpu.type != "cuda" for gpu in (place, *others)):
             raise UserError(f"A model is spread over CUDA devices only, as in cuda:0,cuda:1, and not over {device}.")
-        if dtype not in (*DTYPES, "auto", "int8"):
-            raise UserError(f"There is no data type {dtype!r}. Choose from auto, {', '.join(DTYPES)}, int8.")
-        # Without these instructions, sums of 8-bit products overflow.
-        if dtype == "int8" and not (place.type == "cpu" and _has("avx512_vnni", "avx_vnni", "amx_int8")):
-            raise UserError("int8 needs a processor with VNNI. On a GPU, load a quantised checkpoint instead.")
+        _check_dtype(dtype, place)
         fastest = torch.bfloat16 if has_fast_bfloat16(place) else torch.float32
         return cls(place, DTYPES.get(dtype, fastest), dtype == "int8", tuple(others))
 
@@ -66,7 +74,7 @@ class Hardware:
     def batch_size(self) -> int:
         """The default number of running traces: enough for arithmetic, not the weights' reading, to bound a step."""
         if self.device.type == "cuda":
-            return 256
+            return 512
         return 128 if self._multiplies_fast else 64
 
     @property
@@ -82,11 +90,18 @@ class Hardware:
         return 16 if self._multiplies_fast else 4
 
     @property
+    def overlap_from(self) -> int:
+        """From so many traces on, the host's work for a step takes longer than to read the weights once more."""
+        return 256 if self.device.type == "cuda" else sys.maxsize
+
+    @property
     def _multiplies_fast(self) -> bool:
         return self.dtype == torch.bfloat16 and has_fast_bfloat16(self.device)
 
     def free_memory(self) -> int:
         """Returns the free bytes. Keys and values lie with their blocks, so the fullest device limits all."""
+        if self.planned_bytes is not None:
+            return self.planned_bytes
         return len(self.devices) * min(map(self.free_on, self.devices))
 
     @staticmethod
@@ -97,6 +112,14 @@ class Hardware:
         if device.type == "mps":
             return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
         return min([psutil.virtual_memory().available, *_left_in_cgroups()])
+
+
+def _check_dtype(dtype: str, place: torch.device) -> None:
+    if dtype not in (*DTYPES, "auto", "int8"):
+        raise UserError(f"There is no data type {dtype!r}. Choose from auto, {', '.join(DTYPES)}, int8.")
+    # Without these instructions, sums of 8-bit products overflow.
+    if dtype == "int8" and not (place.type == "cpu" and _has("avx512_vnni", "avx_vnni", "amx_int8")):
+        raise UserError("int8 needs a processor with VNNI. On a GPU, load a quantised checkpoint instead.")
 
 
 def hardware_of(model: CausalLM) -> Hardware:

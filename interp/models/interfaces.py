@@ -49,6 +49,7 @@ class CausalLM(nn.Module):
     generation_config: object
     device: torch.device
     dtype: torch.dtype
+    base_model: nn.Module
     get_decoder: Callable[[], nn.Module]
     get_input_embeddings: Callable[[], nn.Embedding]
     get_output_embeddings: Callable[[], nn.Linear | None]

@@ -13,13 +13,12 @@ from numba.extending import intrinsic
 
 from secondthoughts.interp import compiled
 from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS
+from secondthoughts.interp.engine.layout import IN_BATCH
 
 HEADS = 4
 """A product takes four query heads at a time, so that each key and value is loaded once for four uses."""
 _COLUMNS = 64 if compiled.has("avx512f") else 16
 """As many as leave the sums of four heads in half of the registers."""
-IN_BATCH = -1
-"""In the place of a page: the span is one row of the batch itself."""
 _TAYLOR = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(7))
 _INDEX = ir.IntType(64)
 _inlined = numba.njit(inline="always")

@@ -3,16 +3,15 @@
 There, tiles would spend most of their time on copying pages and on merging results.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from secondthoughts.interp import compiled
-from secondthoughts.interp.engine.batch import Tile
-from secondthoughts.interp.engine.cpu.loops import HEADS, IN_BATCH, loops
+from secondthoughts.interp.engine.cpu.loops import HEADS, loops
+from secondthoughts.interp.engine.layout import Layout, Operands, cache_rows, spans_of
 
 NO_SINK = -1e30
 DTYPES = torch.float32, torch.bfloat16
@@ -22,53 +21,35 @@ def suits(query: Float[torch.Tensor, "... d_key"]) -> bool:
     return query.is_cpu and query.dtype in DTYPES
 
 
-@dataclass(frozen=True)
-class Spans:
-    """The stretches of pages that each row attends to, sorted by row, as the compiled loops take them."""
+class RowwiseAttention:
+    """Serves the layers of one step."""
 
-    spans: Int[np.ndarray, "span 3"]
-    firsts: Int[np.ndarray, " row"]
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._spans: dict[int | None, tuple[np.ndarray, np.ndarray]] = {}
+        """For each sliding window: the spans, and where those of each row begin."""
+
+    def __call__(self, layer: Operands) -> Float[torch.Tensor, "row kv_head group d_value"]:
+        rows, kv_heads, group, d_key = layer.queries.shape
+        layer = replace(layer, keys=layer.keys.view(layer.keys.mT.shape).mT)  # the loops read the slots side by side
+        cache_rows(self._layout, layer)
+        if layer.window not in self._spans:
+            spans = spans_of(self._layout, layer.window)
+            self._spans[layer.window] = spans[:, 1:].copy(), np.searchsorted(spans[:, 0], np.arange(rows + 1))
+
+        padded, d_value = group + -group % HEADS, layer.values.shape[-1]
+        grouped, sinks = torch.zeros(rows, kv_heads, padded, d_key), torch.full((kv_heads, padded), NO_SINK)
+        grouped[:, :, :group], out = layer.queries, torch.zeros(rows, kv_heads, padded, d_value)
+        if layer.sinks is not None:
+            sinks[:, :group] = layer.sinks
+        pools = (_bits(pool).flatten(2) for pool in (layer.keys.mT, layer.values))
+        new = (part.float().contiguous() for part in (layer.new_keys, layer.new_values))
+        arrays = (tensor.numpy() for tensor in (grouped, *pools, *new))
+        compiled.share_threads()
+        scales = np.float32(layer.scaling), np.float32(layer.softcap or 0)
+        loops(d_value)(*arrays, *self._spans[layer.window], sinks.numpy(), *scales, out.numpy())
+        return out[:, :, :group]
 
 
-def spans_of(tiles: Sequence[Tile], tokens: int, window: int | None) -> Spans:
-    parts = []
-    for tile in tiles:
-        rows, visible = tile.rows.numpy(), tile.within(window).numpy()
-        if tile.pages is None:
-            block, query, key = visible.nonzero()
-            parts.append([rows[block, query], np.full(len(block), IN_BATCH), rows[block, key], rows[block, key]])
-        else:
-            block, query = np.nonzero(visible.any(-1))
-            pages = block if isinstance(tile.pages, slice) else tile.pages.numpy()[block]
-            seen = visible[block, query]
-            parts.append([rows[block, query], pages, seen.argmax(-1), seen.argmax(-1) + seen.sum(-1) - 1])
-    table = np.concatenate(parts, axis=1).T
-    table = table[table[:, 0].argsort(kind="stable")]
-    return Spans(np.ascontiguousarray(table[:, 1:]), np.searchsorted(table[:, 0], np.arange(tokens + 1)))
-
-
-def attend(
-    spans: Spans,
-    queries: Float[torch.Tensor, "token kv_head group d_key"],
-    keys: Float[torch.Tensor, "page kv_head slot d_key"],
-    values: Float[torch.Tensor, "page kv_head slot d_value"],
-    new_keys: Float[torch.Tensor, "token kv_head d_key"],
-    new_values: Float[torch.Tensor, "token kv_head d_value"],
-    sinks: Float[torch.Tensor, "kv_head group"] | None,
-    scaling: float,
-    softcap: float | None,
-) -> Float[torch.Tensor, "token kv_head group d_value"]:
-    """Returns each row's attention output. `keys` and `values` are the cache's, and the new ones the batch's."""
-    tokens, kv_heads, group, d_key = queries.shape
-    padded, d_value = group + -group % HEADS, values.shape[-1]
-    grouped, sink_scores = torch.zeros(tokens, kv_heads, padded, d_key), torch.full((kv_heads, padded), NO_SINK)
-    grouped[:, :, :group], out = queries, torch.zeros(tokens, kv_heads, padded, d_value)
-    if sinks is not None:
-        sink_scores[:, :group] = sinks
-    pools = (pool.view(torch.uint16) if pool.dtype == torch.bfloat16 else pool for pool in (keys.mT, values))
-    new = (part.float().contiguous() for part in (new_keys, new_values))
-    arrays = (tensor.numpy() for tensor in (grouped, *(pool.flatten(2) for pool in pools), *new))
-    compiled.share_threads()
-    scales = np.float32(scaling), np.float32(softcap or 0)
-    loops(d_value)(*arrays, spans.spans, spans.firsts, sink_scores.numpy(), *scales, out.numpy())
-    return out[:, :, :group]
+def _bits(pool: torch.Tensor) -> torch.Tensor:
+    return pool.view(torch.uint16) if pool.dtype == torch.bfloat16 else pool

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import nn
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.digests import digest
@@ -27,7 +28,7 @@ class Fingerprints:
         self._model = model
         self._first = self._read()
         self._locked: str | None = None
-        self._unlocks = 0
+        self._unlocks, self._counters = 0, _Counters(model)
 
     def first(self) -> str:
         """Returns a hash of all the weights as they were at first."""
@@ -48,7 +49,7 @@ class Fingerprints:
     def locked(self) -> Iterator[None]:
         """Reads the weights once for the whole `with` block, in which the engine caches what they computed."""
         edits, unlocks = self.edits(), self._unlocks
-        self._locked = edits
+        self._locked, self._counters = edits, _Counters(self._model)
         try:
             yield
         finally:
@@ -59,10 +60,10 @@ class Fingerprints:
     @contextmanager
     def unlocked(self) -> Iterator[None]:
         """Lets the caller's code run in the middle of `locked`. An edit in it is refused afterwards."""
-        edits, counters, self._locked = self._locked, self._counters(), None
+        edits, counters, self._locked = self._locked, self._counters.read(), None
         self._unlocks += 1
         yield
-        if self._counters() != counters:
+        if self._counters.read() != counters:
             self._refuse_unless(edits)
         self._locked = edits
 
@@ -82,20 +83,33 @@ class Fingerprints:
             name: tensor.first_checksum if isinstance(tensor, PackedWeight) else checksum(tensor)
             for name, tensor in self._tensors().items()
         }
-        return found | self._switches()
+        return found | _switches_of(_adapted(self._model))
 
-    def _switches(self) -> dict[str, str]:
-        return {
-            f"{name}.{switch}": repr(vars(module)[switch])
-            for name, module in self._model.named_modules()
-            if "_active_adapter" in vars(module)
-            for switch in vars(module).keys() & ADAPTER_SWITCHES
-        }
 
-    def _counters(self) -> list[Any]:
-        tensors = self._tensors().values()
-        counts = [(type(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
-        return [counts, list(map(id, self._model.parameters())), self._switches()]
+class _Counters:
+    """Reads what torch itself counts of a model's edits. It is read at many steps, so it walks the model once."""
+
+    def __init__(self, model: CausalLM) -> None:
+        modules = list(model.modules())
+        self._tensors = [table for module in modules for table in (module._parameters, module._buffers) if table]
+        self._children, self._adapted = [module._modules for module in modules if module._modules], _adapted(model)
+
+    def read(self) -> list[Any]:
+        tensors = [tensor for table in self._tensors for tensor in table.values() if tensor is not None]
+        counts = [(id(tensor), type(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+        return [counts, [table.copy() for table in self._children], _switches_of(self._adapted)]
+
+
+def _adapted(model: CausalLM) -> dict[str, nn.Module]:
+    return {name: module for name, module in model.named_modules() if "_active_adapter" in vars(module)}
+
+
+def _switches_of(adapted: dict[str, nn.Module]) -> dict[str, str]:
+    return {
+        f"{name}.{switch}": repr(vars(module)[switch])
+        for name, module in adapted.items()
+        for switch in vars(module).keys() & ADAPTER_SWITCHES
+    }
 
 
 def _checksum_of(entry: str | LazyChecksum) -> str:

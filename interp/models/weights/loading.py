@@ -54,8 +54,7 @@ def load_model(checkpoint: Checkpoint, hardware: Hardware) -> CausalLM:
             f"The tokenizer of {checkpoint.name} has {checkpoint.shape.vocab - rows} token(s) that it has no "
             "embeddings for. Save the adapter with save_embedding_layers=True."
         )
-    if hardware.device.type == "cpu":
-        keep_freed_memory()
+    keep_freed_memory()
     if hardware.dtype == torch.float32:
         for module in model.modules():
             # On some processors bitsandbytes would multiply in bfloat16, whatever type was asked for.

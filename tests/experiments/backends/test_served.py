@@ -17,7 +17,7 @@ from secondthoughts.experiments.backends.served import connection, engine, serve
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing import recording
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.engine.sampling import sample
+from secondthoughts.interp.engine.sampling import draw
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from support import llama, oracle, planted, tiny
 from support.mock import HANG_UP, Failure, listening
@@ -179,7 +179,7 @@ def test_llama_cpp_draws_from_the_distribution_that_was_asked_for(llama_tiny, ne
         server = servers.find_server(link, Checkpoint.open(tiny_folder))
         drawn = Counter(server.generate(prompt, 1, sampling, seed, None)[0] for seed in range(200))
     logits = network(torch.tensor([prompt])).logits[:, -1].detach()
-    expected = Counter(sample(logits.expand(200, -1), np.linspace(0, 0.999, 200).tolist(), sampling))
+    expected = Counter(draw(logits.expand(200, -1), np.linspace(0, 0.999, 200).tolist(), sampling).tolist())
     assert drawn.keys() == expected.keys() and len(drawn) > 2
     assert (drawn - expected).total() < 30
 

@@ -36,7 +36,7 @@ def traced(architecture="llama"):
 
 def padded(model):
     other = Reasoner(model.model, model.tokenizer)
-    other.engine, other.why_not_packed = PaddedEngine(model.model), "it was asked not to"
+    other.engine, other.why_slower = PaddedEngine(model.model), "it was asked not to"
     return other
 
 

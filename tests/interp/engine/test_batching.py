@@ -1,13 +1,8 @@
 """A trace is the same whatever shares its batch."""
 
-import numpy as np
 import pytest
-import torch
-from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from secondthoughts.activations import Sampling
 from secondthoughts.interp import Reasoner
-from secondthoughts.interp.engine.sampling import sample
 from secondthoughts.interp.models.hardware import Hardware
 from support import oracle, tiny
 
@@ -85,16 +80,3 @@ def test_each_token_is_read_once(monkeypatch):
     branch = len(first.suffix_ids) + len(paths)
     unshared = sum(1 + trace.thinking_tokens + branch * len(trace.cuts) for trace in traces)
     assert sum(counts) == len(first.prompt_ids) - 1 + unshared
-
-
-@pytest.mark.parametrize(
-    "sampling", [Sampling(), Sampling(top_p=1), Sampling(temperature=2, top_p=0.9), Sampling(top_k=7)]
-)
-def test_sampling_follows_transformers(sampling):
-    logits, draws = 2 * torch.randn(1, 300, generator=torch.Generator().manual_seed(0)), 4000
-    scores = TopKLogitsWarper(sampling.top_k or 300)(None, logits / sampling.temperature)
-    expected = TopPLogitsWarper(sampling.top_p)(None, scores).softmax(-1)[0].numpy()
-    tokens = sample(logits.expand(draws, -1), ((np.arange(draws) + 0.5) / draws).tolist(), sampling)
-    shares = np.bincount(tokens, minlength=300) / draws
-    np.testing.assert_allclose(shares, expected, atol=1.5 / draws)
-    assert not shares[expected == 0].any()

@@ -1,5 +1,6 @@
 """Both engines against plain forward passes."""
 
+import copy
 from itertools import product
 
 import numpy as np
@@ -12,7 +13,7 @@ from secondthoughts.interp.engine import PackedEngine, PaddedEngine
 from secondthoughts.interp.engine.cpu import rowwise
 from secondthoughts.interp.generation.replay import plan_replays
 from secondthoughts.interp.models.lens import read_lens
-from support import oracle, tiny
+from support import kernels, oracle, tiny
 
 SETTINGS = {"layers": "all", "max_thinking": 30, "max_answer": 3, "cut_every": 13, "batch_size": 4}
 CASES = list(product(tiny.PACKED, ["cpu", "tiles"]))
@@ -35,12 +36,26 @@ def test_the_packed_engine_matches_plain_passes(case, monkeypatch):
         monkeypatch.setattr(rowwise, "suits", lambda _: False)
     model = tiny.model(architecture)
     reasoner = Reasoner(model, tiny.tokenizer())
-    assert isinstance(reasoner.engine, PackedEngine), reasoner.why_not_packed
+    assert isinstance(reasoner.engine, PackedEngine), reasoner.why_slower
     traces = traces_of(reasoner)
     assert len(traces) == len(tiny.ITEMS) * len(DOSES)
     assert any(trace.ending == "budget" and len(trace.prompt_ids) > tiny.WINDOW for trace in traces)
     for trace in traces:
         assert trace.layers == (0, 1, 2)
+        oracle.assert_exact(model, trace)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", tiny.PACKED)
+def test_the_cuda_kernels_match_plain_passes(architecture, monkeypatch):
+    """The job is small, since the interpreter is slow. Its prompts are longer than the windows all the same."""
+    monkeypatch.setattr(kernels.module("attention"), "BUSY_ROWS", 0)
+    model = tiny.model(architecture)
+    reasoner = Reasoner(copy.deepcopy(model).to(kernels.DEVICE), tiny.tokenizer())
+    reasoner.engine = PackedEngine(reasoner.model, kernels.module("runner").KernelRunner)
+    traces = list(reasoner.trace(tiny.ITEMS[:1], seeds=2, layers="all", max_thinking=3, max_answer=0))
+    assert len(traces) == 2 and len(traces[0].prompt_ids) > tiny.WINDOW
+    for trace in traces:
         oracle.assert_exact(model, trace)
 
 
@@ -119,7 +134,7 @@ def test_a_model_that_packs_wrongly_falls_back():
     model.model.layers[0].mlp.register_forward_hook(leak)
     reasoner = Reasoner(model, tiny.tokenizer())
     assert isinstance(reasoner.engine, PaddedEngine)
-    assert "differs from a plain forward pass" in reasoner.why_not_packed
+    assert "differs from a plain forward pass" in reasoner.why_slower
 
 
 def test_a_model_that_neither_engine_serves_is_refused():

@@ -19,11 +19,12 @@ def test_pages_keep_their_contents_as_sequences_grow_and_shrink(seed):
         cache.resize(table, table.start + length)
         written[table] = [(at, old) for at, old in written[table] if at < table.start + length - 1]
         if length:
-            page, slot = table.slot(table.start + length - 1)
+            page, slot = divmod(table.slot(table.start + length - 1), PAGE_TOKENS)
             keys[page, :, slot] = values[page, :, slot] = mark
             written[table].append((table.start + length - 1, mark))
-        assert sorted(page for other in written for page in other.pages) == list(range(cache.used))
+        taken = [page for other in written for page in other.pages]
+        assert len(set(taken)) == len(taken) == cache.capacity - cache.free
         for other, marks in written.items():
             for at, old in marks:
-                page, slot = other.slot(at)
+                page, slot = divmod(other.slot(at), PAGE_TOKENS)
                 assert keys[page, 0, slot, 0] == values[page, 0, slot, 1] == old

@@ -10,7 +10,7 @@ from secondthoughts.interp.models.hardware import Hardware
 from support import oracle, tiny
 
 
-@pytest.mark.parametrize("seed", tiny.slow_but(range(10), 1))
+@pytest.mark.parametrize("seed", tiny.slow_but(range(15), 1))
 def test_random_jobs_under_random_limits(monkeypatch, seed):
     chance, reasoner = random.Random(seed), Reasoner(tiny.model(), tiny.tokenizer())
     starts = ["", "Tea? " * 24, "Tea? " * 24 + "Milk? " * 20]
@@ -29,6 +29,7 @@ def test_random_jobs_under_random_limits(monkeypatch, seed):
     tiny.limit_engine(monkeypatch, reasoner, cache_tokens=chance.choice([512, 640, 4096]))
     monkeypatch.setattr(Hardware, "step_tokens", chance.choice([16, 50, 512]))
     monkeypatch.setattr(Hardware, "free_rows", chance.choice([0, 4, 64]))
+    monkeypatch.setattr(Hardware, "overlap_from", [100, 2, 4][seed % 3])
     chance.shuffle(items)
     together = list(reasoner.trace(items, batch_size=chance.randint(2, 8), **settings))
     assert sorted(trace.id for trace in together) == sorted(alone) and len(alone) == 3 * len(items)

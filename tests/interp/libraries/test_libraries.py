@@ -236,7 +236,7 @@ def test_a_users_own_wrapped_model_is_accepted(wrap, same, other, architecture):
     library = same(wrapped := wrap(network))
     assert library.wrapped is wrapped
     assert library.model.model.get_input_embeddings().weight.data_ptr() == embedding.data_ptr()
-    assert library.model.why_not_packed is None
+    assert library.model.why_slower is None
     trace = Reasoner(wrapped).think(tiny.ITEMS[2], **SETTINGS)
     oracle.assert_exact(tiny.model(architecture), trace)
     assert_as_the_engine([library, other(wrapped)], library.model, trace, ARMS[1])

@@ -72,7 +72,7 @@ def test_an_adapters_folder_gives_pefts_numbers(base, tmp_path, settings):
     wrapped = adapted(base, **settings)
     model = load(save(wrapped, tmp_path))
     trace, network = model.think("Why?", layers="all", **SHORT), wrapped.get_base_model()
-    assert model.why_not_packed is None
+    assert model.why_slower is None
     oracle.assert_exact(network, trace)
     assert np.abs(oracle.option_logprobs(load(base).model, trace, 0) - trace.option_logprobs[0]).max() > 0.01
     logits = network(torch.tensor([trace.prompt_ids])).logits[0, -1, :5].detach()
