@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -16,18 +16,19 @@ from torch import nn
 from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import validated
-from secondthoughts.interp.engine import Branch, EngineSettings, Task, choose_engine
+from secondthoughts.interp.engine import Branch, EngineSettings, PaddedEngine, Task, choose_engine
 from secondthoughts.interp.engine.memory import plan_memory
 from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import Job, Observer, Watcher, plan_jobs, shared_prefixes
 from secondthoughts.interp.generation.replay import CueReplay, Replay
 from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.models.chat import Chat
-from secondthoughts.interp.models.checkpoint import Checkpoint, Layers, end_ids, model_info, shape_of
+from secondthoughts.interp.models.checkpoint import Checkpoint, end_ids, model_info
 from secondthoughts.interp.models.detection import find_protocol, first_marker, refuse_hidden_thinking
 from secondthoughts.interp.models.hardware import Hardware, hardware_of
 from secondthoughts.interp.models.interfaces import Tokenizer
 from secondthoughts.interp.models.protocol import Protocol
+from secondthoughts.interp.models.shape import Layers, shape_of
 from secondthoughts.interp.models.weights.fingerprints import Fingerprints
 from secondthoughts.interp.models.weights.loading import load_model, memory_beside_weights
 from secondthoughts.interp.models.wrappers import unwrapped
@@ -42,6 +43,8 @@ CHECK_TEXT = (
 Finished = TypeVar("Finished")
 OnStep = Callable[[int], None]
 """Called after each step of the engine, with the number of tokens that the model read."""
+_shared_branch = lru_cache(maxsize=256)(Branch)
+"""Most items of a set have the same options."""
 
 
 class Reasoner:
@@ -59,6 +62,8 @@ class Reasoner:
         """
         if tokenizer is None and (tokenizer := getattr(model, "tokenizer", None)) is None:
             raise UserError(f"This {type(model).__name__} has no tokenizer of its own. Give one after the model.")
+        if type(tokenizer).__name__ == "MistralCommonBackend":
+            raise UserError("A mistral-common tokenizer has no chat template. Load it with mistral_format=False.")
         self.model = model = unwrapped(model).eval()
         """The plain `transformers` model."""
         ends = end_ids(model.generation_config, model.config.get_text_config())
@@ -116,6 +121,11 @@ class Reasoner:
     @info.setter
     def info(self, info: ModelInfo | None) -> None:
         self._named = info, self.fingerprints.edits()
+
+    @property
+    def attends_only(self) -> bool:
+        """Whether tokens reach each other through plain attention alone, so that a mask can hide one from another."""
+        return not (isinstance(self.engine, PaddedEngine) or self.shape.recurrent_layers)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -245,7 +255,9 @@ class Reasoner:
         yield from self.serve(tasks, finished, lengths, prefixes, batch_size=batch_size, on_step=on_step)
 
     def _branch(self, asked: Job | Trace, recording: Recording) -> Branch:
-        return Branch(asked.suffix_ids, asked.option_ids, self.chat.branch_token if recording.record_branch else None)
+        options = tuple(tuple(map(tuple, spellings)) for spellings in asked.option_ids)
+        lone_token = self.chat.branch_token if recording.record_branch else None
+        return _shared_branch(tuple(asked.suffix_ids), options, lone_token)
 
     def serve(
         self,
@@ -267,7 +279,8 @@ class Reasoner:
             return
         hardware, recording = self.hardware, recording or Recording()
         free = min(hardware.free_memory(), self.most_memory)
-        memory = plan_memory(self.shape, hardware, recording, lengths, prefixes, free, batch_size)
+        padded = isinstance(self.engine, PaddedEngine)
+        memory = plan_memory(self.shape, hardware, recording, lengths, prefixes, free, batch_size, padded=padded)
         settings = EngineSettings(
             sampling or Sampling(),
             self.shape.layers(recording.layers),

@@ -22,6 +22,7 @@ from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.hardware import gigabytes
 from secondthoughts.interp.models.lens import read_lens
 from secondthoughts.interp.models.weights.loading import weight_bytes
+from secondthoughts.interp.models.weights.quantised import widening
 
 TRACES_FOR_A_MEAN = 8
 
@@ -103,8 +104,10 @@ class LocalBackend(Backend[PendingJobs]):
     def session(self, pending: PendingJobs) -> Iterator[None]:
         if pending.jobs and not self._model.loaded:
             self._announce(pending)
+            if widened := widening(self._plan.checkpoint, self._hardware):
+                say(widened)
             if why := self._model.load().why_slower:
-                say(f"This model takes the slower, padded engine: {why}.")
+                say(f"This model takes a slower path, since the faster one failed its check: {why}.")
         if self._memory:
             self._model.load().most_memory = self._memory - weight_bytes(self._plan.checkpoint, self._hardware)
         try:

@@ -12,6 +12,7 @@ from transformers import ContinuousBatchingConfig
 
 from secondthoughts.activations import Recording, RunWriter, UserError
 from secondthoughts.experiments.bench.script import generation_config, plain_model
+from secondthoughts.experiments.bench.stand_in import never_ending
 from secondthoughts.experiments.bench.workload import Setup, Timing
 from secondthoughts.experiments.study.plan import manifest_of
 
@@ -26,9 +27,8 @@ def engine(setup: Setup, dtype: str | None = None, **changes: object) -> Timing:
     workload, recording = setup.workload, setup.recording.model_copy(update=changes)
     model = setup.reasoner(dtype)
     jobs = [replace(job, cap=workload.tokens) for job in setup.jobs] if setup.ends_by_itself else setup.jobs
-    if not setup.ends_by_itself:  # nothing that the model writes ends a trace
-        model.chat.stop_ids = frozenset()
-        model.chat.protocol = model.protocol.model_copy(update={"closer": "\0 never \0"})
+    if not setup.ends_by_itself:
+        never_ending(model)
     manifest, items = manifest_of(setup.checkpoint, setup.sampling, recording), [job.item for job in jobs]
     counts: list[int] = []
     lengths = {}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
@@ -16,12 +17,13 @@ from transformers.utils.logging import disable_progress_bar
 from secondthoughts.activations import UserError
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.settings import Frozen
-from secondthoughts.experiments.bench import contenders, script
+from secondthoughts.experiments.bench import contenders, script, vllm
 from secondthoughts.experiments.bench.exactness import Exactness, measure_exactness
 from secondthoughts.experiments.bench.machine import Demand, Rates, demand_of, measure_in_pauses, without_pauses
 from secondthoughts.experiments.bench.memory import peak_bytes
 from secondthoughts.experiments.bench.workload import Setup, Timing, Workload, set_up
 from secondthoughts.experiments.display.terminal import duration, say
+from secondthoughts.experiments.study.forecast import hardware_of
 from secondthoughts.interp.models.weights.benchmark import MatmulBenchmark
 
 
@@ -31,6 +33,8 @@ class Contender:
     run: Callable[[Setup], Timing]
     natural: bool = True
     """Whether it can take traces of unequal lengths."""
+    package: str | None = None
+    """What has to be installed for it."""
 
 
 CONTENDERS = {
@@ -40,11 +44,14 @@ CONTENDERS = {
     "bare": Contender("secondthoughts, recording and cuts off", contenders.bare),
     "generate-batch": Contender("(c) generate_batch", contenders.generate_batch, natural=False),
     "llama.cpp": Contender("(c) llama.cpp, 16 bits", contenders.llama_cpp, natural=False),
+    "vllm": Contender("(c) vLLM, generation alone", vllm.generate, package="vllm"),
+    "vllm-lens": Contender("(c) vllm-lens, no forced answers", partial(vllm.generate, lens=True), package="vllm_lens"),
     "all-layers": Contender("secondthoughts, all layers", contenders.all_layers),
     "refine": Contender("secondthoughts, refining", partial(contenders.engine, refine=True)),
     "int8": Contender("secondthoughts, int8", partial(contenders.engine, dtype="int8")),
 }
 USUAL = ("ours", "script", "hooked", "bare", "generate-batch", "llama.cpp")
+USUAL_ON_CUDA = ("ours", "script", "bare", "vllm", "vllm-lens")
 
 
 class TimedRun(Frozen):
@@ -68,9 +75,10 @@ class Results(Frozen):
         return [entry for entry in self.entries if entry.contender == contender]
 
 
-def bench(workload: Workload, path: Path, repeats: int = 3, only: Sequence[str] = ()) -> Results:
+def bench(workload: Workload, path: Path, repeats: int | None = None, only: Sequence[str] = ()) -> Results:
     """Times what `path` lacks. Ours always runs, and first, since the others are held to its lengths."""
-    names = _choose(workload, only)
+    on_cuda = hardware_of(workload).device.type == "cuda"
+    names, repeats = _choose(workload, only, USUAL_ON_CUDA if on_cuda else USUAL), repeats or (1 if on_cuda else 3)
     results = _read(path) if path.exists() else Results(workload=workload)
     if changed := [name for name, value in workload if name != "gguf" and getattr(results.workload, name) != value]:
         raise UserError(
@@ -101,17 +109,19 @@ def _read(path: Path) -> Results:
         raise UserError(f"{path} is not a benchmark's results. Choose another --out.") from error
 
 
-def _choose(workload: Workload, only: Sequence[str]) -> list[str]:
+def _choose(workload: Workload, only: Sequence[str], usual: Sequence[str]) -> list[str]:
     def obstacle(name: str) -> str | None:
         if name not in CONTENDERS:
             return f"There is no contender {name!r}. Choose from {', '.join(CONTENDERS)}."
         if workload.natural and not CONTENDERS[name].natural:
             return f"{name} is timed at equal lengths only."
+        if (package := CONTENDERS[name].package) and not find_spec(package):
+            return f"{name} is not installed."
         return "llama.cpp needs --gguf FILE." if name == "llama.cpp" and not workload.gguf else None
 
     if reason := next(filter(None, map(obstacle, only)), None):
         raise UserError(reason)
-    names = only or [name for name in USUAL if not obstacle(name)]
+    names = only or [name for name in usual if not obstacle(name)]
     needed = ["ours", "script"] if "hooked" in names else ["ours"]
     return list(dict.fromkeys([*needed, *names]))
 

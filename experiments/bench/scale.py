@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from secondthoughts.activations import Dose, Item, Manifest, ModelInfo, Recording, RunWriter, Trace
+from secondthoughts.activations import Dose, Item, Manifest, ModelInfo, Recording, RunWriter, Sampling, Trace
 from secondthoughts.experiments.study import Study, ThinkingModes, design_study
 from secondthoughts.experiments.study.design import USUAL_THINKING
 
@@ -46,7 +46,7 @@ def bench_open(study: Study) -> str:
     """Times the opening of a run with made-up tokens, and as many traces as the study asks of one model."""
     design = design_study(study.each_model()[0], ThinkingModes())
     model = ModelInfo(name="synthetic", commit="none", architecture="none", n_layers=1, d_model=1)
-    manifest = Manifest(model=model, protocol={}, template={}, sampling=study.sampling, recording=Recording())
+    manifest = Manifest(model=model, protocol={}, template={}, sampling=Sampling(), recording=Recording())
     with tempfile.TemporaryDirectory() as folder:
         with RunWriter(folder, manifest, design.items) as writer:
             for block in design.blocks:

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
 
 from secondthoughts.experiments.items import load_items
+from secondthoughts.interp import Reasoner
 from secondthoughts.interp.models import options
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.interfaces import CausalLM, Config
@@ -53,13 +54,20 @@ class _RandomFiles(ModelFiles):
             return AutoModelForCausalLM.from_config(self._config, dtype=settings["dtype"]).requires_grad_(False).eval()
 
 
-def open_checkpoint() -> Checkpoint:
-    tokenizer = _tokenizer()
+def open_checkpoint(**other_sizes: int) -> Checkpoint:
+    sizes = SIZES | other_sizes
+    tokenizer = _tokenizer(sizes["vocab_size"])
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
-        Qwen3Config(**SIZES, eos_token_id=tokenizer.eos_token_id, dtype="bfloat16").save_pretrained(folder)
+        Qwen3Config(**sizes, eos_token_id=tokenizer.eos_token_id, dtype="bfloat16").save_pretrained(folder)
         checkpoint = Checkpoint.open(folder)
     return replace(checkpoint, name=NAME, files=_RandomFiles(checkpoint.files, checkpoint.config))
+
+
+def never_ending(model: Reasoner) -> None:
+    """Sees to it that nothing which a model writes ends its trace."""
+    model.chat.stop_ids = frozenset()
+    model.chat.protocol = model.protocol.model_copy(update={"closer": "\0 never \0"})
 
 
 def natural_lengths(count: int, cap: int) -> list[int]:
@@ -68,7 +76,7 @@ def natural_lengths(count: int, cap: int) -> list[int]:
     return drawn.round().clip(1, cap).astype(int).tolist()
 
 
-def _tokenizer() -> PreTrainedTokenizerFast:
+def _tokenizer(size: int) -> PreTrainedTokenizerFast:
     """Returns a tokenizer that has a token for each word of the built-in items, as a real one nearly does."""
     texts = [item.prompt for item in load_items("builtin")]
     texts += ["Answer: Yes yes YES No no NO", "Yes", "No", "user", "assistant", *options.ENDINGS]
@@ -78,7 +86,7 @@ def _tokenizer() -> PreTrainedTokenizerFast:
     learnt.train_from_iterator(texts, trainers.BpeTrainer(initial_alphabet=alphabet, show_progress=False))
     vocab, merges = learnt.get_vocab(), _merges(learnt)
     markers = ["<|start|>", "<|end|>", "<think>", "</think>"]
-    vocab |= {f"Ġw{token}": token for token in range(len(vocab), SIZES["vocab_size"] - len(markers))}
+    vocab |= {f"Ġw{token}": token for token in range(len(vocab), size - len(markers))}
     whole = Tokenizer(models.BPE(vocab, merges))
     whole.pre_tokenizer, whole.decoder = learnt.pre_tokenizer, decoders.ByteLevel()
     whole.add_tokens(markers)

@@ -23,11 +23,12 @@ def bench(
     natural: Annotated[bool, o.flag("--natural", "Let traces end by themselves.")] = False,
     cut_every: Annotated[int, typer.Option(min=1)] = 16,
     layers: o.Layers = None,
-    repeats: Annotated[int, typer.Option(min=1)] = 3,
+    repeats: Annotated[int | None, typer.Option(min=1, show_default="3; 1 on CUDA")] = None,
     only: Annotated[
         str | None,
         typer.Option(
-            help="Of script, hooked, bare, generate-batch, llama.cpp, all-layers, refine and int8, or ours alone."
+            help="Of script, hooked, bare, generate-batch, llama.cpp, vllm, vllm-lens, all-layers, refine and int8, "
+            "or ours alone."
         ),
     ] = None,
     gguf: Annotated[str | None, typer.Option(help="The model as a 16-bit GGUF file, for llama.cpp.")] = None,
@@ -42,6 +43,18 @@ def bench(
 
     given = {name: value for name, value in o.given_to(context).items() if name in Workload.model_fields}
     show(runner.table(runner.bench(Workload.given(given), out, repeats, only.split(",") if only else ())))
+
+
+@app.command(rich_help_panel=o.BENCHMARKS)
+def bench_step(
+    traces: Annotated[int, typer.Option(min=1)] = 256,
+    tokens: Annotated[int, typer.Option(min=32)] = 64,
+    layers: o.Layers = None,
+) -> None:
+    """Time the host's work for a decoding step, which a GPU would have to wait for. It needs no GPU."""
+    from secondthoughts.experiments.bench.step import bench_step
+
+    show(bench_step(traces, tokens, layers))
 
 
 @app.command(rich_help_panel=o.BENCHMARKS)

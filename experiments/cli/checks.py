@@ -47,11 +47,15 @@ def inspect(
     dtype: o.Dtype = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
+    gpu_memory: Annotated[
+        float | None,
+        typer.Option(min=1, max=1e6, help="Plan for a GPU of so many GB.", rich_help_panel=o.MACHINE),
+    ] = None,
 ) -> None:
     """A model's thinking protocol, prompts, engine path, memory and disk. Traces nothing."""
     from secondthoughts.experiments.study import inspection
 
-    for line in inspection.inspect(o.study_of(context)):
+    for line in inspection.inspect(o.study_of(context), gpu_memory):
         show(line)
 
 

@@ -15,7 +15,7 @@ from secondthoughts.activations.files import nearest_existing
 from secondthoughts.experiments.display.terminal import duration
 from secondthoughts.experiments.study.design import USUAL_TAIL, USUAL_THINKING
 from secondthoughts.experiments.study.settings import Machine
-from secondthoughts.interp.engine.memory import plan_memory
+from secondthoughts.interp.engine.memory import MemoryPlan, plan_memory
 from secondthoughts.interp.generation.jobs import Job, shared_prefixes
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.hardware import KEPT_BYTES, Hardware, gigabytes
@@ -26,6 +26,10 @@ from secondthoughts.interp.models.weights.loading import memory_beside_weights, 
 LONGEST_TO_USUAL = 3
 SHARD_BYTES = 30_000
 """A generous share of a trace shard."""
+PRODUCTS_SHARE_ON_GPU = 0.7
+"""The share of a step that is assumed to go to the work counted here. The rest is norms, activations and sampling."""
+HOST_SECONDS = 30e-6
+"""Python's work for a token, which a GPU has to wait for if its model is small."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,16 @@ class PendingJobs:
     @property
     def tokens(self) -> int:
         return self.tokens_at(self.usual_thinking)
+
+    @property
+    def usual_length(self) -> int:
+        """The tokens that a finished trace usually has in the cache, without those that it shares."""
+        own = (len(job.prompt_ids) - len(prefix) for job, prefix in zip(self.jobs, self.prefixes, strict=True))
+        return sum(own) // len(self.jobs) + min(self.usual_thinking, self.most_thinking)
+
+    def memory(self, checkpoint: Checkpoint, hardware: Hardware, batch_size: int | None) -> MemoryPlan:
+        free, lengths = memory_beside_weights(checkpoint, hardware), [job.most_tokens for job in self.jobs]
+        return plan_memory(checkpoint.shape, hardware, self.recording, lengths, self.prefixes, free, batch_size)
 
     def ready(self) -> Self:
         """Returns the jobs that build on no other."""
@@ -95,8 +109,7 @@ class Forecast:
 
     def __init__(self, pending: PendingJobs, checkpoint: Checkpoint, machine: Machine) -> None:
         jobs, recording, shape, hardware = pending.jobs, pending.recording, checkpoint.shape, hardware_of(machine)
-        free, lengths = memory_beside_weights(checkpoint, hardware), [job.most_tokens for job in jobs]
-        memory = plan_memory(shape, hardware, recording, lengths, pending.prefixes, free, machine.batch_size)
+        memory = pending.memory(checkpoint, hardware, machine.batch_size)
 
         def disk(thinking: int) -> int:
             tokens = sum(min(thinking, job.most_thinking) + 1 for job in jobs)
@@ -106,7 +119,8 @@ class Forecast:
 
         self.usual_thinking = usual = min(pending.usual_thinking, pending.most_thinking)
         tail = min(pending.most_thinking, LONGEST_TO_USUAL * usual) - usual
-        self.seconds = seconds_for(pending.tokens, tail, checkpoint, hardware, memory.batch_size)
+        at_once, context = memory.traces_at_once(pending.usual_length), pending.usual_length - usual // 2
+        self.seconds = seconds_for(pending.tokens, tail, checkpoint, hardware, at_once, context)
         process = psutil.Process().memory_info().rss + KEPT_BYTES if hardware.device.type == "cpu" else 0
         self.memory = process + weight_bytes(checkpoint, hardware) + memory.peak_bytes
         self.disk, self.most_disk = disk(usual), disk(pending.most_thinking)
@@ -131,14 +145,24 @@ def hardware_of(machine: Machine) -> Hardware:
     return Hardware.choose(machine.device, machine.dtype)
 
 
-def seconds_for(tokens: int, tail: int, checkpoint: Checkpoint, hardware: Hardware, rows: int | None = None) -> float:
+def seconds_for(
+    tokens: int,
+    tail: int,
+    checkpoint: Checkpoint,
+    hardware: Hardware,
+    rows: int | None = None,
+    context: int = USUAL_THINKING,
+) -> float:
     """Returns the time for so many tokens in batches of `rows`, and then `tail` steps of the last traces.
 
-    Arithmetic bounds the steps of a full batch, and reading the weights bounds the others.
+    Arithmetic bounds the steps of a full batch, and reading the weights bounds the others. Each token also reads the
+    keys and values of `context` earlier ones, as fast as a single row reads the weights.
     """
-    form, rows = weight_format(checkpoint, hardware), rows or hardware.batch_size
+    form, rows, shape = weight_format(checkpoint, hardware), rows or hardware.batch_size, checkpoint.shape
     full, alone = measure_flops(hardware, form, rows)
-    return 2 * checkpoint.parameters * (tokens / full + tail / alone)
+    cached = context * shape.kv_values + 2 * shape.state_bytes // hardware.dtype.itemsize
+    seconds = 2 * (checkpoint.parameters * (tokens / full + tail / alone) + tokens * cached / alone)
+    return seconds if hardware.device.type == "cpu" else max(seconds / PRODUCTS_SHARE_ON_GPU, tokens * HOST_SECONDS)
 
 
 @cache

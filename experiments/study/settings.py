@@ -130,6 +130,9 @@ class ModelSpec(Lineage):
     efforts: list[str] | None = None
     conditions: list[str] | None = None
     """It is put only under these of the study's conditions."""
+    temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    top_k: int | None = Field(default=None, ge=0)
 
     @property
     def is_closed(self) -> bool:
@@ -216,6 +219,9 @@ class Study(Machine, Sampling, Part):
             kept = [{name: value for name, value in part.items() if name not in given} for part in parts]
             settings["parts"] = [] if "items" in given else kept
         study = validated(cls, settings | given, f"Bad settings in {path}" if path else "Bad settings")
+        asked_of_all = dict.fromkeys(given.keys() & Sampling.model_fields.keys() & ModelSpec.model_fields.keys())
+        if asked_of_all and study.models:
+            study = study.model_copy(update={"models": [spec.model_copy(update=asked_of_all) for spec in study.models]})
         for part in study.every_part:
             part.check()
         known = {*CONDITIONS, *(condition.name for part in study.every_part for condition in part.conditions)}
@@ -275,7 +281,10 @@ class Study(Machine, Sampling, Part):
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(**self.model_dump(include=set(Sampling.model_fields)))
+        """The study's, under what `models` says of its model."""
+        fields = set(Sampling.model_fields)
+        own = self.model_spec.model_dump(include=fields, exclude_none=True)
+        return Sampling(**self.model_dump(include=fields) | own)
 
     def recording(self, layers: tuple[int, ...]) -> Recording:
         return Recording.model_validate(self.model_dump(include=set(Recording.model_fields)) | {"layers": layers})

@@ -20,7 +20,7 @@ from secondthoughts.experiments.study.plan import Plan
 from secondthoughts.experiments.sweep.cluster import Node
 from secondthoughts.experiments.sweep.estimate import HEADROOM
 from secondthoughts.experiments.tracing.generating import trace_shard
-from secondthoughts.interp.models.hardware import DTYPES, Hardware, gigabytes
+from secondthoughts.interp.models.hardware import Hardware, gigabytes
 from secondthoughts.interp.models.weights.loading import weight_bytes
 
 SHARD_TRACES = 16_384
@@ -53,7 +53,7 @@ def resources_for(plan: Plan, nodes: Sequence[Node], workers: int, cores: int | 
     if study.device.startswith("cuda") or (with_gpus and study.device == "auto"):
         if not with_gpus:
             raise UserError("Its device is cuda, and no node has a GPU.")
-        weights = weight_bytes(plan.checkpoint, Hardware(torch.device("cuda"), DTYPES.get(study.dtype, torch.bfloat16)))
+        weights = weight_bytes(plan.checkpoint, Hardware.planned_gpu(0, study.dtype))
         # Ray counts GPUs and not their memory, so the smallest card has to do.
         gpus = math.ceil(HEADROOM * weights / min(node.gpu_memory for node in with_gpus))
         needed = Resources(cores or max(min(node.cores // node.gpus for node in with_gpus), 1), gpus, 0)

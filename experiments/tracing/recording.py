@@ -24,7 +24,7 @@ from secondthoughts.experiments.tracing.reopening import reopen
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.generation.jobs import Job
 from secondthoughts.interp.generation.replay import Replay, plan_replays
-from secondthoughts.interp.models.checkpoint import Layers
+from secondthoughts.interp.models.shape import Layers
 
 COMPARED_TRACES = 8
 MOST_DISAGREEMENT = 1.0

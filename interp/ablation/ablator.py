@@ -15,13 +15,13 @@ from secondthoughts.interp.ablation.activations import Place, place_of, read_act
 from secondthoughts.interp.ablation.fitting import FitOn, Fitter, given_vector, head_columns, saved_vector
 from secondthoughts.interp.ablation.operations import change_of, patch_rows, patching, shift_of
 from secondthoughts.interp.ablation.trials import Outcome, Trial
-from secondthoughts.interp.engine import Edit, PackedEngine, Task
+from secondthoughts.interp.engine import Edit, Task
 from secondthoughts.interp.engine.hooks import BatchEdits, Change, editing, find_blocks, find_module
 from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS
 from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import shared_prefixes
-from secondthoughts.interp.models.checkpoint import Layers, Shape
 from secondthoughts.interp.models.interfaces import plain_logits
+from secondthoughts.interp.models.shape import Layers, Shape
 from secondthoughts.interp.reasoner import OnStep, Reasoner
 from secondthoughts.probes.fitting.directions import Stated
 
@@ -100,8 +100,9 @@ class Ablator:
         on_step: OnStep | None = None,
     ) -> Iterator[Outcome]:
         """Yields each trial's outcome, in the order in which they finish."""
-        if any(trial.masks for trial in trials) and not isinstance(self.model.engine, PackedEngine):
-            raise UserError(f"`block` needs the packed engine, and for this model {self.model.why_slower}.")
+        if any(trial.masks for trial in trials) and not self.model.attends_only:
+            why = "has recurrent layers" if self.model.shape.recurrent_layers else "takes the padded one"
+            raise UserError(f"`block` needs the packed engine and attention in every layer, and this model {why}.")
         edits, finished = dict(zip(trials, self.edits(trials), strict=True)), deque[Outcome]()
         prefixes = prefixes_of(trials)
         lengths = {trial: trial.most_tokens(self.model, sampling) for trial in prefixes}

@@ -13,6 +13,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from secondthoughts.interp.engine.kv_cache import KVCache
 from secondthoughts.interp.engine.layout import Operands
 from secondthoughts.interp.models.interfaces import CausalLM
+from secondthoughts.interp.models.shape import attention_layers
 
 NAME = "secondthoughts"
 
@@ -42,10 +43,8 @@ def paged_attention(model: CausalLM, cache: KVCache, attention: Attention) -> It
         config._attn_implementation = before
         _pass.reset(token)
     # A model that mixes tokens in some other way cannot be packed.
-    if current.layers_served != config.num_hidden_layers:
-        raise RuntimeError(
-            f"{current.layers_served} of its {config.num_hidden_layers} blocks use the attention interface"
-        )
+    if current.layers_served != (expected := len(attention_layers(config))):
+        raise RuntimeError(f"{current.layers_served} of its {expected} attention layers use the attention interface")
 
 
 def _window_alone(*, local_size: int | None = None, **_: Any) -> int | None:

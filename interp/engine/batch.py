@@ -9,6 +9,7 @@ from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.hooks import AttentionMask
 from secondthoughts.interp.engine.kv_cache import PageTable
 from secondthoughts.interp.engine.layout import NOT_CACHED, Layout
+from secondthoughts.interp.engine.recurrence import FIRST_STATE, Piece, Pieces, Place
 
 ENDLESS = 2**30
 
@@ -22,6 +23,8 @@ class Batch:
         """For each row, the first six fields of a `Layout`."""
         self._groups: list[tuple[int, Sequence[PageTable], Sequence[range]]] = []
         """Each group's first row, its chain, and the positions that are hidden from it."""
+        self.pieces = Pieces()
+        """The same rows, as recurrent layers take them."""
 
     def extend(
         self, chain: Sequence[PageTable], start: int, tokens: Sequence[int], masks: Sequence[AttentionMask] = ()
@@ -36,6 +39,8 @@ class Batch:
                 self._add_rows(len(list(alike)), chain, hidden)
         else:
             self._add_rows(len(tokens), chain, ())
+        if table.state is not None:
+            self.pieces.add(Piece(range(first, self.rows), _state_before(chain, start), Place(table.state)))
         return range(first, self.rows)
 
     def branch(
@@ -43,9 +48,11 @@ class Batch:
     ) -> range:
         """Adds a branch that attends to the first `end` tokens of a sequence, and returns its rows."""
         first = self.rows
-        for path, reach in zip(branch.paths, branch.reaches, strict=True):
-            self._columns += path[-1], end + len(path) - 1, NOT_CACHED, end, first, first + reach
-        self._add_rows(len(branch), chain, _hidden(masks, end - 1, answer=True))
+        for token, depth, reach in branch.nodes:
+            self._columns += token, end + depth, NOT_CACHED, end, first, first + reach
+        self._add_rows(len(branch), chain, _hidden(masks, end - 1, answer=True) if masks else ())
+        if chain[-1].state is not None:
+            self.pieces.add_branch(branch, first, _state_before(chain, end))
         return range(first, self.rows)
 
     def pad(self, rows: int) -> None:
@@ -66,35 +73,42 @@ class Batch:
         bounds = [0, 0]
         stops = [*(first for first, *_ in self._groups[1:]), self.rows]
         for (_, chain, hidden), stop in zip(self._groups, stops, strict=True):
-            for table, begin, until in _stretches(chain, hidden):
-                if table not in offsets:
-                    offsets[table] = len(pages)
+            end = ENDLESS
+            for table in reversed(chain):
+                if (offset := offsets.get(table)) is None:
+                    offset = offsets[table] = len(pages)
                     pages += table.pages
-                segments += offsets[table], table.start, begin, until
+                begin = table.start
+                for gap in hidden:  # they are sorted by their starts
+                    if begin < min(gap.start, end):
+                        segments += offset, table.start, begin, min(gap.start, end)
+                    begin = max(begin, gap.stop)
+                if begin < end:
+                    segments += offset, table.start, begin, end
+                end = table.start
             bounds += stop, len(segments) // 4
         rows, parts = _array(bounds, 2).T
         groups = np.stack([rows[:-1], rows[1:], parts[:-1], parts[1:]], axis=1).repeat(np.diff(rows), axis=0)
         tokens, positions, slots, ends, roots, reaches = _array(self._columns, 6).T.copy()
-        return Layout(tokens, positions, slots, ends, roots, reaches, groups, _array(segments, 4), np.int32(pages))
+        tables = _array(segments, 4), np.array(pages, np.int32)
+        return Layout(tokens, positions, slots, ends, roots, reaches, groups, *tables)
+
+
+def padded_rows(rows: int) -> int:
+    """Rounds a step's rows up to one of few sizes: by less than a quarter, or by less than 16, and by less than 128."""
+    grain = min(max(2 ** rows.bit_length() // 8, 16), 128)
+    return rows + -rows % grain
 
 
 def _array(numbers: list[int], width: int) -> np.ndarray:
-    return np.array(numbers, np.int32).reshape(-1, width)
+    return np.fromiter(numbers, np.int32, len(numbers)).reshape(-1, width)
+
+
+def _state_before(chain: Sequence[PageTable], position: int) -> Place:
+    """Returns where the state is of a sequence that has been read up to this position, and no further."""
+    return Place(next((table.state for table in reversed(chain) if table.start < position), None) or FIRST_STATE)
 
 
 def _hidden(masks: Sequence[AttentionMask], position: int, *, answer: bool) -> tuple[range, ...]:
     gaps = (mask.hidden for mask in masks if mask.covers(position, answer=answer))
     return tuple(sorted(gaps, key=lambda gap: gap.start))
-
-
-def _stretches(chain: Sequence[PageTable], hidden: Sequence[range]) -> list[tuple[PageTable, int, int]]:
-    """Returns the stretches of a chain's tables that lie between the gaps, which are sorted by their starts."""
-    stretches, stop = [], ENDLESS
-    for table in reversed(chain):
-        begin = table.start
-        for gap in hidden:
-            stretches.append((table, begin, min(gap.start, stop)))
-            begin = max(begin, gap.stop)
-        stretches.append((table, begin, stop))
-        stop = table.start
-    return [stretch for stretch in stretches if stretch[1] < stretch[2]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -38,8 +39,9 @@ class Branch:
         self.tokens = [path[-1] for path in self.paths]
         self.mask = np.array([[path[: len(other)] == other for other in self.paths] for path in self.paths])
         """Whether the node of a row attends to the node of a column."""
-        self.reaches: list[int] = (np.arange(len(self.paths)) + self.mask.sum(0)).tolist()
-        """For each node, the first later one that does not follow from it."""
+        reaches = (np.arange(len(self.paths)) + self.mask.sum(0)).tolist()
+        self.nodes = [(path[-1], len(path) - 1, reach) for path, reach in zip(self.paths, reaches, strict=True)]
+        """For each node its token, its depth, and the first later one that does not follow from it."""
         picks = sorted(
             (nodes[path[:end]], spelling, path[end])
             for spelling, path in enumerate(spellings)
@@ -61,6 +63,17 @@ class Branch:
         for path, node in nodes.items():
             children[nodes.get(path[:-1])].append(node)
         return children
+
+    @cached_property
+    def chains(self) -> list[tuple[range, int | None]]:
+        """The tree as stretches of nodes without a fork, each with the node that it follows. Parents come first."""
+        starts = {
+            node: parent
+            for parent, nodes in self.children.items()
+            for node in nodes
+            if parent is None or len(nodes) > 1
+        }
+        return [(range(start, stop), starts[start]) for start, stop in pairwise([*sorted(starts), len(self)])]
 
     def option_logprobs(self, picks: Float[np.ndarray, " pick"]) -> Float[np.ndarray, " option"]:
         """Returns each option's log-probability: the product along each spelling, summed over its spellings."""

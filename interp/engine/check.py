@@ -1,9 +1,13 @@
 """The check on loading: an engine is used only after it has matched a plain forward pass of the same model."""
 
+from contextlib import suppress
+from functools import cached_property
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.linalg import norm
 
 from secondthoughts.activations import Sampling, UserError
 from secondthoughts.activations.residuals import to_float
@@ -11,36 +15,39 @@ from secondthoughts.interp.engine.branch import Branch
 from secondthoughts.interp.engine.hooks import capturing, find_blocks
 from secondthoughts.interp.engine.packed import PackedEngine, RunnerKind
 from secondthoughts.interp.engine.padded import PaddedEngine
+from secondthoughts.interp.engine.rounding import NARROW, in_float32, steady_routing
 from secondthoughts.interp.engine.runner import Runner
 from secondthoughts.interp.engine.sequence import EngineSettings, Read, Reply, Script, Task
+from secondthoughts.interp.models.hardware import hardware_of
 from secondthoughts.interp.models.interfaces import CausalLM, plain_logits
 
 Engine = PackedEngine | PaddedEngine
 SHARED, STEPS, SUFFIX = 3, 2, 2
+ROUNDINGS = 2.5
+"""An engine and a plain pass each round, so they may be a few times as far apart as one is from float32."""
 
 
 def choose_engine(model: CausalLM, text_ids: list[int], tolerance: float) -> tuple[Engine, str | None]:
     """Returns the fastest engine that is exact for this model, and why the one before it was not.
 
-    `text_ids` is 16 or more tokens of text, and `tolerance` the largest relative difference that is accepted.
+    `text_ids` is 16 or more tokens of text, and `tolerance` a relative difference that rounding always explains.
     """
-    # Two sequences of unequal length, with a shared prefix.
-    sequences = [text_ids[:16], text_ids[:SHARED] + text_ids[8:16]]
-    plain = [_plain(model, sequence) for sequence in sequences]
-    if not all(np.isfinite(part).all() for parts in plain for part in parts):
-        raise UserError(f"The model's outputs overflow in {model.dtype}. Try --dtype bfloat16 or float32.")
+    engines: list[Engine] = [*(PackedEngine(model, runner) for runner in _runners(model)), PaddedEngine(model)]
     failures: list[str] = []
-    for engine in (*(PackedEngine(model, runner) for runner in _runners(model)), PaddedEngine(model)):
-        try:
-            gap = _gap(engine, model, sequences, plain)
-        except (MemoryError, OSError, torch.OutOfMemoryError):
-            raise
-        except Exception as error:  # an architecture that we have not met can fail in any way
-            failures.append(str(error))
-            continue
-        if gap <= tolerance:
-            return engine, failures[-1] if failures else None
-        failures.append(f"it differs from a plain forward pass by {gap:.1%}")
+    with steady_routing(model):
+        # Two sequences of unequal length, with a shared prefix.
+        plain = _PlainPasses(model, [text_ids[:16], text_ids[:SHARED] + text_ids[8:16]])
+        for engine in engines:
+            try:
+                gap = _gap(_served(engine, model, plain), plain.outputs)
+            except (MemoryError, OSError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:  # an architecture that we have not met can fail in any way
+                failures.append(str(error))
+                continue
+            if gap <= tolerance or gap <= ROUNDINGS * plain.rounding:
+                return engine, failures[-1] if failures else None
+            failures.append(f"it differs from a plain forward pass by {gap:.1%}")
     raise UserError(f"{type(model).__name__} cannot be traced exactly. Packed: {failures[-2]}. Padded: {failures[-1]}.")
 
 
@@ -54,19 +61,46 @@ def _runners(model: CausalLM) -> list[RunnerKind]:
     return [GraphRunner, KernelRunner, Runner]
 
 
-@torch.inference_mode()
-def _plain(model: CausalLM, sequence: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the last block's outputs before the suffix, and the log-probabilities after it."""
-    blocks = find_blocks(model)
-    with capturing(blocks, [len(blocks) - 1], torch.arange(len(sequence) - SUFFIX)) as captured:
-        logits = plain_logits(model, sequence)
-    return captured[0].float().cpu().numpy(), logits[-1].float().log_softmax(-1).cpu().numpy()
+class _Output(NamedTuple):
+    """What is compared of a sequence."""
+
+    residuals: np.ndarray
+    """The last block's outputs before the suffix."""
+    logprobs: np.ndarray
+    """Of the likeliest tokens after the suffix."""
 
 
-def _gap(
-    engine: Engine, model: CausalLM, sequences: list[list[int]], plain: list[tuple[np.ndarray, np.ndarray]]
-) -> float:
-    """Returns the largest relative difference between the engine and the plain forward pass."""
+class _PlainPasses:
+    def __init__(self, model: CausalLM, sequences: list[list[int]]) -> None:
+        self.model, self.sequences = model, sequences
+        whole = list(map(self._pass, sequences))
+        if not all(np.isfinite(part).all() for parts in whole for part in parts):
+            raise UserError(f"The model's outputs overflow in {model.dtype}. Try --dtype bfloat16 or float32.")
+        self.likeliest = [np.argsort(logprobs)[-8:] for _, logprobs in whole]
+        self.outputs = self._compared(whole)
+
+    @cached_property
+    def rounding(self) -> float:
+        """How far they are from passes in float32. It counts as 0 where those cannot be made."""
+        if self.model.dtype not in NARROW or hardware_of(self.model).int8:
+            return 0
+        with suppress(RuntimeError), in_float32(self.model):  # a quantised layer may refuse, or memory run out
+            return _gap(self.outputs, self._compared(list(map(self._pass, self.sequences))))
+        return 0
+
+    def _compared(self, whole: list[tuple[np.ndarray, np.ndarray]]) -> list[_Output]:
+        return [_Output(rows, logprobs[top]) for (rows, logprobs), top in zip(whole, self.likeliest, strict=True)]
+
+    @torch.inference_mode()
+    def _pass(self, sequence: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        blocks = find_blocks(self.model)
+        with capturing(blocks, [len(blocks) - 1], torch.arange(len(sequence) - SUFFIX)) as captured:
+            logits = plain_logits(self.model, sequence)
+        return captured[0].float().cpu().numpy(), logits[-1].float().log_softmax(-1).cpu().numpy()
+
+
+def _served(engine: Engine, model: CausalLM, plain: _PlainPasses) -> list[_Output]:
+    """Returns what an engine makes of the same sequences, in a prefill and some steps."""
 
     def script(tokens: list[int], replies: list[Reply]) -> Script:
         prompt = len(tokens) - STEPS
@@ -74,17 +108,23 @@ def _gap(
         for position in range(prompt, len(tokens)):
             replies.append((yield Read([tokens[position]], record_from=position, branches=[position + 1])))
 
-    replies: list[list[Reply]] = [[] for _ in sequences]
-    options = [np.argsort(logprobs)[-8:] for _, logprobs in plain]
+    replies: list[list[Reply]] = [[] for _ in plain.sequences]
     tasks = [
         Task(script(ids[:-SUFFIX], got), Branch(ids[-SUFFIX:], top[:, None, None].tolist()), [tuple(ids[:SHARED])])
-        for ids, got, top in zip(sequences, replies, options, strict=True)
+        for ids, got, top in zip(plain.sequences, replies, plain.likeliest, strict=True)
     ]
     last_layer = len(find_blocks(model)) - 1
     list(engine.run(tasks, EngineSettings(Sampling(), (last_layer,), batch_size=2, cache_tokens=1024)))
-    gaps = []
-    for got, top, (residuals, logprobs) in zip(replies, options, plain, strict=True):
-        ours = to_float(np.concatenate([piece[:, 0] for reply in got for piece in reply.residuals]))
-        gaps.append(np.max(np.linalg.norm(ours - residuals, axis=1) / np.linalg.norm(residuals, axis=1)))
-        gaps.append(np.linalg.norm(got[-1].option_logprobs[0] - logprobs[top]) / np.linalg.norm(logprobs[top]))
-    return float(np.max(gaps))
+    return [
+        _Output(
+            to_float(np.concatenate([piece[:, 0] for reply in got for piece in reply.residuals])),
+            got[-1].option_logprobs[0],
+        )
+        for got in replies
+    ]
+
+
+def _gap(found: list[_Output], wanted: list[_Output]) -> float:
+    """Returns the largest relative difference of a token's residual, or of the log-probabilities."""
+    pairs = (pair for outputs in zip(found, wanted, strict=True) for pair in zip(*outputs, strict=True))
+    return float(np.max([np.max(norm(ours - theirs, axis=-1) / norm(theirs, axis=-1)) for ours, theirs in pairs]))

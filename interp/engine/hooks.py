@@ -1,7 +1,7 @@
 """Forward hooks that record or change a model's activations at some tokens, for one forward pass at a time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +18,7 @@ from secondthoughts.interp.models.interfaces import CausalLM
 
 Change = Callable[[Float[torch.Tensor, "row d"], Sequence[int]], Float[torch.Tensor, "row d"]]
 """Maps the float32 activations at a site (heads side by side) and each row's position to the new activations."""
+Forwards = Mapping[nn.Module, Callable[..., object]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +99,21 @@ def editing(blocks: nn.ModuleList, edits: BatchEdits) -> Iterator[None]:
             else:
                 handles.enter_context(module.register_forward_hook(partial(after, hook)))
         yield
+
+
+@contextmanager
+def replacing(forwards: Forwards) -> Iterator[None]:
+    """Gives modules other forward methods inside the `with` block. Their hooks stay."""
+    patched = {module: vars(module)["forward"] for module in forwards if "forward" in vars(module)}
+    for module, forward in forwards.items():
+        vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        for module in forwards:
+            del vars(module)["forward"]
+        for module, forward in patched.items():
+            vars(module)["forward"] = forward
 
 
 class _StopForward(Exception):

@@ -19,6 +19,8 @@ class PageTable:
 
     start: int = 0
     pages: list[int] = field(default_factory=list)
+    state: int | None = None
+    """In a model with recurrent layers, where the state after its last token is kept."""
 
     def slot(self, position: int) -> int:
         """Returns where a position is cached, counted through all pages."""

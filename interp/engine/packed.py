@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from secondthoughts.interp.engine.branch import option_logprobs, pick
+from secondthoughts.interp.engine.branch import option_logprobs
 from secondthoughts.interp.engine.hooks import as_array
 from secondthoughts.interp.engine.kv_cache import KVCache
 from secondthoughts.interp.engine.runner import Runner
@@ -15,6 +15,7 @@ from secondthoughts.interp.engine.scheduler import Scheduler, Step
 from secondthoughts.interp.engine.sequence import EngineSettings, Task, draws_of, hand_out
 from secondthoughts.interp.engine.transfers import Download, upload
 from secondthoughts.interp.models.interfaces import CausalLM
+from secondthoughts.interp.models.shape import recurrent_mixers
 
 RunnerKind = Callable[[CausalLM, KVCache, EngineSettings], Runner]
 
@@ -38,7 +39,8 @@ class PackedEngine:
 
     def run(self, tasks: Iterable[Task], settings: EngineSettings) -> Iterator[int]:
         """Serves the scripts to their ends, and yields after each step the number of tokens that the model read."""
-        scheduler, launched = Scheduler(tasks, settings), deque[_Launched]()
+        scheduler = Scheduler(tasks, settings, recurrent=bool(recurrent_mixers(self.model)))
+        launched = deque[_Launched]()
         runner = self.runner(self.model, scheduler.cache, settings)
         while (step := scheduler.schedule()) or launched:
             if step:
@@ -52,7 +54,8 @@ def _launch(step: Step, runner: Runner) -> _Launched:
     rows = step.batch.rows
     residuals, logits = runner.forward(step)
     sampled, scored, drafted = logits.split([len(step.sample_rows), len(step.scored_rows), len(step.draft_rows)])
-    tokens, picks = runner.draw(sampled, draws_of(step.sampling)), pick([seq.branch for seq in step.branching], scored)
+    tokens = runner.draw(sampled, draws_of(step.sampling))
+    picks = runner.pick([seq.branch for seq in step.branching], scored)
     return _Launched(step, rows, Download(residuals, tokens, picks), drafted.clone())  # a view would keep all logits
 
 

@@ -1,7 +1,7 @@
 """The padded engine: padded batches on the model's own cache, with a deep copy at each cut.
 
-Recurrent layers cannot be packed, cropped or padded in mid-sequence. So a batch is prefilled with padding on the left,
-and then advances one token a step. A sequence that goes back leaves, and is prefilled again with the next batch.
+It serves the models that fail the packed engine's check, and assumes nothing of their cache. So a batch is prefilled
+with padding on the left, and then advances one token a step. A sequence that goes back joins the next batch.
 """
 
 import copy
@@ -161,7 +161,7 @@ class PaddedEngine:
             stack.append((cache, [(row, branches[row].children[node]) for row, node in now]))
         scored = torch.stack([logits_at[row, node] for row, branch in branches.items() for node in branch.scored])
         for (row, seq), logprobs in zip(seqs.items(), score(list(branches.values()), scored), strict=True):
-            seq.branches.popleft()
+            seq.branches.pop(0)
             seq.reply.option_logprobs.append(logprobs)
             if nodes := branches[row].recorded:
                 seq.reply.record(np.stack([residuals_at[row, node] for node in nodes]))

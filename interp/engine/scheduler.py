@@ -9,13 +9,13 @@ import numpy as np
 
 from secondthoughts.activations import UserError
 from secondthoughts.interp.engine.batch import Batch
+from secondthoughts.interp.engine.drafts import NgramProposer
 from secondthoughts.interp.engine.hooks import BatchEdits
 from secondthoughts.interp.engine.kv_cache import KVCache, PageTable, pages_for
+from secondthoughts.interp.engine.recurrence import FIRST_STATE, SPARE_SLOTS
 from secondthoughts.interp.engine.sequence import EngineSettings, Reply, SequenceState, Task, Tokens
 
 MOST_DRAFT_TOKENS = 4
-NGRAM_LENGTHS = (4, 3, 2)
-MOST_NGRAMS = 2**17
 
 
 @dataclass(eq=False)
@@ -50,6 +50,8 @@ class _Allocation:
     """The prefix's page tables, and then its own."""
     num_indexed: int
     """How many of its tokens the `NgramProposer` has seen."""
+    num_read: int = 0
+    """Where its last reading ended, which is where its recurrent state stands."""
 
 
 @dataclass(eq=False)
@@ -82,10 +84,14 @@ class Scheduler:
 
     Sequences are admitted by the memory that they need now, not by the most that they might. If the cache then fills,
     the youngest is preempted: it gives up its pages, and its tokens are computed again when there is room.
+
+    A `recurrent` model has a state only after a sequence's last token. So its sequences stop at each branch, take no
+    drafts, share just their first prefix, and are read again from there if they go back.
     """
 
-    def __init__(self, tasks: Iterable[Task], settings: EngineSettings) -> None:
-        self.settings = settings
+    def __init__(self, tasks: Iterable[Task], settings: EngineSettings, *, recurrent: bool = False) -> None:
+        self.settings, self.recurrent = settings, recurrent
+        self._free_states = list(range(FIRST_STATE + 1, settings.batch_size + SPARE_SLOTS)) if recurrent else []
         self.cache = KVCache(pages_for(settings.cache_tokens) + 1)  # a prefix ends in a partly filled page
         self._incoming = map(SequenceState, tasks)
         self._waiting: deque[SequenceState] = deque()
@@ -124,7 +130,8 @@ class Scheduler:
             if may_draft:
                 self._proposer.index(seq.tokens, allocation.num_indexed)
                 allocation.num_indexed = len(seq.tokens)
-            self.cache.resize(allocation.page_table, seq.num_computed)
+            if step.drafts or seq.num_computed < allocation.num_read:
+                self.cache.resize(allocation.page_table, seq.num_computed)
             if seq.finished:
                 self._free(seq)
         if any(seq.finished for seq in step.sequences):
@@ -143,18 +150,18 @@ class Scheduler:
             seq = self._waiting.popleft() if self._waiting else next(self._incoming, None)
             if seq is None:
                 break
-            prefixes = seq.task.prefixes
+            prefixes = seq.task.prefixes[:1] if self.recurrent else seq.task.prefixes
             need = pages_for(len(seq.tokens) - len(prefixes[-1])) + sum(
                 pages_for(len(tokens) - len(shorter))
                 for shorter, tokens in pairwise([(), *prefixes])
                 if tokens not in self._prefixes
             )
             # A page to spare for each sequence keeps preemptions rare.
-            if self._running and need + len(self._running) > room:
+            if (self._running and need + len(self._running) > room) or self._lacks_states(prefixes):
                 self._waiting.appendleft(seq)
                 break
             room, seq.num_computed = room - need, len(prefixes[-1])
-            prefix, page_table = self._prefix(prefixes), PageTable(seq.num_computed)
+            prefix, page_table = self._prefix(prefixes), self._new_table(seq.num_computed)
             self._running[seq] = _Allocation(prefix, page_table, [*prefix.page_tables, page_table], len(prefixes[0]))
         # Only neighbouring tasks share a prefix that extends another, so it is kept no longer than for the next task.
         roots = [tokens for tokens, prefix in self._prefixes.items() if not prefix.shorter]
@@ -164,12 +171,28 @@ class Scheduler:
             self._evict_if_short()
         return room
 
+    def _lacks_states(self, prefixes: Sequence[Tokens]) -> bool:
+        """Returns whether there are too few slots for the recurrent states of another sequence and of its prefix."""
+        if not self.recurrent:
+            return False
+        if len(self._free_states) < (needed := 1 + (prefixes[0] not in self._prefixes)):
+            self._evict_idle(keep=prefixes)
+        return len(self._free_states) < needed
+
+    def _new_table(self, start: int) -> PageTable:
+        return PageTable(start, state=self._free_states.pop() if self.recurrent else None)
+
+    def _release(self, table: PageTable) -> None:
+        self.cache.resize(table, 0)
+        if table.state is not None:
+            self._free_states.append(table.state)
+
     def _prefix(self, prefixes: Sequence[Tokens]) -> _Prefix:
         """Returns the cached form of the last of these prefixes, and adds those that are not cached yet."""
         if prefixes[-1] not in self._prefixes:
             shorter = self._prefix(prefixes[:-1]).chain if len(prefixes) > 1 else []
             start = len(shorter[-1].tokens) if shorter else 0
-            self._prefixes[prefixes[-1]] = _Prefix(prefixes[-1], shorter, PageTable(start), num_computed=start)
+            self._prefixes[prefixes[-1]] = _Prefix(prefixes[-1], shorter, self._new_table(start), num_computed=start)
         return self._prefixes[prefixes[-1]]
 
     def _preempt(self, seq: SequenceState) -> None:
@@ -180,7 +203,7 @@ class Scheduler:
         self._evict_if_short()
 
     def _free(self, seq: SequenceState) -> None:
-        self.cache.resize(self._running.pop(seq).page_table, 0)
+        self._release(self._running.pop(seq).page_table)
 
     def _evict_if_short(self) -> None:
         # Prefixes outlive their sequences, for the next ones, until memory is short.
@@ -194,7 +217,7 @@ class Scheduler:
         used = {link for prefix in kept for link in prefix.chain}
         for prefix in list(self._prefixes.values()):
             if prefix not in used:
-                self.cache.resize(self._prefixes.pop(prefix.tokens).page_table, 0)
+                self._release(self._prefixes.pop(prefix.tokens).page_table)
 
     def _build_step(self) -> Step:
         step = Step()
@@ -224,7 +247,7 @@ class Scheduler:
         return step
 
     def _draft(self, seq: SequenceState, rows: int) -> list[int]:
-        if seq.num_pending != 1 or seq.draw is None or self._pages_lacking() >= self.cache.free:
+        if self.recurrent or seq.num_pending != 1 or seq.draw is None or self._pages_lacking() >= self.cache.free:
             return []
         return self._proposer.propose(seq.tokens, min(rows, MOST_DRAFT_TOKENS, seq.task.most_tokens - len(seq.tokens)))
 
@@ -234,8 +257,14 @@ class Scheduler:
         prefix, page_table, chain = held.prefix, held.page_table, held.chain
         if seq.record_from < len(prefix.tokens):
             seq.record(np.concatenate([part for link in prefix.chain for part in link.residuals])[seq.record_from :])
-        if count := min(seq.num_pending, max(limit - batch.rows, 1)):
-            start, seq.num_computed = seq.num_computed, seq.num_computed + count
+        stop = len(seq.tokens)
+        if self.recurrent:
+            stop = seq.branches[0] if seq.branches else stop
+            if min(stop, seq.num_computed) < held.num_read:
+                seq.num_computed = held.num_read = len(prefix.tokens)
+        if count := min(stop - seq.num_computed, max(limit - batch.rows, 1)):
+            start = seq.num_computed
+            seq.num_computed = held.num_read = start + count
             self.cache.resize(page_table, seq.num_computed + len(draft))
             rows = batch.extend(chain, start, seq.tokens[start : seq.num_computed] + draft, task.masks)
             if seq.edits:
@@ -252,40 +281,10 @@ class Scheduler:
         while seq.branches and seq.branches[0] <= seq.num_computed and batch.rows <= limit:
             if len(step.scored_rows) > self.settings.step_tokens // 2:  # rows of logits take much memory
                 break
-            end = seq.branches.popleft()
+            end = seq.branches.pop(0)
             rows = batch.branch(chain, end, seq.branch, task.masks)
             step.edits.add_answer(seq.branch_edits, rows[seq.branch.answer], end)
             step.branching.append(seq)
             if nodes := seq.branch.recorded:
                 step.recording.append((seq.reply, [rows[node] for node in nodes]))
             step.scored_rows += (rows.start + seq.branch.scored).tolist()
-
-
-class NgramProposer:
-    """Drafts tokens for speculative decoding, from what last followed the same few tokens in any sequence.
-
-    Thinking repeats itself and its question. Drafts fill the rows of a step that would otherwise cost the same and do
-    nothing. A draft token counts only if the sequence's own draw picks it too, so it never changes a trace.
-    """
-
-    def __init__(self) -> None:
-        self._following: dict[int, int] = {}
-
-    def index(self, tokens: Sequence[int], start: int) -> None:
-        """Notes which n-grams came before each of the tokens from position `start` on."""
-        if len(self._following) > MOST_NGRAMS:
-            self._following.clear()
-        for position in range(max(start, *NGRAM_LENGTHS), len(tokens)):
-            for length in NGRAM_LENGTHS:
-                self._following[hash(tuple(tokens[position - length : position]))] = tokens[position]
-
-    def propose(self, tokens: Sequence[int], most: int) -> list[int]:
-        """Returns up to `most` tokens that may follow these."""
-        context, draft = list(tokens[-max(NGRAM_LENGTHS) :]), list[int]()
-        while len(draft) < most:
-            keys = (hash(tuple(context[-length:])) for length in NGRAM_LENGTHS)
-            if (key := next((key for key in keys if key in self._following), None)) is None:
-                break
-            draft.append(self._following[key])
-            context.append(self._following[key])
-        return draft

@@ -1,7 +1,6 @@
 """What a script may ask of an engine, and the state that an engine keeps for each script's sequence."""
 
 import sys
-from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -39,7 +38,7 @@ class Read(NamedTuple):
     """Added to the task's edits for good. They must begin no sooner than these tokens."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Reply:
     """What a `Read` asked for: the sampled token, residuals, and each forced answer's option log-probabilities."""
 
@@ -107,10 +106,11 @@ class SequenceState:
             self.num_computed = min(self.num_computed, request.after)
         if request.unedited:
             self.edits_end = min(self.edits_end, len(self.tokens))
-        self.edits += tuple(request.edits)
+        if request.edits:
+            self.edits += tuple(request.edits)
         self.tokens += request.tokens
         self.record_from = len(self.tokens) if request.record_from is None else request.record_from
-        self.branches = deque(request.branches)
+        self.branches = list(request.branches)
         self.branch = request.branch or self.task.branch
         self.branch_edits = () if request.branch else self.edits
         self.draw = request.draw

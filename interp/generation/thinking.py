@@ -113,7 +113,8 @@ class TraceGenerator:
             else:
                 reply = yield Read([reply.token], record_from=self.start + cut - 1, draw=next(draws), edits=edits)
             residuals += reply.residuals
-            self._notify(thinking.strings[-1], cut, reply)
+            if self.live or self.observe or self.watch:
+                self._notify(thinking.strings[-1], cut, reply)
         if length > limit:
             ending, length, self.closing = "cap", limit, []
         if stop := self._stopped_by(length):

@@ -15,7 +15,7 @@ from secondthoughts.activations import Intervention, Trace, UserError
 from secondthoughts.activations.intervention import Hook, Kind
 from secondthoughts.interp.ablation.activations import ActivationCache
 from secondthoughts.interp.ablation.operations import change_of, patching
-from secondthoughts.interp.engine import Branch, Edit, PackedEngine, score
+from secondthoughts.interp.engine import Branch, Edit, score
 from secondthoughts.interp.engine.hooks import BatchEdits, find_blocks, find_module
 from secondthoughts.interp.libraries.layout import ForcedAnswer, Layout, log_odds
 from secondthoughts.interp.libraries.library import Library
@@ -219,7 +219,7 @@ class Nnsight(Library):
     def _log_odds(self, state: _TraceAtCut, edits: Sequence[Sequence[Edit]]) -> list[Float[torch.Tensor, ""]]:
         """Returns the log-odds under each list of edits. Earlier tokens are cached, so gradients need no more room."""
         network, branch, cache = self.model.model, state.branch, None
-        if isinstance(self.model.engine, PackedEngine):  # a recurrent state is changed in place
+        if self.model.attends_only:  # a recurrent state is changed in place
             cache = DynamicCache(config=network.config)
             inputs = Layout(state.tokens, branch).inputs(network.device, network.dtype)
             with torch.no_grad():

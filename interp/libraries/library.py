@@ -22,14 +22,14 @@ from secondthoughts.interp.ablation.ablator import Ablator
 from secondthoughts.interp.ablation.activations import ActivationCache
 from secondthoughts.interp.ablation.spans import refuse_steered
 from secondthoughts.interp.ablation.trials import Outcome, Trial
-from secondthoughts.interp.engine import Branch, Edit, PackedEngine, Read, Reply, Script, score
+from secondthoughts.interp.engine import Branch, Edit, Read, Reply, Script, score
 from secondthoughts.interp.engine.hooks import BatchEdits, to_host
 from secondthoughts.interp.generation.recording import first_recorded, sort_residuals
 from secondthoughts.interp.generation.replay import plan_replays
 from secondthoughts.interp.libraries.layout import ForcedAnswer, Layout, plan_passes
-from secondthoughts.interp.models.checkpoint import Layers
 from secondthoughts.interp.models.interfaces import Tokenizer
 from secondthoughts.interp.models.protocol import Protocol
+from secondthoughts.interp.models.shape import Layers
 from secondthoughts.interp.models.wrappers import check_logits, is_wrapped_by, refusing
 from secondthoughts.interp.reasoner import CHECK_TEXT, Reasoner
 
@@ -197,5 +197,5 @@ class Library(ABC):
         """Returns whether a 4D mask is safe. It replaces a sliding window's, and some kinds of layer ignore it."""
         config = self.model.model.config.get_text_config()
         fits = length <= min(getattr(config, "sliding_window", None) or length, self.model.shape.context)
-        plain = isinstance(self.model.engine, PackedEngine) and config._attn_implementation in ("eager", "sdpa")
+        plain = self.model.attends_only and config._attn_implementation in ("eager", "sdpa")
         return fits and plain

@@ -236,11 +236,11 @@ class Transcript:
     def find(self, marker: str) -> tuple[int, bool]:
         """Returns how many tokens precede the marker, or a start of it at the very end; and whether it is whole."""
         start, tail = len(self.strings), ""
+        if marker[0] not in "".join(self.strings[-self.MOST_BYTES * len(marker) :]):  # as for nearly every token
+            return start, False
         while start and len(tail) < len(marker) + len(self.strings[-1]):
             start -= 1
             tail = self.strings[start] + tail
-        if marker[0] not in tail:
-            return len(self.strings), False
         whole = marker in tail
         at = tail.find(marker) if whole else next(i for i in range(len(tail) + 1) if marker.startswith(tail[i:]))
         if at == len(tail):

@@ -22,7 +22,9 @@ class Config(Protocol):
     vocab_size: int
     tie_word_embeddings: bool
     dtype: torch.dtype | None
+    per_layer_config: Sequence["Config"]
     _attn_implementation: str
+    save_pretrained: Callable[[str], None]
 
     def get_text_config(self) -> "Config": ...
 

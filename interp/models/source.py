@@ -9,7 +9,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub.errors import EntryNotFoundError, HFValidationError, RemoteEntryNotFoundError
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.utils import find_adapter_config_file
 from transformers.utils.logging import set_tqdm_hook
 
@@ -17,7 +17,7 @@ from secondthoughts.activations import UserError
 from secondthoughts.activations.digests import digest, file_digest
 from secondthoughts.activations.errors import first_line
 from secondthoughts.interp.models.adapters import ADAPTER_CONFIG, Adapter
-from secondthoughts.interp.models.interfaces import CausalLM
+from secondthoughts.interp.models.interfaces import CausalLM, Config
 
 REMOTE_CODE = "SECONDTHOUGHTS_REMOTE_CODE"
 """Lists the models whose own code may run. It is no setting, so that nobody else's study file or run can allow it."""
@@ -66,7 +66,8 @@ class Source:
         # Its bar for loading weights would fill a log. Downloads keep theirs.
         hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
         try:
-            model, report = AutoModelForCausalLM.from_pretrained(output_loading_info=True, **self.arguments | settings)
+            kind = model_class(AutoConfig.from_pretrained(**self.arguments))
+            model, report = kind.from_pretrained(output_loading_info=True, **self.arguments | settings)
         # A config may not match its weights, and a quantised checkpoint may need a library of its own.
         except (OSError, SafetensorError, RuntimeError, ImportError) as error:
             problem = f"The weights of {self.name} cannot be read ({first_line(error)})."
@@ -109,6 +110,13 @@ class ModelFiles:
         """Returns the `transformers` model with the adapter's layers in it. `settings` go to `from_pretrained`."""
         model = self.base.load(**settings)
         return (self.adapter.apply(model) if self.adapter else model).requires_grad_(False)
+
+
+def model_class(config: Config) -> Any:
+    """Returns the class that builds a model. Some language models come only inside one that also reads images."""
+    outer, inner = (type(part) in MODEL_FOR_CAUSAL_LM_MAPPING for part in (config, config.get_text_config()))
+    is_wrapped = inner and not outer and not hasattr(config, "auto_map")
+    return AutoModelForImageTextToText if is_wrapped else AutoModelForCausalLM
 
 
 def find_files(name: str) -> ModelFiles:

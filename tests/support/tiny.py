@@ -34,6 +34,15 @@ PACKED = {
     "gemma2": _ALTERNATING
     | {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 5.0, "query_pre_attn_scalar": 8},
     "gemma3_text": _ALTERNATING | {"final_logit_softcapping": 5.0},
+    "gemma4_text": {
+        "sliding_window": WINDOW,
+        "layer_types": ["sliding_attention", "full_attention", "full_attention"],
+        "global_head_dim": 16,
+        "num_kv_shared_layers": 1,
+        "hidden_size_per_layer_input": 8,
+        "vocab_size_per_layer_input": 300,
+        "pad_token_id": 0,
+    },
     "gpt2": {},
 }
 HYBRID = {
@@ -45,7 +54,8 @@ HYBRID = {
         "linear_num_value_heads": 4,
     },
     "nemotron_h": {
-        "layers_block_type": ["mamba", "attention", "mamba"],
+        "layers_block_type": ["mamba", "attention", "mlp", "mamba"],
+        "num_hidden_layers": 4,
         "mamba_num_heads": 4,
         "mamba_head_dim": 16,
         "ssm_state_size": 8,
@@ -53,6 +63,7 @@ HYBRID = {
         "chunk_size": 16,
     },
 }
+PADDED = {"lfm2": {"layer_types": ["conv", "full_attention", "conv"]}}
 
 ITEMS = [
     Item("Some cats purr. Do all?", ["Yes", "No"], pragmatic="No", literal="Yes", id="short"),
@@ -92,8 +103,12 @@ def model(architecture="llama", **overrides):
     if architecture == "gpt2":
         del sizes["num_key_value_heads"], sizes["head_dim"]
     torch.manual_seed(0)
-    config = AutoConfig.for_model(architecture, **sizes | (PACKED | HYBRID)[architecture] | overrides)
-    return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    config = AutoConfig.for_model(architecture, **sizes | (PACKED | HYBRID | PADDED)[architecture] | overrides)
+    network = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    for module in network.modules():
+        if hasattr(module, "time_step_limit"):  # transformers applies Mamba's to prompts, and not to single tokens
+            module.time_step_limit = (0.0, float("inf"))
+    return network
 
 
 def save(folder, network, tokens=None):

@@ -131,7 +131,7 @@ class ClosedPlan:
             notes.append("`natural` is the provider's default, and by default this model does not think.")
         if not dosing.sampled:
             notes.append("Temperature and top-p are the provider's: the model does not take them at every dose.")
-        if self.study.top_k:
+        if self.study.sampling.top_k:
             notes.append("--top-k is not sent to an API.")
 
     @property

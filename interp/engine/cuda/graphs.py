@@ -14,10 +14,10 @@ import torch
 from torch import nn
 
 from secondthoughts.interp.engine.attention import paged_attention
+from secondthoughts.interp.engine.batch import padded_rows
 from secondthoughts.interp.engine.cuda.attention import KernelAttention
-from secondthoughts.interp.engine.cuda.norms import replacing
-from secondthoughts.interp.engine.cuda.runner import KernelRunner, padded_rows
-from secondthoughts.interp.engine.hooks import capturing, stacked
+from secondthoughts.interp.engine.cuda.runner import KernelRunner
+from secondthoughts.interp.engine.hooks import capturing, replacing, stacked
 from secondthoughts.interp.engine.kv_cache import KVCache
 from secondthoughts.interp.engine.layout import Layout
 from secondthoughts.interp.engine.runner import Outputs
@@ -33,7 +33,7 @@ class GraphRunner(KernelRunner):
     """Captures a graph for each size of step that comes a second time.
 
     A graph runs no Python. So steps with edits are launched one kernel at a time, and so are all the steps of a model
-    that has hooks, lies on several GPUs, or reads a result on the host in the middle of its forward pass.
+    that has hooks or recurrent layers, lies on several GPUs, or waits for the GPU in the middle of its forward pass.
     """
 
     def __init__(self, model: CausalLM, cache: KVCache, settings: EngineSettings) -> None:
@@ -47,12 +47,12 @@ class GraphRunner(KernelRunner):
         self._hooks = [hooks for module in modules for hooks in (module._forward_hooks, module._forward_pre_hooks)]
         self._hooks += everywhere._global_forward_hooks, everywhere._global_forward_pre_hooks
         is_patched = any("forward" in vars(module) for module in modules)
-        self._can_capture = not (self.is_spread or is_patched or settings.residuals_only)
+        self._can_capture = not (self.is_spread or is_patched or self.states.mixers or settings.residuals_only)
 
         rows = padded_rows(settings.step_tokens + settings.batch_size + 1)
         table = partial(torch.zeros, dtype=torch.int32, device=self.device)
-        columns = (table(rows) for _ in range(6))
-        self._inputs = Layout(*columns, table(rows, 4), table(SEGMENTS_PER_ROW * rows, 4), table(cache.capacity))
+        shapes = [*[(rows,)] * 6, (rows, 4), (SEGMENTS_PER_ROW * rows, 4), (cache.capacity,)]
+        self._inputs = Layout._make(map(table, shapes))
         width = model.config.get_text_config().hidden_size
         self._outputs = torch.empty(len(settings.layers) + 1, rows, width, dtype=model.dtype, device=self.device)
         """The recorded layers' residuals and the decoder's output. All graphs share them, as they do their inputs."""

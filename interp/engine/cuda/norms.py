@@ -1,25 +1,11 @@
 """One kernel for each RMS norm. As `transformers` writes them, they are more than half of a step's kernels."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import nn
 
-Forwards = Mapping[nn.Module, Callable[..., object]]
-
-
-@contextmanager
-def replacing(forwards: Forwards) -> Iterator[None]:
-    """Gives modules other forward methods inside the `with` block. Their hooks stay."""
-    for module, forward in forwards.items():
-        vars(module)["forward"] = forward
-    try:
-        yield
-    finally:
-        for module in forwards:
-            del vars(module)["forward"]
+from secondthoughts.interp.engine.hooks import Forwards
 
 
 def fused_norms(model: nn.Module) -> Forwards:

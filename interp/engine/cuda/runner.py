@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
+from secondthoughts.interp.engine.batch import padded_rows
 from secondthoughts.interp.engine.cuda import sampling
 from secondthoughts.interp.engine.cuda.attention import KernelAttention
-from secondthoughts.interp.engine.cuda.norms import fused_norms, replacing
+from secondthoughts.interp.engine.cuda.norms import fused_norms
+from secondthoughts.interp.engine.hooks import replacing
 from secondthoughts.interp.engine.kv_cache import KVCache
 from secondthoughts.interp.engine.layout import Layout
 from secondthoughts.interp.engine.runner import Outputs, Runner
@@ -17,12 +19,6 @@ from secondthoughts.interp.engine.scheduler import Step
 from secondthoughts.interp.engine.sequence import EngineSettings
 from secondthoughts.interp.engine.transfers import upload
 from secondthoughts.interp.models.interfaces import CausalLM
-
-
-def padded_rows(rows: int) -> int:
-    """Rounds a step's rows up to one of few sizes: by less than a quarter, or by less than 16, and by less than 128."""
-    grain = min(max(2 ** rows.bit_length() // 8, 16), 128)
-    return rows + -rows % grain
 
 
 class KernelRunner(Runner):

@@ -10,7 +10,7 @@ from secondthoughts.activations import UserError
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.hardware import Hardware, gigabytes, keep_freed_memory, release_pages
 from secondthoughts.interp.models.interfaces import CausalLM
-from secondthoughts.interp.models.weights import panels
+from secondthoughts.interp.models.weights import panels, quantised
 from secondthoughts.interp.models.weights.linears import Blocked, Int8, Upcast, WeightFormat, fastest_format
 from secondthoughts.interp.models.weights.packed import PackedWeight, pack
 
@@ -23,7 +23,7 @@ BITS: dict[WeightFormat | None, int] = {Int8: 8, Upcast: 16}
 
 def weight_format(checkpoint: Checkpoint, hardware: Hardware) -> WeightFormat | None:
     """Returns the format in which the checkpoint's large matrices are held, or None for the plain one."""
-    if checkpoint.quantised_bits:
+    if checkpoint.quantisation:
         if hardware.int8:
             raise UserError(f"{checkpoint.name} is quantised already. Leave out --dtype int8.")
         return None
@@ -37,9 +37,10 @@ def weight_format(checkpoint: Checkpoint, hardware: Hardware) -> WeightFormat | 
 def weight_bytes(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """Returns the memory that the weights take. Embeddings and output matrix count in the type of the arithmetic."""
     outer, form, size = checkpoint.outer_parameters, weight_format(checkpoint, hardware), hardware.dtype.itemsize
-    bits = checkpoint.quantised_bits or BITS.get(form, 8 * size)
+    if checkpoint.quantisation:
+        return size * outer + quantised.inner_bytes(checkpoint, hardware)
     copied = outer if form in COPYING and checkpoint.config.get_text_config().tie_word_embeddings else 0
-    return size * outer + 2 * copied + bits * (checkpoint.parameters - outer) // 8
+    return size * outer + 2 * copied + BITS.get(form, 8 * size) * (checkpoint.parameters - outer) // 8
 
 
 def load_model(checkpoint: Checkpoint, hardware: Hardware) -> CausalLM:
@@ -93,8 +94,9 @@ def memory_beside_weights(checkpoint: Checkpoint, hardware: Hardware) -> int:
     """Returns the bytes that will be free once the model is loaded, and refuses a model that does not fit."""
     weights, free = weight_bytes(checkpoint, hardware), hardware.free_memory()
     if weights > free:
+        widening = quantised.widening(checkpoint, hardware) or ""
         raise UserError(
             f"{checkpoint.name} needs {gigabytes(weights)} of memory for its weights in {hardware.dtype_name}, "
-            f"and {gigabytes(free)} is free on {hardware.device}."
+            f"and {gigabytes(free)} is free on {hardware.device}. {widening}".strip()
         )
     return free - weights

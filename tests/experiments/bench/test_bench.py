@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import Future
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -14,7 +15,8 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from secondthoughts.experiments.bench import contenders, machine, script
+from secondthoughts.activations import UserError
+from secondthoughts.experiments.bench import contenders, exactness, machine, script, vllm
 from secondthoughts.experiments.bench.machine import Demand, Rates, demand_of
 from secondthoughts.experiments.bench.runner import Results, TimedRun, table
 from secondthoughts.experiments.bench.workload import Timing, Workload, set_up
@@ -70,6 +72,42 @@ def test_llama_cpp_gets_the_job_and_its_times_are_scaled_to_it(setup, tmp_path, 
     timing, prompts = contenders.llama_cpp(setup), [len(job.prompt_ids) for job in setup.jobs]
     assert "-ntg 12 -npl 3" in Path("flags").read_text()
     assert timing.seconds == pytest.approx(5 + 2 * (sum(prompts) - 2 * len(setup.shared)) / (sum(prompts) // 3))
+
+
+def test_vllm_gets_the_job_and_has_no_time_without_its_residuals(setup, monkeypatch):
+    asked = []
+
+    def generate(prompts, settings, **_):
+        asked[:] = zip(prompts, settings if isinstance(settings, list) else [settings], strict=True)
+        return [SimpleNamespace(outputs=[SimpleNamespace(token_ids=[0] * each["max_tokens"])]) for _, each in asked]
+
+    mock = SimpleNamespace(SamplingParams=dict, LLM=lambda *_, **__: SimpleNamespace(generate=generate))
+    monkeypatch.setitem(sys.modules, "vllm", mock)
+    monkeypatch.setenv("VLLM_PLUGINS", "some")
+    setup = setup.with_lengths([5, 12, 8])
+    with pytest.raises(UserError, match="recorded no residuals"):
+        vllm.generate(setup, lens=True)
+    assert asked[0][1]["extra_args"] == {"output_residual_stream": list(setup.recording.layers)}
+    vllm.generate(setup)
+    given = [(prompt["prompt_token_ids"], each["max_tokens"]) for prompt, each in asked]
+    assert given == [(job.prompt_ids, job.cap) for job in setup.jobs]
+
+
+def test_an_engine_that_is_off_is_not_timed(setup, monkeypatch):
+    assert exactness.measure_exactness(setup).residuals < 1e-4
+    reasoner = setup.reasoner()
+    reasoner.model.model.layers[0].register_forward_hook(
+        lambda _, __, output: output + (reasoner.model.config._attn_implementation == "secondthoughts")
+    )
+    monkeypatch.setattr(type(setup), "reasoner", lambda _: reasoner)
+    with pytest.raises(UserError, match="nothing was timed"):
+        exactness.measure_exactness(setup)
+
+
+@pytest.mark.slow
+def test_decoding_steps_have_few_shapes(command):
+    said = command("bench-step", "--traces", 8, "--tokens", 40).out
+    assert int(re.search(r"They have (\d+) shapes", said)[1]) <= 4
 
 
 def test_a_worker_stands_still_while_the_machine_is_measured_and_goes_on_after_an_error(monkeypatch):

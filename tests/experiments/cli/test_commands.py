@@ -187,6 +187,14 @@ def test_a_study_file_holds_the_same_settings(command, tiny_folder):
     assert "max_thinkng" in command("trace", "study/study.toml", status=2).err
 
 
+def test_inspect_plans_for_a_card_and_shows_the_advised_sampling(command, tiny_folder):
+    shutil.copytree(tiny_folder, "advised")
+    Path("advised/generation_config.json").write_text('{"do_sample": true, "temperature": 0.7, "top_k": 20}')
+    out = command("inspect", "advised", "--items", "demo", "--gpu-memory", "24").out
+    assert "generation_config.json has temperature 0.7, top_k 20" in out
+    assert "in bfloat16 on cuda" in out and "it fits, with a cache of" in out
+
+
 def test_inspect_needs_no_weights(command, tiny_folder):
     shutil.copytree(tiny_folder, "light", ignore=shutil.ignore_patterns("*.safetensors"))
     out = command("inspect", "light", "--items", "demo").out

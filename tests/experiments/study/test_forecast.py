@@ -18,4 +18,7 @@ def test_the_rates_are_measured_on_this_machine():
 def test_full_batches_and_the_last_traces_each_go_at_their_own_rate(tiny_folder, monkeypatch):
     checkpoint = Checkpoint.open(tiny_folder)
     monkeypatch.setattr(forecast, "measure_flops", lambda *_: (20 * checkpoint.parameters, 2 * checkpoint.parameters))
-    assert forecast.seconds_for(1000, 7, checkpoint, CPU) == pytest.approx(1000 / 10 + 7)
+    assert forecast.seconds_for(1000, 7, checkpoint, CPU, context=0) == pytest.approx(1000 / 10 + 7)
+    as_large_as_the_weights = checkpoint.parameters // checkpoint.shape.kv_values
+    long = forecast.seconds_for(1000, 7, checkpoint, CPU, context=as_large_as_the_weights)
+    assert long == pytest.approx(1000 / 10 + 7 + 1000, rel=0.01)

@@ -108,3 +108,14 @@ def test_a_bad_study_is_refused_with_its_cause(tmp_path, text, message):
     (tmp_path / "study.toml").write_text(text)
     with pytest.raises(UserError, match=message):
         Study.read(tmp_path / "study.toml")
+
+
+def test_a_model_has_its_own_sampling_unless_a_flag_says_otherwise(tmp_path):
+    path = tmp_path / "study.toml"
+    path.write_text('temperature = 0.8\nmodels = ["a/one", { name = "b/two", temperature = 1.0, top_k = 20 }]')
+
+    def settings(**flags):
+        return [(each.sampling.temperature, each.sampling.top_k) for each in Study.read(path, **flags).each_model()]
+
+    assert settings() == [(0.8, 0), (1.0, 20)]
+    assert settings(temperature=0) == [(0, 0), (0, 20)]

@@ -154,7 +154,7 @@ def test_the_time_left_does_not_count_loading(monkeypatch, capsys):
 
 def test_a_worker_asks_for_what_its_model_needs():
     config = tiny.model().config
-    checkpoint = SimpleNamespace(parameters=70e9, outer_parameters=0, quantised_bits=None, config=config)
+    checkpoint = SimpleNamespace(parameters=70e9, outer_parameters=0, quantisation={}, config=config)
     plan = SimpleNamespace(study=Study(dtype="bfloat16"), checkpoint=checkpoint)
     gpus, cpus = cluster.Node(64, 10**12, 8, 80 * 10**9), cluster.Node(64, 10**12, 0, 0)
     request = resources_for(plan, [gpus, cpus], 8, None)

@@ -39,15 +39,14 @@ def traces_of(reasoner, **settings):
 
 
 @pytest.mark.parametrize("device", [CUDA, MPS, TWO_GPUS])
-@pytest.mark.parametrize("architecture", [*tiny.PACKED, "qwen3_5_text"])
+@pytest.mark.parametrize("architecture", [*tiny.PACKED, *tiny.HYBRID])
 def test_an_accelerator_matches_plain_passes_on_the_cpu(tmp_path, device, architecture):
     model = tiny.model(architecture)
     reasoner = Reasoner.load(tiny.save(tmp_path, model), device=device, dtype="float32")
     assert len(reasoner.hardware.devices) == len(device.split(","))
-    assert isinstance(reasoner.engine, PackedEngine) == (architecture in tiny.PACKED)
-    assert (reasoner.why_slower is None) == (architecture in tiny.PACKED), reasoner.why_slower
+    assert reasoner.why_slower is None
     for trace in traces_of(reasoner):
-        oracle.assert_exact(model, trace, tolerance=1e-4 if architecture in tiny.PACKED else 1e-3)
+        oracle.assert_exact(model, trace)
 
 
 @needs_cuda

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from secondthoughts.activations import Recording, UserError
 from secondthoughts.interp import Reasoner
@@ -46,7 +47,7 @@ def test_the_packed_engine_matches_plain_passes(case, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", tiny.PACKED)
+@pytest.mark.parametrize("architecture", [*tiny.PACKED, *tiny.HYBRID])
 def test_the_cuda_kernels_match_plain_passes(architecture, monkeypatch):
     """The job is small, since the interpreter is slow. Its prompts are longer than the windows all the same."""
     monkeypatch.setattr(kernels.module("attention"), "BUSY_ROWS", 0)
@@ -59,19 +60,30 @@ def test_the_cuda_kernels_match_plain_passes(architecture, monkeypatch):
         oracle.assert_exact(model, trace)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("architecture", tiny.HYBRID)
-def test_hybrids_take_the_padded_engine_and_match_plain_passes(architecture):
+@pytest.mark.parametrize("architecture", tiny.slow_but(tiny.HYBRID, "qwen3_5_text"))
+def test_hybrids_are_packed_and_match_plain_passes(architecture):
+    """Budgets and refining go back, and the long options fork twice."""
     model = tiny.model(architecture)
     reasoner = Reasoner(model, tiny.tokenizer())
-    assert reasoner.shape.recurrent
-    assert isinstance(reasoner.engine, PaddedEngine)
+    assert reasoner.shape.recurrent_layers == 2
+    assert isinstance(reasoner.engine, PackedEngine), reasoner.why_slower
     for trace in traces_of(reasoner, ["off", 7, "natural"], refine=True):
-        oracle.assert_exact(model, trace, tolerance=1e-3)
+        oracle.assert_exact(model, trace)
+    assert not any("forward" in vars(module) for module in model.modules())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
+@pytest.mark.parametrize("architecture", tiny.PADDED)
+def test_other_recurrent_layers_take_the_padded_engine_and_match_plain_passes(architecture):
+    model = tiny.model(architecture)
+    reasoner = Reasoner(model, tiny.tokenizer())
+    assert isinstance(reasoner.engine, PaddedEngine) and "recurrent layers" in reasoner.why_slower
+    for trace in traces_of(reasoner, ["off", 7, "natural"], refine=True, record_branch=True):
+        oracle.assert_exact(model, trace)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral", "qwen3_5_text"])
 def test_both_engines_give_the_same_traces(architecture):
     """GPT-2 shows a position shifted by padding, and a sliding cache cannot be cropped."""
     reasoner = Reasoner(tiny.model(architecture), tiny.tokenizer())
@@ -103,7 +115,7 @@ def test_a_replay_adds_exact_layers_and_cuts(architecture, recording):
     for trace in replayed:
         assert trace.layers == recording.layers
         assert set(trace.cuts) == {*bare[trace.id].cuts, *range(0, trace.thinking_tokens, recording.cut_every)}
-        oracle.assert_exact(model, trace, tolerance=1e-3)
+        oracle.assert_exact(model, trace)
 
 
 @pytest.mark.parametrize("architecture", tiny.slow_but(["llama", "qwen3_5_text"], "llama"))
@@ -119,10 +131,10 @@ def test_a_branch_reads_the_trace_and_does_not_join_it(architecture, replayed):
         traces = traces_of(reasoner, [7, "natural"], layers=[1], refine=True, record_branch=True)
     for trace, without in zip(traces, plain, strict=True):
         assert trace.token_ids == without.token_ids
-        np.testing.assert_allclose(trace.option_logprobs, without.option_logprobs, atol=1e-3)
+        np.testing.assert_allclose(trace.option_logprobs, without.option_logprobs, atol=1e-4)
         for site, tokens in (("branch", [reasoner.chat.branch_token]), ("answer", trace.suffix_ids)):
             expected = [oracle.residuals(model, trace, trace.token_ids[:cut] + tokens)[1][-1] for cut in trace.cuts]
-            np.testing.assert_allclose(trace.residuals(1, site), expected, atol=1e-3)
+            np.testing.assert_allclose(trace.residuals(1, site), expected, atol=1e-4)
 
 
 def test_a_model_that_packs_wrongly_falls_back():
@@ -135,6 +147,23 @@ def test_a_model_that_packs_wrongly_falls_back():
     reasoner = Reasoner(model, tiny.tokenizer())
     assert isinstance(reasoner.engine, PaddedEngine)
     assert "differs from a plain forward pass" in reasoner.why_slower
+
+
+@pytest.mark.parametrize("seed", tiny.slow_but(range(9), 0))
+def test_rounding_in_a_deep_model_with_experts_is_told_from_a_fault(seed):
+    sizes = {"num_hidden_layers": 24, "hidden_size": 64, "num_local_experts": 32, "num_experts_per_tok": 4}
+    config = tiny.model("gpt_oss", **sizes, layer_types=["sliding_attention", "full_attention"] * 12).config
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    weights = dict(model.named_parameters())
+    assert Reasoner(model, tiny.tokenizer()).why_slower is None
+    assert all(weight is weights[name] for name, weight in model.named_parameters())
+
+    def leak(_, __, output):
+        return output + output.roll(1, 1) * (model.config._attn_implementation != "eager")
+
+    model.model.layers[0].register_forward_hook(leak)
+    assert isinstance(Reasoner(model, tiny.tokenizer()).engine, PaddedEngine)
 
 
 def test_a_model_that_neither_engine_serves_is_refused():

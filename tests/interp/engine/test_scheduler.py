@@ -6,13 +6,16 @@ import pytest
 
 from secondthoughts.activations import Item
 from secondthoughts.interp import Reasoner
+from secondthoughts.interp.engine import scheduler
 from secondthoughts.interp.models.hardware import Hardware
 from support import oracle, tiny
 
 
-@pytest.mark.parametrize("seed", tiny.slow_but(range(15), 1))
+@pytest.mark.parametrize("seed", tiny.slow_but(range(24), 1))
 def test_random_jobs_under_random_limits(monkeypatch, seed):
-    chance, reasoner = random.Random(seed), Reasoner(tiny.model(), tiny.tokenizer())
+    chance, model = random.Random(seed), tiny.model("llama" if seed < 15 else "qwen3_5_text")
+    monkeypatch.setattr(scheduler, "SPARE_SLOTS", 2)
+    reasoner = Reasoner(model, tiny.tokenizer())
     starts = ["", "Tea? " * 24, "Tea? " * 24 + "Milk? " * 20]
     items = [
         Item(f"{chance.choice(starts)}{'ab' * chance.randrange(9)}{n}?", chance.choice(tiny.ITEMS).options)
