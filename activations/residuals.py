@@ -29,7 +29,7 @@ def to_bits(values: Shaped[np.ndarray, "token d_model"]) -> UInt16[np.ndarray, "
 
 def to_float(values: Shaped[np.ndarray, "token d_model"]) -> Float[np.ndarray, "token d_model"]:
     """Returns bfloat16 bit patterns widened to float32. Floats pass through."""
-    return (values.astype(np.uint32) << 16).view(np.float32) if values.dtype == np.uint16 else values
+    return np.left_shift(values, 16, dtype=np.uint32).view(np.float32) if values.dtype == np.uint16 else values
 
 
 @dataclass(frozen=True)

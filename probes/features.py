@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -46,10 +47,7 @@ class Feature:
         if self.from_start:
             rows = rows - rows[0]
         if self.in_sentence:
-            parts = np.split(rows, [cut for cut in range(1, len(rows)) if begins_sentence(tokens, cut)])
-            return np.vstack(
-                [part.cumsum(axis=0) / np.arange(1, len(part) + 1, dtype=rows.dtype)[:, None] for part in parts]
-            )
+            return _means_so_far(rows, [cut for cut in range(len(rows)) if begins_sentence(tokens, cut)])
         if not self.sentence_ends:
             return running_average(rows, self.half_life)
         ends = np.array([cut == 0 or ends_sentence(tokens, cut) for cut in range(len(rows))])
@@ -69,6 +67,19 @@ class Feature:
 def begins_sentence(tokens: Sequence[str], cut: int) -> bool:
     """Returns whether the token up to a cut is its sentence's first. The state before any thinking stands alone."""
     return cut <= 1 or ends_sentence(tokens, cut - 1)
+
+
+def _means_so_far(rows: Float[np.ndarray, "token d"], starts: Sequence[int]) -> Float[np.ndarray, "token d"]:
+    """Returns each row's mean with those since the last start. A product is several times as fast as `cumsum`."""
+    means = np.empty_like(rows)
+    for start, end in pairwise([*starts, len(rows)]):
+        total = np.zeros_like(rows[0])
+        for at in range(start, end, STRETCH):
+            part = slice(at, min(at + STRETCH, end))
+            means[part] = np.tri(part.stop - at, dtype=rows.dtype) @ rows[part] + total
+            total = means[part.stop - 1].copy()
+        means[start:end] /= np.arange(1, end - start + 1, dtype=rows.dtype)[:, None]
+    return means
 
 
 def as_stored(residuals: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ def probe(
         ),
     ] = None,
     method: Annotated[str, typer.Option(help="For the answer: ridge, logistic or mean-difference.")] = "ridge",
+    full: Annotated[bool, o.flag("--full", "Add transfer tables, and other estimators, targets and sites.")] = False,
 ) -> None:
     """Fit linear probes for the reading and for the answer, and score them beside their controls."""
     from secondthoughts.activations import UserError
@@ -36,14 +37,16 @@ def probe(
     opened = o.open_run(run)
     if use and not target:
         target = "reading" if isinstance(open_probe(use, opened.manifest.model), ReadingProbe) else "answer"
+    if use and full:
+        raise UserError("--full is for probes that are fitted here, and not for --use.")
     if target == "reading" and method != "ridge":
         raise UserError("--method is for the answer probe.")
     if target != "reading":
         with clock():
-            for_answer = stages.probe(opened, use, method)
+            for_answer = stages.probe(opened, use, method, full=full)
         PROBE.show(opened, for_answer)
     if target != "answer":
         with clock():
-            for_reading = stages.probe_reading(opened, use)
+            for_reading = stages.probe_reading(opened, use, full=full)
         if target or isinstance(for_reading, ReadingResult) or any(item.pragmatic for item in opened.items):
             READING.show(opened, for_reading)

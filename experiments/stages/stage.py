@@ -9,7 +9,9 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from matplotlib.figure import Figure
 
+from secondthoughts import probes
 from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.digests import digest, file_digest
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.storage.folder import REPORT, move_outdated
@@ -74,6 +76,13 @@ class Stage(Generic[Found]):
         )
 
 
+def basis_of(run: Run, *settings: object) -> str:
+    """Returns a hash of what a fit depends on beside the traces: the settings, the residuals and the fitting code."""
+    shards = [path.relative_to(run.path).as_posix() for path in run.path.glob("**/residuals/*.h5")]
+    code = (path for folder in (Path(__file__).parent, Path(probes.__file__).parent) for path in folder.rglob("*.py"))
+    return digest([settings, sorted(shards), sorted(map(file_digest, code))])
+
+
 class StoredResult(Result):
     """A result that is kept as `stages/STAGE.json`, stamped so that it is not taken for current once the run changes.
 
@@ -112,6 +121,14 @@ class StoredResult(Result):
             return None
         note = "The run has no residuals, so this is its stored result. `secondthoughts record` adds them."
         return result.but(kept=note)
+
+    @classmethod
+    def reusable(cls, run: Run, basis: str, file: str, *, full: bool) -> Self | None:
+        """Returns the current result if it has the same `basis`, is at least as `full`, and its file is still there."""
+        if isinstance(result := cls.load(run), Skipped) or not (run.path / file).exists():
+            return None
+        stored = dict(result)
+        return result if stored["basis"] == basis and stored["full"] >= full else None
 
     @classmethod
     def is_current(cls, run: Run) -> bool:

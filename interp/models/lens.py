@@ -18,9 +18,13 @@ UNITS_AT_ONCE = 256
 @torch.inference_mode()
 def read_lens(model: CausalLM, token_ids: Iterable[int]) -> Lens | None:
     """Returns the lens for these tokens, or None if the model has no final norm that feeds its output matrix."""
-    norms = [module for module in model.get_decoder().children() if "norm" in type(module).__name__.lower()]
     head, ids = model.get_output_embeddings(), sorted(set(token_ids))
     d_model = model.config.get_text_config().hidden_size
+    norms = [
+        module
+        for name, module in model.get_decoder().named_children()
+        if "norm" in type(module).__name__.lower() and not name.startswith("per_layer")  # Gemma's, for its extra inputs
+    ]
     if not norms or head is None or head.weight.shape[1] != d_model:
         return None
     norm, device = norms[-1], head.weight.device

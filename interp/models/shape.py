@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from torch import nn
 
@@ -82,7 +83,7 @@ def recurrent_mixers(model: CausalLM) -> list[nn.Module]:
 
 
 @cache
-def _takes_state(kind: type[nn.Module]) -> bool:
+def _takes_state(kind: Any) -> bool:
     return "cache_params" in inspect.signature(kind.forward).parameters
 
 

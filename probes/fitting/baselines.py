@@ -3,7 +3,7 @@
 Each is tuned in the probe's folds and with its care, and gives an out-of-fold estimate for each row.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import scipy.sparse
@@ -41,15 +41,20 @@ def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
     return results | {TEXT[1]: text.out_of_fold()[:, 0]}
 
 
-def logit_lens(rows: Rows, lens: Lens, layers: Sequence[int]) -> Float[np.ndarray, " row"]:
-    """Returns the log-odds that the output matrix reads from trace tokens, averaged and blended as a probe's are."""
+def lens_log_odds(trace: Trace, lens: Lens, layers: Sequence[int]) -> Float[np.ndarray, "token layer"]:
+    """Returns the log-odds that the output matrix reads from each of a trace's residuals."""
     column = {token: index for index, token in enumerate(lens.token_ids.tolist())}
+    firsts = [sorted({column[ids[0]] for ids in option}) for option in trace.option_ids]
+    logits = np.stack([lens.logits(trace.residuals(layer)) for layer in layers], axis=1)
+    scores = np.stack([scipy.special.logsumexp(logits[..., columns], axis=-1) for columns in firsts], axis=-1)
+    return trace.item.log_odds(scores)
+
+
+def logit_lens(rows: Rows, log_odds: Mapping[str, Float[np.ndarray, "_token layer"]]) -> Float[np.ndarray, " row"]:
+    """Returns the estimates from those log-odds, which are given by trace id, averaged and blended as a probe's are."""
 
     def read(trace: Trace, cuts: np.ndarray) -> np.ndarray:
-        firsts = [sorted({column[ids[0]] for ids in option}) for option in trace.option_ids]
-        logits = np.stack([lens.logits(trace.residuals(layer)) for layer in layers], axis=1)
-        scores = np.stack([scipy.special.logsumexp(logits[..., columns], axis=-1) for columns in firsts], axis=-1)
-        return np.hstack([running_average(trace.item.log_odds(scores), half_life)[cuts] for half_life in HALF_LIVES])
+        return np.hstack([running_average(log_odds[trace.id], half_life)[cuts] for half_life in HALF_LIVES])
 
     return estimate(rows, rows.at(read))[:, 0]
 

@@ -1,6 +1,6 @@
 """Ridge regression for many subsets of the rows and many penalties at once, from sums that are taken in one pass."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -54,7 +54,7 @@ class Moments:
             roots = scipy.sparse.diags_array(np.sqrt(weights).astype(rows.dtype), format="csr")
             rows, targets = roots @ rows, roots @ targets
         self.xy += (rows.T @ targets.astype(rows.dtype)).astype(np.float64)
-        self.squares += (rows * rows).sum(axis=0, dtype=np.float64)
+        self.squares += (rows * rows).sum(axis=0, dtype=np.float64) if sparse else np.einsum("rd,rd->d", rows, rows)
         if self._rows.shape[0]:
             rows = (scipy.sparse.vstack if sparse else np.vstack)([self._rows, rows])
         # A few rows are quicker to multiply by than their Gram matrix.
@@ -64,7 +64,7 @@ class Moments:
             self._rows, self._gram = rows[:0].copy(), rows.T @ rows + (0 if self._gram is None else self._gram)
 
     def times_gram(self, vectors: Float[np.ndarray, "vector d"]) -> Float[np.ndarray, "vector d"]:
-        return (vectors @ self._rows.T) @ self._rows if self._gram is None else vectors @ self._gram
+        return (self._rows.T @ (self._rows @ vectors.T) if self._gram is None else self._gram @ vectors.T).T
 
 
 class Chunk(NamedTuple):
@@ -75,6 +75,14 @@ class Chunk(NamedTuple):
     parts: np.ndarray
     """The number of each row's part, or `NO_PART` to leave it out."""
     weights: np.ndarray | None = None
+
+
+class Solved(NamedTuple):
+    """Ridge fits for rising penalties. Those from `exact_from` on are solved, and the others only roughly."""
+
+    weights: Float[np.ndarray, "penalty subset output d"]
+    biases: Float[np.ndarray, "penalty subset output"]
+    exact_from: int
 
 
 class Sums:
@@ -96,6 +104,22 @@ class Sums:
 
         The norm is that of features with unit variance: each of them, or unless `standardise`, on average.
         """
+        rising = np.argsort(penalties)
+        (solved,) = self.ridge_path(uses, np.array(penalties)[rising].tolist(), standardise, first=0)
+        return solved.weights[rising.argsort()], solved.biases[rising.argsort()]
+
+    def ridge_path(
+        self,
+        uses: Bool[np.ndarray, "subset part"],
+        penalties: Sequence[float],
+        standardise: bool,
+        first: int,
+        slack: float = 1,
+    ) -> Iterator[Solved]:
+        """Yields the fits once they are exact from the penalty `first` on, and again as each lower one follows.
+
+        The lowest penalties take most of the time, so a caller who can tell that they are of no use stops early.
+        """
         parts, uses = list(self.parts.values()), uses[:, list(self.parts)]
         counts, shift, x, y, xy, squares = (
             np.array([getattr(part, name) for part in parts]) for name in ("count", "shift", "x", "y", "xy", "squares")
@@ -105,44 +129,53 @@ class Sums:
         # it would be a small difference of large sums wherever a part that is left out lies far from the others.
         sizes, offsets = shares * counts, x / counts[:, None]
         mean = sizes @ (shift + offsets)
-        gaps = shift + offsets - mean[:, None]
-        variance = shares @ squares - sizes @ offsets**2 + np.einsum("sp,spd->sd", sizes, gaps**2)
+        centres = shift + offsets
+        spread = np.array([size @ np.square(centres - middle) for size, middle in zip(sizes, mean, strict=True)])
+        variance = shares @ squares - sizes @ offsets**2 + spread
         varies = (variance > 100 * np.finfo(dtype).eps * (shares @ squares)) & beyond_rounding(variance, mean, dtype)
         unit = variance if standardise else variance.mean(axis=1, keepdims=True)
         scale = np.where(varies, np.maximum(unit, 1e-30) ** -0.5, 0).astype(dtype)[:, None]
-        right = np.einsum("sp,pdo->sod", shares, xy) + (shares[:, None] * y.T) @ (gaps - offsets)
-        means = np.concatenate([gaps, np.broadcast_to(offsets, gaps.shape)], axis=1).astype(dtype)
-        signed, each = np.hstack([sizes, -sizes]).astype(dtype)[:, None], shares.T.astype(dtype)
+        y_shares = shares[:, None] * y.T
+        right = np.einsum("sp,pdo->sod", shares, xy) + y_shares @ shift - y_shares.sum(-1)[..., None] * mean[:, None]
+        points, width = np.vstack([centres - np.median(centres, axis=0), offsets]), shift.shape[1]
+        users = [(np.flatnonzero(share), share[share > 0, None, None].astype(dtype)) for share in shares.T]
 
         def covariance_times(vectors: np.ndarray) -> np.ndarray:
             vectors = vectors * scale
-            total = (vectors @ means.mT * signed) @ means
-            for part, share in zip(parts, each, strict=True):
-                weighted = vectors[share > 0] * share[share > 0, None, None]
-                total[share > 0] += part.times_gram(weighted.reshape(-1, weighted.shape[-1])).reshape(weighted.shape)
+            between, within = np.split((vectors.reshape(-1, width) @ points.T).reshape(*vectors.shape[:2], -1), 2, -1)
+            between = between - np.vecdot(between, sizes[:, None])[..., None]
+            amounts = np.concatenate([between, -within], axis=-1) * np.tile(sizes, 2)[:, None]
+            total = (amounts.reshape(-1, len(points)) @ points).astype(dtype).reshape(vectors.shape)
+            for part, (subsets, share) in zip(parts, users, strict=True):
+                weighted = vectors[subsets] * share
+                total[subsets] += part.times_gram(weighted.reshape(-1, width)).reshape(weighted.shape)
             return total * scale
 
-        weights = solve_shifted(covariance_times, (right * scale).astype(dtype), np.array(penalties, dtype)) * scale
-        return weights, shares @ y - np.vecdot(weights, mean[:, None])
+        right, tolerance = (right * scale).astype(dtype), slack * TOLERANCE[dtype]
+        for solutions, exact_from in solve_shifted(covariance_times, right, penalties, tolerance):
+            if exact_from <= first:
+                weights = solutions * scale
+                yield Solved(weights, shares @ y - np.vecdot(weights, mean[:, None]), exact_from)
 
 
 def solve_shifted(
     times: Callable[[np.ndarray], np.ndarray],
     right: Float[np.ndarray, "*system d"],
-    shifts: Float[np.ndarray, " shift"],
-) -> Float[np.ndarray, "shift *system d"]:
-    """Solves (A + shift) x = right by conjugate gradients, for many symmetric A at once.
+    shifts: Sequence[float],
+    tolerance: float,
+) -> Iterator[tuple[Float[np.ndarray, "shift *system d"], int]]:
+    """Solves (A + shift) x = right by conjugate gradients, for many symmetric A and rising shifts at once.
 
     Shifting a matrix leaves its Krylov space as it is, so the products that solve for the least shift solve for all
-    (Jegerlehner 1996). Each system stops by itself, so that no other has a say in its result.
+    (Jegerlehner 1996). Each system stops by itself, so that no other has a say in its result. Whenever more shifts are
+    done, it yields the solutions so far and the number of the first that is.
     """
 
     def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.vecdot(first, second)[..., None]
 
-    least, tolerance = shifts.min(), TOLERANCE[right.dtype]
-    order = np.argsort(shifts)
-    extra = (shifts[order] - least).reshape(-1, *[1] * right.ndim)
+    least, left = shifts[0], len(shifts)
+    extra = (np.array(shifts, right.dtype) - least).reshape(-1, *[1] * right.ndim)
     residual, directions = right.copy(), np.repeat(right[None], len(shifts), axis=0)
     solutions, size = np.zeros_like(directions), dot(right, right)
     enough, step, turn = tolerance**2 * size, np.ones_like(size), np.zeros_like(size)
@@ -150,8 +183,10 @@ def solve_shifted(
     part, ratio = np.ones((2, len(shifts), *size.shape), right.dtype)
     for _ in range(MOST_STEPS):
         unsolved = part**2 * size > enough
-        if not (count := int(unsolved.reshape(len(shifts), -1).any(axis=1).sum())):
-            return solutions[np.argsort(order)]
+        if (count := int(unsolved.reshape(len(shifts), -1).any(axis=1).sum())) < left:
+            yield solutions, (left := count)
+        if not count:
+            return
         product = times(directions[0]) + least * directions[0]
         before = step
         step = np.divide(size, dot(directions[0], product), out=np.ones_like(size), where=unsolved[0])

@@ -20,6 +20,11 @@ PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 LEFT_OUT = [*({fold} for fold in range(FOLDS)), set(), *map(set, combinations(range(FOLDS), 2))]
 """The folds that each fit leaves out. The views come first; the fit without two folds validates each for the other."""
 VIEWS = FOLDS + 1
+FIRST_PENALTY = PENALTIES.index(1.0)
+CLEAR_RISE = 1.003
+"""The search goes down from that penalty, and ends where the next lower one makes the error so much worse."""
+SLACK = 10
+"""Times the tolerance of a single fit. It moves estimates by a few thousandths of their spread."""
 CENTRING = 0.6
 """So much of each trace's mean is removed for a fit. Its level is one observation, however many cuts repeat it."""
 
@@ -85,26 +90,79 @@ def tune(
     trace, the fit is made on partly centred traces. Estimates are always from the rows as they are. `row_weights` hold
     in the fit, and not in the choice of its penalty.
     """
-    parts = _parts(folds, learns)
+    return _tune_each(chunks, targets, folds, [learns & np.ones(len(folds), bool)], standardise, traces, row_weights)[0]
+
+
+def _tune_each(
+    chunks: Iterable[Matrix],
+    targets: Float[np.ndarray, "row output"],
+    folds: Int[np.ndarray, " row"],
+    subsets: Sequence[Bool[np.ndarray, " row"]],
+    standardise: bool,
+    traces: Int[np.ndarray, " row"] | None,
+    row_weights: Float[np.ndarray, " row"] | None = None,
+) -> list[TunedRidge]:
+    """Fits all subsets from the same sums. The first holds the others, each of which has whole traces of it."""
+    memberships, cells = np.unique(np.column_stack(subsets), axis=0, return_inverse=True)
+    learns = _parts(folds, subsets[0]) != NO_PART
+    parts = np.where(learns, cells * FOLDS + folds, NO_PART)
     fitted = ((rows, targets[place], place) for rows, place in with_places(chunks))
     if traces is not None:
-        x_means, y_means = (CENTRING * _trace_means(values, traces, parts != NO_PART) for values in (chunks, [targets]))
+        x_means, y_means = (CENTRING * _trace_means(values, traces, learns) for values in (chunks, [targets]))
         fitted = ((x - x_means[traces[place]], y - y_means[traces[place]], place) for x, y, place in fitted)
     sums = Sums(Chunk(x, y, parts[at], None if row_weights is None else row_weights[at]) for x, y, at in fitted)
-    uses = np.array([[fold not in left_out for fold in range(FOLDS)] for left_out in LEFT_OUT])
-    weights, biases = sums.ridge(uses, PENALTIES, standardise)
-    biases /= 1 if traces is None else 1 - CENTRING  # the means of rows and targets both shrank by as much
-    estimates = np.empty((len(targets), len(PENALTIES), VIEWS, targets.shape[1]), np.float32)
+    keeps_fold = np.array([[fold not in left_out for fold in range(FOLDS)] for left_out in LEFT_OUT])
+    uses = np.kron(memberships.T, keeps_fold).astype(bool)  # [subset and fit, cell and fold]
+
+    estimates = np.empty((len(targets), len(PENALTIES), len(subsets), VIEWS, targets.shape[1]), np.float32)
+    errors, rough_until = np.full(estimates.shape[1:], np.inf), len(PENALTIES)
+    for solved in sums.ridge_path(uses, PENALTIES, standardise, FIRST_PENALTY, SLACK):
+        weights, biases = (np.stack(np.split(part, len(subsets), axis=1), axis=1) for part in solved[:2])
+        biases /= 1 if traces is None else 1 - CENTRING  # the means of rows and targets both shrank by as much
+        exact, new = solved.exact_from, slice(max(solved.exact_from - 1, 0), rough_until)
+        estimates[:, new] = _estimates(chunks, folds, weights[new], biases[new])
+        for number, subset in enumerate(subsets):
+            misses = estimates[:, new, number] - targets[:, None, None]
+            errors[new, number] = _errors(misses, _parts(folds, subset), traces)
+        if (lowest := _end_of_search(errors, exact)).min() >= exact:
+            break
+        rough_until = exact
+    best = np.where(np.arange(len(PENALTIES))[:, None, None, None] >= lowest, errors, np.inf).argmin(axis=0)
+    views, outputs = np.arange(VIEWS)[:, None], np.arange(targets.shape[1])
+    return [
+        TunedRidge(
+            np.array(PENALTIES)[chosen[0]],
+            weights[chosen],
+            biases[chosen],
+            estimates[:, *chosen].swapaxes(0, 1),
+            errors[chosen],
+        )
+        for chosen in ((best[number], number, views, outputs) for number in range(len(subsets)))
+    ]
+
+
+def _end_of_search(errors: Float[np.ndarray, "penalty subset view output"], exact_from: int) -> np.ndarray:
+    """Returns for each fit the lowest penalty worth trying, from its own errors. It may lie below those solved yet."""
+    lowest = np.zeros(errors.shape[1:], int)
+    for penalty in range(max(exact_from, 1), FIRST_PENALTY + 1):
+        lowest[errors[penalty - 1] >= CLEAR_RISE * errors[penalty:].min(axis=0)] = penalty
+    return lowest
+
+
+def _estimates(
+    chunks: Iterable[Matrix],
+    folds: Int[np.ndarray, " row"],
+    weights: Float[np.ndarray, "penalty subset fit output d"],
+    biases: Float[np.ndarray, "penalty subset fit output"],
+) -> Float[np.ndarray, "row penalty subset view output"]:
+    """Returns each row's estimates, by the fits that saw neither its fold nor the one that a view leaves out."""
+    estimates = np.empty((len(folds), *biases.shape[:2], VIEWS, biases.shape[-1]), np.float32)
     for rows, place in with_places(chunks):
         for fold in np.unique(folds[place]).tolist():
             fits, in_fold = [LEFT_OUT.index({fold, view} - {FOLDS}) for view in range(VIEWS)], folds[place] == fold
-            products = rows[in_fold] @ weights[:, fits].reshape(-1, weights.shape[-1]).T
-            estimates[place][in_fold] = products.reshape(-1, *estimates.shape[1:]) + biases[:, fits]
-    errors = _errors(estimates - targets[:, None, None], parts, traces)
-    best, views, outputs = errors.argmin(axis=0), np.arange(VIEWS)[:, None], np.arange(targets.shape[1])
-    chosen = best, views, outputs
-    penalty = np.array(PENALTIES)[best]
-    return TunedRidge(penalty, weights[chosen], biases[chosen], estimates[:, *chosen].swapaxes(0, 1), errors[chosen])
+            products = rows[in_fold] @ weights[:, :, fits].reshape(-1, weights.shape[-1]).T
+            estimates[place][in_fold] = products.reshape(-1, *estimates.shape[1:]) + biases[:, :, fits]
+    return estimates
 
 
 def tune_subsets(
@@ -120,7 +178,7 @@ def tune_subsets(
     The first subset holds the others, and its fit takes the place of another's in each view where it validates better
     on that one's rows.
     """
-    shared, *sides = (tune(chunks, targets, folds, standardise, learns, traces) for learns in subsets)
+    shared, *sides = _tune_each(chunks, targets, folds, subsets, standardise, traces)
     for side, learns in zip(sides, subsets[1:], strict=True):
         error = _errors((shared.estimates - targets).swapaxes(0, 1), _parts(folds, learns), traces)
         views, outputs = np.nonzero(error < side.error)

@@ -27,7 +27,7 @@ def probed_run(tmp_path_factory, planted_folder):
     settings = {"doses": "natural", "record_prompt": True, "record_branch": True, "max_thinking": 200}
     run = trace_into(tmp_path_factory.mktemp("probed") / "run", planted_folder, items, **settings)
     paraphrase(run, limit=10, dtype="float32")
-    stages.probe(run)
+    stages.probe(run, full=True)
     return run
 
 

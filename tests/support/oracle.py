@@ -7,6 +7,8 @@ import torch
 
 from secondthoughts.activations import Run
 
+FINAL_NORMS = ("norm", "ln_f", "norm_f", "embedding_norm")
+
 
 @torch.inference_mode()
 def option_logprobs(model, trace, cut):
@@ -36,7 +38,7 @@ def without_ends(model, trace):
 def residuals(model, trace, after_prompt=None):
     """For each layer, a row for every token of the prompt, and of the thinking or what is given in its place."""
     ids = torch.tensor([trace.prompt_ids + (after_prompt or trace.token_ids)], device=model.device)
-    norm = [module for name, module in model.base_model.named_children() if name in ("norm", "ln_f", "norm_f")][-1]
+    norm = [module for name, module in model.base_model.named_children() if name in FINAL_NORMS][-1]
     before_norm = []
     with norm.register_forward_pre_hook(lambda _, inputs: before_norm.append(inputs[0])):
         states = model(ids, output_hidden_states=True, use_cache=False).hidden_states

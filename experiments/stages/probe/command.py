@@ -25,4 +25,4 @@ def paraphrase(
     from secondthoughts.experiments.stages.probe import paraphrasing
 
     made = paraphrasing.paraphrase(opened, **o.given_to(context))
-    show(f"{made.path} holds {len(made.traces)} paraphrases. `secondthoughts probe` learns from them.")
+    show(f"{made.path} holds {len(made.traces)} paraphrases. `secondthoughts probe --full` learns from them.")

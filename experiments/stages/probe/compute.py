@@ -1,6 +1,6 @@
 """`probe`: fit the answer probe or apply a saved one, and score it beside the baselines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,17 +17,18 @@ from secondthoughts.experiments.stages.probe.result import HeatMap, HeldOut, Pro
 from secondthoughts.experiments.stages.probe.scores import Scorer
 from secondthoughts.experiments.stages.probe.sites import cut_sites, trigger_site
 from secondthoughts.experiments.stages.probe.transfer import Variations
-from secondthoughts.experiments.stages.stage import CLOSED
+from secondthoughts.experiments.stages.stage import CLOSED, basis_of
 from secondthoughts.experiments.stages.tracks import TRACKS, Tracks, save_tracks
 from secondthoughts.experiments.statistics import Result, Skipped
 from secondthoughts.probes import Probe, ProbeFit, ReadingProbe, TooFewTraces
-from secondthoughts.probes.fitting.baselines import TEXT, baselines, logit_lens
+from secondthoughts.probes.fitting.baselines import TEXT, baselines, lens_log_odds, logit_lens
 from secondthoughts.probes.fitting.probe import check_names
 from secondthoughts.probes.fitting.targets import Rows, rows_at_cuts
 from secondthoughts.probes.probe import open_probe
 from secondthoughts.probes.splits import FOLDS, distinct_thinking, held_out
 
 POSITION_BINS = 8
+ONE_MAP = "one map"
 
 FILES = ("probe.h5", *(f"probe-{name}.h5" for name in ("final", "cancelled", "options", "paraphrase")))
 
@@ -36,16 +37,20 @@ AllTracks = dict[str | int, Tracks]
 Tracker = Callable[[Trace], np.ndarray]
 
 
-def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> ProbeResult | Skipped:
-    """Fits probes on a run's residuals, or applies the saved one in `use`, and scores them beside the baselines.
+def probe(
+    run: Run, use: str | Path | None = None, method: str = "ridge", *, full: bool = False
+) -> ProbeResult | Skipped:
+    """Fits a probe on a run's residuals, or applies the saved one in `use`, and scores it beside the baselines.
 
-    It writes `probe.h5` and its siblings, unless a saved probe is used, and the `probe` column of `curves.csv`.
-    `method` is `ridge`, `logistic` or `mean-difference`.
+    It writes `probe.h5`, unless a saved probe is used, and the `probe` column of `curves.csv`. `method` is `ridge`,
+    `logistic` or `mean-difference`. `full` adds other estimators, sites and targets, whose probes it saves too, the
+    learning curve and the transfer tables. A fit that is up to date is kept.
     """
     check_names("current", method)
     if run.manifest.is_closed:
         return CLOSED
-    if not use and (kept := ProbeResult.irreplaceable(run)):
+    basis = basis_of(run, method)
+    if not use and (kept := ProbeResult.irreplaceable(run) or ProbeResult.reusable(run, basis, FILES[0], full=full)):
         write_curves(run)
         return kept
     probes: dict[str, Probe] = {}
@@ -54,12 +59,15 @@ def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Pro
         if use:
             tracks, result = _apply(run, use)
         else:
-            probes, tracks, result = _fit(run, method)
+            probes, tracks, result = _fit(run, method, full)
+            result = result.but(basis=basis, full=full)
     except TooFewTraces as reason:
         tracks, result = {}, Skipped(skipped=f"No probe was fitted. {reason}")
         if run.layers and not use:
             move_outdated(run.path, FILES)
     ProbeResult.clear(run)
+    if probes:
+        move_outdated(run.path, [name for name in FILES if name not in probes])
     for name in (TRACKS, "curves.csv", *(FILES if probes else ())):
         (run.path / name).unlink(missing_ok=True)
     for name, fitted in probes.items():
@@ -69,13 +77,25 @@ def probe(run: Run, use: str | Path | None = None, method: str = "ridge") -> Pro
     return ProbeResult.save(run, result)
 
 
-def _fit(run: Run, method: str) -> tuple[dict[str, Probe], AllTracks, ProbeResult]:
+def _fit(run: Run, method: str, full: bool) -> tuple[dict[str, Probe], AllTracks, ProbeResult]:
     """Returns the probes by the names of their files, and their tracks and scores. It writes nothing."""
     fit = ProbeFit.of(run, method=method)
     scorer, suited = Scorer(fit.rows), [trace for trace in run.unsteered if fit.probe.suits(trace.item)]
-    by_layer = {layer: {trace.id: fit.track(trace, layer) for trace in suited} for layer in run.layers}
-    tracks, result = _score(run, fit.probe, scorer, suited, fit.track, partial(fit.track, sides=False))
-    probes = {"probe.h5": fit.probe}
+    trackers: dict[str | int, Tracker] = {"probe": fit.track, ONE_MAP: partial(fit.track, sides=False)}
+    trackers |= {layer: partial(fit.track, layer=layer) for layer in run.layers}
+    tracks, result = _score(run, fit.probe, scorer, suited, trackers)
+    result = result.but(
+        scores=result.scores | {"shuffled labels": targets.shuffled(run)},
+        method=method,
+        heat_map=_heat_map(fit.rows, {layer: tracks[layer] for layer in run.layers}),
+    )
+    others, result = _further(run, fit, scorer, result) if full else ({}, result)
+    return {"probe.h5": fit.probe} | others, tracks, result
+
+
+def _further(run: Run, fit: ProbeFit, scorer: Scorer, result: ProbeResult) -> tuple[dict[str, Probe], ProbeResult]:
+    """Returns the probes that only `full` asks for, and the result with their scores."""
+    probes: dict[str, Probe] = {}
 
     def further(name: str, fit_probe: Callable[[Run], tuple[Probe, Result]]) -> Result:
         try:
@@ -86,9 +106,6 @@ def _fit(run: Run, method: str) -> tuple[dict[str, Probe], AllTracks, ProbeResul
 
     variations = Variations(fit)
     result = result.but(
-        scores=result.scores | {"shuffled labels": targets.shuffled(run)},
-        method=method,
-        heat_map=_heat_map(fit.rows, by_layer),
         sites=cut_sites(scorer),
         methods=variations.methods(),
         learning_curve=variations.learning_curve(),
@@ -101,7 +118,7 @@ def _fit(run: Run, method: str) -> tuple[dict[str, Probe], AllTracks, ProbeResul
         result = result.but(paraphrase=further("paraphrase", partial(paraphrase_probe, scorer=scorer)))
     if any(item.trigger for item in run.items):
         result = result.but(trigger=trigger_site(run, fit.rows.traces))
-    return probes, tracks | by_layer, result
+    return probes, result
 
 
 def _apply(run: Run, path: str | Path) -> tuple[AllTracks, ProbeResult]:
@@ -115,7 +132,9 @@ def _apply(run: Run, path: str | Path) -> tuple[AllTracks, ProbeResult]:
     traces = [trace for trace in traces if trace.item.reading == saved.reading] or traces
     # The baselines are never saved, so they may learn from other groups of the `test` split, which may be all there is.
     scorer = Scorer(replace(rows_at_cuts(traces, lambda trace: trace.log_odds), spare_test=False))
-    tracks, result = _score(run, saved, scorer, reached, saved.track, replace(saved, sides={}).track)
+    tracks, result = _score(
+        run, saved, scorer, reached, {"probe": saved.track, ONE_MAP: replace(saved, sides={}).track}
+    )
     return tracks, result.but(used=Path(path).name, target=saved.target, seen=sum(map(saved.origin.saw, traces)))
 
 
@@ -123,11 +142,27 @@ def _at_cuts(rows: Rows, tracks: Tracks) -> np.ndarray:
     return rows.at(lambda trace, cuts: tracks[trace.id][cuts]).astype(np.float64)
 
 
+def _follow(
+    run: Run, probe: Probe, traces: list[Trace], trackers: Mapping[str | int, Tracker]
+) -> dict[str | int, dict[str, np.ndarray]]:
+    """Returns each tracker's tracks, and the logit lens's scores if the run has one. Each residual is read once."""
+    layers = run.layers or probe.layers
+    if (run.path / LENS).exists():
+        trackers = {**trackers, LENS: partial(lens_log_odds, lens=run.lens, layers=layers)}
+    tracks: dict[str | int, dict[str, np.ndarray]] = {name: {} for name in trackers}
+    for trace in traces:
+        held = trace.in_memory({*layers, *probe.layers})
+        for name, track in trackers.items():
+            tracks[name][trace.id] = track(held)
+    return tracks
+
+
 def _score(
-    run: Run, probe: Probe, scorer: Scorer, traces: list[Trace], track: Tracker, track_by_one_map: Tracker
+    run: Run, probe: Probe, scorer: Scorer, traces: list[Trace], trackers: Mapping[str | int, Tracker]
 ) -> tuple[AllTracks, ProbeResult]:
     """Returns the tracks of these traces, and the scores on the scorer's rows."""
-    rows, tracks = scorer.rows, {trace.id: track(trace) for trace in traces}
+    rows, followed = scorer.rows, _follow(run, probe, traces, trackers)
+    tracks, by_one_map, by_lens = followed["probe"], followed.pop(ONE_MAP), followed.pop(LENS, None)
     estimates, maps = _at_cuts(rows, tracks), [*probe.sides.values(), probe.map]
     result = ProbeResult(
         reading=rows.traces[0].item.reading,
@@ -139,13 +174,12 @@ def _score(
         calibration=scorer.calibration(estimates),
     )
     if probe.sides:
-        by_one_map = _at_cuts(rows, {trace.id: track_by_one_map(trace) for trace in rows.traces})
-        result = result.but(sides=list(probe.sides), one_map=scorer.score(by_one_map))
+        result = result.but(sides=list(probe.sides), one_map=scorer.score(_at_cuts(rows, by_one_map)))
     if len(set(groups_of(rows.traces))) < FOLDS:
-        return {"probe": tracks}, result
+        return {**followed}, result
     rivals = baselines(rows)
-    if (run.path / LENS).exists():
-        rivals["logit lens"] = logit_lens(rows, run.lens, run.layers or probe.layers)
+    if by_lens:
+        rivals["logit lens"] = logit_lens(rows, by_lens)
     scores = result.scores | {name: scorer.score(values) for name, values in rivals.items()}
     best = max(rivals, key=lambda name: scores[name].within_r.value)
     result = result.but(
@@ -161,7 +195,7 @@ def _score(
         result = result.but(held_out=_held_out(scorer, estimates, rivals, apart))
     text = max(TEXT, key=lambda name: scores[name].within_r.value)
     by_text = {t.id: _carried(t, rows.cuts[i], rivals[text][rows.trace == i]) for i, t in enumerate(rows.traces)}
-    return {"probe": tracks, "text": by_text}, result
+    return {**followed, "text": by_text}, result
 
 
 def _held_out(scorer: Scorer, estimates: np.ndarray, rivals: dict[str, np.ndarray], kept: np.ndarray) -> HeldOut:
@@ -182,7 +216,7 @@ def _carried(trace: Trace, cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.repeat(values, np.diff(cuts, append=trace.thinking_tokens + 1))
 
 
-def _heat_map(rows: Rows, by_layer: dict[int, dict[str, np.ndarray]]) -> HeatMap:
+def _heat_map(rows: Rows, by_layer: Mapping[int, Tracks]) -> HeatMap:
     """Returns for each layer and stretch of the trace how that layer's probe correlates with the forced answers."""
     relative = rows.positions / rows.each(lambda trace: trace.thinking_tokens)
     bins, actual = np.minimum(relative * POSITION_BINS, POSITION_BINS - 1).astype(int), rows.targets[:, 0]

@@ -131,6 +131,9 @@ class ProbeResult(StoredResult):
     """The traces whose prompts it was fitted on."""
 
     # For a probe that was fitted here:
+    basis: str = ""
+    """What it was fitted from, so that it is not fitted again."""
+    full: bool = True
     method: str = "linear"
     heat_map: HeatMap | None = None
     sites: dict[str, SiteScore] = {}

@@ -7,7 +7,7 @@ from secondthoughts.experiments.stages.probe.result import CancelledProbe, Final
 from secondthoughts.experiments.stages.probe.scores import Scorer, auc
 from secondthoughts.experiments.statistics import Estimate, pearson, share
 from secondthoughts.probes import Probe, ProbeFit
-from secondthoughts.probes.features import features_of
+from secondthoughts.probes.features import Feature, features_of
 from secondthoughts.probes.fitting.baselines import TEXT, baselines
 from secondthoughts.probes.fitting.targets import Rows
 
@@ -33,7 +33,7 @@ def _predictors(fit: ProbeFit) -> dict[str, np.ndarray]:
 
 def shuffled(run: Run) -> Score:
     """Fits and scores a probe for shuffled labels, which only a leak between folds could predict."""
-    fit = _fit(run, "shuffled")
+    fit = ProbeFit.of(run, "shuffled", features=[Feature(run.layers[len(run.layers) // 2], HALF_LIFE)])
     return Scorer(fit.rows).score(fit.out_of_fold[:, 0])
 
 

@@ -8,16 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from secondthoughts.activations import Run, Trace, UserError
+from secondthoughts.activations.digests import file_digest
 from secondthoughts.activations.storage.folder import move_outdated
-from secondthoughts.experiments.stages.label.compute import labels_of, write_sentences
+from secondthoughts.experiments.stages.label.compute import labels_hash, labels_of, write_sentences
 from secondthoughts.experiments.stages.label.courses import courses_under
 from secondthoughts.experiments.stages.reading import controls
 from secondthoughts.experiments.stages.reading.result import ReadingResult, Scores
 from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT, at_rows, scopes, score
 from secondthoughts.experiments.stages.reading.text import text_reading
 from secondthoughts.experiments.stages.reading.unspoken import unspoken
-from secondthoughts.experiments.stages.stage import CLOSED
-from secondthoughts.experiments.stages.tracks import Readings, load_readings, load_tracks, save_readings
+from secondthoughts.experiments.stages.stage import CLOSED, basis_of
+from secondthoughts.experiments.stages.tracks import TRACKS, Readings, load_readings, load_tracks, save_readings
 from secondthoughts.experiments.statistics import Skipped
 from secondthoughts.probes import ProbeFit, Reading, ReadingProbe, TooFewTraces
 from secondthoughts.probes.fitting.reading import Sentences, fit_reading, sentence_rows
@@ -31,16 +32,18 @@ Stated = Mapping[Trace, np.ndarray]
 """What each sentence of some traces states."""
 
 
-def probe_reading(run: Run, use: str | Path | None = None) -> ReadingResult | Skipped:
+def probe_reading(run: Run, use: str | Path | None = None, *, full: bool = False) -> ReadingResult | Skipped:
     """Fits a reading probe on the labelled sentences, or applies a saved one, and scores it beside its controls.
 
     `use` is a file, or `reading` for the packaged probe. Without it this writes `probe-reading.h5`. Either way it
-    adds the column `reading` to `sentences.csv`.
+    adds the column `reading` to `sentences.csv`. `full` adds the transfer to held-out formats and words, each layer
+    alone, and the starting reading. A fit that is up to date is kept.
     """
     if run.manifest.is_closed:
         return CLOSED
-    labels = labels_of(run)
-    if not use and (kept := ReadingResult.irreplaceable(run)):
+    labels, answer_tracks = labels_of(run), run.path / TRACKS
+    basis = basis_of(run, labels_hash(run), answer_tracks.exists() and file_digest(answer_tracks))
+    if not use and (kept := ReadingResult.irreplaceable(run) or ReadingResult.reusable(run, basis, FILE, full=full)):
         write_sentences(run, labels)
         return kept
     courses = courses_under(labels, run, run.traces)
@@ -52,7 +55,8 @@ def probe_reading(run: Run, use: str | Path | None = None) -> ReadingResult | Sk
         if use:
             readings, result = _apply(run, use, stated, followed)
         else:
-            probe, readings, result = _fit(run, stated, followed)
+            probe, readings, result = _fit(run, stated, followed, full)
+            result = result.but(basis=basis, full=full)
         result = result.but(labellers=sorted({label.by for label in labels.values()}))
     except TooFewTraces as reason:
         result = Skipped(skipped=f"No reading probe was fitted. {reason}")
@@ -67,22 +71,21 @@ def probe_reading(run: Run, use: str | Path | None = None) -> ReadingResult | Sk
     return ReadingResult.save(run, result)
 
 
-def _fit(run: Run, stated: Stated, followed: list[Trace]) -> tuple[ReadingProbe, dict[str, Readings], ReadingResult]:
+def _fit(
+    run: Run, stated: Stated, followed: list[Trace], full: bool
+) -> tuple[ReadingProbe, dict[str, Readings], ReadingResult]:
     if not stated:
         raise TooFewTraces(NO_LABELS)
     fit, rows = fit_reading(run, stated), sentence_rows(stated)
     readings, scores = _score(run, rows, {trace.id: fit.read(trace) for trace in followed})
     statements = rows.only((rows.stated != 0) & rows.each(set(scopes(rows.traces)[ALL]).__contains__))
-    transfer, shuffled = controls.transfer_and_shuffle(statements, fit.probe.layers)
-    sweep, directions = controls.sweep(statements, run.layers)
     result = ReadingResult(
-        layers=fit.probe.layers,
-        scores=scores,
-        shuffled=shuffled,
-        transfer=transfer,
-        sweep=sweep,
-        unspoken=unspoken(run, fit.probe.layers, directions),
+        layers=fit.probe.layers, scores=scores, shuffled=controls.shuffle(statements, fit.probe.layers)
     )
+    if full:
+        sweep, directions = controls.sweep(statements, run.layers)
+        transfer, start = controls.transfer(statements, fit.probe.layers), unspoken(run, fit.probe.layers, directions)
+        result = result.but(transfer=transfer, sweep=sweep, unspoken=start)
     return fit.probe, readings, result
 
 

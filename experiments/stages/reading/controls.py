@@ -42,13 +42,20 @@ def _levels(rows: Sentences) -> Iterator[tuple[str, str, Bool[np.ndarray, " row"
                 yield column, name, held
 
 
-def transfer_and_shuffle(rows: Sentences, layers: Sequence[int]) -> tuple[list[Transfer], Estimate]:
-    """Fits which reading is stated once more without each level, and on shuffled labels. The rows are statements."""
+def shuffle(rows: Sentences, layers: Sequence[int]) -> Estimate:
+    """Fits which reading is stated on shuffled labels, in the middle layer. The rows are statements."""
+    stack = side_stack(replace(rows, targets=np.random.default_rng(0).permutation(rows.targets)))
+    for feature, spool in feature_rows(rows.traces, rows.cuts, statement_features([layers[len(layers) // 2]])):
+        stack.add(feature, spool)
+    return _auc(rows, stack)
+
+
+def transfer(rows: Sentences, layers: Sequence[int]) -> list[Transfer]:
+    """Fits which reading is stated once more without each level. The rows are statements."""
     levels = list(_levels(rows))
     stacks = [side_stack(rows, ~held) for *_, held in levels]
-    shuffled = side_stack(replace(rows, targets=np.random.default_rng(0).permutation(rows.targets)))
     for feature, spool in feature_rows(rows.traces, rows.cuts, statement_features(layers)):
-        for stack in (*stacks, shuffled):
+        for stack in stacks:
             stack.add(feature, spool)
     words, found = sentence_words(rows), []
     for (column, level, held), stack in zip(levels, stacks, strict=True):
@@ -56,7 +63,7 @@ def transfer_and_shuffle(rows: Sentences, layers: Sequence[int]) -> tuple[list[T
         by_text.add("sentence", [words], standardise=False)
         probe, text = _auc(rows, stack, held), _auc(rows, by_text, held)
         found.append(Transfer(column=column, level=level, sentences=held.sum(), probe=probe, text=text))
-    return found, _auc(rows, shuffled)
+    return found
 
 
 def sweep(rows: Sentences, layers: Sequence[int]) -> tuple[list[LayerScore], dict[int, Float[np.ndarray, " d_model"]]]:

@@ -90,6 +90,9 @@ class ReadingResult(StoredResult):
     """The traces whose prompts it was fitted on."""
 
     # For a probe that was fitted here:
+    basis: str = ""
+    """What it was fitted from, so that it is not fitted again."""
+    full: bool = True
     shuffled: Estimate | None = None
     transfer: list[Transfer] = []
     sweep: list[LayerScore] = []

@@ -67,8 +67,8 @@ def test_a_kill_during_the_fit_leaves_the_old_probe(grown, tmp_path, monkeypatch
     folder = shutil.copytree(grown.path, tmp_path / "run")
     monkeypatch.setattr(targets, "options", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        stages.probe(Run.open(folder))
-    for name in ("probe.h5", "probe-final.h5", "stages/probe.json", "cancellations.csv"):
+        stages.probe(Run.open(folder), full=True)
+    for name in ("probe.h5", "stages/probe.json", "cancellations.csv"):
         assert (folder / name).read_bytes() == (grown.path / name).read_bytes()
 
 

@@ -31,7 +31,7 @@ def settings(number):
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
     run = stating.run(tmp_path_factory.mktemp("stating"), stating.drawn(80, fields=fields, settings=settings))
-    return run, stages.probe_reading(run)
+    return run, stages.probe_reading(run, full=True)
 
 
 def test_the_probe_beats_its_controls_and_its_table_gives_its_score(probed):
@@ -70,7 +70,7 @@ def test_transfer_fails_where_each_word_has_its_own_direction(tmp_path):
     def by_word(number):
         return {"direction": [stating.READING, -stating.READING][number // 4 % 2]}
 
-    result = stages.probe_reading(stating.run(tmp_path, stating.drawn(64, fields=fields, settings=by_word)))
+    result = stages.probe_reading(stating.run(tmp_path, stating.drawn(64, fields=fields, settings=by_word)), full=True)
     assert [row.probe.value < 0.3 for row in result.transfer if row.column == "word"] == [True, True]
 
 

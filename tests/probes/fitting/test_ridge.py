@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from secondthoughts.activations import UserError
 from secondthoughts.probes import LogisticProbe, MeanDifferenceProbe, RidgeProbe
+from secondthoughts.probes.fitting import tuning
 from secondthoughts.probes.fitting.ridge import Chunk, Sums
 from secondthoughts.probes.fitting.tuning import CENTRING, PENALTIES, fit_blend, tune
 from secondthoughts.probes.splits import FOLDS
@@ -107,6 +108,18 @@ def test_the_nested_search_matches_a_loop_of_fits():
     blend = fit_blend([tune([feature[:40], feature[40:]], y, folds).estimates for feature in features], y, folds)
     expected = (unseen - seen.mean(axis=0)) @ shares + y[kept].mean()
     np.testing.assert_allclose(blend.out_of_fold[~kept, 0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("noise", [0.01, 1.0, 30.0])
+def test_the_search_that_ends_early_finds_what_a_whole_one_does(noise, monkeypatch):
+    chance = np.random.default_rng(0)
+    x = chance.normal(size=(200, 30)) @ chance.normal(size=(30, 30))
+    y, folds = x[:, :1] - x[:, 1:2] + noise * 8 * chance.normal(size=(200, 1)), np.arange(200) % FOLDS
+    early = tune([x], y, folds)
+    monkeypatch.setattr(tuning, "CLEAR_RISE", np.inf)
+    whole = tune([x], y, folds)
+    assert np.array_equal(early.penalty, whole.penalty)
+    np.testing.assert_allclose(early.estimates, whole.estimates, atol=1e-4)
 
 
 @pytest.mark.parametrize("outputs", [0, slice(None)])

@@ -13,7 +13,7 @@ from secondthoughts.experiments.stages.probe import targets
 from secondthoughts.experiments.stages.probe.result import ProbeResult
 from secondthoughts.experiments.stages.probe.section import PROBE
 from secondthoughts.experiments.stages.tracks import load_tracks
-from secondthoughts.probes import Probe
+from secondthoughts.probes import Probe, ProbeFit
 from support import synthetic
 from support.worlds import findings
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
     run = synthetic.run(tmp_path_factory.mktemp("probed"), synthetic.cancelling(40)[0])
-    stages.probe(run)
+    stages.probe(run, full=True)
     return run
 
 
@@ -40,6 +40,18 @@ def test_it_loses_to_the_best_baseline_where_only_the_text_tells_of_the_change(t
 
 def test_the_probes_for_other_targets_are_saved_beside_it(probed):
     assert Probe.load(probed.path / "probe-final.h5").target == "final"
+
+
+def test_a_fit_is_kept_until_something_that_it_rests_on_changes(probed, tmp_path, monkeypatch):
+    run = Run.open(shutil.copytree(probed.path, tmp_path / "copy"))
+    with monkeypatch.context() as patch:
+        patch.delattr(ProbeFit, "of")
+        assert stages.probe(run).learning_curve and stages.probe(run, full=True).full
+    refitted = stages.probe(run, method="mean-difference")
+    assert (refitted.method, refitted.full, refitted.final) == ("mean-difference", False, None)
+    assert not (run.path / "probe-final.h5").exists() and (run.path / "outdated" / "probe-final.h5").exists()
+    assert "--full" in PROBE.section(run, refitted)
+    assert stages.probe(run, method="mean-difference", full=True).final
 
 
 def test_a_copy_without_residuals_keeps_its_probe_results(probed, tmp_path):

@@ -10,7 +10,7 @@ from secondthoughts.activations import Lens
 from secondthoughts.experiments.stages.probe.scores import Scorer
 from secondthoughts.experiments.statistics.intervals import pearson
 from secondthoughts.probes.fitting import targets
-from secondthoughts.probes.fitting.baselines import logit_lens
+from secondthoughts.probes.fitting.baselines import lens_log_odds, logit_lens
 from support import synthetic
 from support.synthetic import mixed_formats
 
@@ -43,4 +43,5 @@ def test_a_clock_scores_well_until_position_is_removed():
 def test_the_logit_lens_reads_an_answer_that_lies_along_its_rows(layer, reads):
     rows = targets.current(mixed_formats("answer"))
     lens = Lens(np.array([5, 6]), np.outer([1, -1], synthetic.DIRECTION), np.zeros(2), centred=False, epsilon=1e-6)
-    assert (Scorer(rows).r(logit_lens(rows, lens, [layer])).value > 0.9) == reads
+    log_odds = {trace.id: lens_log_odds(trace, lens, [layer]) for trace in rows.traces}
+    assert (Scorer(rows).r(logit_lens(rows, log_odds)).value > 0.9) == reads

@@ -15,7 +15,7 @@ from support.synthetic import mixed_formats
 @pytest.mark.slow
 @pytest.mark.parametrize(("state", "sign"), [("reading", 1), ("answer", -1)])
 def test_transfer_across_formats_tells_a_reading_from_an_answer(tmp_path, state, sign):
-    result = stages.probe(synthetic.run(tmp_path, mixed_formats(state)))
+    result = stages.probe(synthetic.run(tmp_path, mixed_formats(state)), full=True)
     (table,) = (table for table in result.transfer if table.across == "formats")
     assert table.levels == ["flipped, No", "plain, Yes"]
     for measure in ("within_r", "adjusted_r"):
@@ -85,6 +85,6 @@ def test_knowing_the_side_earns_nothing_across_traces(tmp_path):
         synthetic.trace(t.item, random.normal(4 if t.item.target == "Yes" else -4, 1, 61), signal=0)
         for t in mixed_formats("answer")
     ]
-    result = stages.probe(synthetic.run(tmp_path, traces))
+    result = stages.probe(synthetic.run(tmp_path, traces), full=True)
     assert max(r.value for r in result.final.r["probe"]) < 0.4
     assert np.max(result.heat_map.r) < 0.4
