@@ -9,8 +9,10 @@ from secondthoughts.activations import Trace, UserError
 from secondthoughts.activations.settings import Frozen
 from secondthoughts.experiments.bench.workload import Setup
 from secondthoughts.interp import Reasoner
+from secondthoughts.interp.engine.check import is_rounding
 from secondthoughts.interp.engine.hooks import capturing, find_blocks
 from secondthoughts.interp.models.interfaces import plain_logits
+from secondthoughts.interp.reasoner import CHECK_TEXT
 
 TOKENS, COMPARED = 20, 4
 
@@ -41,7 +43,7 @@ def measure_exactness(setup: Setup) -> Exactness:
     traces = list(model.run_jobs(jobs, setup.sampling, recording, batch_size=setup.batch_size))
     gaps = np.max([_gaps(model, trace) for trace in traces[:: max(len(traces) // COMPARED, 1)]], axis=0)
     found = Exactness(residuals=gaps[0], logprobs=gaps[1], why_slower=model.why_slower)
-    if not found.residuals <= model.hardware.tolerance:
+    if not is_rounding(found.residuals, model.model, model.chat.encode(CHECK_TEXT), model.hardware.tolerance):
         raise UserError(f"{found} That is more than rounding explains, so nothing was timed.")
     return found
 

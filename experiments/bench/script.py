@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from einops import rearrange, repeat
 from transformers import (
@@ -82,6 +83,7 @@ AttentionMaskInterface.register(GROUPED, lambda **sizes: sdpa_mask(**sizes | {"a
 
 def plain_model(setup: Setup) -> PreTrainedModel:
     keep_freed_memory()  # as ours has it
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it would build a plan for each length of the keys
     hardware = setup.hardware
     model = setup.checkpoint.files.load(dtype=hardware.dtype, device_map=hardware.device)
     with torch.no_grad():  # weights are paged in on first use, and loading is not to be timed
@@ -154,6 +156,9 @@ def force(model: PreTrainedModel, setup: Setup, generated: Generated) -> dict[tu
     """Returns the log-probabilities of the options' first tokens, by row and cut."""
     jobs, cache, answers = generated.jobs, generated.cache, {}
     suffix, width = torch.tensor(jobs[0].suffix_ids, device=model.device), generated.mask.shape[1]
+    wanted = [[ids[0] for option in job.option_ids for ids in option] for job in jobs]
+    firsts = sorted({token for tokens in wanted for token in tokens})
+    columns = [np.searchsorted(firsts, tokens) for tokens in wanted]
 
     def at(cuts: list[int]) -> None:
         """Takes a cut for each of the first rows. The cache is cropped to the latest, and masked back for each."""
@@ -171,8 +176,8 @@ def force(model: PreTrainedModel, setup: Setup, generated: Generated) -> dict[tu
             logits_to_keep=1,
             use_cache=True,
         ).logits
-        for row, (logprobs, cut) in enumerate(zip(logits[:, -1].float().log_softmax(-1).cpu(), cuts, strict=True)):
-            answers[row, cut] = logprobs[[ids[0] for option in jobs[row].option_ids for ids in option]]
+        picked = logits[:, -1].float().log_softmax(-1)[:, firsts].cpu()
+        answers.update({(row, cut): picked[row, columns[row]] for row, cut in enumerate(cuts)})
 
     at([job.cap for job in jobs])
     for cut in reversed(setup.cuts(jobs[0])[:-1]):

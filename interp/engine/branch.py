@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -65,15 +64,17 @@ class Branch:
         return children
 
     @cached_property
-    def chains(self) -> list[tuple[range, int | None]]:
-        """The tree as stretches of nodes without a fork, each with the node that it follows. Parents come first."""
-        starts = {
-            node: parent
-            for parent, nodes in self.children.items()
-            for node in nodes
-            if parent is None or len(nodes) > 1
-        }
-        return [(range(start, stop), starts[start]) for start, stop in pairwise([*sorted(starts), len(self)])]
+    def trunks(self) -> list[tuple[list[int], list[list[int]]]]:
+        """The nodes from the cut up to a first fork, each time with the nodes from there to every leaf."""
+
+        def to_leaves(node: int) -> list[list[int]]:
+            return [[node, *rest] for child in self.children[node] for rest in to_leaves(child)] or [[node]]
+
+        trunks = [[root] for root in self.children[None]]
+        for trunk in trunks:
+            while len(self.children[trunk[-1]]) == 1:
+                trunk += self.children[trunk[-1]]
+        return [(trunk, [way for child in self.children[trunk[-1]] for way in to_leaves(child)]) for trunk in trunks]
 
     def option_logprobs(self, picks: Float[np.ndarray, " pick"]) -> Float[np.ndarray, " option"]:
         """Returns each option's log-probability: the product along each spelling, summed over its spellings."""

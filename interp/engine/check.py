@@ -35,8 +35,7 @@ def choose_engine(model: CausalLM, text_ids: list[int], tolerance: float) -> tup
     engines: list[Engine] = [*(PackedEngine(model, runner) for runner in _runners(model)), PaddedEngine(model)]
     failures: list[str] = []
     with steady_routing(model):
-        # Two sequences of unequal length, with a shared prefix.
-        plain = _PlainPasses(model, [text_ids[:16], text_ids[:SHARED] + text_ids[8:16]])
+        plain = _PlainPasses(model, text_ids)
         for engine in engines:
             try:
                 gap = _gap(_served(engine, model, plain), plain.outputs)
@@ -45,10 +44,15 @@ def choose_engine(model: CausalLM, text_ids: list[int], tolerance: float) -> tup
             except Exception as error:  # an architecture that we have not met can fail in any way
                 failures.append(str(error))
                 continue
-            if gap <= tolerance or gap <= ROUNDINGS * plain.rounding:
+            if plain.explains(gap, tolerance):
                 return engine, failures[-1] if failures else None
             failures.append(f"it differs from a plain forward pass by {gap:.1%}")
     raise UserError(f"{type(model).__name__} cannot be traced exactly. Packed: {failures[-2]}. Padded: {failures[-1]}.")
+
+
+def is_rounding(gap: float, model: CausalLM, text_ids: list[int], tolerance: float) -> bool:
+    """Returns whether rounding explains a relative difference from plain passes in which experts are chosen freely."""
+    return _PlainPasses(model, text_ids).explains(gap, tolerance)
 
 
 def _runners(model: CausalLM) -> list[RunnerKind]:
@@ -71,13 +75,17 @@ class _Output(NamedTuple):
 
 
 class _PlainPasses:
-    def __init__(self, model: CausalLM, sequences: list[list[int]]) -> None:
-        self.model, self.sequences = model, sequences
-        whole = list(map(self._pass, sequences))
+    def __init__(self, model: CausalLM, text_ids: list[int]) -> None:
+        self.model, self.sequences = model, [text_ids[:16], text_ids[:SHARED] + text_ids[8:16]]
+        """Of unequal length, and with a shared prefix."""
+        whole = list(map(self._pass, self.sequences))
         if not all(np.isfinite(part).all() for parts in whole for part in parts):
             raise UserError(f"The model's outputs overflow in {model.dtype}. Try --dtype bfloat16 or float32.")
         self.likeliest = [np.argsort(logprobs)[-8:] for _, logprobs in whole]
         self.outputs = self._compared(whole)
+
+    def explains(self, gap: float, tolerance: float) -> bool:
+        return gap <= tolerance or gap <= ROUNDINGS * self.rounding
 
     @cached_property
     def rounding(self) -> float:
@@ -104,7 +112,7 @@ def _served(engine: Engine, model: CausalLM, plain: _PlainPasses) -> list[_Outpu
 
     def script(tokens: list[int], replies: list[Reply]) -> Script:
         prompt = len(tokens) - STEPS
-        replies.append((yield Read(tokens[:prompt], record_from=0, branches=[prompt])))
+        replies.append((yield Read(tokens[:prompt], record_from=0, branches=[prompt], draw=0.5)))
         for position in range(prompt, len(tokens)):
             replies.append((yield Read([tokens[position]], record_from=position, branches=[position + 1])))
 
@@ -114,7 +122,7 @@ def _served(engine: Engine, model: CausalLM, plain: _PlainPasses) -> list[_Outpu
         for ids, got, top in zip(plain.sequences, replies, plain.likeliest, strict=True)
     ]
     last_layer = len(find_blocks(model)) - 1
-    list(engine.run(tasks, EngineSettings(Sampling(), (last_layer,), batch_size=2, cache_tokens=1024)))
+    list(engine.run(tasks, EngineSettings(Sampling(top_k=8), (last_layer,), batch_size=2, cache_tokens=1024)))
     return [
         _Output(
             to_float(np.concatenate([piece[:, 0] for reply in got for piece in reply.residuals])),

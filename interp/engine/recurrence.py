@@ -4,13 +4,16 @@ Each sequence has a state. A layer's mixer is called on pieces of the batch that
 that precedes it. A branch starts from its sequence's state, and leaves it as it was.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import nn
@@ -28,6 +31,10 @@ SPARE_SLOTS = 8
 """Beside a slot for each running sequence: for that state, and for the prefixes'."""
 MOST_PIECES = 64
 """In one call of a mixer, which makes several copies of their states."""
+DELTA_CHUNK = 64
+LAST_ROUND = sys.maxsize
+PADDING = -1
+"""In the place of a row. It reads the batch's last, and writes to a spare one."""
 
 
 class Place(NamedTuple):
@@ -38,9 +45,9 @@ class Place(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Consecutive rows of a batch, the state that precedes them, and where the one after them goes, if it is needed."""
+    """Successive rows of a batch, the state that precedes them, and where the one after them goes, if it is needed."""
 
-    rows: range
+    rows: Sequence[int]
     source: Place
     target: Place | None
 
@@ -50,24 +57,26 @@ class Pieces:
 
     def __init__(self) -> None:
         self.forks = 0
-        self._groups: dict[tuple[int, int, bool, int], list[Piece]] = defaultdict(list)
+        self._groups: dict[tuple[int, int, bool, bool], list[Piece]] = defaultdict(list)
         self._ready_at: dict[Place, int] = {}
         """For a state that this step computes, the round of calls from which on it can be read."""
 
     def add(self, piece: Piece) -> None:
-        round_ = self._ready_at.get(piece.source, 0)
-        goes_to = -1 if piece.target is None else piece.target.is_fork
-        self._groups[round_, len(piece.rows), piece.source.is_fork, goes_to].append(piece)
-        if piece.target:
+        if piece.target is None:  # it can wait for the last round, and be padded at its end
+            self._groups[LAST_ROUND, min(len(piece.rows), 2), piece.source.is_fork, False].append(piece)
+        else:
+            round_ = self._ready_at.get(piece.source, 0)
+            self._groups[round_, len(piece.rows), piece.source.is_fork, piece.target.is_fork].append(piece)
             self._ready_at[piece.target] = round_ + 1
 
     def add_branch(self, branch: Branch, first_row: int, source: Place) -> None:
-        after: dict[int | None, Place] = {None: source}
-        for nodes, parent in branch.chains:
-            if branch.children[nodes[-1]]:
-                after[nodes[-1]] = Place(self.forks, is_fork=True)
-                self.forks += 1
-            self.add(Piece(range(first_row + nodes.start, first_row + nodes.stop), after[parent], after.get(nodes[-1])))
+        """Adds a piece up to the first fork, and one from there to each leaf. Later forks are too short to share."""
+        for trunk, ways in branch.trunks:
+            fork = Place(self.forks, is_fork=True)
+            self.forks += bool(ways)
+            self.add(Piece([first_row + node for node in trunk], source, fork if ways else None))
+            for way in ways:
+                self.add(Piece([first_row + node for node in way], fork, None))
 
     def in_order(self) -> Iterator[Sequence[Piece]]:
         for _, group in sorted(self._groups.items()):
@@ -87,7 +96,7 @@ def _calls(pieces: Pieces, device: torch.device) -> list[_Call]:
     indices = partial(upload, device=device, dtype=torch.long)
     return [
         _Call(
-            indices([row for piece in group for row in piece.rows]).view(len(group), -1),
+            indices(np.array(list(zip_longest(*(piece.rows for piece in group), fillvalue=PADDING))).T.copy()),
             indices([piece.source.slot for piece in group]),
             indices([piece.target.slot for piece in group if piece.target]),
             group[0],
@@ -127,17 +136,23 @@ class RecurrentStates:
         if mixer not in self._pools:
             forward(hidden[None, :1])  # shows which states it keeps, and their shapes
             self._pools[mixer] = [held[key].new_zeros(self._slots, *held[key].shape[1:]) for held, key in _kept(layer)]
-        pools, output = self._pools[mixer], torch.zeros_like(hidden)
+        pools, output = self._pools[mixer], hidden.new_zeros(len(hidden) + 1, hidden.shape[1])
         states = list(zip(_kept(layer), pools, (pool.new_empty(forks, *pool.shape[1:]) for pool in pools), strict=True))
         for call in calls:
             for (held, key), pool, at_forks in states:
                 held[key] = (at_forks if call.first.source.is_fork else pool).index_select(0, call.sources)
-            output[call.rows] = forward(hidden[call.rows]).to(output)
+            output[call.rows] = forward(hidden[call.rows], **_chunking(mixer, call.rows)).to(output)
             for (held, key), pool, at_forks in states:
                 if call.first.target:
                     (at_forks if call.first.target.is_fork else pool).index_copy_(0, call.targets, held[key])
                 held[key] = pool[:0]  # or every layer would hold on to its last call's copies
-        return output
+        return output[:-1]
+
+
+def _chunking(mixer: nn.Module, rows: Int[torch.Tensor, "piece token"]) -> dict[str, int]:
+    """On a processor, transformers' delta rule would fill each short piece up to a whole chunk."""
+    is_short = 1 < rows.shape[1] < DELTA_CHUNK
+    return {"chunk_size": rows.shape[1]} if is_short and rows.is_cpu and hasattr(mixer, "head_k_dim") else {}
 
 
 def _kept(layer: Any) -> list[tuple[dict[int, torch.Tensor], int]]:

@@ -105,7 +105,7 @@ def _tune_each(
     """Fits all subsets from the same sums. The first holds the others, each of which has whole traces of it."""
     memberships, cells = np.unique(np.column_stack(subsets), axis=0, return_inverse=True)
     learns = _parts(folds, subsets[0]) != NO_PART
-    parts = np.where(learns, cells * FOLDS + folds, NO_PART)
+    parts = np.where(learns, cells.ravel() * FOLDS + folds, NO_PART)
     fitted = ((rows, targets[place], place) for rows, place in with_places(chunks))
     if traces is not None:
         x_means, y_means = (CENTRING * _trace_means(values, traces, learns) for values in (chunks, [targets]))
@@ -116,6 +116,7 @@ def _tune_each(
 
     estimates = np.empty((len(targets), len(PENALTIES), len(subsets), VIEWS, targets.shape[1]), np.float32)
     errors, rough_until = np.full(estimates.shape[1:], np.inf), len(PENALTIES)
+    lowest = np.zeros(errors.shape[1:], int)
     for solved in sums.ridge_path(uses, PENALTIES, standardise, FIRST_PENALTY, SLACK):
         weights, biases = (np.stack(np.split(part, len(subsets), axis=1), axis=1) for part in solved[:2])
         biases /= 1 if traces is None else 1 - CENTRING  # the means of rows and targets both shrank by as much
@@ -124,7 +125,7 @@ def _tune_each(
         for number, subset in enumerate(subsets):
             misses = estimates[:, new, number] - targets[:, None, None]
             errors[new, number] = _errors(misses, _parts(folds, subset), traces)
-        if (lowest := _end_of_search(errors, exact)).min() >= exact:
+        if (lowest := np.maximum(lowest, _end_of_search(errors, exact))).min() >= exact:
             break
         rough_until = exact
     best = np.where(np.arange(len(PENALTIES))[:, None, None, None] >= lowest, errors, np.inf).argmin(axis=0)

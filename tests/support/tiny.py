@@ -107,7 +107,7 @@ def model(architecture="llama", **overrides):
     network = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     for module in network.modules():
         if hasattr(module, "time_step_limit"):  # transformers applies Mamba's to prompts, and not to single tokens
-            module.time_step_limit = (0.0, float("inf"))
+            module.time_step_limit, config.time_step_min = (0.0, float("inf")), 1e-30
     return network
 
 

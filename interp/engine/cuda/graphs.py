@@ -6,7 +6,7 @@ need logits change from step to step.
 
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from secondthoughts.interp.engine.transfers import upload
 from secondthoughts.interp.models.interfaces import CausalLM
 
 SEGMENTS_PER_ROW = 4
+ROOM_TO_CAPTURE = 1_500_000_000
 
 
 class GraphRunner(KernelRunner):
@@ -42,7 +43,8 @@ class GraphRunner(KernelRunner):
         self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Any]] = {}
         """For a number of rows, the graph and the decoder's output."""
         self._warm: set[int] = set()
-        self._pool = torch.cuda.graph_pool_handle()
+        self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(self.device)
+        """The default stream cannot capture."""
         modules, everywhere = list(self.decoder.modules()), nn.modules.module
         self._hooks = [hooks for module in modules for hooks in (module._forward_hooks, module._forward_pre_hooks)]
         self._hooks += everywhere._global_forward_hooks, everywhere._global_forward_pre_hooks
@@ -103,7 +105,9 @@ class GraphRunner(KernelRunner):
     def _capture(self, work: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
         """`torch.cuda.graph` would first wait for the GPU and empty the allocator's cache, which stalls the job."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(_capturing_stream(self.device)):
+        if torch.cuda.mem_get_info(self.device)[0] < ROOM_TO_CAPTURE:
+            torch.cuda.empty_cache()  # during a capture, the allocator cannot give back what it has cached
+        with torch.cuda.stream(self._stream):
             with torch.inference_mode(False):  # it makes tensors that all graphs of the process share
                 graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
@@ -126,9 +130,3 @@ class GraphRunner(KernelRunner):
             room.copy_(values)
         output.last_hidden_state = self._outputs[-1:, :rows]
         return output
-
-
-@cache
-def _capturing_stream(device: torch.device) -> torch.cuda.Stream:
-    """The default stream cannot capture, and cuBLAS keeps a workspace for every stream that it has met."""
-    return torch.cuda.Stream(device)
