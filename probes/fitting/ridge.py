@@ -109,12 +109,7 @@ class Sums:
         return solved.weights[rising.argsort()], solved.biases[rising.argsort()]
 
     def ridge_path(
-        self,
-        uses: Bool[np.ndarray, "subset part"],
-        penalties: Sequence[float],
-        standardise: bool,
-        first: int,
-        slack: float = 1,
+        self, uses: Bool[np.ndarray, "subset part"], penalties: Sequence[float], standardise: bool, first: int
     ) -> Iterator[Solved]:
         """Yields the fits once they are exact from the penalty `first` on, and again as each lower one follows.
 
@@ -151,18 +146,14 @@ class Sums:
                 total[subsets] += part.times_gram(weighted.reshape(-1, width)).reshape(weighted.shape)
             return total * scale
 
-        right, tolerance = (right * scale).astype(dtype), slack * TOLERANCE[dtype]
-        for solutions, exact_from in solve_shifted(covariance_times, right, penalties, tolerance):
+        for solutions, exact_from in solve_shifted(covariance_times, (right * scale).astype(dtype), penalties):
             if exact_from <= first:
                 weights = solutions * scale
                 yield Solved(weights, shares @ y - np.vecdot(weights, mean[:, None]), exact_from)
 
 
 def solve_shifted(
-    times: Callable[[np.ndarray], np.ndarray],
-    right: Float[np.ndarray, "*system d"],
-    shifts: Sequence[float],
-    tolerance: float,
+    times: Callable[[np.ndarray], np.ndarray], right: Float[np.ndarray, "*system d"], shifts: Sequence[float]
 ) -> Iterator[tuple[Float[np.ndarray, "shift *system d"], int]]:
     """Solves (A + shift) x = right by conjugate gradients, for many symmetric A and rising shifts at once.
 
@@ -174,7 +165,7 @@ def solve_shifted(
     def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.vecdot(first, second)[..., None]
 
-    least, left = shifts[0], len(shifts)
+    least, tolerance, left = shifts[0], TOLERANCE[right.dtype], len(shifts)
     extra = (np.array(shifts, right.dtype) - least).reshape(-1, *[1] * right.ndim)
     residual, directions = right.copy(), np.repeat(right[None], len(shifts), axis=0)
     solutions, size = np.zeros_like(directions), dot(right, right)

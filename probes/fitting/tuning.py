@@ -23,8 +23,6 @@ VIEWS = FOLDS + 1
 FIRST_PENALTY = PENALTIES.index(1.0)
 CLEAR_RISE = 1.003
 """The search goes down from that penalty, and ends where the next lower one makes the error so much worse."""
-SLACK = 10
-"""Times the tolerance of a single fit. It moves estimates by a few thousandths of their spread."""
 CENTRING = 0.6
 """So much of each trace's mean is removed for a fit. Its level is one observation, however many cuts repeat it."""
 
@@ -117,7 +115,7 @@ def _tune_each(
     estimates = np.empty((len(targets), len(PENALTIES), len(subsets), VIEWS, targets.shape[1]), np.float32)
     errors, rough_until = np.full(estimates.shape[1:], np.inf), len(PENALTIES)
     lowest = np.zeros(errors.shape[1:], int)
-    for solved in sums.ridge_path(uses, PENALTIES, standardise, FIRST_PENALTY, SLACK):
+    for solved in sums.ridge_path(uses, PENALTIES, standardise, FIRST_PENALTY):
         weights, biases = (np.stack(np.split(part, len(subsets), axis=1), axis=1) for part in solved[:2])
         biases /= 1 if traces is None else 1 - CENTRING  # the means of rows and targets both shrank by as much
         exact, new = solved.exact_from, slice(max(solved.exact_from - 1, 0), rough_until)
