@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
+from jaxtyping import Float
 from pydantic import Field, field_validator, model_validator
 
 from secondthoughts.activations.errors import UserError, validated
@@ -145,6 +146,42 @@ class Intervention(Frozen):
         for name, value in fields.items():
             words.append(f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}")
         return " ".join(words)
+
+
+def given_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
+    """Returns the intervention's direction if the user gave it as numbers or a .npy file, and else None."""
+    direction = intervention.direction
+    if not isinstance(direction, str):
+        return None if direction is None else np.array(direction)
+    if direction in FITTED_DIRECTIONS or direction.endswith(".h5"):
+        return None
+    try:
+        vector = np.load(direction, allow_pickle=False).astype(np.float64).squeeze()
+    except (OSError, ValueError, EOFError, AttributeError) as error:
+        known = f"{', '.join(FITTED_DIRECTIONS)}, a saved probe or a .npy file of numbers"
+        raise UserError(f"The direction {direction!r} is not {known} ({error}).") from error
+    if vector.ndim != 1 or not (np.isfinite(vector).all() and vector.any()):
+        raise UserError(f"{direction} must hold one vector of finite numbers, not all 0, and has shape {vector.shape}.")
+    return vector
+
+
+def while_thinking(given: Intervention | str | Mapping[str, Any]) -> Intervention:
+    """Returns an intervention on a trace that is yet to be made. By default it acts on all of the thinking."""
+    if not isinstance(given, Intervention):
+        given = (
+            Intervention.parse(given) if isinstance(given, str) else validated(Intervention, given, "Bad intervention")
+        )
+    if given.operation not in (*DIRECTED, "zero", "none") or given.span == "elsewhere" or given.window != WINDOW:
+        raise UserError(
+            f"`{given}` needs stored traces, so it is for `ablate`. While it thinks, a model can be steered with add, "
+            "project, clamp or zero, on the span prompt, trace, answer or START:END."
+        )
+    if isinstance(given.direction, str) and (given.direction in FITTED_DIRECTIONS or given.direction.endswith(".h5")):
+        raise UserError(
+            f"The direction of `{given}` is fitted or scaled on stored traces. Give a vector or a .npy file, such as "
+            "one saved from `probe.direction(layer)`."
+        )
+    return given.but(span="trace") if given.span == "window" else given
 
 
 class Arm(Frozen):

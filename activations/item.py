@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -10,6 +11,7 @@ from jaxtyping import Float
 from secondthoughts.activations.answers import parse_answer
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.messages import USER, Message, as_messages, as_transcript
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,16 @@ class Item:
     split: str | None = None
     trigger: str | None = None
     extra: dict[str, str] = field(default_factory=dict, hash=False)
+    history: Sequence[Message] = ()
+    """The messages before the `prompt`, which is the user's last: a system message, and earlier turns."""
 
     def __post_init__(self) -> None:
         if isinstance(self.options, str):
             raise UserError(f"The options must be a list such as ['Yes', 'No'], not the text {self.options!r}.")
         object.__setattr__(self, "options", tuple(self.options))
+        object.__setattr__(self, "history", as_messages(self.history) if self.history else ())
         # An id made from the content survives rows being added to the item file.
-        object.__setattr__(self, "id", self.id or digest([self.prompt, self.options])[:10])
+        object.__setattr__(self, "id", self.id or digest([self.prompt, self.options, *self.history])[:10])
         object.__setattr__(self, "group", self.group or self.id)
         self._check()
 
@@ -58,6 +63,22 @@ class Item:
             raise UserError(f"The trigger {self.trigger!r} does not occur in the prompt.")
         if "credit" in self.extra and len(self._credits) != len(self.options):
             raise UserError(f"`credit` needs a number from 0 to 1 for each of {list(self.options)}, as in 1|0.5|0.")
+
+    @property
+    def messages(self) -> list[Message]:
+        """The whole chat, which ends with the prompt."""
+        return [*self.history, Message(USER, self.prompt)]
+
+    @property
+    def text(self) -> str:
+        """The whole chat as one text, which for a lone question is its prompt."""
+        return as_transcript(self.messages)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Its texts by the names that they have in an item file, without those that are empty."""
+        own = ("prompt", "pragmatic", "literal", "correct", "id", "family", "group", "split", "trigger")
+        return {name: value for name in own if (value := getattr(self, name))} | self.extra
 
     @property
     def _credits(self) -> list[float]:
@@ -112,8 +133,13 @@ class Item:
         with np.errstate(invalid="ignore"):  # a missing log-probability gives missing log-odds
             return np.asarray(logprobs[..., self.options.index(self.target)] - np.logaddexp.reduce(rivals, axis=-1))
 
+    def as_stored(self) -> dict[str, Any]:
+        """Returns its fields as a run stores and hashes them. A lone question has no `history`."""
+        fields = asdict(self) | {"history": [message._asdict() for message in self.history]}
+        return {name: value for name, value in fields.items() if name != "history" or value}
+
     def to_json(self) -> str:
-        return json.dumps(asdict(self), ensure_ascii=False)
+        return json.dumps(self.as_stored(), ensure_ascii=False)
 
 
 def with_joined_groups(items: Sequence[Item]) -> list[Item]:
@@ -132,7 +158,8 @@ def with_joined_groups(items: Sequence[Item]) -> list[Item]:
 
     first_groups: dict[str, str] = {}
     for item in items:
-        other = first_groups.setdefault(" ".join(item.prompt.casefold().split()), item.group)
+        asked = " ".join(content for role, content in item.messages if role == USER)
+        other = first_groups.setdefault(" ".join(asked.casefold().split()), item.group)
         earlier, later = sorted((root(other), root(item.group)), key=places.__getitem__)
         parents[later] = earlier
     return [item if root(item.group) == item.group else replace(item, group=root(item.group)) for item in items]

@@ -26,6 +26,8 @@ readout stopped it."""
 CUT_SITES: tuple[Site, ...] = ("branch", "answer")
 SERVED = "served by "
 """Begins the `dtype` of a trace that a server made, in arithmetic that is not known."""
+STEERED = "steered-"
+"""Begins the residual key of a trace that was made under interventions."""
 
 
 def trace_id(item: str, condition: str, dose: str, seed: int) -> str:
@@ -143,6 +145,11 @@ class Trace:
         return int(np.count_nonzero(~np.isnan(self.option_logprobs)))
 
     @property
+    def is_steered(self) -> bool:
+        """Whether its activations were changed as it was made, so that reading its tokens again would give others."""
+        return self.dose.steers or self.residual_key.startswith(STEERED)
+
+    @property
     def is_uncoded(self) -> bool:
         """Whether it has a written answer that the text rules could not read, and its model has not been asked."""
         return bool(self.answer_text and self.answer_ids) and not (self.coded_by or self.item.is_open)
@@ -221,6 +228,10 @@ class Trace:
         token that reads the trace without joining it, and `answer` at the last token of the suffix.
         """
         return self._read(layer, site, self.rows_at(site))
+
+    def all_residuals(self, site: Site = "trace") -> Float[np.ndarray, "layer token d_model"]:
+        """Returns the `residuals` of every recorded layer as one array, in the order of `layers`."""
+        return np.stack([self.residuals(layer, site) for layer in self.layers_at(site) or [0]])
 
     def first_state(self, layer: int) -> Float[np.ndarray, " d_model"]:
         """Returns the output of block `layer` before any thinking, and reads no other row."""

@@ -21,9 +21,9 @@ All others may change freely. [Commands and Python](commands.md#python) has exam
 # By module, the names that are imported from it, each with its public members.
 PUBLIC = {
     "activations": {
-        "Item": "prompt options pragmatic literal correct id family group split parse",
+        "Item": "prompt options pragmatic literal correct id family group split history parse",
         "Trace": "id item dose condition seed tokens text sentences thinking_tokens tokens_spent cuts log_odds "
-        "forced_answer answer answer_text ending reason model layers residuals",
+        "forced_answer answer answer_text ending reason model layers residuals all_residuals",
         "Dose": "budget thinks",
         "Run": "open path manifest items traces layers",
         "Manifest": "model sampling recording",
@@ -34,7 +34,7 @@ PUBLIC = {
     "probes": {
         "follow": "",
         "Course": "kind cut",
-        "Probe": "load packaged save layers covers track track_options for_model",
+        "Probe": "load packaged save layers covers track track_options direction for_model",
         "ReadingProbe": "read track covers",
         "Reading": "held stating side",
         "ProbeFit": "of probe track",
@@ -55,9 +55,11 @@ PUBLIC = {
     },
     "experiments.study": {"Study": "read"},
     "experiments.tracing": {"trace": ""},
-    "experiments.stages": {"label": "", "probe": "", "probe_reading": "", "locate": "", "resample": "", "readout": ""},
+    "experiments.stages": dict.fromkeys(
+        ["label", "probe", "probe_reading", "probe_target", "residual_rows", "locate", "resample", "readout"], ""
+    ),
     "experiments.ablation": {"ablate": ""},
-    "experiments.report": {"report": "", "Summary": "results findings as_json", "view": ""},
+    "experiments.report": {"report": "", "Summary": "results findings as_json", "view": "", "layer_map": ""},
 }
 # Types that are only returned, by package. Their place within it is not promised.
 RETURNED = {

@@ -32,7 +32,7 @@ Model = Annotated[
     _option(WHAT, "A name on the Hugging Face hub, a folder, or api:PROVIDER/MODEL.", "HuggingFaceTB/SmolLM3-3B"),
 ]
 MovedModel = Annotated[str | None, typer.Option(help="Where the run's model is now, if it has moved.")]
-Items = Annotated[str | None, _option(WHAT, "A set's name, or a CSV, TSV, JSON Lines or xlsx file.", "builtin")]
+Items = Annotated[str | None, _option(WHAT, "A set's name, a file, or hf:NAME[:CONFIG][:SPLIT].", "builtin")]
 Out = Annotated[Path | None, _option(WHAT, "The run's folder.", "runs/MODEL-ITEMS")]
 Limit = Annotated[int | None, _option(WHAT, "Take this many items, evenly across families.")]
 Where = Annotated[list[str] | None, _option(WHAT, "Keep items by a column, as in family=some,or. May be repeated.")]
@@ -42,6 +42,7 @@ Column = Annotated[
         WHAT, "Make one of our columns from a file's own, as in 'correct={label}'. May be repeated.", False, "--column"
     ),
 ]
+Orders = Annotated[int | None, _option(WHAT, "Put multiple-choice questions in so many orders of their choices.", "1")]
 Formats = Annotated[str | None, _option(WHAT, "For a public set, as in inference,flipped, or all.", "its first")]
 Wordings = Annotated[str | None, _option(WHAT, "For a public set, of 1,2,3.", "1")]
 Conditions = Annotated[str | None, _option(WHAT, "Arms, such as plain,load,seeded-intent.", "plain")]

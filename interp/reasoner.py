@@ -21,6 +21,7 @@ from secondthoughts.interp.engine.memory import plan_memory
 from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import Job, Observer, Watcher, plan_jobs, shared_prefixes
 from secondthoughts.interp.generation.replay import CueReplay, Replay
+from secondthoughts.interp.generation.steering import Steering, steers_of
 from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.models.chat import Chat
 from secondthoughts.interp.models.checkpoint import Checkpoint, end_ids, model_info
@@ -178,6 +179,7 @@ class Reasoner:
         batch_size: int | None = None,
         watch: Watcher | None = None,
         readout: Readout | str | Path | None = None,
+        interventions: Steering | Iterable[Steering] = (),
         **settings: Any,
     ) -> Iterator[Trace]:
         """Yields a trace for each item, dose and seed, in the order in which they finish.
@@ -187,6 +189,9 @@ class Reasoner:
         after it where an answer was forced. A `readout`, or its file, may stop natural thinking and answer; its layers
         are recorded too. `settings` are fields of `Sampling` (such as `max_thinking`) and of `Recording` (such as
         `cut_every`).
+
+        `interventions` steer the model, by default at every thinking token. Each is an `Intervention` or its text, or
+        `(site, function)`. The function gets float32 activations [token, d] of many traces, and returns new ones.
         """
         measuring = {name: settings.pop(name) for name in Recording.model_fields.keys() & settings.keys()}
         sampling = validated(Sampling, settings)
@@ -195,6 +200,8 @@ class Reasoner:
         recording = validated(Recording, measuring | {"layers": recorded})
         seeds = range(seeds) if isinstance(seeds, int) else seeds
         jobs = plan_jobs(self.chat, items, doses, seeds, sampling, self.shape.context, readout=readout)
+        if steers := steers_of(interventions, self.shape):
+            jobs = [replace(job, steers=steers) for job in jobs]
         return self.run_jobs(jobs, sampling, recording, batch_size=batch_size, watch=watch)
 
     def run_jobs(
@@ -209,8 +216,16 @@ class Reasoner:
         on_step: OnStep | None = None,
     ) -> Iterator[Trace]:
         """Yields the traces of planned jobs."""
-        prefixes, finished = shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs]), deque[Trace]()
-        dtype = self.hardware.dtype_name
+        conditions = {job.condition: job.under for job in jobs if job.under.interventions}
+        steers = {name: steers_of(condition.interventions, self.shape) for name, condition in conditions.items()}
+        jobs = [
+            replace(job, steers=steers[job.condition] + job.steers) if job.condition in steers else job for job in jobs
+        ]
+        prefixes = [
+            () if any(steer.span == "prompt" for steer in job.steers) else prefix
+            for job, prefix in zip(jobs, shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs]), strict=True)
+        ]
+        dtype, finished = self.hardware.dtype_name, deque[Trace]()
 
         def finish(trace: Trace) -> None:
             finished.append(replace(trace, model=self.info))
@@ -221,6 +236,7 @@ class Reasoner:
                 self._branch(job, recording),
                 [prefix],
                 job.most_tokens,
+                [steer.edit(len(job.prompt_ids)) for steer in job.steers],
             )
             for job, prefix in zip(jobs, prefixes, strict=True)
         )

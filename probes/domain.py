@@ -31,7 +31,7 @@ class Origin(Frozen):
 
     def saw(self, trace: Trace) -> bool:
         """Returns whether a trace's very prompt was among those of the fit."""
-        return digest(trace.item.prompt) in self.prompts
+        return digest(trace.item.text) in self.prompts
 
     def at_commit_of(self, model: ModelInfo) -> Self:
         """Returns the origin moved to another commit of the same hub model, with a warning.
@@ -92,7 +92,7 @@ def why_outside(domain: Domain | None, origin: Origin, item: Item, first_state: 
     """Returns why a question is not known to be like the calibration's, or "" if it is. Format 1 has no domain."""
     if domain is None:
         why = "its file is of format 1, and cannot tell whether a new question is like its own until it is fitted again"
-        return "" if digest(item.prompt) in origin.prompts else why
+        return "" if digest(item.text) in origin.prompts else why
     state = first_state(domain.layer)
     if domain.holds(state):
         return ""

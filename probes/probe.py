@@ -97,6 +97,22 @@ class Probe:
         """Returns the estimated log-odds after 0, 1, 2, ... thinking tokens. Each sees only the tokens up to it."""
         return self.log_odds(self._outputs(trace), trace.item)
 
+    def direction(self, layer: int) -> Float[np.ndarray, " d_model"]:
+        """Returns the unit vector along which a lasting shift of this layer's residuals raises its estimate most.
+
+        It is that of the one map for all questions. To steer with it, give it as an intervention's `direction`.
+        """
+        read = {at: feature.layer for at, feature in enumerate(self.map.features) if not feature.start_only}
+        vector = self.map.weight[[at for at in read if read[at] == layer], :, 0].sum(axis=0)
+        if self.options or not vector.any():
+            lack = (
+                "follows several options"
+                if self.options
+                else f"reads the thinking at layers {sorted({*read.values()})}"
+            )
+            raise UserError(f"This probe has no direction at layer {layer}: it {lack}.")
+        return vector / np.linalg.norm(vector)
+
     def track_options(self, trace: Trace) -> Float[np.ndarray, "token option"]:
         """Returns each option's estimated log-probability at every token, from a probe with the target `options`."""
         return scipy.special.log_softmax(self._outputs(trace)[:, self._columns(trace.item)], axis=1)

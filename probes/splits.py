@@ -58,7 +58,7 @@ def distinct_thinking(traces: Iterable[Trace]) -> list[Trace]:
     Steered traces are left out too, as their activations are not the model's own.
     """
     longest: dict[tuple[str, str, int, str], Trace] = {}
-    for trace in (trace for trace in traces if trace.has_curve and not trace.dose.steers):
+    for trace in (trace for trace in traces if trace.has_curve and not trace.is_steered):
         sequence = NATURAL if trace.dose.is_readout else trace.dose.sequence
         key = trace.item.id, trace.condition, trace.seed, sequence
         if trace.thinking_tokens >= (longest[key].thinking_tokens if key in longest else 1):

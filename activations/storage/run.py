@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Container, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
@@ -37,7 +37,7 @@ def read_unchanged_items(folder: Path) -> list[Item]:
     Items are only ever added, and before the manifest is written. So its hash is that of the first so many.
     """
     known, items = Manifest.read(folder).item_hash, read_items(folder)
-    if known not in prefix_digests(map(asdict, items)):
+    if known not in prefix_digests(map(Item.as_stored, items)):
         raise UserError(f"{folder / ITEMS} has been edited, so its traces may not fit it. Restore it from a copy.")
     return items
 
@@ -101,7 +101,7 @@ class Run:
     @property
     def unsteered(self) -> list[Trace]:
         """The traces whose thinking and activations are the model's own."""
-        return [trace for trace in self.traces if not trace.dose.steers]
+        return [trace for trace in self.traces if not trace.is_steered]
 
     @property
     def layers(self) -> tuple[int, ...]:

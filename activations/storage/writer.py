@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, get_args
 
@@ -156,7 +156,7 @@ class RunWriter:
             items = self._merged_items()
             stored = Manifest.read(self.path) if (self.path / MANIFEST).exists() else None
             before, selection = Selection.read(self.path), self._selection(read_items(self.path) if stored else [])
-            item_hash = digest(list(map(asdict, items)))
+            item_hash = digest(list(map(Item.as_stored, items)))
             manifest = (stored or self.manifest).including(self.manifest).model_copy(update={"item_hash": item_hash})
             if manifest != stored:
                 write_text(self.path / ITEMS, "".join(item.to_json() + "\n" for item in items))

@@ -19,6 +19,7 @@ def items(
     limit: o.Limit = None,
     where: o.Where = None,
     columns: o.Column = None,
+    orders: o.Orders = None,
     formats: o.Formats = None,
     wordings: o.Wordings = None,
 ) -> None:
@@ -49,7 +50,7 @@ def inspect(
     batch_size: o.BatchSize = None,
     gpu_memory: Annotated[
         float | None,
-        typer.Option(min=1, max=1e6, help="Plan for a GPU of so many GB.", rich_help_panel=o.MACHINE),
+        typer.Option(min=0, max=1e6, help="Plan for a GPU of so many GB.", rich_help_panel=o.MACHINE),
     ] = None,
 ) -> None:
     """A model's thinking protocol, prompts, engine path, memory and disk. Traces nothing."""

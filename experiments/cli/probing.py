@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from secondthoughts.experiments import options as o
-from secondthoughts.experiments.display.terminal import clock
+from secondthoughts.experiments.display.terminal import clock, show
 
 app = typer.Typer()
 
@@ -13,7 +13,10 @@ app = typer.Typer()
 @app.command(rich_help_panel=o.ANALYSE)
 def probe(
     run: o.RunFolder,
-    target: Annotated[str | None, typer.Option(help="reading or answer.", show_default="both")] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(help="reading, answer, a COLUMN of labels, or COLUMN=VALUE.", show_default="the first two"),
+    ] = None,
     use: Annotated[
         str | None,
         typer.Option(
@@ -29,12 +32,19 @@ def probe(
     from secondthoughts.experiments.stages.probe.section import PROBE
     from secondthoughts.experiments.stages.reading.result import ReadingResult
     from secondthoughts.experiments.stages.reading.section import READING
+    from secondthoughts.experiments.stages.targets.section import sentences_on
+    from secondthoughts.experiments.statistics import Skipped
     from secondthoughts.probes import ReadingProbe
     from secondthoughts.probes.probe import open_probe
 
-    if target not in (None, "reading", "answer"):
-        raise UserError(f"There is no target {target!r}. The targets are reading and answer.")
     opened = o.open_run(run)
+    if target not in (None, "reading", "answer"):
+        if use or full or method != "ridge":
+            raise UserError("--use, --full and --method are for the reading and the answer.")
+        with clock():
+            found = stages.probe_target(opened, str(target))
+        show(found.skipped if isinstance(found, Skipped) else "\n".join(sentences_on(str(target), found)))
+        return
     if use and not target:
         target = "reading" if isinstance(open_probe(use, opened.manifest.model), ReadingProbe) else "answer"
     if use and full:

@@ -31,6 +31,7 @@ def trace(
     limit: o.Limit = None,
     where: o.Where = None,
     columns: o.Column = None,
+    orders: o.Orders = None,
     formats: o.Formats = None,
     wordings: o.Wordings = None,
     conditions: o.Conditions = None,

@@ -12,14 +12,14 @@ from secondthoughts.activations.files import replacing
 from secondthoughts.activations.storage.folder import list_table
 
 KEYS = ("trace", "item", "family", "condition", "dose", "seed")
+ITEM_COLUMNS = ("group", "split", "pragmatic", "literal", "correct")
 _FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)[=+\-@\t\r]")
 
 
 def write_trace_table(run: Run, name: str, columns: Sequence[str], rows: Iterable[tuple[Trace, Sequence[Any]]]) -> None:
     """Writes a table of the run. A row has its trace's keys, then its values, then its item's other columns."""
-    labels = ["group", "split", "pragmatic", "literal", "correct"]
     extra = list(dict.fromkeys(column for item in run.items for column in item.extra))
-    header = [*KEYS, *columns, *labels]
+    header = [*KEYS, *columns, *ITEM_COLUMNS]
     for column in extra:
         while column in header:
             column = f"item_{column}"
@@ -28,7 +28,7 @@ def write_trace_table(run: Run, name: str, columns: Sequence[str], rows: Iterabl
     def cells(trace: Trace, values: Sequence[Any]) -> list[Any]:
         item = trace.item
         keys = [trace.id, item.id, item.family, trace.condition, trace.dose, trace.seed]
-        return [*keys, *values, *(getattr(item, label) for label in labels), *map(item.extra.get, extra)]
+        return [*keys, *values, *(getattr(item, label) for label in ITEM_COLUMNS), *map(item.extra.get, extra)]
 
     list_table(run.path, name)
     write_table(run.path / name, header, (cells(*row) for row in rows))

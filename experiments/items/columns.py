@@ -10,11 +10,14 @@ from functools import partial
 from typing import Any
 
 from secondthoughts.activations import Item, UserError
+from secondthoughts.activations.messages import SYSTEM, Message
+from secondthoughts.experiments.items.chats import is_chat, split_chat
 from secondthoughts.experiments.items.paraphrases import COLUMNS as PARAPHRASE_COLUMNS
 
 LABELS = ("pragmatic", "literal", "correct")
 OPTIONAL = ("id", "family", "group", "split", "trigger")
-KNOWN = ("prompt", "options", *LABELS, *OPTIONAL)
+CHAT = ("messages", "system")
+KNOWN = ("prompt", *CHAT, "options", *LABELS, *OPTIONAL)
 FURTHER = ("format", "wording", "class", "human_rate", "credit", "rater_question", "labels", *PARAPHRASE_COLUMNS)
 """They have a meaning, and are kept in an item's `extra` like any other column."""
 MOST_PROMPT, MOST_OPTIONS, MOST_OPTION = 1_000_000, 256, 2000
@@ -27,6 +30,7 @@ SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\s|a-z]+[!?]|#N/[ABD]|#NV|#
 """Such as #REF!, #DIV/0! and #NAME?. An export to CSV has them in the language of the user's Excel."""
 UNCALCULATED = object()
 """Stands for a formula whose value the workbook does not hold."""
+BRACKETED = re.compile(r"\([A-Za-z]\)")
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 SPLITS = {"train": "train", "training": "train", "calibration": "calibration", "test": "test", "testing": "test"}
 
@@ -57,12 +61,14 @@ def split_name(text: str) -> str:
 def as_item(row: Mapping[str, Any]) -> Item:
     """Returns the item that a row holds, or says what is wrong with its cells."""
     cells = {name: text for name, cell in row.items() if (text := text_of(cell))}
+    history = _take_chat(row, cells)
     for name in ("prompt", "options"):
         check_cell(name, row.get(name))
         if name not in cells or cells[name] in GAPS:
             raise UserError(f"`{name}` is missing or empty.")
-    _check_sizes(cells["prompt"], options := options_in(cells["options"]))
-    _check_characters({**cells, "options": "".join(options)})
+    earlier, options = "".join(message.content for message in history), _without_brackets(cells)
+    _check_sizes(earlier + cells["prompt"], options)
+    _check_characters({**cells, "messages": earlier, "options": "".join(options)})
     for name in (*LABELS, *OPTIONAL, *FURTHER):
         if not _is_meant(name, cells, options):
             check_cell(name, row.get(name))
@@ -81,9 +87,36 @@ def as_item(row: Mapping[str, Any]) -> Item:
     fields: dict[str, Any] = {name: spelt.get(cells[name].casefold(), cells[name]) for name in LABELS if name in cells}
     fields |= {name: cells[name] for name in OPTIONAL if name in cells}
     extra = {name: text for name, text in cells.items() if name not in KNOWN}
-    item = Item(cells["prompt"], options, **fields, extra=extra)
+    item = Item(cells["prompt"], options, **fields, extra=extra, history=history)
     _check_scoring(item)
     return item
+
+
+def chat_of(row: Mapping[str, Any]) -> Any:
+    """Returns the cell that holds the row's chat, or None if it has a lone question."""
+    given = [name for name in ("messages", "prompt") if text_of(row.get(name)) not in ("", *GAPS)]
+    if len(given) == 2:
+        raise UserError("It has both `messages` and a `prompt`. Keep one, or drop one as in --column prompt=")
+    return row[given[0]] if given == ["messages"] or (given and is_chat(row["prompt"])) else None
+
+
+def _take_chat(row: Mapping[str, Any], cells: dict[str, str]) -> list[Message]:
+    """Returns the messages before the question, and leaves that among the cells as the `prompt`."""
+    check_cell("system", row.get("system"))
+    system = "" if cells.get("system") in GAPS else cells.get("system", "")
+    if (chat := chat_of(row)) is None:
+        return [Message(SYSTEM, system)] if system else []
+    history, cells["prompt"] = split_chat(chat, system)
+    return history
+
+
+def _without_brackets(cells: dict[str, str]) -> list[str]:
+    """Returns the options. Where all are letters in brackets, they and the labels lose those."""
+    options = options_in(cells["options"])
+    if not all(map(BRACKETED.fullmatch, options)):
+        return options
+    cells.update({name: cells[name][1] for name in LABELS if BRACKETED.fullmatch(cells.get(name, ""))})
+    return [option[1] for option in options]
 
 
 def _is_meant(name: str, cells: Mapping[str, str], options: list[str]) -> bool:
@@ -171,4 +204,6 @@ def options_in(text: str) -> list[str]:
 def as_row(item: Item) -> dict[str, Any]:
     """Returns the item as a line of an item file."""
     fields = asdict(item)
-    return {name: fields[name] for name in ("id", *KNOWN) if fields[name] is not None} | item.extra
+    if item.history:
+        fields |= {"prompt": None, "messages": [message._asdict() for message in item.messages]}
+    return {name: fields[name] for name in ("id", *KNOWN) if fields.get(name) is not None} | item.extra

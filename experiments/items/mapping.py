@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,13 +16,19 @@ LIST_FIELD = re.compile(r"\{[^{}:]+:list\}")
 OTHERS = "*"
 """In a translation, it leaves the cells that are not listed as they are."""
 BAR_OUTSIDE_FIELDS = re.compile(r"\|(?![^{}]*\})")
+ASKING, CHOOSING = ("prompt", "messages", "question", "input"), ("options", "choices", "a", "target")
+
+Needed = Sequence[str | tuple[str, ...]]
+"""The columns that a header must have. Of those in a tuple, any one will do."""
 
 
-def needed_columns(columns: Mapping[str, str]) -> list[str]:
+def needed_columns(columns: Mapping[str, str]) -> Needed:
     """Returns the columns that a file's header must have under this mapping."""
     named = [field[1].strip() for template in columns.values() for field in FIELD.finditer(template)]
-    lacking = [ours for ours in ("prompt", "options") if ours not in map(column_name, columns)]
-    if not (needed := list(dict.fromkeys([*named, *lacking]))):
+    made = {column_name(name).casefold() for name in columns}
+    lacking = [names for names in (ASKING, CHOOSING) if made.isdisjoint(names)]
+    needed: Needed = [*dict.fromkeys(named), *lacking]
+    if not needed:
         raise UserError("The column mapping names none of the file's columns. Write one in braces: prompt={question}.")
     return needed
 

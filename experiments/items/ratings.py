@@ -17,7 +17,7 @@ def rating_item(trace: Trace) -> Item | None:
     if not (item.is_open and trace.answer_text) or trace.ending in ("cap", "unclosed"):
         return None
     prompt = (
-        f"Someone was asked this:\n{item.prompt}\n\nTheir answer was:\n{trace.answer_text}\n\n"
+        f"Someone was asked this:\n{item.text}\n\nTheir answer was:\n{trace.answer_text}\n\n"
         f"{item.extra['rater_question']}\nAnswer with one word: {' or '.join(item.options)}."
     )
     return Item(prompt, item.options, correct=item.target, id=digest([prompt, item.options]), family="rating")

@@ -14,10 +14,12 @@ from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import did_you_mean
 from secondthoughts.experiments.items.builtin import builtin_items, demo_items, reference_items
+from secondthoughts.experiments.items.choices import question_of
 from secondthoughts.experiments.items.columns import as_row, column_name, split_name
 from secondthoughts.experiments.items.downloads import DATA_FOLDER, credit
-from secondthoughts.experiments.items.files import read_item_file
+from secondthoughts.experiments.items.files import read_items
 from secondthoughts.experiments.items.formats import INFERRED, JUDGED, REPLIES, SCALAR, Format, Scenario
+from secondthoughts.experiments.items.hub import HUB
 from secondthoughts.experiments.items.pairs import pair_items
 from secondthoughts.experiments.items.public import indirect, nli, scales, some
 
@@ -119,18 +121,22 @@ def load_items(
     formats: Sequence[str] = (),
     wordings: Sequence[int] = (1,),
     columns: Mapping[str, str] | None = None,
+    orders: int = 1,
 ) -> list[Item]:
-    """Returns the items of a named set or a file.
+    """Returns the items of a named set, a file, or `hf:NAME[:CONFIG][:SPLIT]`.
 
     `where` keeps those with one of the given values in each given column. `limit` then takes that many, evenly across
     families; a higher limit takes the same items and more, so a run can grow. A public set is put in each of the
     `formats` and `wordings`, and the limit holds for each. `columns` says how to make ours from a file's own.
+    Multiple-choice questions are put in so many `orders` of their choices, and the limit counts the questions.
     """
     check_source(source, formats, wordings, columns)
+    if orders > 1 and str(source) in SETS:
+        raise UserError(f"--orders shuffles the `choices` of a file's questions, and {source} is a set.")
     if isinstance(known := SETS.get(str(source)), Public):
         variants = list(known.put(formats, wordings))
     else:
-        variants = [known.load() if known else read_item_file(Path(source), columns or {})]
+        variants = [known.load() if known else read_items(source, columns or {}, orders)]
     for column, values in (where or {}).items():
         if column_name(column) == "split":
             values = list(map(split_name, values))
@@ -139,7 +145,7 @@ def load_items(
             present = ", ".join([cell for cell in dict.fromkeys(cells.values()) if cell][:12]) or "nothing"
             raise UserError(f"No item of {source} has {column}={unknown[0]}. That column holds {present}.")
         variants = [[item for item in items if cells[item.id] in values] for items in variants]
-    return [item for items in variants for item in (items if limit is None else _sample(items, limit))]
+    return [item for items in variants for item in (items if limit is None else _sample(items, limit, orders))]
 
 
 def check_source(
@@ -147,7 +153,7 @@ def check_source(
 ) -> None:
     """Refuses a source, format or wording that does not exist, without reading a file."""
     known = SETS.get(str(source))
-    if not known and not Path(source).is_file():
+    if not (known or str(source).startswith(HUB) or Path(source).is_file()):
         raise UserError(f"There is no item file or set {source} ({did_you_mean(str(source), SETS)}).")
     if known and columns:
         raise UserError(f"A column mapping is for a file, and {source} is a set.")
@@ -162,7 +168,10 @@ def check_source(
         raise UserError(f"The wordings of {source} are numbered from 1 to {most}.")
 
 
-def _sample(items: list[Item], limit: int) -> list[Item]:
+def _sample(items: list[Item], limit: int, orders: int = 1) -> list[Item]:
+    if orders > 1:
+        firsts = {item.id for item in _sample([item for item in items if item.id == question_of(item)], limit)}
+        return [item for item in items if question_of(item) in firsts]
     # Files are often sorted by answer, so groups are taken in the order of a hash. Each is taken whole.
     families: dict[str, list[Item]] = {item.family: [] for item in items}
     for item in sorted(items, key=lambda item: digest(item.group)):
@@ -195,6 +204,6 @@ def describe(items: Sequence[Item]) -> str:
         answers = ", ".join(f"{answer} {count}" for answer, count in expected.most_common(6))
         lines += ["", f"{family}: {len(members)} items; expected answers: {answers}. The first:"]
         for column, cell in as_row(members[0]).items():
-            text = " | ".join(cell) if column == "options" else cell
+            text = {"options": " | ".join(members[0].options), "messages": members[0].text}.get(column, cell)
             lines.append(f"  {column:12} {textwrap.indent(text, ' ' * 15).lstrip()}")
     return "\n".join(lines)

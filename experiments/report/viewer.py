@@ -53,7 +53,7 @@ def view(run: Run, traces: Sequence[Trace] | None = None, *, height: int = 720) 
 def viewer_data(run: Run, traces: Sequence[Trace] | None = None) -> dict[str, Any]:
     """Returns what `viewer.js` reads. The plainest cancellations come first, and no trace starts a longer one."""
     asked = run.traces if traces is None else traces
-    shown = distinct_thinking(asked) + [trace for trace in asked if trace.dose.steers and trace.has_curve]
+    shown = distinct_thinking(asked) + [trace for trace in asked if trace.is_steered and trace.has_curve]
     readings = load_readings(run)
     located = locate_turns(run, readings, {})
     shown.sort(key=lambda trace: (_rank(located.get(trace.id)), follow(trace.cuts, trace.log_odds).cut is None))
@@ -97,7 +97,7 @@ def _about(trace: Trace, probe_cuts: Cuts) -> dict[str, Any]:
     return {
         "id": trace.id,
         "family": item.family,
-        "prompt": item.prompt,
+        "prompt": item.text,
         "target": f"{item.target} ({item.reading})",
         "rival": " or ".join(item.rivals) + (" (literal)" if item.literal else ""),
         "cuts": trace.cuts.tolist(),

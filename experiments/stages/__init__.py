@@ -20,8 +20,25 @@ from secondthoughts.experiments.stages.resample.compute import resample
 from secondthoughts.experiments.stages.resample.section import RESAMPLE
 from secondthoughts.experiments.stages.ruler.section import RULER
 from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.stages.switches.section import SWITCHES
+from secondthoughts.experiments.stages.targets.compute import probe_target
+from secondthoughts.experiments.stages.targets.rows import residual_rows
+from secondthoughts.experiments.stages.targets.section import TARGETS
 
-STAGES: tuple[Stage, ...] = (EFFECTS, CURVES, RULER, LABEL, HYPOTHESES, PROBE, READING, LOCATE, RESAMPLE, READOUT)
+STAGES: tuple[Stage, ...] = (
+    *(EFFECTS, SWITCHES, CURVES, RULER, LABEL, HYPOTHESES),
+    *(PROBE, READING, TARGETS, LOCATE, RESAMPLE, READOUT),
+)
 """The one list of stages, in the order in which they are run and reported."""
 
-__all__ = ["STAGES", "label", "locate", "probe", "probe_reading", "readout", "resample"]
+__all__ = [
+    "STAGES",
+    "label",
+    "locate",
+    "probe",
+    "probe_reading",
+    "probe_target",
+    "readout",
+    "resample",
+    "residual_rows",
+]

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
-from pathlib import Path
 
 from secondthoughts.activations import Condition, Dose, Item, UserError
 from secondthoughts.activations.doses import EMPTY, NATURAL, OFF
+from secondthoughts.activations.intervention import given_vector
 from secondthoughts.activations.storage.selection import Sources
 from secondthoughts.experiments.items import SETS, load_items
-from secondthoughts.experiments.study.settings import Part, Study, distinct
+from secondthoughts.experiments.study.settings import Part, Study, distinct, source_name
 
 BASELINE, EFFORTS = "baseline", "efforts"
 """Doses that each model reads in its own way: no thinking, and all of its effort levels."""
@@ -67,9 +67,11 @@ def design_study(study: Study, modes: ThinkingModes) -> Design:
     for part, by_source in loaded:
         part_items = distinct(chain(*by_source.values()))
         asked = part.doses or ([NATURAL] if study.readout else [BASELINE, NATURAL])
-        conditions = [condition for condition in part.conditions if only is None or condition.name in only]
+        conditions = [_with_vectors(each) for each in part.conditions if only is None or each.name in only]
         for condition, doses in _arms(conditions, _spelt_out(asked, modes), modes, notes):
             items += part_items
+            for item in part_items if condition.columns else ():
+                condition.chat_for(item)  # a missing column is named before the model is loaded
             for item, seed in product(part_items, range(1 if condition.scored else part.seeds)):
                 wanted.setdefault((condition, item.id), {}).setdefault(seed, {}).update(dict.fromkeys(doses))
     items = distinct(items)
@@ -79,6 +81,12 @@ def design_study(study: Study, modes: ThinkingModes) -> Design:
         raise UserError("Two different conditions have one name.")
     blocks = _blocks(wanted, {item.id: item for item in items})
     return Design(items, blocks, list(dict.fromkeys(notes)), _sources(study, loaded))
+
+
+def _with_vectors(condition: Condition) -> Condition:
+    """A run keeps a direction's numbers, so that it cannot go on with another file of the same name."""
+    read = tuple(each.but(direction=given_vector(each)) for each in condition.interventions)
+    return condition.model_copy(update={"interventions": read})
 
 
 def nothing_to_do(notes: Iterable[str]) -> UserError:
@@ -107,10 +115,11 @@ def _sources(study: Study, loaded: Sequence[tuple[Part, dict[str, list[Item]]]])
     held: dict[str, set[str]] = {}
     for part, by_source in loaded:
         for source, items in by_source.items():
-            name = source if source in SETS else f"file {Path(source).stem}"
+            name = source if source in SETS else f"file {source_name(source)}"
             asked.setdefault(name, set()).update(item.id for item in items)
             if source not in SETS:
-                whole = load_items(source, columns=part.columns) if part.limit or part.where else items
+                is_narrowed = part.limit or part.where
+                whole = load_items(source, columns=part.columns, orders=part.orders) if is_narrowed else items
                 held.setdefault(name, set()).update(item.id for item in whole)
     return Sources(asked, held, study.title if "title" in study.model_fields_set else None, study.out is None)
 

@@ -47,7 +47,9 @@ def inspect(study: Study, gpu_gigabytes: float | None = None) -> Iterator[str]:
     try:
         cost = _cost(plan, hardware)
     except UserError as error:  # a model that does not fit here may be meant for another machine
-        cost = f"not possible {'here' if gpu_gigabytes is None else f'on {gpu_gigabytes:g} GB'}. {error}"
+        if gpu_gigabytes is not None:
+            raise UserError(f"The run does not fit a card of {gpu_gigabytes:g} GB. {error}") from error
+        cost = f"not possible here. {error}"
     yield f"{'Run':10}{len(items)} items of {study.items}, up to {study.max_thinking} thinking tokens: {cost}"
     for dose in protocol.doses:
         yield f"\nThe prompt for the dose {dose}, up to the last bar:"

@@ -13,6 +13,7 @@ from secondthoughts.experiments.study.design import Block, Design, ThinkingModes
 from secondthoughts.experiments.study.forecast import PendingJobs
 from secondthoughts.experiments.study.settings import Study
 from secondthoughts.interp.generation.jobs import plan_answers, plan_jobs
+from secondthoughts.interp.generation.steering import steers_of
 from secondthoughts.interp.models.checkpoint import Checkpoint
 from secondthoughts.interp.models.protocol import Protocol
 from secondthoughts.probes import Readout
@@ -34,6 +35,8 @@ class Plan:
         protocol, shape = self.checkpoint.chat.protocol, self.checkpoint.shape
         modes = ThinkingModes(protocol.baseline, list(protocol.efforts), protocol.kind == "native")
         self.design = design or design_study(study, modes)
+        for condition in self.design.conditions.values():
+            steers_of(condition.interventions, shape)  # a mistake in them is named before the weights are loaded
         self.readout = study.load_readout(self.checkpoint.info) if study.readout else None  # `info` needs the weights
         layers = {*shape.layers(study.layers), *(self.readout.layers if self.readout else ())}
         self.recording = study.recording(shape.layers(layers))
@@ -56,7 +59,9 @@ class Plan:
             wanted = product((item.id for item in block.items), [block.condition.name], doses, block.seeds)
             lacking.update(key[0] for key in wanted if key not in stored)
         asked = {item.id for item in self.design.items}
-        lacking.update(e.item for e in stored.values() if e.item in asked and e.awaits_answer(self.study.max_answer))
+        steered = {name for name, each in (run.manifest.conditions if run else {}).items() if each.interventions}
+        unsteered = (entry for entry in stored.values() if entry.item in asked and entry.condition not in steered)
+        lacking.update(entry.item for entry in unsteered if entry.awaits_answer(self.study.max_answer))
         return lacking
 
     def pending(self, run: Run | None, shard: ItemShard = WHOLE) -> PendingJobs:
@@ -100,7 +105,7 @@ def _check_tokenizer(checkpoint: Checkpoint, run: Run) -> None:
     """Format 1 has no hash of the tokenizer, so some of the run's prompts are encoded again."""
     chat = checkpoint.chat
     for trace in run.traces[:: max(len(run.traces) // COMPARED_PROMPTS, 1)]:
-        if trace.condition == PLAIN and trace.prompt_ids != chat.prompt_ids(trace.item.prompt, trace.dose):
+        if trace.condition == PLAIN and trace.prompt_ids != chat.prompt_ids(trace.item, trace.dose):
             raise UserError(f"{run.path} was made with another tokenizer than {checkpoint.name} has now.")
 
 

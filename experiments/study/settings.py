@@ -11,9 +11,10 @@ from secondthoughts.activations import Arm, Condition, Item, ModelInfo, Recordin
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import did_you_mean, validated
 from secondthoughts.activations.files import read_toml
-from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms
+from secondthoughts.activations.intervention import FITTED_DIRECTIONS, as_arms, while_thinking
 from secondthoughts.activations.settings import Frozen, Lineage
 from secondthoughts.experiments.items import SETS, load_items
+from secondthoughts.experiments.items.hub import HUB
 from secondthoughts.experiments.items.sets import check_source
 from secondthoughts.experiments.study.conditions import CONDITIONS
 from secondthoughts.probes import Readout
@@ -30,6 +31,11 @@ def as_list(value: Any) -> Any:
     return [entry.strip() for entry in value.split(",")] if isinstance(value, str) else value
 
 
+def source_name(source: str) -> str:
+    """Returns what a source of items is called in a folder's name."""
+    return re.sub(r"[^\w.+-]", "-", source.removeprefix(HUB)) if source.startswith(HUB) else Path(source).stem
+
+
 class Part(Frozen):
     """Some items, and how they are put. The fields are the options of `trace` with the same names."""
 
@@ -38,6 +44,8 @@ class Part(Frozen):
     """It holds for each set, format and wording."""
     where: dict[str, list[str]] = {}
     columns: dict[str, str] = {}
+    orders: int = Field(default=1, ge=1)
+    """In how many orders a multiple-choice question has its choices."""
     formats: list[str] = []
     wordings: list[int] = Field(default=[1], min_length=1)
     conditions: list[Condition] = Field(default=[Condition()], min_length=1)
@@ -91,7 +99,7 @@ class Part(Frozen):
             check_source(source, self.formats, self.wordings, self.columns)
 
     def items_by_source(self) -> dict[str, list[Item]]:
-        how = self.model_dump(include={"limit", "where", "formats", "wordings", "columns"})
+        how = self.model_dump(include={"limit", "where", "formats", "wordings", "columns", "orders"})
         return {source: load_items(source, **how) for source in self.sources}
 
 
@@ -240,6 +248,12 @@ class Study(Machine, Sampling, Part):
         ]
 
     @property
+    def steers(self) -> bool:
+        """Whether a condition that its model is put under has interventions."""
+        only, conditions = self.model_spec.conditions, (each for part in self.every_part for each in part.conditions)
+        return any(each.interventions for each in conditions if only is None or each.name in only)
+
+    @property
     def model_spec(self) -> ModelSpec:
         """The model that `trace` takes, with what `models` says of it."""
         if self.models and "model" not in self.model_fields_set:
@@ -257,7 +271,7 @@ class Study(Machine, Sampling, Part):
         """The folder of the run that `trace` makes."""
         if self.models:  # each has a folder of its own, as `sweep` lays them out
             return self.sweep_folder / self._folder_names.get(self.model_spec.name, self.model_spec.short_name)
-        items = self.title if self.parts else "-".join(Path(source).stem for source in self.sources)
+        items = self.title if self.parts else "-".join(map(source_name, self.sources))
         return self.out or Path("runs") / f"{self.model_spec.short_name}-{items}"
 
     @property
@@ -306,6 +320,12 @@ def _read_file(name: str | Path) -> dict[str, Any]:
     if isinstance(entries := settings.get("interventions"), str | list):
         arms = as_arms(entries, settings.pop("mode", "replay"), start=settings.pop("start", None), curve=False)
         settings["interventions"] = [_with_files_in(path.parent, arm) for arm in arms]
+    parts = settings["parts"] if isinstance(settings.get("parts"), list) else []
+    for table in (table for table in (settings, *parts) if isinstance(table, dict)):
+        for condition in table["conditions"] if isinstance(table.get("conditions"), list) else ():
+            if isinstance(condition, dict) and isinstance(entries := condition.get("interventions"), str | list):
+                given = map(while_thinking, [entries] if isinstance(entries, str) else entries)
+                condition["interventions"] = _with_files_in(path.parent, Arm(interventions=tuple(given))).interventions
     return _with_paths_in(path.parent, settings)
 
 

@@ -36,7 +36,7 @@ def _count(study: Study, block: Block) -> tuple[int, int]:
     for dose in block.doses:
         most = dose.most_thinking(min(study.max_thinking, USUAL_THINKING))
         lengths[dose.sequence] = max(lengths.get(dose.sequence, 0), most)
-    prompts = sum(len(item.prompt + block.condition.after) for item in block.items) // CHARACTERS_PER_TOKEN
+    prompts = sum(len(item.text + block.condition.after) for item in block.items) // CHARACTERS_PER_TOKEN
     along = sum(length + (length // study.cut_every + 1) * SUFFIX_TOKENS for length in lengths.values())
     answers = 0 if block.condition.scored else len(block.doses) * min(study.max_answer, USUAL_TAIL) // 2
     each = len(lengths) * prompts + len(block.items) * (along + answers)

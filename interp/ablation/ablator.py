@@ -12,14 +12,16 @@ from secondthoughts.activations import Arm, Intervention, ModelInfo, Recording, 
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.intervention import Arms, as_arms
 from secondthoughts.interp.ablation.activations import Place, place_of, read_activations
-from secondthoughts.interp.ablation.fitting import FitOn, Fitter, given_vector, head_columns, saved_vector
-from secondthoughts.interp.ablation.operations import change_of, patch_rows, patching, shift_of
+from secondthoughts.interp.ablation.fitting import FitOn, Fitter, saved_vector
+from secondthoughts.interp.ablation.operations import patch_rows, patching, shift_of
 from secondthoughts.interp.ablation.trials import Outcome, Trial
 from secondthoughts.interp.engine import Edit, Task
 from secondthoughts.interp.engine.hooks import BatchEdits, Change, editing, find_blocks, find_module
 from secondthoughts.interp.engine.kv_cache import PAGE_TOKENS
 from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import shared_prefixes
+from secondthoughts.interp.generation.operations import change_of, head_columns
+from secondthoughts.interp.generation.steering import check_sizes
 from secondthoughts.interp.models.interfaces import plain_logits
 from secondthoughts.interp.models.shape import Layers, Shape
 from secondthoughts.interp.reasoner import OnStep, Reasoner
@@ -37,13 +39,8 @@ def check_fit(intervention: Intervention, shape: Shape, info: ModelInfo | None) 
     """Refuses what can be ruled out before a model's weights are loaded."""
     if intervention.operation == "block":
         return
-    shape.layers(intervention.hook.layer)
-    if absent := [head for head in intervention.heads if not 0 <= head < shape.n_heads]:
-        raise UserError(f"There is no head {absent[0]}: this model has heads 0 to {shape.n_heads - 1}.")
+    check_sizes(intervention, shape)
     saved_vector(intervention, info)
-    vector = given_vector(intervention)
-    if vector is not None and intervention.hook.kind != "attn.hook_z" and len(vector) != shape.d_model:
-        raise UserError(f"The direction has {len(vector)} numbers, and {intervention.site} has {shape.d_model}.")
 
 
 class Ablator:

@@ -1,15 +1,15 @@
 """What interventions fit on other traces: directions, erasers and means."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from secondthoughts.activations import Intervention, ModelInfo, Trace, UserError
-from secondthoughts.activations.intervention import ANSWER, FITTED_DIRECTIONS, STATED_DIRECTIONS, Hook
+from secondthoughts.activations.intervention import ANSWER, STATED_DIRECTIONS, Hook, given_vector
 from secondthoughts.interp.ablation.activations import Place, place_of, read_activations
+from secondthoughts.interp.generation.operations import Direction, head_columns
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes import Probe
 from secondthoughts.probes.fitting.directions import (
@@ -20,37 +20,12 @@ from secondthoughts.probes.fitting.directions import (
     highs_and_lows,
     probe_direction,
     sample_at_cuts,
-    saved_direction,
     stated_means,
     statements_of,
 )
 
 FitOn = Callable[[Intervention], Sequence[Trace]]
 """The traces to fit on, which are the same for all interventions at one site and place."""
-
-
-@dataclass(frozen=True, eq=False)
-class Direction:
-    vector: Float[np.ndarray, " d"]
-    origin: Float[np.ndarray, " d"]
-    """Where `clamp` measures from."""
-
-
-def given_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
-    """Returns the intervention's direction if the user gave it as numbers or a .npy file, and else None."""
-    direction = intervention.direction
-    if not isinstance(direction, str):
-        return None if direction is None else np.array(direction)
-    if direction in FITTED_DIRECTIONS or direction.endswith(".h5"):
-        return None
-    try:
-        vector = np.load(direction, allow_pickle=False).astype(np.float64).squeeze()
-    except (OSError, ValueError, EOFError, AttributeError) as error:
-        known = f"{', '.join(FITTED_DIRECTIONS)}, a saved probe or a .npy file of numbers"
-        raise UserError(f"The direction {direction!r} is not {known} ({error}).") from error
-    if vector.ndim != 1 or not (np.isfinite(vector).all() and vector.any()):
-        raise UserError(f"{direction} must hold one vector of finite numbers, not all 0, and has shape {vector.shape}.")
-    return vector
 
 
 def saved_vector(intervention: Intervention, model: ModelInfo | None) -> Float[np.ndarray, " d"] | None:
@@ -62,7 +37,7 @@ def saved_vector(intervention: Intervention, model: ModelInfo | None) -> Float[n
     probe = Probe.load(intervention.direction)
     if model:
         probe.origin.check(model)
-    return saved_direction(probe, intervention.hook.layer)
+    return probe.direction(intervention.hook.layer)
 
 
 def needs_fit(intervention: Intervention) -> bool:
@@ -157,11 +132,6 @@ class Fitter:
             raise UserError("Every forced answer of the traces to fit on is the same, so there is no concept to erase.")
         eraser = LeaceEraser.fit(rows, holds)
         return eraser.bias.numpy(), eraser.proj_right.T.numpy(), eraser.proj_left.T.numpy()
-
-
-def head_columns(heads: Sequence[int], n_heads: int, width: int) -> Int[np.ndarray, " column"]:
-    """Returns these heads' columns in activations with heads side by side. No heads stand for all columns."""
-    return np.arange(width).reshape(n_heads, -1)[list(heads)].ravel() if heads else np.arange(width)
 
 
 def fitted_at(intervention: Intervention) -> Place:

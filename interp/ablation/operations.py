@@ -1,59 +1,28 @@
-"""Each operation as a change of the activations at a site."""
+"""The operations whose numbers come from stored traces."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from jaxtyping import Float
 
-from secondthoughts.activations import Intervention, Trace, UserError
+from secondthoughts.activations import Intervention, Trace
 from secondthoughts.interp.ablation import spans
-from secondthoughts.interp.ablation.fitting import Fitter, head_columns
-from secondthoughts.interp.engine.hooks import Change
-
-Shift = Change
-"""Like a `Change`, but it returns what is added to the activations."""
+from secondthoughts.interp.ablation.fitting import Fitter
+from secondthoughts.interp.generation.operations import Shift, constant, removing, scaling, shift_along
 
 
 def shift_of(intervention: Intervention, fitter: Fitter) -> Shift:
     """Returns the shift of any operation but `patch` and `block`, which depend on the trace."""
     operation, strength = intervention.operation, intervention.strength
     if operation in ("none", "zero"):
-        return lambda values, _: values * (-strength if operation == "zero" else 0.0)
+        return scaling(intervention)
     if operation == "mean":
-        mean = _constant(fitter.mean(intervention))
+        mean = constant(fitter.mean(intervention))
         return lambda values, _: strength * (mean(values) - values)
     if operation == "erase":
         origin, reads, writes = fitter.eraser(intervention)
-        return _removing(origin, reads, strength * writes)
-    direction = fitter.direction(intervention)
-    if operation == "add":
-        vector = _constant(strength * direction.vector)
-        return lambda values, _: vector(values).expand_as(values)
-    unit = direction.vector / np.linalg.norm(direction.vector)
-    if operation == "project":
-        return _removing(0 * unit, unit[:, None], strength * unit[None])
-    return _removing(direction.origin + strength * direction.vector, unit[:, None], unit[None])
-
-
-def _removing(
-    origin: Float[np.ndarray, " d"], reads: Float[np.ndarray, "d rank"], writes: Float[np.ndarray, "rank d"]
-) -> Shift:
-    """Returns the shift `(origin - x) @ reads @ writes`."""
-    origin_, reads_, writes_ = map(_constant, (origin, reads.T, writes))
-    return lambda values, _: (origin_(values) - values) @ reads_(values).T @ writes_(values)
-
-
-def _constant(array: np.ndarray) -> Callable[[torch.Tensor], torch.Tensor]:
-    """Returns a function that gives the array on the device of the values that it will meet."""
-
-    def beside(values: torch.Tensor) -> torch.Tensor:
-        if array.shape[-1] != values.shape[-1]:
-            raise UserError(f"The direction has {array.shape[-1]} numbers, and its site has {values.shape[-1]}.")
-        return torch.tensor(array, dtype=torch.float32, device=values.device)
-
-    return beside
+        return removing(origin, reads, strength * writes)
+    return shift_along(intervention, fitter.direction(intervention))
 
 
 def patch_rows(intervention: Intervention, trace: Trace, source: Trace) -> dict[int, int]:
@@ -89,25 +58,3 @@ def patching(intervention: Intervention, patches: Mapping[int, np.ndarray]) -> S
         return intervention.strength * (target - values)
 
     return shift
-
-
-def change_of(intervention: Intervention, shift: Shift, n_heads: int) -> Change:
-    """Returns the change that adds the shift at just the chosen heads or, for a control, in a random direction."""
-
-    def change(values: Float[torch.Tensor, "row d"], positions: Sequence[int]) -> Float[torch.Tensor, "row d"]:
-        columns = torch.from_numpy(head_columns(intervention.heads, n_heads, values.shape[-1])).to(values.device)
-        added = torch.zeros_like(values).index_copy(1, columns, shift(values[:, columns], positions))
-        if intervention.random:
-            order, signs = _signed_permutation(intervention.random, values.shape[-1])
-            added = added[:, order] * signs.to(added)
-        return values + added
-
-    return change
-
-
-@cache
-def _signed_permutation(number: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns a random order of the coordinates, and signs. That keeps every length, and needs no matrix."""
-    generator = np.random.default_rng([number, width])
-    with torch.inference_mode(False):
-        return torch.from_numpy(generator.permutation(width)), torch.from_numpy(generator.choice([-1, 1], width)).int()

@@ -17,7 +17,7 @@ class MissingSpan(UserError):
 
 
 def refuse_steered(trace: Trace) -> None:
-    if trace.dose.steers:
+    if trace.is_steered:
         raise MissingSpan(f"Trace {trace.id} was steered, and reading its tokens again would not repeat that.")
 
 

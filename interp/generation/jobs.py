@@ -12,6 +12,7 @@ from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import NATURAL, Dose
 from secondthoughts.interp.engine.sequence import Tokens
+from secondthoughts.interp.generation.steering import Steer
 from secondthoughts.interp.models.chat import PLAIN_CONDITION, Chat
 from secondthoughts.interp.models.options import forcing_tokens
 from secondthoughts.probes import Readout
@@ -56,6 +57,8 @@ class Job:
     """A stored trace, the same under each of the doses. The job only goes on with its answer, and decides it."""
     waits: bool = False
     """It builds on traces that other jobs are to make or finish, so it is planned again after them."""
+    steers: tuple[Steer, ...] = ()
+    """Interventions beside those of its condition."""
 
     @property
     def most_thinking(self) -> int:
@@ -78,7 +81,7 @@ class Job:
 
     def uniforms(self, purpose: str, skip: int = 0) -> Iterator[float]:
         """Returns the job's random stream. Number t decides token t, whatever the batch and wherever a run resumed."""
-        stream = PLAIN if repeats_plain(self.under) else self.condition
+        stream = PLAIN if repeats_plain(self.under) or self.under.only_steers else self.condition
         generator = np.random.default_rng(int(digest([self.item.id, stream, self.seed, purpose]), 16))
         generator.random(skip)
         return iter(generator.random, None)
@@ -144,7 +147,7 @@ def plan_answers(
     """Returns a job for each stored answer that was cut off below today's limit, or that is not yet decided."""
     alike: dict[str, list[Trace]] = {}
     for trace in stored:
-        if trace.status.awaits_answer(sampling.max_answer):
+        if trace.status.awaits_answer(sampling.max_answer) and not trace.is_steered:
             # A budget that holds the whole of the natural trace is a copy of it, and gets the same answer.
             alike.setdefault(digest(trace.export() | {"trace": "", "dose": ""}), []).append(trace)
     jobs = []
@@ -159,7 +162,7 @@ def plan_answers(
 
 def _job_template(chat: Chat, item: Item, sequence: Dose, sampling: Sampling, context: int) -> Job:
     """Returns what the jobs of one item and token sequence share. It has no doses yet."""
-    prompt_ids, suffix_ids = chat.prompt_ids(item.prompt, sequence), chat.suffix_ids(sequence)
+    prompt_ids, suffix_ids = chat.prompt_ids(item, sequence), chat.suffix_ids(sequence)
     option_ids = chat.option_ids(item, sequence)
     forcing = len(suffix_ids) + _longest(option_ids)
     asking = len(chat.asking_ids) + _longest(chat.asked_option_ids(item)) if sampling.max_answer else 0

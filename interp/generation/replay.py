@@ -78,7 +78,7 @@ def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:
     A steered trace gets none, since its tokens alone would give other activations than it had.
     """
     sequences: dict[tuple[str, str], list[Trace]] = {}
-    for trace in (trace for trace in traces if not trace.dose.steers):
+    for trace in (trace for trace in traces if not trace.is_steered):
         sequences.setdefault((trace.item.id, trace.residual_key), []).append(trace)
     replays = [Replay(group, recording) for group in sequences.values()]
     return [replay for replay in replays if replay.lacks_cuts or replay.rows_lacking]

@@ -9,7 +9,7 @@ from secondthoughts.activations import Recording, Sampling, Trace
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import Dose
 from secondthoughts.activations.residuals import Residuals, to_float
-from secondthoughts.activations.trace import Ending
+from secondthoughts.activations.trace import STEERED, Ending
 from secondthoughts.interp.engine import Edit, Read, Reply, Script
 from secondthoughts.interp.generation.answering import AnswerWriter
 from secondthoughts.interp.generation.holding import holding
@@ -71,7 +71,7 @@ class TraceGenerator:
             # Traces with one key share their forced answers, which a stop phrase changes.
             suffix = [job.suffix_ids] if job.under.stop_phrase else []
             steered = [job.doses[0]] if job.doses[0].steers else []
-            key = digest([job.prompt_ids, self.thinking.ids, *suffix, *steered])
+            key = self._key(self.thinking.ids, *suffix, *steered)
 
         # Longest first, since writing an answer overwrites the thinking after it.
         for dose in sorted(job.doses, key=limits.__getitem__, reverse=True):
@@ -81,6 +81,11 @@ class TraceGenerator:
             else:
                 whole = whole or (yield from self._conclude(dose, length, ending, key, source))
                 emit(replace(whole, dose=dose))
+
+    def _key(self, *parts: object) -> str:
+        """Returns the name of the trace's residuals."""
+        steers = [steer.identity for steer in self.job.steers]
+        return (STEERED if steers else "") + digest([self.job.prompt_ids, *parts, *steers])
 
     def _think(self) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
         job, thinking, protocol = self.job, self.thinking, self.chat.protocol
@@ -155,7 +160,7 @@ class TraceGenerator:
         reply = yield from self.curve.read([0], job.prompt_ids, record_from, next(job.uniforms("answer 0")))
         self._notify("", 0, reply)
         source = sort_residuals(reply.residuals, self.recording, self.start, 0)
-        trace = self._trace(job.doses[0], [0], "closed", digest([job.prompt_ids, []]), source, [])
+        trace = self._trace(job.doses[0], [0], "closed", self._key([]), source, [])
         if job.under.scored:
             return replace(trace, answer=trace.forced_answer, coded_by="forced")
         return (yield from self.answer_writer.write(trace, reply.token))

@@ -14,9 +14,10 @@ from transformers import DynamicCache
 from secondthoughts.activations import Intervention, Trace, UserError
 from secondthoughts.activations.intervention import Hook, Kind
 from secondthoughts.interp.ablation.activations import ActivationCache
-from secondthoughts.interp.ablation.operations import change_of, patching
+from secondthoughts.interp.ablation.operations import patching
 from secondthoughts.interp.engine import Branch, Edit, score
 from secondthoughts.interp.engine.hooks import BatchEdits, find_blocks, find_module
+from secondthoughts.interp.generation.operations import change_of
 from secondthoughts.interp.libraries.layout import ForcedAnswer, Layout, log_odds
 from secondthoughts.interp.libraries.library import Library
 from secondthoughts.interp.models.wrappers import structural_copy

@@ -7,6 +7,7 @@ from typing import Any
 
 from secondthoughts.activations import Condition, Item, UserError
 from secondthoughts.activations.doses import EMPTY, Dose
+from secondthoughts.activations.messages import SYSTEM, USER, Message, as_transcript
 from secondthoughts.interp.models import options
 from secondthoughts.interp.models.interfaces import Tokenizer
 from secondthoughts.interp.models.protocol import Mode, Protocol, render
@@ -58,19 +59,36 @@ class Chat:
             raise UserError(f"There is no dose {given!r}. This model has {known}, and token budgets such as 128.")
         return dose
 
-    def prompt(self, question: str, dose: Dose) -> str:
+    def prompt(self, question: str | Item, dose: Dose) -> str:
         """Returns all that the model reads before it thinks, or before its answer where it may not think."""
-        protocol, question = self.protocol, self.condition.before + question + self.condition.after
+        protocol, chat = self.protocol, self._messages(question)
         if self.condition.scored:
-            return f"{self.tokenizer.bos_token or ''}{question}\n"
+            return f"{self.tokenizer.bos_token or ''}{as_transcript(chat)}\n"
+        mode = protocol.off if dose == "off" else protocol.efforts.get(dose, protocol.on)
+        assert mode is not None
+        text = render(self.tokenizer, mode, chat, protocol.date)
+        if chat[0].role == SYSTEM:
+            self._check_switch(chat)
         if dose == "off":
-            assert protocol.off is not None
-            return render(self.tokenizer, protocol.off, question, protocol.date)
-        text = render(self.tokenizer, protocol.efforts.get(dose, protocol.on), question, protocol.date)
+            return text
         if not (protocol.opener.strip() and text.rstrip().endswith(protocol.opener.strip())):
             text += protocol.opener
         # A closer that is also the cue is read once, as the suffix.
         return text + protocol.closing.removesuffix(protocol.cue) if dose == "empty" else text
+
+    def _messages(self, question: str | Item) -> list[Message]:
+        if isinstance(question, Item):
+            return self.condition.chat_for(question, self.as_text)
+        return [Message(USER, self.condition.before + self.as_text(question) + self.condition.after)]
+
+    def _check_switch(self, chat: list[Message]) -> None:
+        """Some templates ask for thinking in a system message of their own, which another takes the place of."""
+        protocol = self.protocol
+        if protocol.off and len({render(self.tokenizer, mode, chat) for mode in (protocol.on, protocol.off)}) == 1:
+            raise UserError(
+                "Under a system message, this model's template no longer switches its thinking on or off. Put the "
+                "text into the user's turn, or give a --protocol whose modes have the model's own `system` text."
+            )
 
     def suffix(self, dose: Dose) -> str:
         """Returns the text that follows a cut to force an answer."""
@@ -79,9 +97,9 @@ class Chat:
             return cue
         return closing if closing.endswith(cue) else closing + cue
 
-    def prompt_ids(self, question: str, dose: Dose) -> list[int]:
+    def prompt_ids(self, question: str | Item, dose: Dose) -> list[int]:
         """Returns the prompt's tokens, followed by those with which the condition opens the thinking."""
-        ids = self.encode(self.prompt(self.as_text(question), dose))
+        ids = self.encode(self.prompt(question, dose))
         return ids + self._opening_ids if dose.thinks else ids
 
     def as_text(self, text: str) -> str:
@@ -165,7 +183,7 @@ class Chat:
 
     def option_ids_after(self, item: Item, suffix: str, lead_ins: tuple[str, ...] = ()) -> list[list[list[int]]]:
         """Returns the options' tokens after any suffix. An option may also begin with one of the `lead_ins`."""
-        units = options.units(item.prompt) if any(option[-1].isdigit() for option in item.options) else ()
+        units = options.units(item.text) if any(option[-1].isdigit() for option in item.options) else ()
         if (key := (tuple(item.options), suffix, units, lead_ins)) not in self._option_ids:
             spelt = [
                 options.spellings(option, suffix) | {lead + option for lead in lead_ins} for option in item.options

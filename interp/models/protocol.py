@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,6 +14,7 @@ from secondthoughts.activations.condition import STEP_BY_STEP
 from secondthoughts.activations.doses import EMPTY, NATURAL, OFF, Dose
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import read_toml
+from secondthoughts.activations.messages import USER, Message, with_system
 from secondthoughts.activations.settings import Frozen
 from secondthoughts.interp.models.interfaces import Tokenizer
 
@@ -91,17 +93,17 @@ PROMPTED = Protocol(
 def render(
     tokenizer: Tokenizer,
     mode: Mode,
-    question: str,
+    chat: str | Sequence[Message],
     date: datetime.date = FIXED_DATE,
     reply: str | None = None,
     thought: str | None = None,
 ) -> str:
     """Returns the chat up to where the model begins to write or, with `reply`, to the end of its turn.
 
-    `thought` is the thinking before the reply, which many templates leave out.
+    A text stands for one question. `thought` is the thinking before the reply, which many templates leave out.
     """
-    messages = [{"role": "system", "content": mode.system}] if mode.system is not None else []
-    messages.append({"role": "user", "content": question + mode.after_question})
+    *earlier, last = with_system(mode.system, [Message(USER, chat)] if isinstance(chat, str) else chat)
+    messages = [message._asdict() for message in (*earlier, Message(USER, last.content + mode.after_question))]
     if reply is not None:
         thinking = {} if thought is None else dict.fromkeys(THOUGHT_FIELDS, thought)
         messages.append({"role": "assistant", "content": reply} | thinking)
@@ -115,7 +117,8 @@ def render(
         )
     # A template is a program, which can fail on a value of the wrong type as well as refuse it.
     except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
-        raise UserError(f"The model's chat template refuses {mode!r}: {error}") from error
+        roles = f" with the turns {', '.join(message['role'] for message in messages)}" if earlier else ""
+        raise UserError(f"The model's chat template refuses {mode!r}{roles}: {error}") from error
 
 
 def template_of(tokenizer: Tokenizer) -> str:

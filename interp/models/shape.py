@@ -1,10 +1,9 @@
 """A model's sizes and limits, and which of its layers attend or keep a recurrent state."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from torch import nn
 
@@ -78,13 +77,13 @@ def layer_types(config: Config) -> list[str]:
 
 def recurrent_mixers(model: CausalLM) -> list[nn.Module]:
     """Returns the modules that carry a state from token to token, such as a gated delta net or Mamba."""
-    taking = [module for module in model.modules() if hasattr(module, "layer_idx") and _takes_state(type(module))]
+    taking = [module for module in model.modules() if hasattr(module, "layer_idx") and _takes_state(type(module).forward)]
     return [module for module in taking if not any(child in taking for child in module.children())]
 
 
 @cache
-def _takes_state(kind: Any) -> bool:
-    return "cache_params" in inspect.signature(kind.forward).parameters
+def _takes_state(forward: Callable[..., object]) -> bool:
+    return "cache_params" in inspect.signature(forward).parameters
 
 
 def _kv_values(layer: Config) -> int:

@@ -37,7 +37,7 @@ def baselines(rows: Rows) -> dict[str, Float[np.ndarray, " row"]]:
     for half_life, recent in counts:
         text.add(half_life, recent)
     words = TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), max_features=VOCABULARY, dtype=np.float32)
-    text.add_anchor(np.inf, scipy.sparse.csr_array(words.fit_transform(trace.item.prompt for trace in rows.traces)))
+    text.add_anchor(np.inf, scipy.sparse.csr_array(words.fit_transform(trace.item.text for trace in rows.traces)))
     return results | {TEXT[1]: text.out_of_fold()[:, 0]}
 
 

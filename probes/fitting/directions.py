@@ -13,7 +13,6 @@ from secondthoughts.probes.fitting.estimators import RidgeProbe
 from secondthoughts.probes.fitting.ridge import Matrix
 from secondthoughts.probes.fitting.stacking import balancing_weights
 from secondthoughts.probes.fitting.tuning import with_places
-from secondthoughts.probes.probe import Probe
 from secondthoughts.probes.splits import TooFewTraces
 
 REACH = 48
@@ -130,14 +129,3 @@ def angle(first: np.ndarray, second: np.ndarray) -> float:
     """Returns the angle between two directions in degrees, or NaN if one has no length."""
     lengths = np.linalg.norm(first) * np.linalg.norm(second)
     return float(np.degrees(np.arccos(np.clip(first @ second / lengths, -1, 1)))) if lengths else np.nan
-
-
-def saved_direction(probe: Probe, layer: int) -> Float[np.ndarray, " d"]:
-    """Returns how a probe's one map for all questions responds to a lasting shift of this layer's residuals."""
-    features = probe.map.features
-    terms = [at for at, feature in enumerate(features) if feature.layer == layer and not feature.start_only]
-    if probe.options or not terms:
-        layers = sorted({feature.layer for feature in features if not feature.start_only})
-        lack = "follows several options" if probe.options else f"reads the thinking at layers {layers}"
-        raise UserError(f"This probe has no direction at layer {layer}: it {lack}.")
-    return probe.map.weight[terms, :, 0].sum(axis=0)

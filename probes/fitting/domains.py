@@ -25,7 +25,7 @@ ROUNDING = 2.0**-8
 
 def origin_of(run: Run, traces: Sequence[Trace]) -> Origin:
     """Returns the origin of a map that was fitted on these traces of the run."""
-    prompts = frozenset(digest(trace.item.prompt) for trace in without_test(traces))
+    prompts = frozenset(digest(trace.item.text) for trace in without_test(traces))
     return Origin(model=run.manifest.model, prompts=prompts)
 
 

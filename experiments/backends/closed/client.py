@@ -76,7 +76,7 @@ class Client:
             try:
                 response = litellm().completion(
                     self.plan.api_model.name,
-                    [{"role": "user", "content": question.text}],
+                    question.messages,
                     timeout=TIMEOUT_SECONDS,
                     logger_fn=partial(_note, events),
                     **self._connection,

@@ -20,6 +20,9 @@ ABORTED = "The provider aborted the reply"
 LIBRARIES = ("secondthoughts", "litellm", "numpy", "h5py")
 
 
+TURN_BYTES = 16
+
+
 @dataclass(frozen=True)
 class Question:
     """One request, and the trace that it becomes."""
@@ -36,9 +39,16 @@ class Question:
         return trace_id(self.item.id, self.condition.name, self.dose, self.seed)
 
     @property
+    def messages(self) -> list[dict[str, str]]:
+        *earlier, last = self.condition.chat_for(self.item)
+        last = last._replace(content=last.content + (STEP_BY_STEP if self.condition.prompted else ""))
+        return [message._asdict() for message in (*earlier, last)]
+
+    @property
     def text(self) -> str:
-        text = self.condition.before + self.item.prompt + self.condition.after
-        return text + STEP_BY_STEP if self.condition.prompted else text
+        """What its price is reckoned by. The roles' names, with room to spare, stand for a provider's own framing."""
+        *earlier, last = self.messages
+        return "".join(f"{message['role']:<{TURN_BYTES}}{message['content']}" for message in earlier) + last["content"]
 
     @property
     def sent_dose(self) -> Dose:
@@ -51,6 +61,8 @@ class ClosedPlan:
     def __init__(self, study: Study) -> None:
         if study.readout:
             raise UserError("A readout watches activations, and a closed model gives none.")
+        if study.steers:
+            raise UserError("A condition's interventions change activations, and a closed model gives none.")
         study.load_items()  # a mistake in them is named before the wait for LiteLLM
         self.study, self.api_model = study, ApiModel(study.model_spec.name)
         self.dosing = Dosing(self.api_model, study.sampling, study.model_spec.efforts)

@@ -9,6 +9,7 @@ from typing import Any
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.digests import digest, file_digest
 from secondthoughts.activations.files import write_text
+from secondthoughts.experiments.display.phrases import listed
 from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.display.terminal import say
 from secondthoughts.experiments.rollouts.store import ROLLOUTS, RolloutStore
@@ -27,6 +28,7 @@ from secondthoughts.experiments.stages.label.labels import (
     place_of,
     save_labels,
 )
+from secondthoughts.experiments.stages.label.own import OwnLabels
 from secondthoughts.experiments.stages.label.rater import GUIDE, rate_sentences
 from secondthoughts.experiments.stages.label.result import Agreement, LabelResult, Statements
 from secondthoughts.experiments.stages.label.text import CREDIT, TextLabeller
@@ -62,10 +64,17 @@ def label(
     if source or rater:
         with locked(run) as writer:
             run = writer.run
-            stored = _with_file(run, Path(source)) if source else _with_rater(run, str(rater), guide, settings)
+            if source:
+                stored, own = _with_file(run, Path(source))
+            else:
+                stored, own = _with_rater(run, str(rater), guide, settings), OwnLabels()
+            if own.columns:
+                OwnLabels.load(run).including(own).save(run)
+                say(f"Kept your labels in {listed(own.columns)}. `secondthoughts probe --target NAME` fits a probe.")
             _keep_edits(run)
-            LabelResult.clear(run)
-            save_labels(run, stored)
+            if stored != load_labels(run):
+                LabelResult.clear(run)
+                save_labels(run, stored)
     labels = labels_of(run)
     result = _summarise(run, labels)
     write_sentences(run, labels)
@@ -125,9 +134,10 @@ def guesses(traces: Iterable[Trace]) -> Labels:
     return labeller.label([trace for trace in traces if labeller.suits(trace.item)])
 
 
-def _with_file(run: Run, source: Path) -> StoredLabels:
+def _with_file(run: Run, source: Path) -> tuple[StoredLabels, OwnLabels]:
     stored = load_labels(run)
-    return stored._replace(from_files=stored.from_files | read_labels(source, run, [*stored, guesses(run.traces)]))
+    readings, own = read_labels(source, run, [*stored, guesses(run.traces)])
+    return stored._replace(from_files=stored.from_files | readings), own
 
 
 def _with_rater(run: Run, rater: str, guide: str | Path | None, settings: dict[str, Any]) -> StoredLabels:

@@ -75,7 +75,7 @@ class TextLabeller:
         return bool(item.pragmatic) and (item.trigger is None or item.trigger.lower() in TRIGGERS)
 
     def saw(self, item: Item) -> bool:
-        return digest(item.prompt) in self.prompts
+        return digest(item.text) in self.prompts
 
     def label(self, traces: Sequence[Trace]) -> Labels:
         if not (texts := {place_of(t, sentence): sentence.text for t in traces for sentence in t.sentences}):
@@ -96,5 +96,5 @@ def fit_labeller(*runs: Run) -> TextLabeller:
     weights = {reading: 1 if reading == NONE else STATEMENT_WEIGHT for reading in readings}
     model = LogisticRegression(C=INVERSE_PENALTY, class_weight=weights, max_iter=1000)
     model.fit(_rows(texts, vocabulary), readings)
-    prompts = frozenset(digest(trace.item.prompt) for trace, _ in known)
+    prompts = frozenset(digest(trace.item.text) for trace, _ in known)
     return TextLabeller(vocabulary, model.classes_.tolist(), model.coef_, model.intercept_, prompts)

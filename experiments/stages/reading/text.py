@@ -11,6 +11,7 @@ from secondthoughts.experiments.stages.label.text import features_of
 from secondthoughts.probes import Reading
 from secondthoughts.probes.fitting.baselines import VOCABULARY
 from secondthoughts.probes.fitting.reading import Sentences, StatementFit
+from secondthoughts.probes.fitting.targets import Rows
 from secondthoughts.probes.statements import COMING, SIDE, STATING
 
 HALF_LIVES = (1.0, 4.0)
@@ -23,7 +24,7 @@ def words_of(texts: Iterable[str]) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array(vectoriser.fit_transform(texts))
 
 
-def sentence_words(rows: Sentences) -> scipy.sparse.csr_array:
+def sentence_words(rows: Rows) -> scipy.sparse.csr_array:
     """Returns the words of the sentence that ends at each row."""
     return words_of(
         s.text for trace, cuts in zip(rows.traces, rows.cuts, strict=True) for s in trace.sentences if s.end in cuts
@@ -37,7 +38,7 @@ def text_reading(rows: Sentences) -> Reading:
     for half_life in HALF_LIVES:
         fading = scipy.sparse.block_diag([_fading(len(cuts), half_life) for cuts in rows.cuts], "csr")
         fit.add(half_life, [scipy.sparse.csr_array(normalize(fading @ words))], (COMING,), standardise=False)
-    prompts = words_of(trace.item.prompt for trace in rows.traces)
+    prompts = words_of(trace.item.text for trace in rows.traces)
     fit.add("prompt", [prompts[rows.trace]], (COMING,), standardise=False)
     return fit.out_of_fold()
 

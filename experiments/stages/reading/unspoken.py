@@ -44,7 +44,7 @@ def unspoken(run: Run, layers: Sequence[int], stated: Mapping[int, np.ndarray]) 
             to_stated=angle(mean_difference([states[middle]], classes, 1.0 * rows.fitted), stated[middle]),
             along_stated=auc(classes, states[middle] @ stated[middle], rows.groups),
         )
-    sites[PROMPT_TEXT] = StartSite(auc=_aucs(rows, [words_of(t.item.prompt for t in known)], standardise=False))
+    sites[PROMPT_TEXT] = StartSite(auc=_aucs(rows, [words_of(t.item.text for t in known)], standardise=False))
     counts = {"pragmatic": classes.sum(), "literal": (~classes).sum(), "unknown": len(prompts) - len(known)}
     return Unspoken(**counts, layer=middle, sites=sites)
 

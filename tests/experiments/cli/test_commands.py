@@ -193,6 +193,7 @@ def test_inspect_plans_for_a_card_and_shows_the_advised_sampling(command, tiny_f
     out = command("inspect", "advised", "--items", "demo", "--gpu-memory", "24").out
     assert "generation_config.json has temperature 0.7, top_k 20" in out
     assert "in bfloat16 on cuda" in out and "it fits, with a cache of" in out
+    assert "does not fit a card of 0.6 GB" in command("inspect", "advised", "--gpu-memory", "0.6", status=2).err
 
 
 def test_inspect_needs_no_weights(command, tiny_folder):
@@ -214,7 +215,7 @@ def test_record_brings_in_edited_traces(trace, command):
     lines = [json.loads(line) for line in command("export", "run").out.splitlines()]
     edited = max(lines, key=lambda line: len(line["token_ids"]))
     edited["token_ids"] = edited["token_ids"][::-1]
-    lines.append({"item": edited["item"], "text": "Hm, no.", "condition": "typed"})
+    lines.append({"item": edited["item"], "text": "<think>Hm, no.\n</think>\n\nYes", "condition": "typed"})
     Path("traces.jsonl").write_text("\n".join(map(json.dumps, lines)))
     command("record", "run", "--traces", "traces.jsonl", "--dtype", "float32")
     new = {stored.condition: stored for stored in Run.open("run").traces if stored.condition != "plain"}

@@ -185,7 +185,7 @@ def test_a_local_rater_labels_every_sentence(run, tiny_folder):
 @pytest.mark.parametrize(("folder", "twice", "consistency"), [("reference", 40, 0.95), ("reference/pairs", 32, 0.91)])
 def test_the_reference_labels_are_consistent_and_the_text_labeller_follows_them(folder, twice, consistency):
     run = Run.open(ROOT / folder)
-    first, second = labels_of(run), read_labels(run.path / "second-labels.csv", run)
+    first, second = labels_of(run), read_labels(run.path / "second-labels.csv", run)[0]
     assert {label.by for label in first.values()} == {"model-labelled"}
 
     def kappa(others):

@@ -93,7 +93,7 @@ def test_a_saved_probe_is_applied_and_new_labels_outdate_the_result(probed, comm
 
 def test_wrong_requests_are_refused_by_name(probed, command):
     folder, file = probed[0].path, probed[0].path / "probe-reading.h5"
-    assert "reading and answer" in command("probe", folder, "--target", "doubt", status=2).err
+    assert "no target or column" in command("probe", folder, "--target", "doubt", status=2).err
     assert "not for the answer" in command("probe", folder, "--target", "answer", "--use", file, status=2).err
     assert "means nothing for the residuals" in command("probe", folder, "--use", "reading", status=2).err
 

@@ -1,0 +1,47 @@
+"""A user's own labels of traces and sentences, such as `doubt`, in `own-labels.json`."""
+
+from pydantic import ValidationError
+
+from secondthoughts.activations import Run, UserError
+from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
+from secondthoughts.activations.settings import Frozen
+
+FILE = "own-labels.json"
+
+
+class OwnLabels(Frozen):
+    """By column and trace id, a trace's label, or its sentences' by the cuts at which they end."""
+
+    format_version: int = FORMAT_VERSION
+    traces: dict[str, dict[str, str]] = {}
+    sentences: dict[str, dict[str, dict[int, str]]] = {}
+
+    @classmethod
+    def load(cls, run: Run) -> "OwnLabels":
+        if not (path := run.path / FILE).exists():
+            return cls()
+        try:
+            stored = cls.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise UserError(f"{path} is damaged, or is not ours. Restore it, or move it away.") from error
+        check_version(stored.format_version, path)
+        return stored
+
+    def save(self, run: Run) -> None:
+        write_text(run.path / FILE, self.model_dump_json() + "\n")
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.traces, *self.sentences]
+
+    def including(self, newer: "OwnLabels") -> "OwnLabels":
+        """Returns both together. Where both label a trace or a sentence, the newer counts."""
+        if both := (self.traces.keys() & newer.sentences.keys()) | (self.sentences.keys() & newer.traces.keys()):
+            raise UserError(f"`{min(both)}` cannot label both traces and sentences. Give one of them another name.")
+        merged = self.model_copy(deep=True)
+        for column, by_trace in newer.traces.items():
+            merged.traces.setdefault(column, {}).update(by_trace)
+        for column, by_sentence in newer.sentences.items():
+            for trace, labels in by_sentence.items():
+                merged.sentences.setdefault(column, {}).setdefault(trace, {}).update(labels)
+        return merged
