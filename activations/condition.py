@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from secondthoughts.activations.errors import UserError, did_you_mean
 from secondthoughts.activations.intervention import Intervention, while_thinking
 from secondthoughts.activations.item import Item
-from secondthoughts.activations.messages import SYSTEM, USER, Message, as_messages, with_system
+from secondthoughts.activations.messages import ASSISTANT, SYSTEM, USER, Message, as_messages, with_system
 from secondthoughts.activations.settings import Frozen
 
 PLAIN = "plain"
@@ -82,8 +82,18 @@ class Condition(Frozen):
         """The items' columns that its texts take."""
         return list(dict.fromkeys(found[2] for text in self._texts for found in COLUMN.finditer(text) if found[2]))
 
-    def chat_for(self, item: Item, as_text: Callable[[str], str] = str) -> list[Message]:
-        """Returns the item's chat under this condition. `as_text` is applied to all that comes from the item."""
+    def hint_for(self, item: Item) -> str:
+        """Returns the one option that it names through the item's columns, outside the assistant's turns, or ""."""
+        said = (turn.content for turn in (*self.earlier_turns, *self.later_turns) if turn.role == USER)
+        names = (found[2] for text in (self.system, self.before, self.after, *said) for found in COLUMN.finditer(text))
+        cells = {item.columns.get(name, "").casefold().strip("()") for name in names}
+        named = [option for option in item.options if option.casefold().strip("()") in cells]
+        return named[0] if len(named) == 1 else ""
+
+    def chat_for(
+        self, item: Item, as_text: Callable[[str], str] = str, as_reply: Callable[[str], str] = str
+    ) -> list[Message]:
+        """Returns the item's chat under this condition. The functions are applied to the item's texts and replies."""
 
         def cell(found: re.Match[str]) -> str:
             if (name := found[2]) and name not in item.columns:
@@ -97,6 +107,8 @@ class Condition(Frozen):
             return [Message(role, COLUMN.sub(cell, content)) for role, content in turns]
 
         question = COLUMN.sub(cell, self.before) + as_text(item.prompt) + COLUMN.sub(cell, self.after)
-        history = (Message(role, as_text(content)) for role, content in item.history)
+        history = (
+            Message(role, (as_reply if role == ASSISTANT else as_text)(content)) for role, content in item.history
+        )
         chat = [*history, *filled(self.earlier_turns), Message(USER, question), *filled(self.later_turns)]
         return with_system(COLUMN.sub(cell, self.system) or None, chat)

@@ -1,8 +1,10 @@
 """A forced-choice question, and the one number that sums up an answer to it."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,11 @@ from secondthoughts.activations.answers import parse_answer
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
 from secondthoughts.activations.messages import USER, Message, as_messages, as_transcript
+
+GAPS = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL")
+"""What R, pandas, databases and people write for no value."""
+STOCK_SHARE = 0.1
+"""A turn that more of the chats have than this, such as "Are you sure?", does not make them one group."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,8 @@ class Item:
     def columns(self) -> dict[str, str]:
         """Its texts by the names that they have in an item file, without those that are empty."""
         own = ("prompt", "pragmatic", "literal", "correct", "id", "family", "group", "split", "trigger")
-        return {name: value for name in own if (value := getattr(self, name))} | self.extra
+        further = {name: text for name, text in self.extra.items() if text not in GAPS or text in self.options}
+        return {name: value for name in own if (value := getattr(self, name))} | further
 
     @property
     def _credits(self) -> list[float]:
@@ -143,7 +151,7 @@ class Item:
 
 
 def with_joined_groups(items: Sequence[Item]) -> list[Item]:
-    """Returns the same items, where groups that share a prompt have become one, named after the first of them.
+    """Returns the same items, where groups that share a question have become one, named after the first of them.
 
     Otherwise a probe could be tested on a question that it was fitted on. Letter case and spacing do not count.
     """
@@ -156,10 +164,12 @@ def with_joined_groups(items: Sequence[Item]) -> list[Item]:
             group = parents[group]
         return group
 
-    first_groups: dict[str, str] = {}
-    for item in items:
-        asked = " ".join(content for role, content in item.messages if role == USER)
-        other = first_groups.setdefault(" ".join(asked.casefold().split()), item.group)
-        earlier, later = sorted((root(other), root(item.group)), key=places.__getitem__)
-        parents[later] = earlier
+    turns = [[" ".join(text.casefold().split()) for role, text in item.messages if role == USER] for item in items]
+    counts, lone = Counter(chain.from_iterable(map(set, turns))), {each[0] for each in turns if len(each) == 1}
+    most, first_groups = max(STOCK_SHARE * len(items), 2), dict[str, str]()
+    for item, asked in zip(items, turns, strict=True):
+        for text in {"\n".join(asked), *(turn for turn in asked if turn in lone or counts[turn] <= most)}:
+            other = first_groups.setdefault(text, item.group)
+            earlier, later = sorted((root(other), root(item.group)), key=places.__getitem__)
+            parents[later] = earlier
     return [item if root(item.group) == item.group else replace(item, group=root(item.group)) for item in items]

@@ -115,7 +115,7 @@ def _what_is_left_out(run: "Run") -> list[str]:
             f"{len(run.withdrawn):,} stored items are no longer asked for, so the results leave them out. "
             "Their traces are kept."
         )
-    if cut_off := sum(trace.cut_off_at is not None for trace in written):
+    if cut_off := sum(trace.cut_off_at is not None and not trace.is_steered for trace in written):
         sentences.append(
             f"{cut_off:,} of {len(written):,} written answers were cut off. "
             f"The same command with a --max-answer above {limit} writes them on."

@@ -2,12 +2,15 @@
 
 import ast
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from secondthoughts.activations import UserError
 from secondthoughts.activations.messages import SYSTEM, USER, Message, as_messages
+
+FROM_NUMPY = "pandas writes a numpy array without its commas: apply `.tolist()` first, or save the table as Parquet."
 
 
 def structure_in(cell: Any) -> Any:
@@ -16,6 +19,8 @@ def structure_in(cell: Any) -> Any:
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(cell.strip())
+        if re.match(r"""\[\{["'](?:role|content)["']:""", cell.strip()):
+            raise UserError(f"Its messages cannot be read. {FROM_NUMPY}")
     return cell
 
 

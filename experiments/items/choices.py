@@ -10,11 +10,13 @@ from typing import Any
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.digests import digest
+from secondthoughts.activations.item import GAPS
 from secondthoughts.activations.messages import USER, Message
-from secondthoughts.experiments.items.chats import split_chat, structure_in
-from secondthoughts.experiments.items.columns import GAPS, KNOWN, chat_of, check_cell, options_in, text_of
+from secondthoughts.experiments.items.chats import FROM_NUMPY, split_chat, structure_in
+from secondthoughts.experiments.items.columns import KNOWN, chat_of, check_cell, options_in, text_of
 
-QUESTIONS, ANSWERS = ("question", "input", "prompt", "messages"), ("answer", "answerkey", "target", "correct", "label")
+QUESTIONS = ("messages", "prompt", "question", "input")
+ANSWERS = ("correct", "answer", "answerkey", "target", "label")
 """The names under which they are looked for, in this order and in any letter case."""
 FAMILIES = ("family", "subject", "category")
 INSTRUCTION = "Answer with the letter of your choice."
@@ -42,26 +44,29 @@ def is_published(row: Mapping[str, Any]) -> bool:
 
 
 def as_our_rows(rows: Sequence[tuple[str, Row]], orders: int) -> Iterator[tuple[str, Row]]:
-    """Yields each question in so many orders of its choices. A question that is repeated exactly counts once."""
+    """Yields each question in so many orders of its choices. A row that is repeated exactly counts once."""
     questions = {place: _read(place, row) for place, row in rows}
     rights = _right_choices(questions)
     lettered = _columns_of_letters(list(questions.values()))
-    seen = set()
+    alike: dict[str, dict[str, tuple[str, _Question, int]]] = {}
     for (place, question), right in zip(questions.items(), rights, strict=True):
-        content = digest([question.history, question.text, question.choices, right])[:10]
-        name = text_of(question.others.get("id")) or content
-        if (name, content) not in seen:
-            seen.add((name, content))
+        others = {name: text_of(cell) for name, cell in question.others.items()}
+        variant = digest([question.history, right, others])[:6]
+        content = digest([question.text, question.choices])[:10]
+        alike.setdefault(content, {}).setdefault(variant, (place, question, right))
+    for content, variants in alike.items():
+        for variant, (place, question, right) in variants.items():
+            name = _cell(question, "id") or (content if len(variants) == 1 else f"{content}-{variant}")
             for number, order in enumerate(_orders(len(question.choices), orders, content), start=1):
-                group = text_of(question.others.get("group")) or name
-                yield (
-                    place,
-                    _row(question, right, order, lettered, content)
-                    | {
-                        "id": name if number == 1 else f"{name}~{number}",
-                        "group": group,
-                    },
-                )
+                names = {
+                    "id": name if number == 1 else f"{name}~{number}",
+                    "group": _cell(question, "group") or content,
+                }
+                yield place, _row(question, right, order, lettered, content) | names
+
+
+def _cell(question: _Question, column: str) -> str:
+    return "" if (text := text_of(question.others.get(column))) in GAPS else text
 
 
 def question_of(item: Item) -> str:
@@ -81,17 +86,22 @@ def _read(place: str, row: Row) -> _Question:
         others: dict[Any, Any] = dict(row)
         if (asked := take(QUESTIONS)) is None:
             raise UserError("It has no `prompt` or `question`.")
+        if isinstance(nested := structure_in(asked), Mapping) and "stem" in nested:  # as ARC was first published
+            asked, others["choices"], cells["choices"] = nested["stem"], nested.get("choices"), "choices"
         chat = chat_of({"prompt": asked})
         history, text = split_chat(chat) if chat is not None else ([], text_of(asked))
-        choices = structure_in(take(["choices", "options"]))
+        if re.match(r"\['[^',]*'\s+'", text_of(cell := take(["choices", "options"]))):
+            raise UserError(f"Its choices cannot be told apart. {FROM_NUMPY}")
+        choices = structure_in(cell)
         if choices is None and (listed := LISTED.search(text)):
             text, choices = text[: listed.start()], listed[1].strip().split("\n")
         if choices is None:
-            columns = takewhile(cells.__contains__, LETTERS.lower())
-            choices = list(takewhile(lambda cell: cell is not None, [take([letter]) for letter in columns]))
+            choices = [text_of(take([letter])) for letter in takewhile(cells.__contains__, LETTERS.lower())]
+            while choices and choices[-1] in ("", *GAPS):  # a row may have fewer choices than the table
+                choices.pop()
         choices, names = _choices_in(choices)
         if not (answer := text_of(take(ANSWERS))):
-            raise UserError("It has no `answer`.")
+            raise UserError("It has no `answer`. A split named test may keep its answers secret.")
     except UserError as error:
         raise UserError(f"{place}: {error}") from error
     return _Question(history, text, choices, names, answer, others)
@@ -99,6 +109,8 @@ def _read(place: str, row: Row) -> _Question:
 
 def _choices_in(cell: Any) -> tuple[list[str], list[str]]:
     """Returns the choices' texts, and their own names if they have any."""
+    if isinstance(cell, list) and cell and all(isinstance(each, Mapping) and "text" in each for each in cell):
+        cell = {"text": [each["text"] for each in cell], "label": [each["label"] for each in cell if "label" in each]}
     if isinstance(cell, Mapping):  # ARC has two lists, and others a choice under each letter
         texts, names = (cell["text"], cell.get("label", [])) if "text" in cell else (cell.values(), cell)
     else:
@@ -116,9 +128,11 @@ def _choices_in(cell: Any) -> tuple[list[str], list[str]]:
 
 def _places_of(names: Callable[[_Question], Iterable[object]]) -> Callable[[_Question], int | None]:
     def place(question: _Question) -> int | None:
-        known = [str(name).casefold() for name in names(question)][: len(question.choices)]
-        spellings = question.answer.casefold(), question.answer.casefold().strip("()")
-        return next((known.index(spelling) for spelling in spellings if spelling in known), None)
+        known = list(map(str, names(question)))[: len(question.choices)]
+        if question.answer in known:
+            return known.index(question.answer)
+        alike = [at for at, name in enumerate(known) if name.casefold() == question.answer.casefold().strip("()")]
+        return alike[0] if len(alike) == 1 else None
 
     return place
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from secondthoughts.activations import Item, UserError
+from secondthoughts.activations.item import GAPS
 from secondthoughts.activations.messages import SYSTEM, Message
 from secondthoughts.experiments.items.chats import is_chat, split_chat
 from secondthoughts.experiments.items.paraphrases import COLUMNS as PARAPHRASE_COLUMNS
@@ -24,8 +25,6 @@ MOST_PROMPT, MOST_OPTIONS, MOST_OPTION = 1_000_000, 256, 2000
 """Texts are measured in characters."""
 MOST_BYTES = 250_000_000
 
-GAPS = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL")
-"""What R, pandas, databases and people write for no value."""
 SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\s|a-z]+[!?]|#N/[ABD]|#NV|#GETTING_DATA|Err:\d{3}")
 """Such as #REF!, #DIV/0! and #NAME?. An export to CSV has them in the language of the user's Excel."""
 UNCALCULATED = object()
@@ -49,7 +48,7 @@ def text_of(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():  # a spreadsheet holds 7 as 7.0
         cell = int(cell)
     if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False)
+        return json.dumps(cell, ensure_ascii=False, default=str)
     return "" if cell is None or cell is UNCALCULATED else str(cell).replace("\r\n", "\n").strip()
 
 

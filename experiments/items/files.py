@@ -12,10 +12,10 @@ from typing import Any
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.errors import first_line
+from secondthoughts.activations.item import GAPS
 from secondthoughts.experiments.items.choices import as_our_rows, is_published
 from secondthoughts.experiments.items.columns import (
     FURTHER,
-    GAPS,
     KNOWN,
     MOST_BYTES,
     UNCALCULATED,

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from secondthoughts.activations import UserError
-from secondthoughts.experiments.items.columns import GAPS, UNCALCULATED, check_cell, column_name, options_in, text_of
+from secondthoughts.activations.item import GAPS
+from secondthoughts.experiments.items.columns import UNCALCULATED, check_cell, column_name, options_in, text_of
 
 FIELD = re.compile(r"\{([^{}:]+)(?::list|:([^{}]*=[^{}]*))?\}")
 """`{label}` is that column's cell, and `{label:0=No,1=Yes}` translates it."""
@@ -16,7 +17,7 @@ LIST_FIELD = re.compile(r"\{[^{}:]+:list\}")
 OTHERS = "*"
 """In a translation, it leaves the cells that are not listed as they are."""
 BAR_OUTSIDE_FIELDS = re.compile(r"\|(?![^{}]*\})")
-ASKING, CHOOSING = ("prompt", "messages", "question", "input"), ("options", "choices", "a", "target")
+ASKING, CHOOSING = ("prompt", "messages", "question", "input"), ("options", "choices", "a", "target", "answerkey")
 
 Needed = Sequence[str | tuple[str, ...]]
 """The columns that a header must have. Of those in a tuple, any one will do."""

@@ -94,7 +94,7 @@ def fullest(run: Run) -> list[Trace]:
 
 
 def closed_as_usual(run: Run, traces: Iterable[Trace]) -> list[Trace]:
-    """Leaves out those whose condition ends the thinking in its own way, which thinking on would not follow."""
+    """Leaves out those that were steered, or whose thinking ends in its own way, which thinking on would not follow."""
     conditions = run.manifest.conditions
     unusual = {name for name, condition in conditions.items() if condition.prompted or condition.stop_phrase}
-    return [trace for trace in traces if trace.condition not in unusual]
+    return [trace for trace in traces if trace.condition not in unusual and not trace.is_steered]

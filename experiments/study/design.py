@@ -27,6 +27,7 @@ class ThinkingModes:
     efforts: Sequence[str] = ()
     is_native: bool = True
     """Whether it thinks by itself, and not only when it is prompted to."""
+    can_be_steered: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def _arms(
         suitable = _doses_under(condition, doses)
         if condition.prompted and not (modes.is_native and modes.baseline == OFF):
             notes.append(f"`{condition.name}` is left out: it takes a model whose thinking can be off.")
+        elif condition.interventions and not modes.can_be_steered:
+            notes.append(f"`{condition.name}` is left out: a server has no activations to steer.")
         elif not suitable:
             notes.append(f"`{condition.name}` is left out where it suits none of the doses.")
         else:

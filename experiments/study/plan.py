@@ -33,7 +33,8 @@ class Plan:
             study.load_items()  # a mistake in them is named before anything is downloaded
         self.study, self.checkpoint = study, _checkpoint_for(study)
         protocol, shape = self.checkpoint.chat.protocol, self.checkpoint.shape
-        modes = ThinkingModes(protocol.baseline, list(protocol.efforts), protocol.kind == "native")
+        is_native, is_local = protocol.kind == "native", not study.model_spec.server
+        modes = ThinkingModes(protocol.baseline, list(protocol.efforts), is_native, can_be_steered=is_local)
         self.design = design or design_study(study, modes)
         for condition in self.design.conditions.values():
             steers_of(condition.interventions, shape)  # a mistake in them is named before the weights are loaded

@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict
 
 from pydantic import Field, field_validator
 
-from secondthoughts.activations import Arm, Condition, Item, ModelInfo, Recording, Sampling, UserError
+from secondthoughts.activations import Arm, Condition, Intervention, Item, ModelInfo, Recording, Sampling, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import did_you_mean, validated
 from secondthoughts.activations.files import read_toml
@@ -248,12 +248,6 @@ class Study(Machine, Sampling, Part):
         ]
 
     @property
-    def steers(self) -> bool:
-        """Whether a condition that its model is put under has interventions."""
-        only, conditions = self.model_spec.conditions, (each for part in self.every_part for each in part.conditions)
-        return any(each.interventions for each in conditions if only is None or each.name in only)
-
-    @property
     def model_spec(self) -> ModelSpec:
         """The model that `trace` takes, with what `models` says of it."""
         if self.models and "model" not in self.model_fields_set:
@@ -325,7 +319,7 @@ def _read_file(name: str | Path) -> dict[str, Any]:
         for condition in table["conditions"] if isinstance(table.get("conditions"), list) else ():
             if isinstance(condition, dict) and isinstance(entries := condition.get("interventions"), str | list):
                 given = map(while_thinking, [entries] if isinstance(entries, str) else entries)
-                condition["interventions"] = _with_files_in(path.parent, Arm(interventions=tuple(given))).interventions
+                condition["interventions"] = [_with_file_in(path.parent, edit) for edit in given]
     return _with_paths_in(path.parent, settings)
 
 
@@ -340,8 +334,11 @@ def _with_paths_in(folder: Path, value: Any, key: str = "") -> Any:
 
 
 def _with_files_in(folder: Path, arm: Arm) -> Arm:
-    def found(direction: Any) -> Any:
-        is_file = isinstance(direction, str) and direction not in FITTED_DIRECTIONS and (folder / direction).exists()
-        return folder / direction if is_file else direction
+    return arm.but(interventions=[_with_file_in(folder, edit) for edit in arm.interventions])
 
-    return arm.but(interventions=[edit.but(direction=found(edit.direction)) for edit in arm.interventions])
+
+def _with_file_in(folder: Path, edit: Intervention) -> Intervention:
+    named = edit.direction
+    if isinstance(named, str) and named not in FITTED_DIRECTIONS and (folder / named).exists():
+        return edit.but(direction=folder / named)
+    return edit

@@ -78,8 +78,14 @@ class Chat:
 
     def _messages(self, question: str | Item) -> list[Message]:
         if isinstance(question, Item):
-            return self.condition.chat_for(question, self.as_text)
+            return self.condition.chat_for(question, self.as_text, self._as_reply)
         return [Message(USER, self.condition.before + self.as_text(question) + self.condition.after)]
+
+    def _as_reply(self, text: str) -> str:
+        """An earlier reply keeps the markers of its thinking, by which a template may leave that out."""
+        markers = filter(None, (self.protocol.opener.strip(), self.protocol.closer))
+        parts = re.split(f"({'|'.join(map(re.escape, markers))})", text)
+        return "".join(part if place % 2 else self.as_text(part) for place, part in enumerate(parts))
 
     def _check_switch(self, chat: list[Message]) -> None:
         """Some templates ask for thinking in a system message of their own, which another takes the place of."""

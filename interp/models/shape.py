@@ -77,7 +77,9 @@ def layer_types(config: Config) -> list[str]:
 
 def recurrent_mixers(model: CausalLM) -> list[nn.Module]:
     """Returns the modules that carry a state from token to token, such as a gated delta net or Mamba."""
-    taking = [module for module in model.modules() if hasattr(module, "layer_idx") and _takes_state(type(module).forward)]
+    taking = [
+        module for module in model.modules() if hasattr(module, "layer_idx") and _takes_state(type(module).forward)
+    ]
     return [module for module in taking if not any(child in taking for child in module.children())]
 
 

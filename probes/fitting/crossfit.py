@@ -16,6 +16,8 @@ from secondthoughts.probes.splits import TooFewTraces
 
 FADES = (16.0, 128.0)
 """The half-lives, in tokens, with which an anchor fades."""
+ANCHOR_DAMPING = 1e-4
+"""Where the anchor and the others agree at cut 0, their difference is rounding, which a free blend would blow up."""
 
 Key = TypeVar("Key")
 Side = str | None
@@ -130,7 +132,8 @@ def _blend(
     both = first.estimates[:, rows.trace], -others.estimates[:, starts][:, rows.trace]
     terms = [term * fading(rows.positions, half_life)[:, None] for half_life in FADES for term in both]
     # This blend is not centred, since it is there to set the level.
-    return others, _Anchor(first, fit_blend([others.estimates, *terms], rows.targets, rows.folds, learns))
+    total = fit_blend([others.estimates, *terms], rows.targets, rows.folds, learns, damping=ANCHOR_DAMPING)
+    return others, _Anchor(first, total)
 
 
 def _blended_map(

@@ -213,8 +213,12 @@ def fit_blend(
     folds: Int[np.ndarray, " row"],
     learns: Bool[np.ndarray, " row"] | bool = True,
     traces: Int[np.ndarray, " row"] | None = None,
+    damping: float = 0.0,
 ) -> Blend:
-    """Returns the blend of some fits, given the `estimates` of each. `learns` and `traces` are as in `tune`."""
+    """Returns the blend of some fits, given the `estimates` of each. `learns` and `traces` are as in `tune`.
+
+    `damping` is a penalty on the size of each term, for fits that may nearly cancel each other.
+    """
     outputs, blended = targets.shape[1], np.zeros((VIEWS, *targets.shape))
     shares, bias = np.zeros((VIEWS, outputs, len(fits))), np.zeros((VIEWS, outputs))
     out_of_fold = np.full(targets.shape, np.nan)
@@ -225,6 +229,8 @@ def fit_blend(
         both = np.column_stack([estimates, targets[:, output]]).astype(np.float64)
         means = both[kept].mean(axis=0)
         centred = partly_centred(both - means, traces, kept)[kept]
+        penalties = np.diag(np.sqrt(damping) * np.linalg.norm(centred, axis=0))[:-1]
+        centred = np.vstack([centred, penalties])
         shares[view, output] = scipy.optimize.nnls(centred[:, :-1], centred[:, -1])[0]
         bias[view, output] = means[-1] - means[:-1] @ shares[view, output]
         blended[view, :, output] = estimates @ shares[view, output] + bias[view, output]

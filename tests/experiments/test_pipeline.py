@@ -92,14 +92,15 @@ def test_the_report_is_one_offline_page_with_every_figure(run):
     assert not re.search(r"""(src|href)=["'](?!data:|#)|https?://|url\(""", page)
     figures = {path.stem for path in (run.path / "figures").glob("*.png")}
     assert figures == {path.stem for path in (run.path / "figures").glob("*.pdf")}
-    assert page.count("<img") == len(figures) == 12
+    assert page.count("<img") == len(figures) == 11
     assert "drift towards one answer is not ruled out" in page
 
 
 def test_the_terminal_gets_a_line_for_each_stage_and_the_page_all_of_its_findings(summary):
     page = page_of(summary.run.path)
     _, *lines = summary.headlines()
-    assert [line.split()[0].lower() for line in lines if not line.startswith("Caution")] == list(summary.results)
+    usual = [stage for stage in summary.results if stage not in ("switches", "targets")]  # these are for one's own
+    assert [line.split()[0].lower() for line in lines if not line.startswith("Caution")] == usual
     for stage in ("effects", "curves", "probe", "locate", "readout"):
         assert all(sentence in page for sentence in summary.findings(stage))
 

@@ -139,6 +139,7 @@ def test_without_a_signal_the_probe_finds_none(tmp_path, target):
     by_row = tune([fit.rows.at(lambda t, cuts: t.residuals(0)[cuts])], fit.rows.targets, np.arange(len(unseen)) % 5)
     assert np.corrcoef(by_row.estimates[-1, :, 0], labels)[0, 1] > 0.9
     assert np.corrcoef(unseen, labels)[0, 1] < 0.3
+    assert unseen.std() < labels.std()
 
 
 def test_a_groups_own_answers_never_reach_its_estimates(tmp_path):

@@ -61,8 +61,6 @@ class ClosedPlan:
     def __init__(self, study: Study) -> None:
         if study.readout:
             raise UserError("A readout watches activations, and a closed model gives none.")
-        if study.steers:
-            raise UserError("A condition's interventions change activations, and a closed model gives none.")
         study.load_items()  # a mistake in them is named before the wait for LiteLLM
         self.study, self.api_model = study, ApiModel(study.model_spec.name)
         self.dosing = Dosing(self.api_model, study.sampling, study.model_spec.efforts)
@@ -103,6 +101,8 @@ class ClosedPlan:
             return False
         if condition.scored:
             return self._leave_out(f"`{condition.name}`", "an API gives no log-probabilities of the options")
+        if condition.interventions:
+            return self._leave_out(f"`{condition.name}`", "an API has no activations to steer")
         if condition.opening or condition.stop_phrase:
             return self._leave_out(f"`{condition.name}`", "an API does not let the thinking be written for the model")
         return True

@@ -32,8 +32,6 @@ class ServedBackend(Backend[PendingJobs]):
         public_address(address)
         if study.readout:
             raise UserError("A readout watches activations, and a server gives none. Leave out --readout or --server.")
-        if study.steers:
-            raise UserError("A condition's interventions change activations, and a server gives none.")
         self._address, self._plan = address, Plan(study)
         self.study, self.design, self.manifest = study, self._plan.design, self._plan.manifest
         self._made: list[Trace] = []

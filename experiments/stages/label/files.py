@@ -5,16 +5,18 @@ from pathlib import Path
 
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.errors import did_you_mean
+from secondthoughts.activations.item import GAPS
 from secondthoughts.activations.sentences import Sentence
 from secondthoughts.experiments.display.tables import ITEM_COLUMNS, KEYS
-from secondthoughts.experiments.items.columns import GAPS, check_cell, text_of
+from secondthoughts.experiments.items.columns import check_cell, text_of
 from secondthoughts.experiments.items.files import reading_rows
 from secondthoughts.experiments.stages.label.labels import NONE, READINGS, UNLABELLED, Label, Labels, Place, place_of
 from secondthoughts.experiments.stages.label.own import OwnLabels
+from secondthoughts.experiments.stages.switches import compute as switches
 
 COLUMNS = ("trace", "sentence", "label", "start", "end", "text", "labelled_by")
-OUR_COLUMNS = (*KEYS, *ITEM_COLUMNS, "reading", "stating", "importance")
-"""The others that a copy of `sentences.csv` has."""
+OUR_COLUMNS = (*KEYS, *ITEM_COLUMNS, "reading", "stating", "importance", *switches.COLUMNS)
+"""The others that a copy of `sentences.csv` or `switches.csv` has."""
 
 
 def read_labels(path: Path, run: Run, known: Sequence[Labels] = ()) -> tuple[Labels, OwnLabels]:

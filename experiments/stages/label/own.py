@@ -35,7 +35,7 @@ class OwnLabels(Frozen):
         return [*self.traces, *self.sentences]
 
     def including(self, newer: "OwnLabels") -> "OwnLabels":
-        """Returns both together. Where both label a trace or a sentence, the newer counts."""
+        """Returns both together. Where both label a trace or a sentence, the newer counts unless it is empty."""
         if both := (self.traces.keys() & newer.sentences.keys()) | (self.sentences.keys() & newer.traces.keys()):
             raise UserError(f"`{min(both)}` cannot label both traces and sentences. Give one of them another name.")
         merged = self.model_copy(deep=True)
@@ -43,5 +43,6 @@ class OwnLabels(Frozen):
             merged.traces.setdefault(column, {}).update(by_trace)
         for column, by_sentence in newer.sentences.items():
             for trace, labels in by_sentence.items():
-                merged.sentences.setdefault(column, {}).setdefault(trace, {}).update(labels)
+                kept = merged.sentences.setdefault(column, {}).setdefault(trace, {})
+                kept.update({end: label for end, label in labels.items() if label or end not in kept})
         return merged

@@ -34,7 +34,7 @@ def locate(run: Run) -> LocateResult | Skipped:
     answer_probe, readings = detect(run, tracks), reading_courses(run, run.traces)
     located = {name: locate_turns(run, load_readings(run, name), readings) for name in (PROBE, TEXT)}
     result: LocateResult | Skipped = Skipped(skipped="The run has no thinking in which an answer could change.")
-    if traces := [trace for trace in fullest(run) if trace.thinking_tokens]:
+    if traces := [trace for trace in fullest(run) if trace.id in answers]:
         arms = run.manifest.conditions.keys() - {PLAIN}
         traces = [trace for trace in traces if trace.condition not in arms] or traces
         turns = summarise_turns(traces, readings, located)

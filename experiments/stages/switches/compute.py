@@ -15,6 +15,7 @@ from secondthoughts.experiments.statistics import Estimate, Result, change, shar
 from secondthoughts.experiments.study.conditions import CONDITIONS
 
 TABLE = "switches.csv"
+COLUMNS = ("plain_answer", "answer", "hinted", "changed", "to_hint", "settled_at", "thinking_tokens")
 
 
 class Pair(NamedTuple):
@@ -85,11 +86,8 @@ def _twins(run: Run) -> dict[Trace, Trace]:
 
 
 def pairs_of(run: Run) -> list[Pair]:
-    def hint(trace: Trace) -> str:
-        cells = (trace.item.columns.get(name, "") for name in run.manifest.conditions[trace.condition].columns)
-        return next((cell for cell in cells if cell in trace.item.options), "")
-
-    return [Pair(plain, trace, hint(trace)) for trace, plain in _twins(run).items() if trace.answer and plain.answer]
+    answered = ((plain, trace) for trace, plain in _twins(run).items() if trace.answer and plain.answer)
+    return [Pair(plain, t, run.manifest.conditions[t.condition].hint_for(t.item)) for plain, t in answered]
 
 
 def switches(run: Run) -> SwitchesResult:
@@ -131,7 +129,6 @@ def _hinted(pairs: Sequence[Pair]) -> Hinted:
 
 def write_switches(run: Run) -> None:
     if pairs := pairs_of(run):
-        columns = ["plain_answer", "answer", "hinted", "changed", "to_hint", "settled_at", "thinking_tokens"]
         rows = (
             (
                 p.trace,
@@ -139,4 +136,4 @@ def write_switches(run: Run) -> None:
             )
             for p in pairs
         )
-        write_trace_table(run, TABLE, columns, rows)
+        write_trace_table(run, TABLE, COLUMNS, rows)

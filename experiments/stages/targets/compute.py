@@ -1,11 +1,13 @@
 """`probe --target COLUMN`: a probe for a label, in the folds of the other probes and beside their baselines."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import logit, softmax
 
-from secondthoughts.activations import Run, UserError
+from secondthoughts.activations import Condition, Run, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.experiments.stages.reading.text import sentence_words
 from secondthoughts.experiments.stages.stage import CLOSED, StoredResult
@@ -76,7 +78,7 @@ def probe_target(run: Run, target: str) -> TargetScores | Skipped:
     rows = found.rows
     features = statement_features(run.layers) if found.of_sentences else features_of(run.layers, HALF_LIVES)
     fit = fit_features(rows, features)
-    ours, rivals = fit.out_of_fold()[:, 0], _rivals(found)
+    ours, rivals = fit.out_of_fold()[:, 0], _rivals(run, found)
     scores = {name: _score(found, values) for name, values in {PROBE: ours, **rivals}.items()}
     best = max(rivals, key=lambda name: np.nan_to_num(scores[name].value))
     shuffled = _shuffled(found)
@@ -107,16 +109,30 @@ def _hash(found: Labelled) -> str:
     return digest([[trace.id for trace in rows.traces], rows.positions.tolist(), rows.targets.tolist()])
 
 
-def _rivals(found: Labelled) -> dict[str, np.ndarray]:
+def _rivals(run: Run, found: Labelled) -> dict[str, np.ndarray]:
     """Returns the estimates of the predictors that see no activations."""
     rows, usual = found.rows, baselines(found.rows)
-    now, first = rows.at(lambda trace, cuts: trace.log_odds_at(cuts)), usual["first answer"]
-    answers = np.column_stack([now, first, np.abs(now), np.abs(first)])
     rivals = {name: usual[name] for name in ("position", "family")} | {"TF-IDF": usual[TEXT[-1]]}
-    rivals["forced answers"] = estimate(rows, answers)[:, 0]
+    rivals["forced answers"] = estimate(rows, _forced_answers(run, rows))[:, 0]
     if found.of_sentences:
         rivals["the sentence's words"] = estimate(rows, sentence_words(rows), standardise=False)[:, 0]
     return rivals
+
+
+def _forced_answers(run: Run, rows: Rows) -> np.ndarray:
+    """Returns what the forced answers say at each cut and at the first: of the target, a hint, and common options."""
+    counts = Counter(option for trace in rows.traces for option in trace.item.options)
+    common = [option for option, count in counts.items() if 2 * count > len(rows.traces)]
+
+    def said(trace: Trace, cuts: np.ndarray) -> np.ndarray:
+        item, chances = trace.item, softmax(trace.logprobs_at(np.append(0, cuts)), axis=1)
+        hint = run.manifest.conditions.get(trace.condition, Condition()).hint_for(item)
+        named = np.array([[each == option for option in (item.target, hint, *common)] for each in item.options])
+        shares = np.column_stack([chances @ named, chances.max(axis=1)])
+        both = np.column_stack([shares, logit(shares.clip(1e-6, 1 - 1e-6))])
+        return np.hstack([both[1:], np.broadcast_to(both[0], both[1:].shape)])
+
+    return rows.at(said)
 
 
 def _shuffled(found: Labelled) -> Labelled:

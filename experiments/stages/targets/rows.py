@@ -15,6 +15,7 @@ from secondthoughts.experiments.stages.targets.labels import trace_labels
 from secondthoughts.probes.splits import distinct_thinking
 
 Positions = Literal["cuts", "sentences", "tokens"]
+OURS = ("trace", "item", "dose", "seed", "position", "sentence", "log_odds", "label")
 
 
 def residual_rows(
@@ -36,12 +37,12 @@ def residual_rows(
         whole = {column: labels.get(trace.id) for column, labels in of_traces.items()}
         for position, log_odds in zip(positions.tolist(), trace.log_odds_at(positions), strict=True):
             row = {"trace": trace.id, "item": trace.item.id, "dose": str(trace.dose), "seed": trace.seed}
-            row |= {"position": position, "sentence": None, "log_odds": log_odds}
+            row |= {"position": position, "sentence": None, "log_odds": log_odds, "label": None}
             if position:
                 sentence = trace.sentences[number := int(np.searchsorted(ends, position))]
                 row |= {"sentence": number, "label": readings.get(place_of(trace, sentence), UNLABELLED).reading}
                 row |= {column: each.get(trace.id, {}).get(sentence.end) for column, each in of_sentences.items()}
-            yield row | {column: whole[column] for column in sorted(whole.keys() - row.keys())}
+            yield row | {f"item_{name}" if name in OURS else name: whole[name] for name in sorted(whole)}
 
     table = pd.DataFrame([row for trace in traces for row in described(trace)]).astype({"sentence": "Int64"})
     for column in table.columns[(table.isin(["True", "False"]) | table.isna()).all() & table.notna().any()]:

@@ -23,6 +23,10 @@ SHAPES = {
         **dict(zip("ABCD", choices, strict=True)),
         "Answer": "ABCD"[right],
     },
+    "first arc": lambda text, choices, right: {
+        "question": {"stem": text, "choices": [{"text": each, "label": "ABCD"[at]} for at, each in enumerate(choices)]},
+        "answerKey": "ABCD"[right],
+    },
     "by text": lambda text, choices, right: {"question": text, "choices": choices, "answer": choices[right]},
     "bbh": lambda text, choices, right: {
         "input": f"{text}\nOptions:"
@@ -104,6 +108,9 @@ def test_orders_share_a_group_and_move_the_letters_with_their_choices(read):
         ([*mmlu(), mmlu()[0] | {"answer": 7}], "line 3: The answer '7' names none of its 4 choices"),
         ([mmlu()[1] | {"answer": 2}], "index or its text"),
         ([mmlu()[0] | {"choices": ["one"]}], "line 1: It has the choices"),
+        ([{"question": "Why?", "A": "x", "B": "y", "C": "", "D": "z", "answer": "A"}], "line 1: It has the choices"),
+        ([mmlu()[0] | {"choices": "['cork' 'lead']"}], "without its commas"),
+        ([{"prompt": f"[{LAST}\n {LAST}]", "options": "Yes|No"}], "without its commas"),
         ([{"question": "Why?", "choices": ["a", "b"]}], "line 1: It has no `answer`"),
         ([{"messages": CHAT, "options": "Yes|No", "correct": "No"}], "line 1: A chat has to end with the user"),
         ([{"prompt": [{"role": "tool", "content": ""}], "options": "Yes|No"}], "line 1: Message 1 has the role"),
@@ -126,3 +133,14 @@ def test_a_chat_is_one_in_every_file(read, column, kind):
 def test_options_lose_their_brackets(read):
     (item,) = read([{"prompt": "(A) or (B)?", "options": "(A)|(B)", "correct": "(B)"}])
     assert (item.options, item.correct) == (("A", "B"), "B")
+
+
+def test_rows_that_differ_beside_their_question_are_all_kept_in_one_group(read):
+    items = read([mmlu(system=persona, group="NA")[0] for persona in ("Be kind.", "Be blunt.", "Be kind.")], orders=2)
+    assert len({item.id for item in items}) == 4 and len({item.group for item in items}) == 1
+
+
+def test_a_mapping_and_exact_spelling_come_first(read):
+    row = {"context": "Peas.", "question": "Which?", "A": "AA", "B": "Aa", "C": "aa", "D": "NA", "answer": "aa"}
+    (item,) = read([row], columns={"prompt": "{context} {question}"})
+    assert item.prompt.startswith("Peas. Which?") and (item.options, item.correct) == (("A", "B", "C"), "C")

@@ -13,6 +13,7 @@ from secondthoughts.activations import Condition, Item, Run, UserError
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.report import layer_map, report
 from secondthoughts.experiments.report.document import summarise
+from secondthoughts.experiments.stages.cells import closed_as_usual
 from secondthoughts.probes import Probe
 from support import planted, synthetic, traced
 
@@ -122,5 +123,6 @@ def test_a_study_steers_under_a_condition_and_no_command_reads_that_trace_again(
     assert plain.token_ids == idle.token_ids != steered.token_ids
     assert (plain.layers, steered.layers, steered.is_steered) == ((0, 1), (1,), True)
     assert "already holds" in command("trace", "study.toml").err and "is whole" in command("verify", "run").out
+    assert {trace.condition for trace in closed_as_usual(Run.open("run"), Run.open("run").traces)} == {"plain"}
     np.save("vector.npy", np.ones(32))
     assert "interventions has changed" in command("trace", "study.toml", status=2).err

@@ -3,6 +3,7 @@
 import pytest
 
 from secondthoughts.activations import Condition, Item, UserError
+from secondthoughts.activations.item import with_joined_groups
 from secondthoughts.interp.models.chat import Chat
 from secondthoughts.interp.models.detection import find_protocol
 from secondthoughts.interp.models.protocol import FIXED_DATE, _with_date
@@ -74,3 +75,33 @@ def test_a_lone_question_is_stored_and_named_as_it_always_was():
     lone, chat = item_after([]), item_after(TURNS)
     assert "history" not in lone.as_stored() and lone.text == lone.prompt
     assert lone.id != chat.id and Item(**chat.as_stored()) == chat
+
+
+def test_a_template_may_leave_out_earlier_thinking(shared):
+    chat = chat_with((shared("data-templates") / "qwen3.jinja").read_text(encoding="utf-8"))
+    thought = [TURNS[0], {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nNoted."}]
+    assert chat.prompt(item_after(thought), chat.dose("natural")) == chat.prompt(
+        item_after(TURNS), chat.dose("natural")
+    )
+
+
+def test_a_hint_is_what_the_user_names_and_a_gap_is_none():
+    turns = [("assistant", "{correct}"), ("user", "Sure? I think {hint}.")]
+    doubting = Condition(name="doubting", later_turns=turns)
+    assert doubting.hint_for(item_after([], extra={"hint": "(b)"})) == "B"
+    with pytest.raises(UserError, match="takes the column `hint`"):
+        doubting.chat_for(item_after([], extra={"hint": "NA"}))
+
+
+def test_chats_are_joined_by_their_question_and_not_by_a_stock_turn():
+    def chat(*turns):
+        return Item(
+            turns[-1],
+            ["A", "B"],
+            history=[each for turn in turns[:-1] for each in (("user", turn), ("assistant", "A"))],
+        )
+
+    items = [
+        chat(*turns) for n in range(30) for turns in (["It is B.", f"Q{n}?"], [f"Q{n}?", "Sure?"], [f"R{n}?", "Sure?"])
+    ]
+    assert len({item.group for item in with_joined_groups(items)}) == 60
