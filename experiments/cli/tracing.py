@@ -1,4 +1,4 @@
-"""The commands that make traces: `run`, `trace`, `sweep`, `ask`, `record` and `rate`."""
+"""The commands that make traces: `run`, `trace`, `sweep`, `ask`, `record`, `import` and `rate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -228,6 +228,48 @@ def record(
     from secondthoughts.experiments.tracing.recording import record
 
     write_tables(record(opened, **o.given_to(context)))
+
+
+@app.command("import", rich_help_panel=o.TRACE)
+def import_(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="Prompts and completions, as in a log of vLLM, Inspect or lm-eval.")],
+    model: Annotated[str, typer.Option(help="The model that wrote them.", show_default=False)],
+    out: o.Out = None,
+    columns: o.Column = None,
+    max_thinking: o.MaxThinking = None,
+    temperature: o.Temperature = None,
+    top_p: o.TopP = None,
+    top_k: o.TopK = None,
+    protocol: o.Protocol = None,
+    layers: o.Layers = None,
+    record_prompt: o.RecordPrompt = None,
+    cut_every: o.CutEvery = None,
+    cut_sentences: o.CutSentences = None,
+    dtype: o.Dtype = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+) -> None:
+    """Make a run from traces that were made elsewhere. The same command again resumes."""
+    from secondthoughts.activations.condition import PLAIN
+    from secondthoughts.activations.doses import NATURAL
+    from secondthoughts.activations.trace import trace_id
+    from secondthoughts.experiments.items.logs import read_log
+
+    study = o.study_of(context, items=str(file))
+    completions = read_log(file, study.columns)
+    from secondthoughts.experiments.report import write_tables
+    from secondthoughts.experiments.stages.label.own import OwnLabels
+    from secondthoughts.experiments.tracing.logged import import_log
+
+    run, labels = import_log(completions, study), dict[str, dict[str, str]]()
+    for logged in completions:
+        for name, text in logged.fields.items():
+            labels.setdefault(name, {})[trace_id(logged.item.id, PLAIN, NATURAL, logged.seed)] = text
+    if labels:
+        OwnLabels.load(run).including(OwnLabels(traces=labels)).save(run)
+    write_tables(run)
+    show(f"{run.path} holds {len(run.traces)} traces.")
 
 
 @app.command(rich_help_panel=o.TRACE)

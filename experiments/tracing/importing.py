@@ -13,7 +13,6 @@ from secondthoughts.activations.trace import trace_id
 from secondthoughts.experiments.study.conditions import CONDITIONS
 from secondthoughts.interp.generation.jobs import Job, plan_jobs
 from secondthoughts.interp.models.checkpoint import Checkpoint
-from secondthoughts.interp.models.protocol import Protocol
 
 IMPORTED = "imported"
 
@@ -57,7 +56,7 @@ def _job(line: Line, run: Run, checkpoint: Checkpoint, known: dict[str, list[int
     if line.token_ids is not None and line.text is None:
         ids = line.token_ids
     elif line.text is not None and line.token_ids is None:
-        ids = chat.continuation(chat.as_text(_thinking_in(line.text, chat.protocol)), after=chat.protocol.opener)
+        ids = chat.continuation(chat.as_text(chat.protocol.parted(line.text)[0]), after=chat.protocol.opener)
     else:
         raise UserError("Give the thinking either as `token_ids` or as `text`.")
     if not all(0 <= token < checkpoint.shape.vocab for token in ids):
@@ -73,13 +72,3 @@ def _job(line: Line, run: Run, checkpoint: Checkpoint, known: dict[str, list[int
     if known.setdefault(id_, ids) != ids:
         raise UserError(f"There is a trace {id_} with other tokens already. Give this one another `condition`.")
     return replace(job, condition=condition, given=ids)
-
-
-def _thinking_in(text: str, protocol: Protocol) -> str:
-    """Returns a completion's thinking, without its opener, and without its closer and the answer after that."""
-    for opener in filter(str.strip, (protocol.opener, protocol.opener.strip())):
-        if text.lstrip().startswith(opener):
-            text = text.lstrip().removeprefix(opener)
-            break
-    thinking, closer, _ = text.partition(protocol.closer)
-    return thinking.removesuffix(protocol.before_closer) if closer else text

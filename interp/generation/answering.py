@@ -30,7 +30,7 @@ class AnswerWriter:
 
         The answer's `first` token may be drawn already.
         """
-        written = [] if first is None else [first][: self.sampling.max_answer]
+        written = list(self.job.given_answer or ()) if first is None else [first][: self.sampling.max_answer]
         return self._continue(trace, trace.answer_ids, written, len(trace.prompt_ids) + trace.thinking_tokens)
 
     def finish(self, trace: Trace) -> Answering:

@@ -48,6 +48,8 @@ class Job:
     condition: str = PLAIN
     given: list[int] | None = None
     """Thinking that was made elsewhere. It is read in the place of the model's own, and the model only answers."""
+    given_answer: list[int] | None = None
+    """With `given`, the answer that was made there too, up to the end of its turn. Empty if none was reached."""
     readout: Readout | None = None
     """It may stop the thinking, whose tokens are until then those of the dose `natural`."""
     under: Condition = PLAIN_CONDITION

@@ -141,9 +141,11 @@ class TraceGenerator:
 
     def _read_given(self, token_ids: list[int]) -> Generator[Read, Reply, tuple[Ending, Residuals]]:
         self.prefill(token_ids)
-        self.closing = self.chat.closing_ids
+        is_closed = self.job.given_answer != []
+        self.closing = self.chat.closing_ids if is_closed else []
         reply = yield Read(self.job.prompt_ids + token_ids, record_from=first_recorded(self.recording, self.start))
-        return "closed", sort_residuals(reply.residuals, self.recording, self.start, len(token_ids))
+        source = sort_residuals(reply.residuals, self.recording, self.start, len(token_ids))
+        return "closed" if is_closed else "cap", source
 
     def _notify(self, text: str, cut: int, reply: Reply) -> None:
         if self.live:

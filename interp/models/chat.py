@@ -71,8 +71,7 @@ class Chat:
             self._check_switch(chat)
         if dose == "off":
             return text
-        if not (protocol.opener.strip() and text.rstrip().endswith(protocol.opener.strip())):
-            text += protocol.opener
+        text = protocol.opened(text)
         # A closer that is also the cue is read once, as the suffix.
         return text + protocol.closing.removesuffix(protocol.cue) if dose == "empty" else text
 

@@ -73,6 +73,20 @@ class Protocol(Frozen):
         """The dose that stands for no thinking."""
         return self.doses[0]
 
+    def opened(self, prompt: str) -> str:
+        """Returns a templated prompt with the opener, unless its template has written that."""
+        is_open = self.opener.strip() and prompt.rstrip().endswith(self.opener.strip())
+        return prompt if is_open else prompt + self.opener
+
+    def parted(self, completion: str) -> tuple[str, str | None]:
+        """Returns a completion's thinking without its markers, and its answer, or None if it was never closed."""
+        for opener in filter(str.strip, (self.opener, self.opener.strip())):
+            if completion.lstrip().startswith(opener):
+                completion = completion.lstrip().removeprefix(opener)
+                break
+        thinking, closer, answer = completion.partition(self.closer)
+        return (thinking.removesuffix(self.before_closer), answer) if closer else (completion, None)
+
     def as_prompted(self) -> "Protocol":
         """Returns the protocol that asks a thinking model for step-by-step text, with its own thinking off."""
         assert self.off is not None

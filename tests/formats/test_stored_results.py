@@ -13,6 +13,7 @@ from secondthoughts.experiments.stages.locate.result import LocateResult
 from secondthoughts.experiments.stages.probe.result import ProbeResult
 from secondthoughts.experiments.stages.reading.result import ReadingResult
 from secondthoughts.experiments.stages.readout.result import ReadoutResult
+from secondthoughts.experiments.stages.resample.result import ResampleResult
 from support import ROOT
 
 RUNS = (
@@ -25,7 +26,7 @@ RUNS = (
 )
 MODELS = {
     model.stage: model
-    for model in (LabelResult, ProbeResult, ReadingResult, LocateResult, ReadoutResult, AblationResult)
+    for model in (LabelResult, ProbeResult, ReadingResult, LocateResult, ResampleResult, ReadoutResult, AblationResult)
 }
 ABLATIONS = ROOT / "reference/stages/ablate.json"
 
