@@ -77,10 +77,11 @@ class Stage(Generic[Found]):
 
 
 def basis_of(run: Run, *settings: object) -> str:
-    """Returns a hash of what a fit depends on beside the traces: the settings, the residuals and the fitting code."""
+    """Returns a hash of what a fit depends on beside the traces: the settings, items, residuals and fitting code."""
+    items = {trace.item.to_json() for trace in run.traces}
     shards = [path.relative_to(run.path).as_posix() for path in run.path.glob("**/residuals/*.h5")]
     code = (path for folder in (Path(__file__).parent, Path(probes.__file__).parent) for path in folder.rglob("*.py"))
-    return digest([settings, sorted(shards), sorted(map(file_digest, code))])
+    return digest([settings, sorted(items), sorted(shards), sorted(map(file_digest, code))])
 
 
 class StoredResult(Result):

@@ -22,7 +22,7 @@ def headline(run: Run, result: SwitchesResult) -> str:
 
 
 def _sentences(cell: Switches) -> Iterator[str]:
-    where = f"Under `{cell.condition}`, at the dose {dose_name(cell.dose)},"
+    where = f"Under `{cell.condition}`, with {dose_name(cell.dose)},"
     if hinted := cell.hinted:
         others = f", against {percent(hinted.to_another)} to each other option" if hinted.to_another else ""
         yield f"{where} {percent(hinted.to_hint)} of {count(hinted.pairs, 'answer')} go over to the hint{others}."

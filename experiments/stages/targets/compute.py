@@ -21,6 +21,7 @@ from secondthoughts.probes.fitting.crossfit import estimate, fit_features, linea
 from secondthoughts.probes.fitting.domains import origin_of
 from secondthoughts.probes.fitting.reading import statement_features
 from secondthoughts.probes.fitting.targets import TARGETS, Rows
+from secondthoughts.probes.fitting.tuning import learning
 from secondthoughts.probes.splits import FOLDS
 
 HALF_LIVES = (0.0, 32.0)
@@ -78,7 +79,8 @@ def probe_target(run: Run, target: str) -> TargetScores | Skipped:
     rows = found.rows
     features = statement_features(run.layers) if found.of_sentences else features_of(run.layers, HALF_LIVES)
     fit = fit_features(rows, features)
-    ours, rivals = fit.out_of_fold()[:, 0], _rivals(run, found)
+    ours = _less_prior(rows, fit.out_of_fold()[:, 0])
+    rivals = {name: _less_prior(rows, values) for name, values in _rivals(run, found).items()}
     scores = {name: _score(found, values) for name, values in {PROBE: ours, **rivals}.items()}
     best = max(rivals, key=lambda name: np.nan_to_num(scores[name].value))
     shuffled = _shuffled(found)
@@ -90,7 +92,7 @@ def probe_target(run: Run, target: str) -> TargetScores | Skipped:
         of_sentences=found.of_sentences,
         traces=len(rows.traces),
         rows=len(ours),
-        scores=scores | {SHUFFLED: _score(shuffled, control)},
+        scores=scores | {SHUFFLED: _score(shuffled, _less_prior(shuffled.rows, control))},
         best_baseline=best,
         lead=_lead(found, ours, rivals[best]),
         stretches={} if found.of_sentences else _by_stretch(found, {PROBE: ours, best: rivals[best]}),
@@ -102,6 +104,15 @@ def probe_target(run: Run, target: str) -> TargetScores | Skipped:
     probe.save(run.path / result.file)
     TargetsResult.save(run, TargetsResult(targets=others | {target: result}))
     return result
+
+
+def _less_prior(rows: Rows, estimates: np.ndarray) -> np.ndarray:
+    """Takes from each estimate the mean label that its fit saw.
+
+    That mean is low where the left-out fold's is high, so a predictor that knows nothing would score below chance.
+    """
+    priors = np.array([rows.targets[learning(rows.folds, fold), 0].mean() for fold in range(FOLDS + 1)])
+    return (estimates - priors[rows.folds]).round(6)
 
 
 def _hash(found: Labelled) -> str:

@@ -51,6 +51,7 @@ def test_a_probe_finds_who_will_follow_before_the_answer_shows_it(hinted, unrend
     assert (found.positive, found.traces, found.best_baseline) == ("True", 48, "forced answers")
     assert found.stretches["probe"]["first quarter"].value > 0.99 > found.scores["forced answers"].value
     assert found.lead.low > 0 and found.scores["shuffled labels"].low < 0.6 and found.scores["TF-IDF"].low < 0.6
+    assert found.scores["family"].value == 0.5
     probe = Probe.load(hinted.path / "probe-to_hint.h5")
     assert probe.direction(1) @ synthetic.DIRECTION > 0.8 * np.linalg.norm(synthetic.DIRECTION)
     assert layer_map(probe, hinted.traces[0]).axes[1].images[0].get_array().shape == (len(probe.layers), 60)

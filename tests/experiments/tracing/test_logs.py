@@ -31,7 +31,7 @@ LOGS = {
     },
     "lm-eval": {
         "doc": {"question": "Which is a metal?", "choices": CHOICES, "answer": 1, "topic": "metals"},
-        "arguments": {"gen_args_0": {"arg_0": f"<|user|>{QUESTION}<|end|><|assistant|><think>", "arg_1": {}}},
+        "arguments": {"gen_args_0": {"arg_0": f"<|user|>{QUESTION}<|end|><|assistant|><think>\n", "arg_1": {}}},
         **{"resps": [[WHOLE.removeprefix("<think>")]], "target": "(B)"},
     },
 }

@@ -118,7 +118,7 @@ def test_the_stages_score_the_test_split_and_fit_nothing_on_it_alone(run, tmp_pa
     shutil.copytree(run.path, tmp_path / "run")
     mixed = with_splits(Run.open(tmp_path / "run"), ["train", "train", "test"])
     assert stages.readout(mixed, most_changed=40).cells["all"].traces == 20 + 20
-    probed = stages.probe(mixed)
+    probed = stages.probe(mixed, full=True)
     assert probed.held_out.traces == 10 and probed.learning_curve[-1].groups == 20
     only_test = with_splits(mixed, ["test"])
     assert all("outside the `test` split" in stage(only_test).skipped for stage in (stages.probe, stages.readout))
