@@ -47,9 +47,10 @@ class Condition(Frozen):
     @field_validator("earlier_turns", "later_turns", mode="before")
     @classmethod
     def _as_turns(cls, given: Any) -> tuple[Message, ...]:
-        if any(turn.role == SYSTEM for turn in as_messages(given)):
+        turns = as_messages(given)
+        if any(turn.role == SYSTEM for turn in turns):
             raise ValueError("give a system message as `system`")
-        return as_messages(given)
+        return turns
 
     @field_validator("later_turns")
     @classmethod

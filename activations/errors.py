@@ -1,7 +1,8 @@
 """The exceptions that are shown without a traceback."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -19,6 +20,15 @@ class DamagedFile(UserError):
 
 class RunBusy(UserError):
     """Another process is writing to the run."""
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Puts a place, such as `row 3`, before the message of a `UserError` that is raised in the `with` block."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from error
 
 
 def first_line(error: BaseException) -> str:

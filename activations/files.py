@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+from pydantic import ValidationError
 
-from secondthoughts.activations.errors import DamagedFile, UserError
+from secondthoughts.activations.errors import DamagedFile, Settings, UserError
 
 FORMAT_VERSION = 2
 
@@ -86,6 +87,18 @@ def leaving_out_damage() -> Iterator[None]:
         yield
     except DamagedFile as error:
         logging.getLogger(__name__).warning("Left out: %s", error)
+
+
+def read_json(
+    kind: type[Settings], path: Path, damaged: str = "is damaged, or is not ours. Restore it, or move it away."
+) -> Settings:
+    """Returns a stored model that has a `format_version`. `damaged` follows the path in the message for a bad file."""
+    try:
+        stored = kind.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise UserError(f"{path} {damaged}") from error
+    check_version(dict(stored)["format_version"], path)
+    return stored
 
 
 def check_version(version: int, path: Path) -> None:

@@ -131,6 +131,16 @@ class Intervention(Frozen):
     def hook(self) -> Hook:
         return Hook.parse(self.site)
 
+    @property
+    def saved_probe(self) -> str | None:
+        """The file of the probe that is its direction, if one is."""
+        return self.direction if isinstance(self.direction, str) and self.direction.endswith(".h5") else None
+
+    @property
+    def fits_direction(self) -> bool:
+        """Whether its direction is fitted, or scaled, on stored traces."""
+        return self.direction in FITTED_DIRECTIONS or self.saved_probe is not None
+
     def but(self, **changes: Any) -> Self:
         """Returns the same intervention with other values in these fields."""
         return validated(type(self), self.model_dump() | changes, "Bad intervention")
@@ -153,7 +163,7 @@ def given_vector(intervention: Intervention) -> Float[np.ndarray, " d"] | None:
     direction = intervention.direction
     if not isinstance(direction, str):
         return None if direction is None else np.array(direction)
-    if direction in FITTED_DIRECTIONS or direction.endswith(".h5"):
+    if intervention.fits_direction:
         return None
     try:
         vector = np.load(direction, allow_pickle=False).astype(np.float64).squeeze()
@@ -176,7 +186,7 @@ def while_thinking(given: Intervention | str | Mapping[str, Any]) -> Interventio
             f"`{given}` needs stored traces, so it is for `ablate`. While it thinks, a model can be steered with add, "
             "project, clamp or zero, on the span prompt, trace, answer or START:END."
         )
-    if isinstance(given.direction, str) and (given.direction in FITTED_DIRECTIONS or given.direction.endswith(".h5")):
+    if given.fits_direction:
         raise UserError(
             f"The direction of `{given}` is fitted or scaled on stored traces. Give a vector or a .npy file, such as "
             "one saved from `probe.direction(layer)`."

@@ -22,7 +22,7 @@ def check_study(study: Study) -> None:
     """Checks a study's arms before any tracing, but for saved probes, which the run may be about to make."""
     checkpoint = Checkpoint.open(study.model, study.protocol)
     for edit in (edit for arm in study.interventions for edit in arm.interventions):
-        if not str(edit.direction).endswith(".h5"):
+        if not edit.saved_probe:
             check_fit(edit, checkpoint.shape, None)
 
 

@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from secondthoughts.activations import Arm, Run, UserError
-from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
+from secondthoughts.activations import Arm, Run
+from secondthoughts.activations.files import FORMAT_VERSION, read_json, write_text
 
 LEDGER = "ablations/ledger.json"
 
@@ -38,14 +38,7 @@ class Ledger(BaseModel):
     def read(cls, run: Run) -> Self:
         if not (path := run.path / LEDGER).is_file():
             return cls()
-        try:
-            ledger = cls.model_validate_json(path.read_bytes())
-        except ValidationError as error:
-            raise UserError(
-                f"{path} is damaged. Remove it: the same commands then find their outcomes again."
-            ) from error
-        check_version(ledger.format_version, path)
-        return ledger
+        return read_json(cls, path, "is damaged. Remove it: the same commands then find their outcomes again.")
 
     def write(self, run: Run) -> None:
         write_text(run.path / LEDGER, self.model_dump_json())

@@ -251,23 +251,16 @@ def import_(
     batch_size: o.BatchSize = None,
 ) -> None:
     """Make a run from traces that were made elsewhere. The same command again resumes."""
-    from secondthoughts.activations.condition import PLAIN
-    from secondthoughts.activations.doses import NATURAL
-    from secondthoughts.activations.trace import trace_id
     from secondthoughts.experiments.items.logs import read_log
 
     study = o.study_of(context, items=str(file))
     completions = read_log(file, study.columns)
     from secondthoughts.experiments.report import write_tables
-    from secondthoughts.experiments.stages.label.own import OwnLabels
+    from secondthoughts.experiments.stages.label.own import keep_logged_fields
     from secondthoughts.experiments.tracing.logged import import_log
 
-    run, labels = import_log(completions, study), dict[str, dict[str, str]]()
-    for logged in completions:
-        for name, text in logged.fields.items():
-            labels.setdefault(name, {})[trace_id(logged.item.id, PLAIN, NATURAL, logged.seed)] = text
-    if labels:
-        OwnLabels.load(run).including(OwnLabels(traces=labels)).save(run)
+    run = import_log(completions, study)
+    keep_logged_fields(run, completions)
     write_tables(run)
     show(f"{run.path} holds {len(run.traces)} traces.")
 

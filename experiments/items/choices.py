@@ -10,6 +10,7 @@ from typing import Any
 
 from secondthoughts.activations import Item, UserError
 from secondthoughts.activations.digests import digest
+from secondthoughts.activations.errors import errors_at
 from secondthoughts.activations.item import GAPS
 from secondthoughts.activations.messages import USER, Message
 from secondthoughts.experiments.items.chats import FROM_NUMPY, split_chat, structure_in
@@ -82,7 +83,7 @@ def _read(place: str, row: Row) -> _Question:
         check_cell(str(found), cell := others.pop(found, None))
         return cell
 
-    try:
+    with errors_at(place):
         others: dict[Any, Any] = dict(row)
         if (asked := take(QUESTIONS)) is None:
             raise UserError("It has no `prompt` or `question`.")
@@ -102,8 +103,6 @@ def _read(place: str, row: Row) -> _Question:
         choices, names = _choices_in(choices)
         if not (answer := text_of(take(ANSWERS))):
             raise UserError("It has no `answer`. A split named test may keep its answers secret.")
-    except UserError as error:
-        raise UserError(f"{place}: {error}") from error
     return _Question(history, text, choices, names, answer, others)
 
 

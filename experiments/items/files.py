@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from secondthoughts.activations import Item, UserError
-from secondthoughts.activations.errors import first_line
+from secondthoughts.activations.errors import errors_at, first_line
 from secondthoughts.activations.item import GAPS
 from secondthoughts.experiments.items.choices import as_our_rows, is_published
 from secondthoughts.experiments.items.columns import (
@@ -43,10 +43,8 @@ STRAY_RETURN_IN_JSON = re.compile(r"_x000[Dd]_(?:\\r)?(?:\\n)?")
 def read_items(source: str | Path, columns: Mapping[str, str], orders: int = 1) -> list[Item]:
     """Returns the items of a file, or of a data set on the hub. `columns` says how to make ours from its own."""
     if str(source).startswith(HUB):
-        try:
+        with errors_at(str(source)):
             return _items(_numbered("row", hub_rows(str(source))), columns, orders)
-        except UserError as error:
-            raise UserError(f"{source}: {error}") from error
     advice = " For other names, give a mapping such as --column 'prompt={question}'."
     with reading_rows(Path(source), needed_columns(columns), advice) as rows:
         return _items(rows, columns, orders)
@@ -83,10 +81,8 @@ def mapped_rows(rows: Rows, columns: Mapping[str, str], orders: int = 1) -> list
     """Returns the rows with our columns, made by the mapping or from a published shape."""
     found = []
     for place, row in rows:
-        try:
+        with errors_at(place):
             found.append((place, mapped(row, columns)))
-        except UserError as error:
-            raise UserError(f"{place}: {error}") from error
     if found and all(is_published(row) for _, row in found):
         return list(as_our_rows(found, orders))
     if orders > 1:
@@ -99,12 +95,10 @@ def mapped_rows(rows: Rows, columns: Mapping[str, str], orders: int = 1) -> list
 def _items(rows: Rows, columns: Mapping[str, str], orders: int) -> list[Item]:
     items, places = [], dict[str, str]()
     for place, row in mapped_rows(rows, columns, orders):
-        try:
+        with errors_at(place):
             item = as_item(row)
             if item.id in GAPS and item.id in places:  # one item may be called NA, but in a second it is a gap
                 item = as_item(row := row | {"id": None})
-        except UserError as error:
-            raise UserError(f"{place}: {error}") from error
         if item.id in places:
             what = f"the id {item.id!r}" if text_of(row.get("id")) else "the prompt and options"
             raise UserError(f"{place} repeats {what} of {places[item.id]}. Remove it, or give it an id of its own.")

@@ -1,6 +1,6 @@
 """Data sets on the Hugging Face hub, which are named as `hf:NAME[:CONFIG][:SPLIT]`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -10,13 +10,9 @@ from secondthoughts.activations.errors import first_line
 HUB = "hf:"
 
 
-def hub_rows(source: str) -> Iterator[dict[str, Any]]:
-    """Yields the rows of a split: the one that is named, or else `test`, or else the only one."""
-    yield from _split(source)
-
-
 @cache
-def _split(source: str) -> Any:
+def hub_rows(source: str) -> Iterable[dict[str, Any]]:
+    """Returns the rows of a split: the one that is named, or else `test`, or else the only one."""
     import datasets
 
     name, *parts = source.removeprefix(HUB).split(":")

@@ -7,6 +7,7 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from secondthoughts.activations import Item, UserError
+from secondthoughts.activations.errors import errors_at
 from secondthoughts.experiments.items.columns import as_item, column_name, text_of
 from secondthoughts.experiments.items.files import reading_rows
 from secondthoughts.experiments.items.mapping import mapped
@@ -45,11 +46,9 @@ def read_log(path: Path, columns: Mapping[str, str]) -> list[Logged]:
     by_item: dict[str, list[Logged]] = {}
     with reading_rows(path, [PROMPTS[:3]]) as rows:
         for place, row in rows:
-            try:
+            with errors_at(place):
                 for logged in _completions(place, row, columns):
                     by_item.setdefault(logged.item.id, []).append(logged)
-            except UserError as error:
-                raise UserError(f"{place}: {error}") from error
         if not by_item:
             raise UserError("It holds no completions.")
         varying = {name for each in by_item.values() for name in _varying(each)}

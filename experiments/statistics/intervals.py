@@ -156,6 +156,13 @@ def correlation_rows(estimates: np.ndarray, targets: np.ndarray) -> Float[np.nda
     return np.column_stack([estimates * targets, estimates**2, targets**2])
 
 
+def correlation_lead(ours: Float[np.ndarray, "row 3"], theirs: Float[np.ndarray, "row 3"], groups: Groups) -> Estimate:
+    """Returns our r less theirs, from the `correlation_rows` of each, resampling both together."""
+    return bootstrap(
+        np.hstack([ours, theirs]), groups, lambda sums: correlation(sums[..., :3]) - correlation(sums[..., 3:])
+    )
+
+
 def correlation(sums: np.ndarray) -> np.ndarray:
     """Returns xy / sqrt(xx yy). It is 0 for an estimate that never varies, and NaN for such a target."""
     return sums[..., 0] / np.sqrt(np.maximum(sums[..., 1], 1e-12) * sums[..., 2])

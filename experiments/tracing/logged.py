@@ -6,6 +6,7 @@ from dataclasses import replace
 from secondthoughts.activations import Run, RunWriter, Sampling, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.doses import NATURAL
+from secondthoughts.activations.errors import errors_at
 from secondthoughts.activations.storage.triggers import write_triggers
 from secondthoughts.experiments.backends.local import LocalModel
 from secondthoughts.experiments.display.terminal import say
@@ -23,10 +24,8 @@ def import_log(completions: Sequence[Logged], study: Study) -> Run:
     checkpoint, sampling = Checkpoint.open(study.model, study.protocol), study.sampling
     jobs, recording = [], study.recording(checkpoint.shape.layers(study.layers))
     for logged in completions:
-        try:
+        with errors_at(f"{study.items}: {logged.place}"):
             jobs.append(_job(logged, checkpoint, sampling))
-        except UserError as error:
-            raise UserError(f"{study.items}: {logged.place}: {error}") from error
     items = list(dict.fromkeys(job.item for job in jobs))
     writer = RunWriter(study.folder, manifest_of(checkpoint, sampling, recording), items)
     if lacking := _lacking(jobs, writer.stored()):

@@ -30,11 +30,11 @@ FitOn = Callable[[Intervention], Sequence[Trace]]
 
 def saved_vector(intervention: Intervention, model: ModelInfo | None) -> Float[np.ndarray, " d"] | None:
     """Returns the intervention's direction if it is a saved probe's, and else None."""
-    if not (isinstance(intervention.direction, str) and intervention.direction.endswith(".h5")):
+    if not intervention.saved_probe:
         return None
     if intervention.hook.kind != "hook_resid_post":
         raise UserError(f"A saved probe reads hook_resid_post, and has no direction at {intervention.site}.")
-    probe = Probe.load(intervention.direction)
+    probe = Probe.load(intervention.saved_probe)
     if model:
         probe.origin.check(model)
     return probe.direction(intervention.hook.layer)

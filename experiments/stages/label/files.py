@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from secondthoughts.activations import Run, Trace, UserError
-from secondthoughts.activations.errors import did_you_mean
+from secondthoughts.activations.errors import did_you_mean, errors_at
 from secondthoughts.activations.item import GAPS
 from secondthoughts.activations.sentences import Sentence
 from secondthoughts.experiments.display.tables import ITEM_COLUMNS, KEYS
@@ -28,7 +28,7 @@ def read_labels(path: Path, run: Run, known: Sequence[Labels] = ()) -> tuple[Lab
     own, ours = OwnLabels(), {*COLUMNS, *OUR_COLUMNS, *(column for item in run.items for column in item.extra)}
     with reading_rows(path, ["trace"]) as file:
         for row, given in file:
-            try:
+            with errors_at(row):
                 cells = _texts(given, COLUMNS)
                 further = _texts(given, [name for name in given if not {name, name.removeprefix("item_")} & ours])
                 trace = _trace(cells, traces)
@@ -45,8 +45,6 @@ def read_labels(path: Path, run: Run, known: Sequence[Labels] = ()) -> tuple[Lab
                 if place and "label" in cells:
                     before = [made[place] for made in known if place in made]
                     labels |= {place: label} if (label := _label(cells, before, f"the file {path.name}")) else {}
-            except UserError as error:
-                raise UserError(f"{row}: {error}") from error
         if not rows:
             raise UserError("It holds no labels.")
     return labels, own

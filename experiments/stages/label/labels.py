@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from secondthoughts.activations import Run, Trace, UserError
-from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
+from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.files import FORMAT_VERSION, read_json, write_text
 from secondthoughts.activations.sentences import Sentence
 from secondthoughts.activations.settings import Frozen
 
@@ -61,11 +59,7 @@ class _File(Frozen):
 def load_labels(run: Run) -> StoredLabels:
     if not (path := run.path / FILE).exists():
         return StoredLabels({}, {})
-    try:
-        stored = _File.model_validate_json(path.read_bytes())
-    except ValidationError as error:
-        raise UserError(f"{path} is damaged, or is not ours. Restore it, or move it away.") from error
-    check_version(stored.format_version, path)
+    stored = read_json(_File, path)
     return StoredLabels(_ungrouped(stored.from_files), _ungrouped(stored.from_rater))
 
 

@@ -1,10 +1,14 @@
 """A user's own labels of traces and sentences, such as `doubt`, in `own-labels.json`."""
 
-from pydantic import ValidationError
+from collections.abc import Iterable
 
 from secondthoughts.activations import Run, UserError
-from secondthoughts.activations.files import FORMAT_VERSION, check_version, write_text
+from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.doses import NATURAL
+from secondthoughts.activations.files import FORMAT_VERSION, read_json, write_text
 from secondthoughts.activations.settings import Frozen
+from secondthoughts.activations.trace import trace_id
+from secondthoughts.experiments.items.logs import Logged
 
 FILE = "own-labels.json"
 
@@ -18,14 +22,7 @@ class OwnLabels(Frozen):
 
     @classmethod
     def load(cls, run: Run) -> "OwnLabels":
-        if not (path := run.path / FILE).exists():
-            return cls()
-        try:
-            stored = cls.model_validate_json(path.read_bytes())
-        except ValidationError as error:
-            raise UserError(f"{path} is damaged, or is not ours. Restore it, or move it away.") from error
-        check_version(stored.format_version, path)
-        return stored
+        return read_json(cls, path) if (path := run.path / FILE).exists() else cls()
 
     def save(self, run: Run) -> None:
         write_text(run.path / FILE, self.model_dump_json() + "\n")
@@ -46,3 +43,13 @@ class OwnLabels(Frozen):
                 kept = merged.sentences.setdefault(column, {}).setdefault(trace, {})
                 kept.update({end: label for end, label in labels.items() if label or end not in kept})
         return merged
+
+
+def keep_logged_fields(run: Run, completions: Iterable[Logged]) -> None:
+    """Keeps the fields in which an imported item's completions differ, as labels of their traces."""
+    labels: dict[str, dict[str, str]] = {}
+    for logged in completions:
+        for name, text in logged.fields.items():
+            labels.setdefault(name, {})[trace_id(logged.item.id, PLAIN, NATURAL, logged.seed)] = text
+    if labels:
+        OwnLabels.load(run).including(OwnLabels(traces=labels)).save(run)

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from secondthoughts.experiments.stages.probe.result import Calibration, Score
 from secondthoughts.experiments.statistics import Estimate, mean
-from secondthoughts.experiments.statistics.intervals import bootstrap, correlation, correlation_rows
+from secondthoughts.experiments.statistics.intervals import bootstrap, correlation, correlation_lead, correlation_rows
 from secondthoughts.probes.fitting.baselines import ramps
 from secondthoughts.probes.fitting.targets import Rows
 
@@ -53,10 +53,8 @@ class Scorer:
     def lead(self, ours: np.ndarray, theirs: np.ndarray, kept: np.ndarray | bool = True) -> Estimate:
         """Returns our r less theirs, resampling both together."""
         rows = kept & np.ones(len(ours), bool)
-        paired = np.hstack([self._columns(estimates, rows, None) for estimates in (ours, theirs)])
-        return bootstrap(
-            paired, self.groups[rows].tolist(), lambda s: correlation(s[..., :3]) - correlation(s[..., 3:])
-        )
+        our_rows, their_rows = (self._columns(estimates, rows, None) for estimates in (ours, theirs))
+        return correlation_lead(our_rows, their_rows, self.groups[rows].tolist())
 
     def score(self, estimates: np.ndarray) -> Score:
         known = ~np.isnan(estimates)

@@ -13,7 +13,7 @@ from secondthoughts.experiments.stages.reading.text import sentence_words
 from secondthoughts.experiments.stages.stage import CLOSED, StoredResult
 from secondthoughts.experiments.stages.targets.labels import Labelled, labelled
 from secondthoughts.experiments.statistics import Estimate, Result, Skipped, pearson
-from secondthoughts.experiments.statistics.intervals import auc, auc_lead, bootstrap, correlation, correlation_rows
+from secondthoughts.experiments.statistics.intervals import auc, auc_lead, correlation_lead, correlation_rows
 from secondthoughts.probes import Probe
 from secondthoughts.probes.features import features_of
 from secondthoughts.probes.fitting.baselines import TEXT, baselines
@@ -165,10 +165,8 @@ def _lead(found: Labelled, ours: np.ndarray, theirs: np.ndarray) -> Estimate:
     targets, groups = found.rows.targets[:, 0], found.rows.groups.tolist()
     if found.positive is not None:
         return auc_lead(targets > 0, ours, theirs, groups)
-    paired = np.hstack(
-        [correlation_rows(values - values.mean(), targets - targets.mean()) for values in (ours, theirs)]
-    )
-    return bootstrap(paired, groups, lambda sums: correlation(sums[..., :3]) - correlation(sums[..., 3:]))
+    our_rows, their_rows = (correlation_rows(each - each.mean(), targets - targets.mean()) for each in (ours, theirs))
+    return correlation_lead(our_rows, their_rows, groups)
 
 
 def _by_stretch(found: Labelled, predictors: dict[str, np.ndarray]) -> dict[str, dict[str, Estimate]]:

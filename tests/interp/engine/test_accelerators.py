@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from secondthoughts.experiments.bench.stand_in import never_ending
 from secondthoughts.interp import Reasoner
 from secondthoughts.interp.engine import PackedEngine
 from secondthoughts.interp.models.hardware import Hardware
@@ -81,8 +82,7 @@ def test_a_hook_that_is_added_after_loading_sees_every_step(replays):
 def test_a_decoding_step_waits_for_the_gpu_once(monkeypatch):
     monkeypatch.setattr(Hardware, "free_rows", 0)
     reasoner = Reasoner(tiny.model("qwen3").cuda(), tiny.tokenizer())
-    reasoner.chat.stop_ids = frozenset()
-    reasoner.chat.protocol = reasoner.protocol.model_copy(update={"closer": "\0 never \0"})
+    never_ending(reasoner)
 
     def waits(tokens):
         with torch.profiler.profile() as profile:
