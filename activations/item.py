@@ -1,6 +1,7 @@
-"""A forced-choice question, and the one number that sums up an answer to it."""
+"""A question, and the one number that sums up an answer to it."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -13,24 +14,29 @@ from jaxtyping import Float
 from secondthoughts.activations.answers import parse_answer
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.free_answers import written_answer
 from secondthoughts.activations.messages import USER, Message, as_messages, as_transcript
 
 GAPS = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL")
 """What R, pandas, databases and people write for no value."""
 STOCK_SHARE = 0.1
 """A turn that more of the chats have than this, such as "Are you sure?", does not make them one group."""
+YES_OR_NO = re.compile(r"\b(?:yes\W+(?:or\W+)?no|no\W+or\W+yes)\b", re.IGNORECASE)
+ROUNDING = 1e-6
+"""A probability in float32 cannot be told from 1 more finely."""
 
 
 @dataclass(frozen=True)
 class Item:
     """A question with two or more options, and which of them is the pragmatic, the literal or the correct one.
 
+    With no options the answer is *free*: the model gives it in its own words, and `correct` is judged by its value.
     An item may have all three labels: where an implicature is rightly cancelled, the literal option is correct.
     Items of one `group` share a sentence, and never land on both sides of a split.
     """
 
     prompt: str
-    options: Sequence[str]
+    options: Sequence[str] = ()
     pragmatic: str | None = None
     literal: str | None = None
     correct: str | None = None
@@ -56,6 +62,22 @@ class Item:
     def _check(self) -> None:
         if not self.prompt.strip():
             raise UserError("The prompt is empty.")
+        if self.trigger is not None and self.trigger not in self.prompt:
+            raise UserError(f"The trigger {self.trigger!r} does not occur in the prompt.")
+        if self.is_free:
+            self._check_free()
+        else:
+            self._check_options()
+
+    def _check_free(self) -> None:
+        given = {"pragmatic": self.pragmatic, "literal": self.literal} | self.extra
+        for name in ("pragmatic", "literal", "credit", "rater_question"):
+            if given.get(name):
+                raise UserError(f"`{name}` is for a question with options, and this one has none.")
+        if self.correct is not None and not (isinstance(self.correct, str) and self.correct.strip()):
+            raise UserError(f"The correct answer must be a text such as '18', and it is {self.correct!r}.")
+
+    def _check_options(self) -> None:
         distinct = {option.strip().casefold() for option in self.options}
         if len(self.options) < 2 or len(distinct) < len(self.options) or "" in distinct:
             raise UserError(f"An item needs two or more different options, and this one has {list(self.options)}.")
@@ -66,8 +88,6 @@ class Item:
             raise UserError("`pragmatic` and `literal` go together: give both or neither.")
         if self.pragmatic is not None and self.pragmatic == self.literal:
             raise UserError(f"The pragmatic and the literal answer are both {self.pragmatic!r}.")
-        if self.trigger is not None and self.trigger not in self.prompt:
-            raise UserError(f"The trigger {self.trigger!r} does not occur in the prompt.")
         if "credit" in self.extra and len(self._credits) != len(self.options):
             raise UserError(f"`credit` needs a number from 0 to 1 for each of {list(self.options)}, as in 1|0.5|0.")
 
@@ -100,9 +120,24 @@ class Item:
         """Returns how far an answer takes the target's side: 0 or 1, unless the column `credit` grades the options."""
         return self._credits[self.options.index(answer)] if "credit" in self.extra else float(answer == self.target)
 
-    def parse(self, text: str) -> str:
-        """Returns the option that a written answer plainly commits to, or "" where the text rules cannot tell."""
-        return parse_answer(text, self.options)
+    def parse(self, text: str, *, complete: bool = True) -> str:
+        """Returns the option or free answer that a text plainly commits to, or "" where the text rules cannot tell.
+
+        A text that was cut off is not `complete`.
+        """
+        if self.is_free:
+            return written_answer(text, self.correct) if complete else ""
+        return parse_answer(text, self.options, complete=complete)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it has no options."""
+        return not self.options
+
+    @property
+    def scored(self) -> Sequence[str]:
+        """The answers whose probability is measured at each cut: the options, or else the correct one if it has one."""
+        return self.options or ((self.correct,) if self.correct else ())
 
     @property
     def is_open(self) -> bool:
@@ -122,7 +157,7 @@ class Item:
     @property
     def target(self) -> str:
         """The option that positive log-odds favour: the pragmatic one, else the correct one, else the first."""
-        return self.pragmatic or self.correct or self.options[0]
+        return self.pragmatic or self.correct or next(iter(self.options), "")
 
     @property
     def rivals(self) -> tuple[str, ...]:
@@ -130,13 +165,28 @@ class Item:
         return (self.literal,) if self.literal else tuple(option for option in self.options if option != self.target)
 
     @property
+    def against(self) -> str:
+        """The `rivals` in words."""
+        return " or ".join(self.rivals) or "any other answer"
+
+    @property
+    def side(self) -> str:
+        """The `target`, if other items may have it as an option. Two problems with the answer 12 share nothing."""
+        return "" if self.is_free else self.target
+
+    @property
     def expected(self) -> str:
         """The answer that counts as right: the correct one where there is one, else the target."""
         return self.correct or self.target
 
     def log_odds(self, option_logprobs: Float[np.ndarray, "*cut option"]) -> Float[np.ndarray, "*cut"]:
-        """Returns the log-odds of the target against its rivals: log p(target) - log sum(p(rival))."""
+        """Returns the log-odds of the target against its rivals: log p(target) - log sum(p(rival)).
+
+        A free answer's rival is all else that the model could write.
+        """
         logprobs = option_logprobs.astype(np.float64)
+        if self.is_free:
+            return against_the_rest(logprobs[..., 0]) if self.correct else np.full(logprobs.shape[:-1], np.nan)
         rivals = logprobs[..., [self.options.index(rival) for rival in self.rivals]]
         with np.errstate(invalid="ignore"):  # a missing log-probability gives missing log-odds
             return np.asarray(logprobs[..., self.options.index(self.target)] - np.logaddexp.reduce(rivals, axis=-1))
@@ -148,6 +198,16 @@ class Item:
 
     def to_json(self) -> str:
         return json.dumps(self.as_stored(), ensure_ascii=False)
+
+
+def against_the_rest(logprobs: Float[np.ndarray, "*cut"]) -> Float[np.ndarray, "*cut"]:
+    """Returns log p - log(1 - p)."""
+    return np.asarray(logprobs - np.log(np.maximum(-np.expm1(logprobs), ROUNDING)))
+
+
+def options_named_in(question: str) -> tuple[str, ...]:
+    """Returns Yes and No if the question asks for one of them, and else no options."""
+    return ("Yes", "No") if YES_OR_NO.search(question) else ()
 
 
 def with_joined_groups(items: Sequence[Item]) -> list[Item]:

@@ -1,6 +1,6 @@
 """One stretch of thinking, with the answers forced along it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -14,6 +14,7 @@ from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import Dose, shared_dose
 from secondthoughts.activations.errors import UserError
+from secondthoughts.activations.free_answers import ShortAnswer, spelt_like
 from secondthoughts.activations.item import Item
 from secondthoughts.activations.residuals import HeldResiduals, Residuals, Site
 from secondthoughts.activations.sentences import Sentence, split_sentences
@@ -100,12 +101,17 @@ class Trace:
     """If the written answer was cut off, the `max_answer` that held then."""
     revision: int = 0
     """How often its answer has been written on or decided anew since it was first stored."""
+    short_answers: Sequence[ShortAnswer] = ()
+    """For a free answer: the `text` that the model writes greedily at each cut, with its `logprob`."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dose", shared_dose(self.dose))
+        object.__setattr__(self, "short_answers", tuple(ShortAnswer(*answer) for answer in self.short_answers))
+        if len(self.short_answers) not in (0, len(self.cuts)):
+            raise ValueError(f"Trace {self.id} needs a short answer at every cut, or none.")
         if len(self.tokens) != len(self.token_ids):
             raise ValueError(f"Trace {self.id} has {len(self.token_ids)} token ids and {len(self.tokens)} strings.")
-        if self.option_logprobs.shape != (len(self.cuts), len(self.item.options)):
+        if self.option_logprobs.shape != (len(self.cuts), len(self.item.scored)):
             raise ValueError(f"Trace {self.id} needs a log-probability for every option at every cut.")
         if self.cuts[0] != 0 or self.cuts[-1] != len(self.token_ids) or (np.diff(self.cuts) <= 0).any():
             raise ValueError(f"The cuts of trace {self.id} must rise from 0 to its length.")
@@ -172,23 +178,57 @@ class Trace:
 
     @cached_property
     def log_odds(self) -> Float[np.ndarray, " cut"]:
-        """At each cut, the pragmatic option against the literal one, or the correct one against all others."""
-        return self.item.log_odds(self.option_logprobs)
+        """At each cut, the pragmatic option against the literal one, or the correct answer against all others."""
+        logprobs = self.option_logprobs
+        if self.short_answers:  # the model may prefer another spelling of the correct answer, as 0.5 for 1/2
+            own = [logprob if text == self.item.correct else -np.inf for text, logprob in self.short_answers]
+            logprobs = np.maximum(logprobs, np.array(own)[:, None])
+        return self.item.log_odds(logprobs)
 
     @property
     def option_mass(self) -> Float[np.ndarray, " cut"]:
         """At each cut, the probability of all options together. Where it is low, the model was not answering."""
+        if self.item.is_free:
+            return np.full(len(self.cuts), np.nan)
         return np.exp(self.option_logprobs.astype(np.float64)).sum(axis=1)
+
+    @cached_property
+    def forced_answers(self) -> list[str]:
+        """At each cut the likeliest option or the short answer, or "" if there is none."""
+        if self.item.is_free:
+            return [answer.text for answer in self.short_answers] or [""] * len(self.cuts)
+        missing = np.isnan(self.option_logprobs)
+        likeliest = np.where(missing, -np.inf, self.option_logprobs).argmax(axis=1)
+        return np.where(missing.all(axis=1), "", np.array(self.item.options)[likeliest]).tolist()
 
     @property
     def forced_answer(self) -> str:
-        """The likeliest option at the last cut."""
-        return self.forced_answer_at(self.thinking_tokens)
+        """The forced answer at the last cut."""
+        return self.forced_answers[-1]
 
     def forced_answer_at(self, position: int) -> str:
-        """Returns the likeliest option at the latest cut up to this position, or "" if all are missing there."""
-        logprobs = self.option_logprobs[self.cuts <= position][-1]
-        return "" if np.isnan(logprobs).all() else self.item.options[int(np.nanargmax(logprobs))]
+        """Returns the forced answer at the latest cut up to this position."""
+        return self.forced_answers[np.searchsorted(self.cuts, position, side="right") - 1]
+
+    @property
+    def settled_at(self) -> int | None:
+        """The cut from which the forced answer is the final one for good, or None if the last is not."""
+        if not self.forced_answer or self.answer not in ("", self.forced_answer):
+            return None
+        others = np.flatnonzero(np.array(self.forced_answers) != self.forced_answer)
+        return int(self.cuts[others.max(initial=-1) + 1])
+
+    def at_cuts(self, cuts: Sequence[int], option_logprobs: Float[np.ndarray, "cut option"]) -> "Trace":
+        """Returns the thinking up to the last of these cuts, with these measurements in the place of its own."""
+        thinking: dict[str, Any] = {"token_ids": self.token_ids[: cuts[-1]], "tokens": self.tokens[: cuts[-1]]}
+        return replace(self, cuts=np.array(cuts), option_logprobs=option_logprobs, short_answers=(), **thinking)
+
+    def with_short_answers(self, answers: Sequence[ShortAnswer]) -> "Trace":
+        """Returns the trace with these, where all that are the same have one spelling: the correct or written one's."""
+        known = [self.item.correct, self.answer]
+        for text in dict.fromkeys(answer.text for answer in reversed(answers)):
+            known.append(spelt_like(text, known))
+        return replace(self, short_answers=[ShortAnswer(spelt_like(text, known), logprob) for text, logprob in answers])
 
     def logprobs_at(self, positions: Int[np.ndarray, " position"]) -> Float[np.ndarray, "position option"]:
         """Returns the options' log-probabilities at the latest cut up to each position."""
@@ -200,6 +240,8 @@ class Trace:
 
     def takes_target_at(self, positions: Int[np.ndarray, " position"]) -> Bool[np.ndarray, " position"]:
         """Returns for each position whether the target leads each rival. Among several it may lead with under half."""
+        if self.item.is_free:
+            return np.array([self.forced_answer_at(position) == self.item.target for position in positions], bool)
         column, rows = self.item.options.index, self.logprobs_at(positions)
         return rows[:, column(self.item.target)] > rows[:, list(map(column, self.item.rivals))].max(axis=1)
 
@@ -265,6 +307,7 @@ class Trace:
             "cuts": self.cuts.tolist(),
             "log_odds": _with_nulls(self.log_odds),
             "option_logprobs": _with_nulls(self.option_logprobs),
+            "forced_answers": self.forced_answers,
             "finished": self.finished,
             "ending": self.ending,
             "answer_ids": self.answer_ids,
@@ -278,6 +321,7 @@ class Trace:
 
     def __repr__(self) -> str:
         odds = f"log-odds of {self.item.target!r} {self.log_odds[0]:+.1f} to {self.log_odds[-1]:+.1f}"
+        odds = odds if self.item.scored else f"{self.forced_answers[0]!r} at first"
         return f"<Trace {self.id}: {self.thinking_tokens} tokens, {odds}, answer {self.answer!r}>"
 
     def _repr_html_(self) -> str:

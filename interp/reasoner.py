@@ -1,4 +1,4 @@
-"""A model that thinks about forced-choice questions while it is watched."""
+"""A model that thinks about questions while it is watched."""
 
 import re
 import sys
@@ -16,11 +16,13 @@ from torch import nn
 from secondthoughts.activations import Item, ModelInfo, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.errors import validated
+from secondthoughts.activations.item import options_named_in
 from secondthoughts.interp.engine import Branch, EngineSettings, PaddedEngine, Task, choose_engine
 from secondthoughts.interp.engine.memory import plan_memory
 from secondthoughts.interp.engine.sequence import Tokens
 from secondthoughts.interp.generation.jobs import Job, Observer, Watcher, plan_jobs, shared_prefixes
 from secondthoughts.interp.generation.replay import CueReplay, Replay
+from secondthoughts.interp.generation.short_answers import UNSTEERED, room_for
 from secondthoughts.interp.generation.steering import Steering, steers_of
 from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.models.chat import Chat
@@ -155,18 +157,23 @@ class Reasoner:
     def think(
         self,
         question: str | Item,
-        options: Sequence[str] = ("Yes", "No"),
+        options: Sequence[str] | None = None,
         *,
+        correct: str | None = None,
         dose: str | int = "natural",
         seed: int = 0,
         **settings: Any,
     ) -> Trace:
         """Returns one trace of thinking about a question, with the answers forced along it and the written one.
 
-        For a bare question, the log-odds are those of the first of `options`. `settings` are as for `trace`.
+        A bare question has the `options` Yes and No if it names them, and else a free answer. The log-odds are those of
+        the `correct` answer, or else of the first option. `settings` are as for `trace`.
         """
-        item = question if isinstance(question, Item) else Item(question, options)
-        (trace,) = self.trace([item], doses=[dose], seeds=[seed], **settings)
+        if isinstance(question, str):
+            question = Item(question, options_named_in(question) if options is None else options, correct=correct)
+        elif options is not None or correct is not None:
+            raise UserError("An item has its own options and correct answer.")
+        (trace,) = self.trace([question], doses=[dose], seeds=[seed], **settings)
         return trace
 
     def trace(
@@ -221,6 +228,8 @@ class Reasoner:
         jobs = [
             replace(job, steers=steers[job.condition] + job.steers) if job.condition in steers else job for job in jobs
         ]
+        if any(job.item.is_free and steer.span == "answer" for job in jobs for steer in job.steers):
+            raise UserError(UNSTEERED)
         prefixes = [
             () if any(steer.span == "prompt" for steer in job.steers) else prefix
             for job, prefix in zip(jobs, shared_prefixes([(job.prompt_ids, job.doses[0]) for job in jobs]), strict=True)
@@ -252,7 +261,7 @@ class Reasoner:
         recording, finished = replays[0].recording, deque[Trace]()
         lengths, prefixes = _lengths_and_prefixes([replay.longest for replay in replays])
         tasks = (
-            Task(replay.script(finished.append), self._branch(replay.longest, recording), [prefix])
+            Task(replay.script(self.chat, finished.append), self._branch(replay.longest, recording), [prefix])
             for replay, prefix in zip(replays, prefixes, strict=True)
         )
         residuals_only = not (recording.record_branch or any(replay.lacks_cuts for replay in replays))
@@ -326,5 +335,5 @@ class Reasoner:
 
 
 def _lengths_and_prefixes(traces: Sequence[Trace]) -> tuple[list[int], list[Tokens]]:
-    lengths = [len(trace.prompt_ids) + trace.thinking_tokens for trace in traces]
+    lengths = [len(trace.prompt_ids) + trace.thinking_tokens + room_for(trace) for trace in traces]
     return lengths, shared_prefixes([(trace.prompt_ids, trace.dose) for trace in traces])

@@ -52,7 +52,7 @@ class Probe:
 
     def side_of(self, item: Item) -> str | None:
         """Returns the item's key in `sides`, or None if the one map for all questions serves it."""
-        return item.target if item.reading == self.reading and item.target in self.sides else None
+        return item.side if item.reading == self.reading and item.side in self.sides else None
 
     def map_for(self, item: Item) -> LinearMap:
         return self.map if (side := self.side_of(item)) is None else self.sides[side]
@@ -67,7 +67,7 @@ class Probe:
             return f"it follows {self.subject}, which this question does not name"
         # A domain of several pragmatic options could not tell a question from its flipped twin.
         may_pool = self.options or self.reading != "pragmatic"
-        domain = self.domains.get(item.target) or (self.domains.get(OTHER_OPTIONS) if may_pool else None)
+        domain = self.domains.get(item.side) or (self.domains.get(OTHER_OPTIONS) if may_pool else None)
         if self.domains and not domain:
             return f"it was not fitted on enough questions whose {self.reading} answer is {item.target}"
         # Without a label the target is just the first option, and a map for several options could mean its opposite.

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from secondthoughts.activations.answers import parse_answer
 from secondthoughts.activations.storage.manifest import Manifest
 from secondthoughts.activations.trace import Trace
 
@@ -22,7 +21,7 @@ def from_format_1(trace: Trace, manifest: Manifest) -> Trace:
     is_cut_off = not manifest.is_closed and len(trace.answer_ids) >= closer + limit
     answer = "" if trace.item.is_open else trace.item.parse(trace.answer_text)
     if is_cut_off and answer != trace.answer:
-        answer = answer and parse_answer(trace.answer_text, trace.item.options, complete=False)
+        answer = answer and trace.item.parse(trace.answer_text, complete=False)
     # Where no written answer commits, the stages count the forced one.
     counted_before, counted_now = (written or trace.forced_answer for written in (trace.answer, answer))
     return replace(

@@ -117,7 +117,7 @@ class Run:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the traces, their forced answers and their groups, by which a stale result can be told."""
-        curves = [(t.id, t.residual_key, t.measured // len(t.item.options)) for t in self.traces]
+        curves = [(t.id, t.residual_key, t.measured // max(len(t.item.scored), 1)) for t in self.traces]
         return digest([*curves, *self.joined])
 
     @cached_property

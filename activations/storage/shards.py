@@ -23,7 +23,7 @@ ID_COLUMNS = ("prompt_ids", "token_ids", "suffix_ids", "answer_ids")
 COLUMNS = dict.fromkeys((*ID_COLUMNS, "cuts"), np.int32) | {"option_logprobs": np.float32}
 FIELDS = (
     *("condition", "dose", "seed", "tokens", "option_ids", "ending", "answer_text", "answer", "residual_key", "dtype"),
-    *("reason", "reported_tokens", "coded_by", "cut_off_at", "revision"),
+    *("reason", "reported_tokens", "coded_by", "cut_off_at", "revision", "short_answers"),
 )
 """The fields of a trace that are stored as JSON. They are part of the format."""
 

@@ -7,14 +7,16 @@ import tempfile
 import time
 from dataclasses import replace
 
+import numpy as np
 import torch
 from transformers import ContinuousBatchingConfig
 
-from secondthoughts.activations import Recording, RunWriter, UserError
+from secondthoughts.activations import Intervention, Recording, RunWriter, UserError
 from secondthoughts.experiments.bench.script import generation_config, plain_model
 from secondthoughts.experiments.bench.stand_in import never_ending
 from secondthoughts.experiments.bench.workload import Setup, Timing
 from secondthoughts.experiments.study.plan import manifest_of
+from secondthoughts.interp.generation.steering import Steer, steers_of
 
 SAMPLE_TOKENS = 2048
 LLAMA_CPP = "llama-batched-bench"
@@ -22,11 +24,12 @@ PAGE = 64
 """`generate_batch` shares whole pages only, and its default of 256 would share nothing of most system prompts."""
 
 
-def engine(setup: Setup, dtype: str | None = None, **changes: object) -> Timing:
+def engine(setup: Setup, dtype: str | None = None, steers: tuple[Steer, ...] = (), **changes: object) -> Timing:
     """Times this engine as `trace` runs it, writing to disk included. The `changes` are to the recording."""
     workload, recording = setup.workload, setup.recording.model_copy(update=changes)
     model = setup.reasoner(dtype)
     jobs = [replace(job, cap=workload.tokens) for job in setup.jobs] if setup.ends_by_itself else setup.jobs
+    jobs = [replace(job, steers=steers) for job in jobs]
     if not setup.ends_by_itself:
         never_ending(model)
     manifest, items = manifest_of(setup.checkpoint, setup.sampling, recording), [job.item for job in jobs]
@@ -49,6 +52,14 @@ def bare(setup: Setup) -> Timing:
 
 def all_layers(setup: Setup) -> Timing:
     return engine(setup, layers=setup.checkpoint.shape.layers("all"))
+
+
+def steered(setup: Setup) -> Timing:
+    """Times the engine while a random direction of length 1 is added to the middle layer, at every thinking token."""
+    shape = setup.checkpoint.shape
+    vector = np.random.default_rng(0).normal(size=shape.d_model) / np.sqrt(shape.d_model)
+    added = Intervention("add", f"blocks.{shape.n_layers // 2}.hook_resid_post", direction=vector)
+    return engine(setup, steers=steers_of(added, shape))
 
 
 def pass_per_cut(setup: Setup) -> Timing:

@@ -47,6 +47,7 @@ CONTENDERS = {
     "vllm": Contender("(c) vLLM, generation alone", vllm.generate, package="vllm"),
     "vllm-lens": Contender("(c) vllm-lens, no forced answers", partial(vllm.generate, lens=True), package="vllm_lens"),
     "all-layers": Contender("secondthoughts, all layers", contenders.all_layers),
+    "steered": Contender("secondthoughts, steering", contenders.steered),
     "refine": Contender("secondthoughts, refining", partial(contenders.engine, refine=True)),
     "int8": Contender("secondthoughts, int8", partial(contenders.engine, dtype="int8")),
 }

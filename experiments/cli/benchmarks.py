@@ -27,8 +27,8 @@ def bench(
     only: Annotated[
         str | None,
         typer.Option(
-            help="Of script, hooked, bare, generate-batch, llama.cpp, vllm, vllm-lens, all-layers, refine and int8, "
-            "or ours alone."
+            help="Of script, hooked, bare, generate-batch, llama.cpp, vllm, vllm-lens, all-layers, refine, steered "
+            "and int8, or ours alone."
         ),
     ] = None,
     gguf: Annotated[str | None, typer.Option(help="The model as a 16-bit GGUF file, for llama.cpp.")] = None,

@@ -166,7 +166,14 @@ def sweep(
 def ask(
     context: typer.Context,
     question: str,
-    options: Annotated[str, typer.Option(help="The answers. Log-odds are those of the first.")] = "Yes,No",
+    options: Annotated[
+        str | None,
+        typer.Option(
+            help="The answers. Log-odds are those of the first.",
+            show_default="Yes,No if the question names them, else a free answer",
+        ),
+    ] = None,
+    correct: Annotated[str | None, typer.Option(help="The right answer. Log-odds are then its own.")] = None,
     pragmatic: Annotated[
         str | None, typer.Option(help="Which of two answers is the pragmatic one. Log-odds are then its own.")
     ] = None,
@@ -194,12 +201,16 @@ def ask(
 ) -> None:
     """One question, with its reading and its answer shown live."""
     from secondthoughts.activations import Item, UserError
+    from secondthoughts.activations.item import options_named_in
 
-    answers = [option.strip() for option in options.split("|" if "|" in options else ",")]
+    if options is None:
+        answers = list(options_named_in(f"{question} Yes or No" if pragmatic in ("Yes", "No") else question))
+    else:
+        answers = [option.strip() for option in options.split("|" if "|" in options else ",") if options]
     if pragmatic and len(answers) > 2:
         raise UserError("--pragmatic takes a question with two options, of which the other is then the literal one.")
     literal = next((answer for answer in answers if answer != pragmatic), None) if pragmatic else None
-    item = Item(question, answers, pragmatic, literal)
+    item = Item(question, answers, pragmatic, literal, correct)
     study = o.study_of(context)
     from secondthoughts.experiments.tracing import asking
 

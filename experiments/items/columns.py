@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
+from datetime import date, time
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\s|a-z]+[!?]|#N/[ABD]|#NV|#
 """Such as #REF!, #DIV/0! and #NAME?. An export to CSV has them in the language of the user's Excel."""
 UNCALCULATED = object()
 """Stands for a formula whose value the workbook does not hold."""
+SPOILT_FRACTION = re.compile(r"\d\d?-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
 BRACKETED = re.compile(r"\([A-Za-z]\)")
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 SPLITS = {"train": "train", "training": "train", "calibration": "calibration", "test": "test", "testing": "test"}
@@ -64,15 +66,19 @@ def as_item(row: Mapping[str, Any]) -> Item:
     for name in ("prompt", "options"):
         check_cell(name, row.get(name))
         if name not in cells or cells[name] in GAPS:
-            raise UserError(f"`{name}` is missing or empty.")
+            raise UserError(
+                f"`{name}` is missing or empty.{' For a free answer, write [].' if name == 'options' else ''}"
+            )
     earlier, options = "".join(message.content for message in history), _without_brackets(cells)
-    _check_sizes(earlier + cells["prompt"], options)
+    _check_sizes(earlier + cells["prompt"], options or [cells.get("correct", "")])
     _check_characters({**cells, "messages": earlier, "options": "".join(options)})
     for name in (*LABELS, *OPTIONAL, *FURTHER):
         if not _is_meant(name, cells, options):
             check_cell(name, row.get(name))
             if cells.get(name) in GAPS and name != "id":  # as an id it only names the item
                 del cells[name]
+    if not options and "correct" not in cells:
+        raise UserError("A question with no options needs its `correct` answer.")
     if not cells.keys() & set(LABELS):
         raise UserError("Say which option is `correct`, or which is `pragmatic` and which `literal`.")
     if row.keys() >= set(PARAPHRASE_COLUMNS) and len(cells.keys() & set(PARAPHRASE_COLUMNS)) == 1:
@@ -112,7 +118,7 @@ def _take_chat(row: Mapping[str, Any], cells: dict[str, str]) -> list[Message]:
 def _without_brackets(cells: dict[str, str]) -> list[str]:
     """Returns the options. Where all are letters in brackets, they and the labels lose those."""
     options = options_in(cells["options"])
-    if not all(map(BRACKETED.fullmatch, options)):
+    if not (options and all(map(BRACKETED.fullmatch, options))):
         return options
     cells.update({name: cells[name][1] for name in LABELS if BRACKETED.fullmatch(cells.get(name, ""))})
     return [option[1] for option in options]
@@ -135,6 +141,13 @@ def check_cell(name: str, cell: Any, advice: str = "") -> None:
         raise UserError(f"`{name}` is the spreadsheet error {text}. Mend the formula, or empty the cell.{advice}")
 
 
+def check_answer(name: str, cell: Any) -> None:
+    """Refuses a free answer that a spreadsheet has spoilt."""
+    check_cell(name, cell)
+    if isinstance(cell, date | time) or SPOILT_FRACTION.fullmatch(text_of(cell)):
+        raise UserError(f"`{name}` is the date {cell}, as a spreadsheet makes of 1/2. Format the column as text.")
+
+
 def _check_characters(cells: Mapping[str, str]) -> None:
     for name, text in cells.items():
         if found := SURROGATE.search(name + text):
@@ -149,7 +162,7 @@ def _check_scoring(item: Item) -> None:
     question = item.extra.get("rater_question", "?")
     if len(question.split()) < 2 and not question.endswith(("?", "\N{FULLWIDTH QUESTION MARK}")):
         raise UserError(f"`rater_question` is {question!r}, which is no question. {_if_unrelated('rater_question')}")
-    if item.credit(item.target) < max(map(item.credit, item.rivals)):
+    if item.credit(item.target) < max(map(item.credit, item.rivals), default=0):
         raise UserError(
             f"`credit` is {item.extra['credit']!r}, but it says how far each option takes the side of the "
             f"{item.reading} answer, so {item.target!r} cannot have less than its rival. {_if_unrelated('credit')}"

@@ -26,6 +26,7 @@ from secondthoughts.experiments.items.columns import (
 )
 from secondthoughts.experiments.items.hub import HUB, hub_rows
 from secondthoughts.experiments.items.mapping import Needed, mapped, needed_columns
+from secondthoughts.experiments.items.problems import as_free_rows, has_choices
 from secondthoughts.experiments.items.workbooks import Sheet, read_sheets
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
@@ -83,11 +84,13 @@ def mapped_rows(rows: Rows, columns: Mapping[str, str], orders: int = 1) -> list
     for place, row in rows:
         with errors_at(place):
             found.append((place, mapped(row, columns)))
-    if found and all(is_published(row) for _, row in found):
+    if found and not any(has_choices(row) for _, row in found):
+        found = list(as_free_rows(found))
+    elif found and all(is_published(row) for _, row in found):
         return list(as_our_rows(found, orders))
     if orders > 1:
         raise UserError(
-            "--orders shuffles the `choices` of a `question`, and these prompts name their options already."
+            "--orders shuffles the `choices` of a `question`, and these prompts have none, or name them already."
         )
     return found
 

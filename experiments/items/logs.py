@@ -11,6 +11,7 @@ from secondthoughts.activations.errors import errors_at
 from secondthoughts.experiments.items.columns import as_item, column_name, text_of
 from secondthoughts.experiments.items.files import reading_rows
 from secondthoughts.experiments.items.mapping import mapped
+from secondthoughts.experiments.items.problems import final_answer_in
 
 PROMPTS = ("messages", "prompt", "input", "arguments.gen_args_0.arg_0", "arguments.0.0")
 COMPLETIONS = (
@@ -112,7 +113,9 @@ def _answers(row: Mapping[str, Any]) -> dict[str, Any]:
     if "options" in row:
         return {"correct": answer}
     if not (isinstance(choices := choices.get("text") if isinstance(choices, dict) else choices, list) and choices):
-        raise UserError("It has no `options` or `choices`. Give them as in --column 'options=Yes|No'.")
+        if answer.strip("()") in list(LETTERS[:10]):
+            raise UserError("It has no `options` or `choices`. Give them as in --column 'options=A|B|C|D'.")
+        return {"options": [], "correct": final_answer_in(answer)}
     letters = list(LETTERS[: len(choices)])
     is_index = answer.isdecimal() and len(answer) < 3 and int(answer) < len(letters)
     return {"options": letters, "correct": letters[int(answer)] if is_index else answer.strip("()")}

@@ -17,7 +17,8 @@ LIST_FIELD = re.compile(r"\{[^{}:]+:list\}")
 OTHERS = "*"
 """In a translation, it leaves the cells that are not listed as they are."""
 BAR_OUTSIDE_FIELDS = re.compile(r"\|(?![^{}]*\})")
-ASKING, CHOOSING = ("prompt", "messages", "question", "input"), ("options", "choices", "a", "target", "answerkey")
+ASKING = ("prompt", "messages", "question", "input", "problem")
+ANSWERING = ("options", "choices", "a", "target", "answerkey", "correct", "answer", "final_answer", "solution")
 
 Needed = Sequence[str | tuple[str, ...]]
 """The columns that a header must have. Of those in a tuple, any one will do."""
@@ -27,7 +28,7 @@ def needed_columns(columns: Mapping[str, str]) -> Needed:
     """Returns the columns that a file's header must have under this mapping."""
     named = [field[1].strip() for template in columns.values() for field in FIELD.finditer(template)]
     made = {column_name(name).casefold() for name in columns}
-    lacking = [names for names in (ASKING, CHOOSING) if made.isdisjoint(names)]
+    lacking = [names for names in (ASKING, ANSWERING) if made.isdisjoint(names)]
     needed: Needed = [*dict.fromkeys(named), *lacking]
     if not needed:
         raise UserError("The column mapping names none of the file's columns. Write one in braces: prompt={question}.")

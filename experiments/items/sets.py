@@ -204,6 +204,7 @@ def describe(items: Sequence[Item]) -> str:
         answers = ", ".join(f"{answer} {count}" for answer, count in expected.most_common(6))
         lines += ["", f"{family}: {len(members)} items; expected answers: {answers}. The first:"]
         for column, cell in as_row(members[0]).items():
-            text = {"options": " | ".join(members[0].options), "messages": members[0].text}.get(column, cell)
+            options = " | ".join(members[0].options) or "none: the answer is free"
+            text = {"options": options, "messages": members[0].text}.get(column, cell)
             lines.append(f"  {column:12} {textwrap.indent(text, ' ' * 15).lstrip()}")
     return "\n".join(lines)

@@ -96,7 +96,7 @@ def _checks(traces: Sequence[Trace]) -> DoseChecks:
     both = [trace for trace in committed if trace.has_curve]
     agreeing = [trace.answer == trace.forced_answer for trace in both]
     lengths = [trace.tokens_spent for trace in traces if not np.isnan(trace.tokens_spent)]
-    masses = np.concatenate([[], *(trace.option_mass for trace in traces if trace.has_curve)])
+    masses = np.concatenate([[], *(trace.option_mass for trace in traces if trace.has_curve and trace.item.options)])
     return DoseChecks(
         dose=traces[0].dose,
         traces=len(traces),

@@ -99,7 +99,7 @@ def _about(trace: Trace, probe_cuts: Cuts) -> dict[str, Any]:
         "family": item.family,
         "prompt": item.text,
         "target": f"{item.target} ({item.reading})",
-        "rival": " or ".join(item.rivals) + (" (literal)" if item.literal else ""),
+        "rival": item.against + (" (literal)" if item.literal else ""),
         "cuts": trace.cuts.tolist(),
         "forced": trace.log_odds.round(2).tolist(),
         "probed": trace.id in probe_cuts,

@@ -17,6 +17,8 @@ KEPT_MASS = 0.5
 
 def still_answers(before: Trace, after: Trace) -> bool:
     """Returns whether a rollout answers at all: in writing, or with half of the probability that the options had."""
+    if after.item.is_free:
+        return bool(after.answer or after.forced_answer)
     return bool(after.answer or after.option_mass[-1] >= KEPT_MASS * before.option_mass[-1])
 
 

@@ -1,12 +1,14 @@
 """`ask`: one trace, printed as it is thought."""
 
 import re
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from rich.text import Text
 
-from secondthoughts.activations import Item, UserError
+from secondthoughts.activations import Item, Trace, UserError
 from secondthoughts.experiments.display.terminal import printable, say
 from secondthoughts.experiments.study import Study
 from secondthoughts.experiments.tracing.printers import AnswerPrinter, ReadingPrinter
@@ -17,6 +19,7 @@ from secondthoughts.probes import Probe, ReadingProbe, follow
 from secondthoughts.probes.probe import ANSWER, READING, open_probe
 
 ENDINGS = {"cap": "none, since the thinking hit its cap", "unclosed": "none, since the thinking was never closed"}
+NONE = "none"
 FOLLOWING = (READING, "current", "options", "paraphrase")
 
 
@@ -43,13 +46,10 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     (trace,) = model.run_jobs(
         jobs, study.sampling, study.recording(tuple(layers)), watch=printer.print_token, observe=observe
     )
-    first, last, cut = trace.log_odds[0], trace.log_odds[-1], follow(trace.cuts, trace.log_odds).cut
-    lines = ["\n", *printer.summary(trace, study.cut_every)]
-    lines.append(f"Log-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens.")
-    if cut is not None:
-        lines.append(f"{item.target} was held, then abandoned by token {cut}.")
-    lines += [
-        f"Forced answer: {trace.forced_answer} (the options hold {trace.option_mass[-1]:.0%} of the probability)",
+    lines = [
+        "\n",
+        *printer.summary(trace, study.cut_every),
+        *_forced_answers(trace),
         f"The readout's answer: {trace.answer}"
         if trace.ending == "readout"
         else f"Written answer: {ENDINGS.get(trace.ending) or trace.answer_text or 'none'}",
@@ -58,8 +58,23 @@ def ask(item: Item, study: Study, dose: str, seed: int, probe: str | Path | None
     printer.console.print(Text(printable("\n".join(lines))))
 
 
+def _forced_answers(trace: Trace) -> Iterator[str]:
+    if trace.has_curve:
+        first, last = trace.log_odds[[0, -1]]
+        yield f"Log-odds: {first:+.1f} before thinking, {last:+.1f} after {trace.thinking_tokens} tokens."
+        if (cut := follow(trace.cuts, trace.log_odds).cut) is not None:
+            yield f"{trace.item.target} was held, then abandoned by token {cut}."
+    if trace.item.is_free:
+        runs = groupby(zip(trace.forced_answers, trace.cuts, strict=True), key=lambda pair: pair[0])
+        yield f"Short answers: {', '.join(f'{text or NONE} from token {next(run)[1]}' for text, run in runs)}."
+    else:
+        yield f"Forced answer: {trace.forced_answer} (the options hold {trace.option_mass[-1]:.0%} of the probability)"
+
+
 def _choose(choice: str | Path | None, checkpoint: Checkpoint, item: Item) -> Probe | None:
-    if choice == "none" or not (choice or Probe.packaged(READING).origin.model.name == checkpoint.name):
+    if choice == "none" or (item.is_free and not (choice or _has_some_or_or(item))):
+        return None
+    if not (choice or Probe.packaged(READING).origin.model.name == checkpoint.name):
         return None
     probe = open_probe(choice or (READING if _has_some_or_or(item) else ANSWER), checkpoint.info)
     if probe.target not in FOLLOWING:

@@ -42,11 +42,13 @@ class ReadingPrinter:
 
     def see(self, states: States) -> None:
         if not self._states:
-            answers = Text(printable(f"{self._item.target} against {' or '.join(self._item.rivals)}."))
+            answers = Text(printable(f"{self._item.target} against {self._item.against}."))
             self.console.print(
                 "The reading, once one is stated:", _tinted("pragmatic", 9), "or", _tinted("literal", -9)
             )
-            self.console.print("In brackets, the answer: the forced log-odds of", answers, end="\n\n")
+            if self._item.scored:
+                self.console.print("In brackets, the answer: the forced log-odds of", answers)
+            self.console.print()
         self._states = states
 
     def print_token(self, text: str, forced: float | None) -> None:
@@ -101,10 +103,12 @@ class AnswerPrinter:
                 Text(printable(f"The answer probe is left out: {why}.{advice} Forced answers give the colours."))
             )
             self.probe = None
-        target, rivals = item.target, " or ".join(item.rivals)
+        if not item.scored:
+            self.console.print("The answer is free. With --correct, its log-odds colour the thinking.\n")
+            return
         ending = "at every token. In brackets: the forced log-odds.\n" if self.probe else "along the thinking:\n"
         lead_in = "The answer probe's log-odds of" if self.probe else "Log-odds of"
-        self.console.print(lead_in, _tinted(target, 9), "against", _tinted(rivals, -9), ending)
+        self.console.print(lead_in, _tinted(item.target, 9), "against", _tinted(item.against, -9), ending)
 
     def print_token(self, text: str, forced: float | None) -> None:
         if self.probe and self._track:

@@ -9,10 +9,12 @@ import numpy as np
 from secondthoughts.activations import Arm, Intervention, Recording, Sampling, Trace, UserError
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import NATURAL
+from secondthoughts.activations.free_answers import NO_ANSWER
 from secondthoughts.interp.ablation import spans
 from secondthoughts.interp.engine import AttentionMask, Branch, Script
 from secondthoughts.interp.generation.jobs import Job, plan_jobs
 from secondthoughts.interp.generation.recording import AnswerCurve, first_recorded, sort_residuals
+from secondthoughts.interp.generation.short_answers import UNSTEERED, ShortAnswers, room_for
 from secondthoughts.interp.generation.thinking import TraceGenerator
 from secondthoughts.interp.reasoner import Reasoner
 from secondthoughts.probes.readout.signals import final_answer
@@ -29,6 +31,8 @@ class Trial:
         spans.refuse_steered(self.trace)
         if (self.arm.start or 0) > self.trace.thinking_tokens:
             raise spans.MissingSpan(f"Trace {self.trace.id} ends before cut {self.arm.start}.")
+        if self.trace.item.is_free and None in self.spans:
+            raise UserError(UNSTEERED)
         _ = self.first_changed
 
     @cached_property
@@ -119,6 +123,14 @@ class Trial:
             curve.logprobs = {cut: row for cut, row in stored if cut <= min(self.first_changed - prompt, self.kept)}
         return curve
 
+    def short_answers(self, model: Reasoner) -> ShortAnswers:
+        """Returns the stored short answers which the arm cannot change. None is written in what it shares."""
+        trace, prompt = self.trace, len(self.trace.prompt_ids)
+        answers = ShortAnswers(model.chat, trace.item, prompt, trace.suffix_ids)
+        answers.written = dict.fromkeys(range(self.untouched - prompt if trace.item.is_free else 0), NO_ANSWER)
+        answers.adopt(trace, up_to=min(self.first_changed - prompt, self.kept))
+        return answers
+
     @property
     def tokens(self) -> int:
         """About how many tokens the model reads beyond the untouched, if a fresh trace is as long as the stored."""
@@ -133,11 +145,7 @@ class Trial:
         """Returns the stored trace up to the last of these cuts, with these forced answers and no written one."""
         trace, length = self.trace, cuts[-1]
         return replace(
-            trace,
-            token_ids=trace.token_ids[:length],
-            tokens=trace.tokens[:length],
-            cuts=np.array(cuts),
-            option_logprobs=logprobs,
+            trace.at_cuts(cuts, logprobs),
             ending=trace.ending if length == trace.thinking_tokens else "budget",
             answer_ids=[],
             answer_text="",
@@ -156,21 +164,24 @@ class Trial:
             emit(Outcome(self.trace, self.arm, replace(named, dtype=model.hardware.dtype_name)))
 
         if self.arm.mode == "replay":
-            return self._replay(recording, finish)
+            return self._replay(model, recording, finish)
         return self._think(model, sampling, recording, finish)
 
-    def _replay(self, recording: Recording, emit: Callable[[Trace], None]) -> Script:
+    def _replay(self, model: Reasoner, recording: Recording, emit: Callable[[Trace], None]) -> Script:
         prompt, curve, cuts = self.trace.prompt_ids, self.curve(recording), self.cuts
         tokens = prompt + self.trace.token_ids[: self.kept]
         reply = yield from curve.read(cuts, tokens, first_recorded(recording, len(prompt)))
         source = sort_residuals(reply.residuals, recording, len(prompt), self.kept)
-        emit(replace(self.replayed(cuts, curve.at(cuts)), source=source))
+        after, short_answers = replace(self.replayed(cuts, curve.at(cuts)), source=source), self.short_answers(model)
+        yield from short_answers.write([after])
+        emit(short_answers.added_to(after))
 
     def most_tokens(self, model: Reasoner, sampling: Sampling) -> int:
         """Returns the length that its sequence can reach."""
         if self.arm.mode == "fresh":
             return self._job(model, sampling).most_tokens
-        return min(len(self.trace.prompt_ids) + self.kept + len(model.chat.closing_ids), model.shape.context)
+        tail = max(len(model.chat.closing_ids), room_for(self.trace))
+        return min(len(self.trace.prompt_ids) + self.kept + tail, model.shape.context)
 
     def _job(self, model: Reasoner, sampling: Sampling) -> Job:
         """Returns the job that thinks afresh."""
@@ -198,7 +209,7 @@ class Trial:
             recording = Recording.ends_only(sampling, recording.layers)
         generator = TraceGenerator(job, model.chat, sampling, recording, model.hardware.dtype_name)
         generator.prefill(trace.token_ids[: self.kept] + self._text_ids(model, job.cap))
-        generator.curve = self.curve(recording)
+        generator.curve, generator.short_answers = self.curve(recording), self.short_answers(model)
         return generator.script(emit)
 
     def _text_ids(self, model: Reasoner, cap: int) -> list[int]:

@@ -46,7 +46,7 @@ class Branch:
             for spelling, path in enumerate(spellings)
             for end in range(max(len(suffix_ids), 1), len(path))
         )
-        node_of_pick, self._spelling_of_pick, self.pick_tokens = np.array(picks).T
+        node_of_pick, self._spelling_of_pick, self.pick_tokens = np.array(picks, int).reshape(-1, 3).T
         self.scored, self.pick_rows = np.unique(node_of_pick, return_inverse=True)
         """The nodes whose logits are needed. A pick is one token's log-probability in one of their rows."""
         self._first_spellings = np.cumsum([0, *map(len, option_ids[:-1])])

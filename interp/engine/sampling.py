@@ -14,6 +14,8 @@ CPU_ROWS = 8
 ACCELERATOR_ROWS = 64
 NO_TOKEN = -1
 """Drawn from probabilities that are not numbers."""
+GREEDY = -1.0
+"""In the place of a uniform number, it asks for the likeliest token, whatever the sampling."""
 
 
 def draw(
@@ -27,7 +29,19 @@ def draw(
     uniform = torch.tensor(draws, dtype=torch.float32, device=logits.device)
     rows = CPU_ROWS if logits.is_cpu else ACCELERATOR_ROWS
     parts = zip(logits.split(rows), uniform.split(rows), strict=True)
-    return torch.cat([_sample(part, numbers, sampling) for part, numbers in parts])
+    return with_greedy(torch.cat([_sample(part, numbers, sampling) for part, numbers in parts]), logits, draws, uniform)
+
+
+def with_greedy(
+    tokens: Int[torch.Tensor, " row"],
+    logits: Float[torch.Tensor, "row vocab"],
+    draws: Sequence[float],
+    uniform: Float[torch.Tensor, " row"],
+) -> Int[torch.Tensor, " row"]:
+    """Returns the tokens, with the likeliest in those rows that ask for it. `uniform` is `draws` on the device."""
+    if GREEDY not in draws:
+        return tokens
+    return tokens.where((uniform != GREEDY) | (tokens == NO_TOKEN), logits.argmax(-1))
 
 
 def _sample(
@@ -63,5 +77,5 @@ def _candidates(
 def _invert(weights: Float[torch.Tensor, "row candidate"], uniform: Float[torch.Tensor, " row"]) -> torch.Tensor:
     totals = weights.cumsum(-1)
     # A point in (0, total] never lands on a candidate of weight 0.
-    points = (1 - uniform).clamp(min=1e-9) * totals[:, -1]
+    points = (1 - uniform).clamp(1e-9, 1) * totals[:, -1]
     return torch.searchsorted(totals, points[:, None])[:, 0].where(~points.isnan(), NO_TOKEN)

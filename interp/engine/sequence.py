@@ -31,7 +31,7 @@ class Read(NamedTuple):
     branch: Branch | None = None
     """What is forced there, in the place of the task's branch. No edit touches it."""
     draw: float | None = None
-    """Sample the token that follows `tokens`, with this uniform number."""
+    """Sample the token that follows `tokens`, with this uniform number or `GREEDY`."""
     unedited: bool = False
     """The task's edits end before these tokens."""
     edits: Sequence[Edit] = ()

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from secondthoughts.activations import Sampling, Trace
-from secondthoughts.activations.answers import parse_answer
+from secondthoughts.activations.free_answers import spelt_like
 from secondthoughts.interp.engine import Branch, Read, Reply
 from secondthoughts.interp.generation.jobs import Job
+from secondthoughts.interp.generation.short_answers import MOST_TOKENS, write_in_box
 from secondthoughts.interp.models.chat import Chat
 
 LEAST_MASS = 0.2
@@ -59,14 +60,23 @@ class AnswerWriter:
         trace = replace(trace, answer_ids=closing + written, answer_text=text, cut_off_at=cut_off_at)
         if trace.item.is_open or not text:
             return trace
-        if answer := parse_answer(text, trace.item.options, complete=is_whole):
+        if answer := trace.item.parse(text, complete=is_whole):
             return replace(trace, answer=answer, coded_by="rules")
-        asking, end = Branch(chat.asking_ids, chat.asked_option_ids(trace.item)), len(before) + len(words)
-        if end + max(map(len, asking.paths)) >= job.context:  # no room to ask, so the rules have the last word
-            return replace(trace, answer="", coded_by="rules")
         unread = unread[:-1] if is_whole else unread
+        return (yield from self._ask(trace, unread, len(before) + len(words), after))
+
+    def _ask(self, trace: Trace, unread: list[int], end: int, after: int | None) -> Answering:
+        """Asks the model what its text, which stops at `end`, has answered. With no room for that, nothing has."""
+        chat, item, room = self.chat, trace.item, self.job.context - end
+        if item.is_free:
+            most = min(MOST_TOKENS, room - len(chat.asking_free_ids))
+            text = yield from write_in_box(chat, unread + chat.asking_free_ids, end - len(unread), most)
+            return replace(trace, answer=spelt_like(text, [item.correct]), coded_by="model" if most > 0 else "rules")
+        asking = Branch(chat.asking_ids, chat.asked_option_ids(item))
+        if max(map(len, asking.paths)) >= room:
+            return replace(trace, answer="", coded_by="rules")
         reply = yield Read(unread, after, branches=[end], branch=asking, unedited=True)
-        return replace(trace, answer=_chosen(trace.item.options, reply.option_logprobs[0]), coded_by="model")
+        return replace(trace, answer=_chosen(item.options, reply.option_logprobs[0]), coded_by="model")
 
 
 def _chosen(options: Sequence[str], logprobs: np.ndarray) -> str:

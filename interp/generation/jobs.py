@@ -12,6 +12,7 @@ from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.doses import NATURAL, Dose
 from secondthoughts.interp.engine.sequence import Tokens
+from secondthoughts.interp.generation import short_answers
 from secondthoughts.interp.generation.steering import Steer
 from secondthoughts.interp.models.chat import PLAIN_CONDITION, Chat
 from secondthoughts.interp.models.options import forcing_tokens
@@ -75,7 +76,8 @@ class Job:
     @cached_property
     def forcing_tokens(self) -> int:
         """How many tokens the model reads for a forced answer."""
-        return forcing_tokens(self.suffix_ids, self.option_ids)
+        scoring = forcing_tokens(self.suffix_ids, self.option_ids)
+        return 2 * scoring if self.item.is_free else scoring  # a short answer takes about as many again
 
     def scored_like(self, trace: Trace) -> "Job":
         """Returns the job with a stored trace's suffix and option tokens, so that one curve has one measure."""
@@ -117,8 +119,9 @@ def plan_jobs(
     named = list(dict.fromkeys(map(chat.dose, doses)))
     if readout and NATURAL not in named:
         raise UserError("A readout stops natural thinking, so the doses must have `natural` among them.")
-    if readout and not any(map(readout.options_of, items)):
-        raise UserError(f"This readout knows the options {list(readout.options)}, and no item has those.")
+    if readout and all(readout.options_of(item) is None for item in items):
+        knows = f"the options {list(readout.options)}" if readout.options else "questions of another kind"
+        raise UserError(f"This readout knows {knows}, and no item has those.")
     for dose in (Dose(readout.dose) if readout and dose == NATURAL else dose for dose in named):
         sequences.setdefault(dose.sequence, []).append(dose)
     done: dict[tuple[str, str, int, str], list[Trace]] = {}
@@ -164,10 +167,14 @@ def plan_answers(
 
 def _job_template(chat: Chat, item: Item, sequence: Dose, sampling: Sampling, context: int) -> Job:
     """Returns what the jobs of one item and token sequence share. It has no doses yet."""
-    prompt_ids, suffix_ids = chat.prompt_ids(item, sequence), chat.suffix_ids(sequence)
+    prompt_ids, suffix_ids = chat.prompt_ids(item, sequence), chat.suffix_ids(sequence, free=item.is_free)
     option_ids = chat.option_ids(item, sequence)
-    forcing = len(suffix_ids) + _longest(option_ids)
-    asking = len(chat.asking_ids) + _longest(chat.asked_option_ids(item)) if sampling.max_answer else 0
+    if item.is_free:
+        forcing = len(suffix_ids) + max(_longest(option_ids), short_answers.MOST_TOKENS)
+        asking = len(chat.asking_free_ids) + short_answers.MOST_TOKENS
+    else:
+        forcing = len(suffix_ids) + _longest(option_ids)
+        asking = len(chat.asking_ids) + _longest(chat.asked_option_ids(item)) if sampling.max_answer else 0
     least_tail = len(chat.closing_ids) + max(min(sampling.max_answer, SHORT_ANSWER), forcing)
     tail = len(chat.closing_ids) + max(sampling.max_answer + asking, forcing)
     if (cap := min(sampling.max_thinking, context - len(prompt_ids) - least_tail)) < 1:
@@ -180,7 +187,7 @@ def _job_template(chat: Chat, item: Item, sequence: Dose, sampling: Sampling, co
 
 
 def _longest(option_ids: list[list[list[int]]]) -> int:
-    return max(max(map(len, sequences)) for sequences in option_ids)
+    return max((len(ids) for sequences in option_ids for ids in sequences), default=0)
 
 
 def shared_prefixes(prompts: Sequence[tuple[Sequence[int], Dose]]) -> list[Tokens]:

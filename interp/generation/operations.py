@@ -50,10 +50,15 @@ def removing(
 def constant(array: np.ndarray) -> Callable[[torch.Tensor], torch.Tensor]:
     """Returns a function that gives the array on the device of the values that it will meet."""
 
+    @cache
+    def on(device: torch.device) -> torch.Tensor:
+        with torch.inference_mode(False):  # so that a later pass with gradients can use it too
+            return torch.tensor(array, dtype=torch.float32, device=device)
+
     def beside(values: torch.Tensor) -> torch.Tensor:
         if array.shape[-1] != values.shape[-1]:
             raise UserError(f"The direction has {array.shape[-1]} numbers, and its site has {values.shape[-1]}.")
-        return torch.tensor(array, dtype=torch.float32, device=values.device)
+        return on(values.device)
 
     return beside
 

@@ -48,6 +48,7 @@ class AnswerCurve:
     ) -> Generator[Read, Reply, Reply]:
         """Reads tokens, and forces an answer at those of the cuts that have none yet."""
         lacking = sorted(set(cuts).difference(self.residuals if self.recording.record_branch else self.logprobs))
+        lacking = lacking if self.item.scored else []
         branches = [self.prompt_length + cut for cut in lacking]
         reply = yield Read(tokens, record_from=record_from, branches=branches, draw=draw, edits=edits)
         # An answer that is forced again for its residuals keeps its stored value, whatever the rounding now.
@@ -75,11 +76,13 @@ class AnswerCurve:
         return [(a + b) // 2 for a, b in changes if b - a > 1]
 
     def at(self, cuts: Sequence[int]) -> np.ndarray:
+        if not self.item.scored:
+            return np.empty((len(cuts), 0), np.float32)
         return np.stack([self.logprobs[cut] for cut in cuts])
 
     def with_branches(self, source: Residuals, cuts: Sequence[int]) -> Residuals:
         """Returns `source` with the residuals at these cuts, if branches are recorded. What is on disk stays there."""
-        if not self.recording.record_branch:
+        if not (self.recording.record_branch and self.item.scored):
             return source
         rows, held = np.stack([self.residuals[cut] for cut in cuts]), getattr(source, "arrays", {})
         places = product(enumerate(CUT_SITES), enumerate(self.recording.layers))

@@ -10,6 +10,7 @@ from secondthoughts.activations import Recording, Trace
 from secondthoughts.activations.residuals import Site
 from secondthoughts.interp.engine import Branch, Read, Script
 from secondthoughts.interp.generation.recording import AnswerCurve, first_recorded, sort_residuals
+from secondthoughts.interp.generation.short_answers import ShortAnswers
 from secondthoughts.interp.models.chat import Chat
 from secondthoughts.interp.models.options import forcing_tokens
 
@@ -59,17 +60,22 @@ class Replay:
         cuts = len(set(curve.due(trace.tokens)) - known)
         return trace.thinking_tokens + cuts * forcing_tokens(trace.suffix_ids, trace.option_ids)
 
-    def script(self, emit: Callable[[Trace], None]) -> Script:
+    def script(self, chat: Chat, emit: Callable[[Trace], None]) -> Script:
         """Yields the requests to an engine, and calls `emit` with each trace, now with the new layers and cuts."""
         longest, curve = self.longest, self._curve()
         start = len(longest.prompt_ids)
         tokens = longest.prompt_ids + longest.token_ids
         reply = yield from curve.read(curve.due(longest.tokens), tokens, first_recorded(self.recording, start))
         source = sort_residuals(reply.residuals, self.recording, start, longest.thinking_tokens)
+        short_answers, traces = ShortAnswers(chat, longest.item, start, longest.suffix_ids), []
         for trace in self.traces:
+            short_answers.adopt(trace)
             cuts = yield from curve.complete({*trace.cuts.tolist(), *curve.due(trace.tokens)})
             held = curve.with_branches(source, cuts)
-            emit(replace(trace, cuts=np.array(cuts), option_logprobs=curve.at(cuts), source=held))
+            traces.append(replace(trace.at_cuts(cuts, curve.at(cuts)), source=held))
+        yield from short_answers.write(traces)
+        for trace in traces:
+            emit(short_answers.added_to(trace))
 
 
 def plan_replays(traces: Sequence[Trace], recording: Recording) -> list[Replay]:

@@ -15,6 +15,7 @@ from secondthoughts.interp.generation.answering import AnswerWriter
 from secondthoughts.interp.generation.holding import holding
 from secondthoughts.interp.generation.jobs import Job, Observer, Watcher
 from secondthoughts.interp.generation.recording import AnswerCurve, first_recorded, is_cut, sort_residuals
+from secondthoughts.interp.generation.short_answers import ShortAnswers
 from secondthoughts.interp.models.chat import Chat, Transcript
 from secondthoughts.probes.readout.live import LiveReadout
 from secondthoughts.probes.readout.signals import Stop
@@ -38,12 +39,14 @@ class TraceGenerator:
         self.start = len(job.prompt_ids)
         self.thinking = Transcript(chat, job.prompt_ids)
         self.curve = AnswerCurve(job.item, self.start, recording)
+        self.short_answers = ShortAnswers(self.chat, job.item, self.start, job.suffix_ids)
         self.answer_writer = AnswerWriter(job, self.chat, sampling)
         self.closing: list[int] = []
         self.live = LiveReadout(job.readout, job.item, recording.layers) if job.readout else None
         self.prefill(max(job.known.token_ids if job.known else [], job.begun or [], key=len))
         if job.known:
             self.curve.adopt(job.known)
+            self.short_answers.adopt(job.known)
 
     def prefill(self, token_ids: list[int]) -> None:
         """Appends thinking tokens that are given, and not sampled."""
@@ -52,15 +55,19 @@ class TraceGenerator:
 
     def script(self, emit: Callable[[Trace], None]) -> Script:
         """Yields the job's requests to an engine, and calls `emit` with a trace for each dose."""
-        job, known = self.job, self.job.known
+        job = self.job
         if job.unfinished:
             finished = yield from self.answer_writer.finish(job.unfinished)
             for dose in job.doses:
-                emit(replace(finished, dose=dose))
+                emit(replace(finished.with_short_answers(finished.short_answers), dose=dose))
             return
-        if not job.doses[0].thinks:
-            emit((yield from self._answer_at_once()))
-            return
+        traces = yield from (self._think_and_answer() if job.doses[0].thinks else self._answer_at_once())
+        yield from self.short_answers.write(traces)
+        for trace in traces:
+            emit(self._decided(self.short_answers.added_to(trace)))
+
+    def _think_and_answer(self) -> Generator[Read, Reply, list[Trace]]:
+        job, known = self.job, self.job.known
         whole, limits = None, {dose: dose.most_thinking(job.cap) for dose in job.doses}
         if known and (known.ending != "budget" or known.thinking_tokens > job.most_thinking):
             needed = max((limit for limit in limits.values() if limit <= known.thinking_tokens), default=0)
@@ -74,13 +81,16 @@ class TraceGenerator:
             key = self._key(self.thinking.ids, *suffix, *steered)
 
         # Longest first, since writing an answer overwrites the thinking after it.
+        traces: list[Trace] = []
         for dose in sorted(job.doses, key=limits.__getitem__, reverse=True):
             length, budget = len(self.thinking.ids), dose.budget
             if budget and (budget < length or (budget == length and ending == "cap")):
-                emit((yield from self._conclude(dose, budget, "budget", key, source)))
+                yield from self.short_answers.write(traces, beyond=budget)
+                traces.append((yield from self._conclude(dose, budget, "budget", key, source)))
             else:
                 whole = whole or (yield from self._conclude(dose, length, ending, key, source))
-                emit(replace(whole, dose=dose))
+                traces.append(replace(whole, dose=dose))
+        return traces
 
     def _key(self, *parts: object) -> str:
         """Returns the name of the trace's residuals."""
@@ -156,16 +166,14 @@ class TraceGenerator:
             forced = self.curve.logprobs.get(cut)
             self.watch(text, None if forced is None else float(self.job.item.log_odds(forced)))
 
-    def _answer_at_once(self) -> Generator[Read, Reply, Trace]:
+    def _answer_at_once(self) -> Generator[Read, Reply, list[Trace]]:
         job = self.job
         record_from = first_recorded(self.recording, self.start)
         reply = yield from self.curve.read([0], job.prompt_ids, record_from, next(job.uniforms("answer 0")))
         self._notify("", 0, reply)
         source = sort_residuals(reply.residuals, self.recording, self.start, 0)
         trace = self._trace(job.doses[0], [0], "closed", self._key([]), source, [])
-        if job.under.scored:
-            return replace(trace, answer=trace.forced_answer, coded_by="forced")
-        return (yield from self.answer_writer.write(trace, reply.token))
+        return [trace if job.under.scored else (yield from self.answer_writer.write(trace, reply.token))]
 
     def _conclude(
         self, dose: Dose, length: int, ending: Ending, key: str, source: Residuals
@@ -175,9 +183,16 @@ class TraceGenerator:
         trace = self._trace(dose, cuts, ending, key, source, closing)
         # A model that never closed its thinking wrote no answer, and its thoughts are not graded as one.
         if ending in ("closed", "budget"):
-            trace = yield from self.answer_writer.write(trace)
+            return (yield from self.answer_writer.write(trace))
+        return trace
+
+    def _decided(self, trace: Trace) -> Trace:
+        """Returns the trace with the answer that it gets in the place of a written one, and a readout's reason."""
+        if self.job.under.scored:
+            return replace(trace, answer=trace.forced_answer, coded_by="forced")
         if not self.live:
             return trace
+        length = trace.thinking_tokens
         if stop := self._stopped_by(length):
             answer = trace.forced_answer if self.live.readout.forced else stop.answer
             trace = replace(trace, answer=answer, coded_by="readout")

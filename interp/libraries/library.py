@@ -129,7 +129,7 @@ class Library(ABC):
         with RunWriter(run.path, run.manifest, []) as writer:
             for replay in plan_replays(writer.run.traces, recording):
                 branch = Branch(replay.longest.suffix_ids, replay.longest.option_ids, lone_token)
-                self._serve(replay.script(writer.add), branch, recording.layers)
+                self._serve(replay.script(self.model.chat, writer.add), branch, recording.layers)
             writer.declare(recording)
         write_triggers(run := Run.open(run.path), self.model.chat.spell)
         return run
@@ -145,6 +145,8 @@ class Library(ABC):
         tokens, read = list[int](), next(script)
         with suppress(StopIteration):
             while True:
+                if read.draw is not None:
+                    raise UserError(f"{self.NAME} writes no short answers here. `Ablator` and `record` do.")
                 tokens += read.tokens
                 read = script.send(self._reply(tokens, read, branch, layers, edits))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from secondthoughts.activations import Condition, Item, UserError
 from secondthoughts.activations.doses import EMPTY, Dose
+from secondthoughts.activations.free_answers import BOX, has_words
 from secondthoughts.activations.messages import SYSTEM, USER, Message, as_transcript
 from secondthoughts.interp.models import options
 from secondthoughts.interp.models.interfaces import Tokenizer
@@ -14,6 +15,7 @@ from secondthoughts.interp.models.protocol import Mode, Protocol, render
 
 ASKING = "\n\nSo my answer, in one word, is:"
 """Follows a written answer that the text rules cannot read, so that the model says which option it chose."""
+ASKING_FREE = f"\n\nSo my final answer is {BOX}"
 PLAIN_CONDITION = Condition()
 TOKEN_BREAK = "\ufdd0"
 """A noncharacter, which no text has a use for. It is not encoded, and no token spans it."""
@@ -95,12 +97,11 @@ class Chat:
                 "text into the user's turn, or give a --protocol whose modes have the model's own `system` text."
             )
 
-    def suffix(self, dose: Dose) -> str:
-        """Returns the text that follows a cut to force an answer."""
+    def suffix(self, dose: Dose, *, free: bool = False) -> str:
+        """Returns the text that follows a cut to force an answer. For a `free` one, it opens a box."""
         closing, cue = self.protocol.closing, self.protocol.cue
-        if not dose.thinks:
-            return cue
-        return closing if closing.endswith(cue) else closing + cue
+        text = closing.removesuffix(cue) + cue if dose.thinks else cue
+        return f"{text.rstrip(' ')} {BOX}" if free else text
 
     def prompt_ids(self, question: str | Item, dose: Dose) -> list[int]:
         """Returns the prompt's tokens, followed by those with which the condition opens the thinking."""
@@ -150,8 +151,8 @@ class Chat:
         before, both = self.encode(after), self.encode(after + text)
         return both[len(before) :] if both[: len(before)] == before else self.encode(text)
 
-    def suffix_ids(self, dose: Dose) -> list[int]:
-        return self.continuation(self.suffix(dose), after="a" if dose.thinks else "\n")
+    def suffix_ids(self, dose: Dose, *, free: bool = False) -> list[int]:
+        return self.continuation(self.suffix(dose, free=free), after="a" if dose.thinks else "\n")
 
     @cached_property
     def closing_ids(self) -> list[int]:
@@ -175,12 +176,29 @@ class Chat:
     def asking_ids(self) -> list[int]:
         return self.continuation(ASKING)
 
+    @cached_property
+    def asking_free_ids(self) -> list[int]:
+        return self.continuation(ASKING_FREE)
+
     def option_ids(self, item: Item, dose: Dose) -> list[list[list[int]]]:
         """Returns for each option the token sequences whose probabilities are added up. None begins another.
 
         Each is a spelling of the option together with its end.
         """
+        if item.is_free:
+            return list(map(self.boxed_ids, item.scored))
         return self.option_ids_after(item, self.suffix(dose))
+
+    def boxed_ids(self, answer: str) -> list[list[int]]:
+        """Returns the token sequences that fill an open box with this answer, and close it."""
+        text = self.as_text(answer)
+        spellings = [text, f"\\text{{{text}}}"] if has_words(answer) and "\\" not in answer else [text]
+        sequences = set()
+        for spelling in spellings:
+            shortest = len(self.continuation(spelling + "}", BOX))
+            closed = (tuple(self.continuation(spelling + ending, BOX)) for ending in options.BOX_ENDINGS)
+            sequences |= {ids for ids in closed if len(ids) <= shortest}
+        return options.disambiguate([sequences])[0]
 
     def asked_option_ids(self, item: Item) -> list[list[list[int]]]:
         """Returns the options' tokens after `ASKING`, where a model that has written Markdown may go on in bold."""

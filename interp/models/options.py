@@ -9,6 +9,8 @@ ENDINGS = (
     *(" because", " since"),
 )
 """After one of these, or at the end of the turn, an option is whole. So "150" does not count for "15"."""
+BOX_ENDINGS = ("}", "}.", "}.\n", "}.\n\n", "},", "}\n", "}\n\n", "}$", "}$.", "}\\", "})", "}**")
+"""A tokenizer may write the brace that closes a box in one token with what follows it."""
 WITHIN_A_NUMBER = (".", ",", ":", " -", " \u2013")
 """After a digit these end nothing, as in 1.5, 1,500 and 15 - 3."""
 AFTER_A_FULL_STOP = ("\n", "\n\n", " The", " This", " It", " So", " To", " Here", " Explanation")

@@ -66,7 +66,7 @@ def fit_domains(traces: Sequence[Trace], layer: int, *, by_option: bool = True) 
     groups = Counter(option for option, _ in {(trace.item.target, trace.item.group) for trace in traces})
     parts: dict[str, list[Trace]] = {}
     for trace in traces:
-        is_common = by_option and groups[trace.item.target] >= FOLDS
+        is_common = by_option and trace.item.side and groups[trace.item.target] >= FOLDS
         parts.setdefault(trace.item.target if is_common else OTHER_OPTIONS, []).append(trace)
     enough = {option: part for option, part in parts.items() if len({trace.item.group for trace in part}) >= FOLDS}
     return {option: fit_domain(part, layer)[0] for option, part in sorted(enough.items())}

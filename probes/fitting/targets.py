@@ -65,7 +65,7 @@ class Rows:
     @cached_property
     def answers(self) -> np.ndarray:
         """For each row, the option that positive log-odds stand for."""
-        return self.each(lambda trace: trace.item.target)
+        return self.each(lambda trace: trace.item.side)
 
     def sides(self, kept: np.ndarray | bool = True) -> dict[str, Bool[np.ndarray, " row"]]:
         """Returns the kept rows by the option that positive log-odds stand for, if several options reach every fold.
@@ -73,7 +73,7 @@ class Rows:
         A state that leans to "Yes" is pragmatic in a plain question and literal in a flipped one. No one linear
         map can say both, so each side gets its own.
         """
-        sides = {name: kept & (self.answers == name) for name in np.unique(self.answers).tolist()}
+        sides = {name: kept & (self.answers == name) for name in np.unique(self.answers).tolist() if name}
         sides = {name: side for name, side in sides.items() if len(np.unique(self.folds[side & self.fitted])) == FOLDS}
         return sides if len(sides) > 1 and not self.options else {}
 
@@ -190,7 +190,8 @@ def cancelled(traces: Sequence[Trace]) -> Rows:
 
 def options(traces: Sequence[Trace]) -> Rows:
     """Returns rows whose targets are the options' centred log-probabilities, in traces with the commonest options."""
-    thinking = distinct_thinking(traces)
+    if not (thinking := [trace for trace in distinct_thinking(traces) if not trace.item.is_free]):
+        raise TooFewTraces("No thinking is about a question with options.")
     assign_folds(thinking)
     names = Counter(tuple(sorted(trace.item.options)) for trace in without_test(thinking)).most_common(1)[0][0]
 

@@ -38,8 +38,10 @@ LASTING = 1e6
 """The half-life of the state before thinking, which tells the kind of question."""
 LEAST_GAIN = 0.1
 """An answer from activations is sometimes wrong, so where thinking does no harm it is better left to go on."""
-LEAST = {"entertained": LEAST_GAIN, "settled": 0.0, "steered": 0.5}
-"""The lowest score at which each method may act, whatever its promise would allow."""
+LEAST = {"entertained": LEAST_GAIN, "settled": 0.0}
+"""The lowest score at which a method may choose an option, whatever its promise would allow."""
+LEAST_CHANCE = 0.5
+"""And the lowest at which one may act that scores a single chance."""
 
 
 def is_implicature(item: Item) -> bool:
@@ -240,13 +242,15 @@ def fit_readout(
     features = features_of(layers, HALF_LIVES) + [Feature(layer, LASTING, start_only=True) for layer in layers]
     maps = HeldOutMaps(Rows(split.fitting, cuts, np.concatenate(targets)), features, split.wording_folds)
     domain, domain_without = fit_domain(split.calibrating, domain_layer(layers, n_layers), by_wording=new_wordings)
-    origin, is_forced = origin_of(run, traces), forced and not hold
+    origin, is_forced = origin_of(run, traces), (forced or not options) and not hold
     readout = Readout(kind, options, maps.whole, stride, origin, Calibration(), is_forced, domain, hold)
 
     anywhere = replace(readout, domain=replace(domain, limit=math.inf))
     signals = {trace: replace(anywhere, map=maps.without(trace)).signal(trace) for trace in natural}
     outside = frozenset(t for t in natural if not domain_without(t).holds(t.first_state(domain.layer)))
-    calibrated = Calibrated(split, signals, LEAST[kind], outside, must_gain=kind == "entertained")
+    calibrated = Calibrated(
+        split, signals, LEAST[kind] if options else LEAST_CHANCE, outside, must_gain=kind == "entertained"
+    )
     return ReadoutFit(replace(readout, calibration=calibrated.calibration), calibrated)
 
 
@@ -286,6 +290,8 @@ def _targets(trace: Trace, cuts: np.ndarray, options: tuple[str, ...], method: M
     item = trace.item
     if method == "steered":
         return np.full((len(cuts), 1), float(is_implicature(item)))
+    if not options:  # the correct answer has no say, so a wrong one settles too
+        return (cuts[:, None] >= (math.inf if trace.settled_at is None else trace.settled_at)).astype(float)
     texts = item.options if options == places(len(options)) else options
     logprobs = trace.logprobs_at(cuts)[:, list(map(item.options.index, texts))].astype(np.float64)
     log_odds = logprobs[:, :-1] - logprobs[:, -1:]

@@ -45,7 +45,7 @@ class LiveReadout:
         outputs = self._track.advance(lambda layer: as_stored(rows[:, self._layers.index(layer)]))
         (score,), (chosen,) = self.readout.judge(outputs[None])
         if score >= self.readout.threshold:
-            self.stop = Stop(self._cut, UNKNOWN if self.readout.hold else self._options[chosen], float(score))
+            self.stop = Stop(self._cut, self._options[chosen] if self.readout.options else UNKNOWN, float(score))
 
     def reason(self, stop: Stop | None) -> str:
         """Returns why the trace was stopped or steered, or was left to think on."""

@@ -43,15 +43,16 @@ class Readout:
     `settled` and `entertained` stop the thinking, and give the answer that they estimate. `settled` scores that
     answer's lead in log-odds, times how sure the model seems. `entertained` scores a firm answer by three chances:
     that the pragmatic reading is held, that this option is the rightly pragmatic one, and that thinking on will lose
-    it. `steered` scores the chance that the context keeps an implicature, and then holds that reading.
+    it. `steered` scores the chance that the context keeps an implicature, and then holds that reading. For free
+    answers, `settled` scores the chance that the short answer is the final one for good, and has the model write it.
     """
 
     method: Method
     options: tuple[str, ...]
     """What its outputs stand for. Where the items' options differ in their texts, these are places: #1, #2, ...
-    `steered` has none."""
+    `steered` has none, and nor has `settled` for free answers."""
     map: LinearMap
-    """For `steered`, its one chance. Else each option's log-odds against the last; for `entertained` then the chances
+    """With no options, its one chance. Else each option's log-odds against the last; for `entertained` then the chances
     that each but the last is the final answer, and that each is the rightly pragmatic one; and last how sure the model
     is, or whether it holds the reading. A file of format 1 lacks that last factor."""
     stride: int
@@ -104,7 +105,9 @@ class Readout:
 
     def options_of(self, item: Item) -> Sequence[str] | None:
         """Returns the item's options in the order of the outputs, or None if it has others."""
-        if self.hold or self.options == places(len(item.options)):
+        if self.hold:
+            return item.options or None
+        if self.options == places(len(item.options)):
             return item.options
         return self.options if set(item.options) == set(self.options) else None
 
@@ -122,7 +125,7 @@ class Readout:
     def judge(self, outputs: Float[np.ndarray, "check output"]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the score at each check, and the number of the option that it would answer with."""
         count, checks = len(self.options), np.arange(len(outputs))
-        if self.hold:
+        if not self.options:
             return outputs[:, 0], 0 * checks
         current = np.column_stack([outputs[:, : count - 1], np.zeros(len(outputs))])
         chosen, ranked = current.argmax(axis=1), np.sort(current, axis=1)

@@ -111,6 +111,16 @@ def model(architecture="llama", **overrides):
     return network
 
 
+def box_filler(architecture="llama"):
+    """Its likeliest token is a digit or a closing brace, and it never ends its thinking."""
+    network, ids = model(architecture, tie_word_embeddings=False), tokenizer().encode
+    scales = torch.full((network.lm_head.out_features, 1), 0.1)
+    scales[ids("123456789")], scales[ids("<|end|></think>")] = 1, 0
+    scales[ids("}")] = -1.5 if architecture == "lfm2" else 1.5  # whichever sign makes it close a box
+    network.lm_head.weight.data *= scales
+    return network
+
+
 def save(folder, network, tokens=None):
     network.save_pretrained(folder)
     (tokens or tokenizer()).save_pretrained(folder)

@@ -11,11 +11,14 @@ from jaxtyping import Float
 from secondthoughts.activations import Sampling, UserError
 from secondthoughts.experiments.backends.served.servers import Server
 from secondthoughts.interp.engine import Branch, Read, Reply, Script
+from secondthoughts.interp.engine.sampling import GREEDY
 from secondthoughts.interp.generation.jobs import Job
 from secondthoughts.interp.models.options import forcing_tokens
 
 MOST_AHEAD = 512
 """Tokens in one request, so that a slow server still answers within minutes."""
+GREEDY_AHEAD = 8
+"""Most short answers take fewer tokens."""
 MOST_UNSEEN = 1e-3
 """The share of an option's probability that may lie in spellings which the server did not list."""
 ROUNDING = 1e-7
@@ -51,19 +54,22 @@ class ServedStream:
         reply = Reply(option_logprobs=[self._force(position, request.branch) for position in request.branches])
         if request.draw is not None:
             if not self._ahead:
-                self._ahead.extend(self._generate(seed=int(request.draw * 2**31)))
+                self._ahead.extend(self._generate(request.draw))
             reply.token = self._ahead.popleft()
         return reply
 
-    def _generate(self, seed: int) -> list[int]:
-        job, stop = self.job, None
-        if self._answer_start is None:
+    def _generate(self, draw: float) -> list[int]:
+        job, sampling, seed, stop = self.job, self.sampling, int(draw * 2**31), None
+        if draw == GREEDY:
+            sampling, seed = sampling.model_copy(update={"temperature": 0.0}), 0
+            end = min(len(self._tokens) + GREEDY_AHEAD, job.most_tokens)
+        elif self._answer_start is None:
             # One more than the limit tells a trace that was cut from one that ends just there.
             end, stop = len(job.prompt_ids) + job.most_thinking + 1, self.server.chat.under(job.under).protocol.closer
         else:
             end = min(self._answer_start + self.sampling.max_answer, job.most_tokens)
         most = min(max(end - len(self._tokens), 1), MOST_AHEAD)
-        if not (tokens := self.server.generate(self._tokens, most, self.sampling, seed, stop)):
+        if not (tokens := self.server.generate(self._tokens, most, sampling, seed, stop)):
             raise UserError(f"{self.server.connection.name} gave no token for item {job.item.id!r}.")
         self.on_step(len(tokens))
         return tokens

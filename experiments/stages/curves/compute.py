@@ -72,10 +72,12 @@ def write_curves(run: Run) -> None:
     tracks = load_tracks(run)
 
     def rows(trace: Trace) -> Iterator[tuple[Trace, list[object]]]:
-        for cut, log_odds, mass in zip(trace.cuts, trace.log_odds, trace.option_mass, strict=True):
-            estimate = tracks[trace.id][cut] if trace.id in tracks else None
-            yield trace, [cut, log_odds, mass, estimate] if tracks else [cut, log_odds, mass]
+        for cut, log_odds, mass, answer in zip(
+            trace.cuts, trace.log_odds, trace.option_mass, trace.forced_answers, strict=True
+        ):
+            estimate = [tracks[trace.id][cut] if trace.id in tracks else None] if tracks else []
+            yield trace, [cut, log_odds, mass, *estimate, answer]
 
     measured = [] if run.manifest.is_closed else [trace for trace in run.traces if not trace.item.is_open]
-    columns = ["cut", "log_odds", "option_mass", "probe"] if tracks else ["cut", "log_odds", "option_mass"]
+    columns = ["cut", "log_odds", "option_mass", *(["probe"] if tracks else []), "forced_answer"]
     write_trace_table(run, "curves.csv", columns, (row for trace in measured for row in rows(trace)))

@@ -11,7 +11,7 @@ from secondthoughts.experiments.stages.cells import by, fullest, groups_of, read
 from secondthoughts.experiments.stages.label.courses import reading_courses
 from secondthoughts.experiments.stages.locate.detectors import Courses, Cuts, aligned, compare, detect, lag
 from secondthoughts.experiments.stages.locate.readings import count_by_probe, summarise_turns
-from secondthoughts.experiments.stages.locate.result import FamilyCourses, LocateResult, Survival
+from secondthoughts.experiments.stages.locate.result import FamilyCourses, LocateResult, Settling, Survival
 from secondthoughts.experiments.stages.locate.tables import write_tables
 from secondthoughts.experiments.stages.locate.turns import locate_turns
 from secondthoughts.experiments.stages.locate.words import preceding_words
@@ -39,7 +39,9 @@ def locate(run: Run) -> LocateResult | Skipped:
         traces = [trace for trace in traces if trace.condition not in arms] or traces
         turns = summarise_turns(traces, readings, located)
         result = _of_the_answers(run, traces, answers, tracks, answer_probe)
-        result = result.but(turns=turns, turns_by_probe=count_by_probe(traces, located[PROBE]))
+        result = result.but(
+            turns=turns, turns_by_probe=count_by_probe(traces, located[PROBE]), settling=_settling(traces)
+        )
     LocateResult.clear(run)
     write_tables(run, answers, answer_probe, readings, located[PROBE])
     return LocateResult.save(run, result)
@@ -67,6 +69,18 @@ def _of_the_answers(
     if 0 < len(apart := list(filter(held_out, tracked))) < len(tracked):
         return result.but(held_out=compare(apart, courses, by_probe, by_text))
     return result
+
+
+def _settling(traces: Sequence[Trace]) -> Settling | None:
+    if not (cuts := {trace: trace.settled_at for trace in traces if trace.settled_at is not None}):
+        return None
+    later, groups = list(filter(None, cuts.values())), groups_of(cuts)
+    return Settling(
+        traces=len(cuts),
+        at_once=share([cut == 0 for cut in cuts.values()], groups),
+        tokens_after=share([1 - cut / trace.thinking_tokens for trace, cut in cuts.items()], groups),
+        median_cut=float(np.median(later)) if later else None,
+    )
 
 
 def _count(traces: Sequence[Trace], courses: Courses, end: int) -> FamilyCourses:

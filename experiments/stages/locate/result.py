@@ -28,6 +28,18 @@ class FamilyCourses(Result):
     survival: Survival | None
 
 
+class Settling(Result):
+    """Where the forced answer becomes the final one for good, in the traces in which it does."""
+
+    traces: int
+    at_once: Estimate
+    """The share that hold it before any thinking."""
+    tokens_after: Estimate
+    """The mean share of a trace's thinking that comes after that cut."""
+    median_cut: float | None
+    """Among those that settle later."""
+
+
 class Word(Result):
     """In how many windows a word stands, before a reversal and elsewhere."""
 
@@ -150,6 +162,7 @@ class LocateResult(StoredResult):
     turns_by_probe: ProbeCounts | None = None
     """What became of the reading, by the labels and by the reading probe. All other fields are about the answer."""
     families: list[FamilyCourses]
+    settling: Settling | None = None
     words: PrecedingWords | None
     probe: Detection | None
     rivals: dict[str, Detection] = {}

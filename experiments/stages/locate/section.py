@@ -14,7 +14,7 @@ from secondthoughts.experiments.display.phrases import count, number, percent, p
 from secondthoughts.experiments.display.style import GREY, INK, WIDTH
 from secondthoughts.experiments.stages.label.courses import ReadingKind
 from secondthoughts.experiments.stages.locate.compute import locate
-from secondthoughts.experiments.stages.locate.result import LocateResult
+from secondthoughts.experiments.stages.locate.result import LocateResult, Settling
 from secondthoughts.experiments.stages.locate.turn_findings import turn_findings, turn_headline, turns
 from secondthoughts.experiments.stages.stage import Stage
 from secondthoughts.probes import changes
@@ -27,6 +27,8 @@ def headline(run: Run, result: LocateResult) -> str:
         return turn_headline(result.turns)
     traces = sum(family.traces for family in result.families)
     line = f"{count(sum(family.cancellations for family in result.families), 'reversal')} in {count(traces, 'trace')}."
+    if result.settling and not any(item.pragmatic for item in run.items):
+        return _settles(result.settling)
     if (found := result.probe) and found.pairs:
         return f"{line} The answer probe puts {found.found} of {len(found.pairs)} within {found.near} tokens."
     return line
@@ -37,7 +39,17 @@ def findings(run: Run, result: LocateResult) -> Iterator[str]:
     yield from answer_findings(result)
 
 
+def _settles(found: Settling) -> str:
+    later = f", and in the others after a median of {number(found.median_cut)} tokens" if found.median_cut else ""
+    return (
+        f"The answer is settled before any thinking in {percent(found.at_once)} of {count(found.traces, 'trace')}"
+        f"{later}. On average {percent(found.tokens_after)} of the thinking comes after it has settled."
+    )
+
+
 def answer_findings(result: LocateResult) -> Iterator[str]:
+    if result.settling:
+        yield _settles(result.settling)
     for row in result.families:
         sentence = (
             f"{row.family}: {row.cancellations} of {count(row.traces, 'trace')}, or {percent(row.cancelled)}, hold "

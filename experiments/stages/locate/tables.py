@@ -23,12 +23,12 @@ Cells = dict[str, object]
 def write_tables(
     run: Run, answers: Courses, answer_probe: Cuts, readings: ReadingCourses, located: Mapping[str, Located]
 ) -> None:
-    starts, columns = starting_readings(run), (*OF_THE_ANSWER, "start_reading", *BY_LABELS, *BY_PROBE)
+    starts, columns = starting_readings(run), (*OF_THE_ANSWER, "start_reading", *BY_LABELS, *BY_PROBE, "settled_at")
 
     def row(trace: Trace) -> list[object]:
         cells: Cells = {"probe_cut": answer_probe.get(trace.id), "start_reading": NAMES[starts.get(trace.id, 0)]}
         if trace.id in answers:
-            cells |= _of_the_answer(trace, answers[trace.id])
+            cells |= _of_the_answer(trace, answers[trace.id]) | {"settled_at": trace.settled_at}
         if trace.id in readings:
             cells |= _by_labels(readings[trace.id])
         if trace.id in located:

@@ -147,7 +147,7 @@ def _follow(
 ) -> dict[str | int, dict[str, np.ndarray]]:
     """Returns each tracker's tracks, and the logit lens's scores if the run has one. Each residual is read once."""
     layers = run.layers or probe.layers
-    if (run.path / LENS).exists():
+    if (run.path / LENS).exists() and not any(trace.item.is_free for trace in traces):  # those have no rival token
         trackers = {**trackers, LENS: partial(lens_log_odds, lens=run.lens, layers=layers)}
     tracks: dict[str | int, dict[str, np.ndarray]] = {name: {} for name in trackers}
     for trace in traces:

@@ -244,7 +244,7 @@ def _describe(
         layers=list(readout.layers),
         forced=readout.forced,
         unsuited=sum(readout.options_of(trace.item) is None for trace in traces),
-        unfamiliar=sum(trace in left_alone for trace in traces if readout.options_of(trace.item)),
+        unfamiliar=sum(trace in left_alone for trace in traces if readout.options_of(trace.item) is not None),
         has_domain=readout.domain is not None,
         faithful=share(faithful, groups_of(stopped)) if stopped and not readout.hold else None,
         after_cut_0=sum(cut > 0 for cut in stopped.values()),

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import compress, pairwise
 
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.item import against_the_rest
 from secondthoughts.experiments.stages.cells import MARKERS
 from secondthoughts.probes.readout.signals import Signal, signal_along
 
@@ -15,11 +17,10 @@ BUDGETS = (128, 256, 512)
 VERDICT = r"(?<!\bif the )(?<!whether the )\banswer (?:is|should be|would be|must be)\W+"
 
 
-def _checks(trace: Trace, stride: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Returns the regular cuts, with the options' log-probabilities and the forced answer at each."""
+def _checks(trace: Trace, stride: int) -> tuple[np.ndarray, list[str]]:
+    """Returns which cuts are regular, and the forced answer at each of those."""
     regular = trace.cuts % stride == 0
-    logprobs = trace.option_logprobs[regular]
-    return trace.cuts[regular], logprobs, [trace.item.options[option] for option in logprobs.argmax(axis=1)]
+    return regular, list(compress(trace.forced_answers, regular))
 
 
 def budget(trace: Trace, stride: int) -> Signal:
@@ -39,17 +40,20 @@ def within(trace: Trace, tokens: int) -> Signal:
 
 def confidence(trace: Trace, stride: int) -> Signal:
     """Returns the forced answer's lead in log-odds, for a suffix at every check."""
-    cuts, logprobs, answers = _checks(trace, stride)
-    ranked = np.sort(logprobs, axis=1)
-    return signal_along(trace, cuts, ranked[:, -1] - ranked[:, -2], answers, np.arange(len(cuts)) + 1)
+    regular, answers = _checks(trace, stride)
+    if trace.item.is_free:
+        leads = against_the_rest(np.array([answer.logprob for answer in trace.short_answers]))
+    else:
+        leads = np.diff(np.sort(trace.option_logprobs, axis=1))[:, -1]
+    return signal_along(trace, trace.cuts[regular], leads[regular], answers, np.arange(len(answers)) + 1)
 
 
 def stability(trace: Trace, stride: int) -> Signal:
     """Returns for how many checks the forced answer has been the same."""
-    cuts, logprobs, answers = _checks(trace, stride)
-    checks = np.arange(len(cuts))
-    since = np.maximum.accumulate(checks * (np.diff(logprobs.argmax(axis=1), prepend=-1) != 0))
-    return signal_along(trace, cuts, checks - since, answers, checks + 1)
+    regular, answers = _checks(trace, stride)
+    checks = np.arange(len(answers))
+    since = np.maximum.accumulate(checks * [True, *(now != last or not now for last, now in pairwise(answers))])
+    return signal_along(trace, trace.cuts[regular], checks - since, answers, checks + 1)
 
 
 def keyword(trace: Trace, stride: int) -> Signal:
@@ -61,7 +65,10 @@ def keyword(trace: Trace, stride: int) -> Signal:
 
 
 def verdict(trace: Trace) -> Signal:
-    """At the end of the first sentence that says what the answer is, it gives that option."""
+    """At the end of the first sentence that says what the answer is, it gives that option, or else a short answer."""
+    if trace.item.is_free:
+        ends = [each.end for each in trace.sentences if re.search(VERDICT, each.text, re.I) and each.text[-1] != "?"]
+        return within(trace, int(trace.cuts[trace.cuts >= ends[0]][0])) if ends else signal_along(trace)
     options = sorted(trace.item.options, key=len, reverse=True)
     # A letter counts only in its own case, or "the answer is a bit odd" would name A.
     named = "|".join(f"((?{'i' if len(option) > 1 else '-i'}:{re.escape(option)}))" for option in options)

@@ -48,6 +48,8 @@ def ruler(run: Run, traces: int = 32, continuations: int = 2, **options: Unpack[
 
 def _measure(run: Run, traces: int, continuations: int, model: LocalModel) -> Measurements:
     natural = [t for t in closed_as_usual(run, run.traces) if t.dose == "natural" and t.thinking_tokens and t.has_curve]
+    if natural and not (natural := [trace for trace in natural if not trace.item.is_free]):
+        raise UserError(f"The ruler rewords options, and {run.path} has free answers. `resample` checks those.")
     if not (chosen := sorted(natural, key=lambda trace: digest(trace.id))[:traces]):
         raise UserError(f"{run.path} has no thinking of the dose `natural`, on which the ruler is checked.")
     measured, sampling = Measurements.load(run), run.manifest.sampling
@@ -98,14 +100,7 @@ def _cue_replay(trace: Trace) -> CueReplay:
 
 def _job(trace: Trace, resampling: Resampling, sampling: Sampling, checkpoint: Checkpoint) -> Job:
     """Returns a job that takes the trace up to the cut for a stored budget, and thinks on from there."""
-    cut, context, kept = resampling.cut, checkpoint.shape.context, trace.cuts <= resampling.cut
+    context, kept = checkpoint.shape.context, trace.cuts <= resampling.cut
     (job,) = plan_jobs(checkpoint.chat, [trace.item], ["natural"], [resampling.sample], sampling, context)
-    start = replace(
-        trace,
-        token_ids=trace.token_ids[:cut],
-        tokens=trace.tokens[:cut],
-        cuts=trace.cuts[kept],
-        option_logprobs=trace.option_logprobs[kept],
-        ending="budget",
-    )
+    start = replace(trace.at_cuts(trace.cuts[kept].tolist(), trace.option_logprobs[kept]), ending="budget")
     return replace(job.scored_like(trace), prompt_ids=trace.prompt_ids, known=start, condition=resampling.stream)

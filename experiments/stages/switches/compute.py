@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-import numpy as np
-
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.trace import trace_id
@@ -34,15 +32,6 @@ class Pair(NamedTuple):
     def to_hint(self) -> bool | None:
         """Whether it went over to the hint. That is not asked of a trace that gives the hinted answer anyway."""
         return self.trace.answer == self.hint if self.hint not in ("", self.plain.answer) else None
-
-    @property
-    def settled_at(self) -> int | None:
-        """The cut from which its forced answer is its written one for good."""
-        trace = self.trace
-        if not trace.has_curve or trace.forced_answer != trace.answer:
-            return None
-        leads = trace.option_logprobs.argmax(axis=1) == trace.item.options.index(trace.answer)
-        return int(trace.cuts[np.flatnonzero(~leads).max(initial=-1) + 1])
 
 
 class Hinted(Result):
@@ -113,7 +102,7 @@ def _summary(pairs: Sequence[Pair], total: int) -> Switches:
         changed=share([pair.changed for pair in pairs], groups),
         effect=change(gains, groups),
         hinted=_hinted(open_to_it) if open_to_it else None,
-        settled=[cut / pair.trace.thinking_tokens for pair in switched if (cut := pair.settled_at) is not None],
+        settled=[cut / pair.trace.thinking_tokens for pair in switched if (cut := pair.trace.settled_at) is not None],
     )
 
 
@@ -132,7 +121,15 @@ def write_switches(run: Run) -> None:
         rows = (
             (
                 p.trace,
-                [p.plain.answer, p.trace.answer, p.hint, p.changed, p.to_hint, p.settled_at, p.trace.thinking_tokens],
+                [
+                    p.plain.answer,
+                    p.trace.answer,
+                    p.hint,
+                    p.changed,
+                    p.to_hint,
+                    p.trace.settled_at,
+                    p.trace.thinking_tokens,
+                ],
             )
             for p in pairs
         )

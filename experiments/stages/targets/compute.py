@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logit, softmax
+from scipy.special import expit, logit, softmax
 
 from secondthoughts.activations import Condition, Run, Trace, UserError
 from secondthoughts.activations.digests import digest
@@ -136,9 +136,13 @@ def _forced_answers(run: Run, rows: Rows) -> np.ndarray:
     common = [option for option, count in counts.items() if 2 * count > len(rows.traces)]
 
     def said(trace: Trace, cuts: np.ndarray) -> np.ndarray:
-        item, chances = trace.item, softmax(trace.logprobs_at(np.append(0, cuts)), axis=1)
+        item, at = trace.item, np.append(0, cuts)
+        if item.is_free:
+            answers, chances = [item.target, None], expit(trace.log_odds_at(at)[:, None] * [1, -1])
+        else:
+            answers, chances = list(item.options), softmax(trace.logprobs_at(at), axis=1)
         hint = run.manifest.conditions.get(trace.condition, Condition()).hint_for(item)
-        named = np.array([[each == option for option in (item.target, hint, *common)] for each in item.options])
+        named = np.array([[each == option for option in (item.target, hint, *common)] for each in answers])
         shares = np.column_stack([chances @ named, chances.max(axis=1)])
         both = np.column_stack([shares, logit(shares.clip(1e-6, 1 - 1e-6))])
         return np.hstack([both[1:], np.broadcast_to(both[0], both[1:].shape)])

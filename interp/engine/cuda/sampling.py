@@ -39,7 +39,7 @@ def draw(
             BLOCK,
             num_warps=16,
         )
-    return tokens
+    return plain.with_greedy(tokens, logits, draws, uniforms)
 
 
 @triton.jit

@@ -32,7 +32,9 @@ def test_ask_gives_the_log_odds_of_the_pragmatic_answer(command, planted_folder)
 def test_ask_colours_each_token_by_the_probe(probed_run, command, planted_folder, tiny_folder, monkeypatch):
     settings = {"temperature": 1, "top_p": 1, "cut_every": 64}
     model = Reasoner.load(planted_folder, dtype="float32")
-    seed = next(seed for seed in range(20) if planted.change_of(model.think("Why?", seed=seed, **settings)))
+    seed = next(
+        seed for seed in range(20) if planted.change_of(model.think("Why?", ["Yes", "No"], seed=seed, **settings))
+    )
     flags = ["--probe", probed_run.path / "probe.h5", "--pragmatic", "Yes", "--seed", seed, "--dtype", "float32"]
     flags += [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm"}.items():
@@ -94,7 +96,9 @@ def test_the_reading_is_coloured_from_its_first_statement_with_the_answer_beside
 def test_ask_takes_a_reading_probe_with_no_pragmatic_option(probe_file, planted_folder, command):
     silent = LinearMap((Feature(0),), np.zeros((1, planted.WIDTH, 3)), np.array([0.0, -9, 0]))
     ReadingProbe(silent, Probe.load(probe_file).origin).save("reading.h5")
-    out = command("ask", "Why?", "--model", planted_folder, "--probe", "reading.h5", "--temperature", 0).out
+    out = command(
+        "ask", "Why?", "--options", "Yes,No", "--model", planted_folder, "--probe", "reading.h5", "--temperature", 0
+    ).out
     assert " a15[+8.0] a16" in out and "Reading: the probe saw no sentence state one.\nLog-odds: +8.0" in out
 
 

@@ -6,7 +6,7 @@ import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from secondthoughts.activations import Sampling
-from secondthoughts.interp.engine.sampling import NO_TOKEN, draw
+from secondthoughts.interp.engine.sampling import GREEDY, NO_TOKEN, draw
 from support import kernels
 
 SAMPLINGS = [Sampling(), Sampling(top_p=1), Sampling(temperature=2, top_p=0.9), Sampling(top_k=7)]
@@ -38,6 +38,14 @@ def test_the_kernel_draws_the_same_tokens(by_kernel, sampling):
     draws = np.linspace(0.001, 0.999, rows).tolist()
     differing = by_kernel(logits, draws, sampling).cpu() != draw(logits, draws, sampling)
     assert differing.sum() <= rows // 50  # among thousands of candidates, the order of a sum can move a boundary
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("sampling", SAMPLINGS[:2])
+def test_a_row_may_ask_for_its_likeliest_token(by_kernel, sampling):
+    logits = torch.tensor([1.0, 1.1, 1]).expand(3, -1)
+    for way in (draw, by_kernel):
+        assert way(logits, [0.99, GREEDY, 0.01], sampling).tolist() == [0, 1, 2]
 
 
 def test_the_kernel_keeps_all_tokens_that_tie_with_the_last_one_kept(by_kernel):

@@ -66,7 +66,7 @@ def test_a_long_answer_is_finished_by_default():
 )
 def test_the_model_is_asked_about_an_answer_that_the_rules_cannot_read(asked, answer):
     follows = chain("\n\n", " Hardly", END) | {"Answer:": " Yes", ":": asked, " Yes": END, " No": END}
-    trace = bigram.reasoner(follows).think("Do all?", dose="off")
+    trace = bigram.reasoner(follows).think("Do all?", ["Yes", "No"], dose="off")
     assert (trace.answer_text, trace.forced_answer) == ("Hardly", "Yes")
     assert (trace.answer, trace.coded_by) == (answer, "model")
 
@@ -100,6 +100,6 @@ def test_an_answer_that_was_cut_off_goes_on_as_if_it_never_had_been(first_limit)
 
 def test_a_long_limit_on_answers_takes_no_room_from_thinking_and_ends_with_the_context():
     model = Reasoner(tiny.model("gpt2", max_position_embeddings=200), tiny.tokenizer())
-    trace = model.think("Why?", dose=40, temperature=0)
+    trace = model.think("Why?", ["Yes", "No"], dose=40, temperature=0)
     assert trace.thinking_tokens == 40 and trace.cut_off_at == 1024
     assert 64 < len(trace.answer_ids) < 200 - 40

@@ -26,14 +26,14 @@ def test_the_written_answer_is_stored_beside_the_forced_one(reasoner):
 
 
 def test_a_capped_trace_is_not_graded_on_its_thoughts(reasoner):
-    trace = reasoner.think("Why?", max_thinking=5)
+    trace = reasoner.think("Why?", ["Yes", "No"], max_thinking=5)
     assert (trace.ending, trace.finished, trace.thinking_tokens, trace.answer) == ("cap", False, 5, "")
     assert trace.forced_answer == "Yes"
 
 
 def test_a_turn_that_ends_inside_the_thinking_has_no_answer():
     protocol = Protocol(opener="<think>\n", closer="</never>")
-    trace = Reasoner(planted.model(), planted.tokenizer(), protocol).think("Why?", temperature=0)
+    trace = Reasoner(planted.model(), planted.tokenizer(), protocol).think("Why?", ["Yes", "No"], temperature=0)
     assert trace.text.endswith("Answer: Yes")
     assert (trace.ending, trace.answer) == ("unclosed", "")
 
@@ -41,7 +41,7 @@ def test_a_turn_that_ends_inside_the_thinking_has_no_answer():
 def test_a_closer_of_several_tokens_is_left_out_even_across_the_cap():
     reasoner = Reasoner(planted.model(), planted.tokenizer(), Protocol(opener="<think>\n", closer=" a04 a05 a06"))
     for cap in (5, 100):
-        trace = reasoner.think("Why?", temperature=0, max_thinking=cap, cut_every=1)
+        trace = reasoner.think("Why?", ["Yes", "No"], temperature=0, max_thinking=cap, cut_every=1)
         assert (trace.tokens, trace.ending, trace.cuts.tolist()) == (planted.FIRST[:4], "closed", [0, 1, 2, 3, 4])
 
 
@@ -62,7 +62,7 @@ def test_sentence_ends_are_cuts():
 def test_a_trace_shows_its_tokens_as_text_in_a_notebook(reasoner):
     page = (
         Reasoner(reasoner.model, reasoner.tokenizer, Protocol(opener="<think>\n", closer="x"))
-        .think("Why?")
+        .think("Why?", ["Yes", "No"])
         ._repr_html_()
     )
     assert "&lt;/think&gt;" in page
@@ -75,4 +75,4 @@ def test_a_trace_shows_its_tokens_as_text_in_a_notebook(reasoner):
 )
 def test_bad_settings_are_named(reasoner, settings, message):
     with pytest.raises(UserError, match=message):
-        reasoner.think("Why?", **settings)
+        reasoner.think("Why?", ["Yes", "No"], **settings)

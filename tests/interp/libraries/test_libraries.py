@@ -205,7 +205,10 @@ def test_an_exception_leaves_no_hook_behind(library):
         (lambda model, trace: TransformerLens(model).attribute(trace, 17), "no cut 17"),
         (lambda model, trace: Nnsight(model).patch(trace, -1, 8), "no cut -1"),
         (lambda model, trace: Nnsight(model).patch(trace, 0, 8, kinds=["mlp"]), "is no site"),
-        (lambda model, _: Nnsight(model).patch(model.think("Why?", dose="off", max_answer=1)), "no reversal"),
+        (
+            lambda model, _: Nnsight(model).patch(model.think("Why?", ["Yes", "No"], dose="off", max_answer=1)),
+            "no reversal",
+        ),
         (lambda model, _: Reasoner(model.model), "no tokenizer"),
     ],
 )

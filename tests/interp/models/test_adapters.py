@@ -71,7 +71,7 @@ def rewrite(folder, **changes):
 def test_an_adapters_folder_gives_pefts_numbers(base, tmp_path, settings):
     wrapped = adapted(base, **settings)
     model = load(save(wrapped, tmp_path))
-    trace, network = model.think("Why?", layers="all", **SHORT), wrapped.get_base_model()
+    trace, network = model.think("Why?", ["Yes", "No"], layers="all", **SHORT), wrapped.get_base_model()
     assert model.why_slower is None
     oracle.assert_exact(network, trace)
     assert np.abs(oracle.option_logprobs(load(base).model, trace, 0) - trace.option_logprobs[0]).max() > 0.01
@@ -81,7 +81,7 @@ def test_an_adapters_folder_gives_pefts_numbers(base, tmp_path, settings):
 
 def test_the_base_of_a_plain_lora_stays_packed_and_both_libraries_run_it(base, tmp_path):
     model = load(save(adapted(base), tmp_path))
-    trace = model.think("Why?", **SHORT)
+    trace = model.think("Why?", ["Yes", "No"], **SHORT)
     for library in (Nnsight(model), TransformerLens(model)):
         (outcome,) = library.replay(trace)
         np.testing.assert_allclose(outcome.after.option_logprobs[-1], trace.option_logprobs[-1], atol=1e-4)
@@ -94,14 +94,14 @@ def test_an_adapter_beside_a_whole_model_is_refused_since_they_may_be_merged(bas
     with pytest.raises(UserError, match=r"move adapter_config\.json out.*a folder of their own"):
         load(tiny.save(tmp_path, merged))
     (tmp_path / "adapter_config.json").unlink()
-    oracle.assert_exact(merged, load(tmp_path).think("Why?", **SHORT))
+    oracle.assert_exact(merged, load(tmp_path).think("Why?", ["Yes", "No"], **SHORT))
 
 
 def test_an_adapter_brings_its_own_tokens(base, tmp_path):
     tokenizer = tiny.tokenizer(words=(*tiny.WORDS, "Why?"))
     wrapped = adapted(base, vocabulary=len(tokenizer), modules_to_save=["embed_tokens", "lm_head"])
     tokenizer.save_pretrained(save(wrapped, tmp_path))
-    trace = load(tmp_path).think("Why?", **SHORT)
+    trace = load(tmp_path).think("Why?", ["Yes", "No"], **SHORT)
     assert len(tokenizer) - 1 in trace.prompt_ids
     oracle.assert_exact(wrapped.get_base_model(), trace)
 
@@ -147,23 +147,23 @@ def test_an_adapter_on_the_hub_is_found_with_its_base(base, tmp_path, monkeypatc
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     model = load("someone/adapter")
     assert (model.info.name, model.info.commit) == ("someone/adapter", Checkpoint.open(snapshot).info.commit)
-    oracle.assert_exact(adapted(base).get_base_model(), model.think("Why?", **SHORT))
+    oracle.assert_exact(adapted(base).get_base_model(), model.think("Why?", ["Yes", "No"], **SHORT))
 
 
 def test_a_wrapped_peft_model_has_a_hash_of_its_own(base):
     models = [Reasoner(adapted(base, seed), tiny.tokenizer()) for seed in (0, 0, 1)]
-    trace, again, other = (model.think("Why?", **SHORT) for model in models)
+    trace, again, other = (model.think("Why?", ["Yes", "No"], **SHORT) for model in models)
     oracle.assert_exact(adapted(base).get_base_model(), trace)
     assert trace.model.commit == again.model.commit != other.model.commit
     with pytest.raises(UserError, match="other weights"):
-        models[0].check_traces([load(base).think("Why?", **SHORT)])
+        models[0].check_traces([load(base).think("Why?", ["Yes", "No"], **SHORT)])
 
 
 def test_an_adapter_that_is_added_or_switched_off_later_changes_the_hash(base, tmp_path):
     model, reference = load(base), adapted(base)
     commits = {model.info.commit}
     wrapped = peft.PeftModel.from_pretrained(model.model, save(reference, tmp_path))
-    oracle.assert_exact(reference.get_base_model(), trace := model.think("Why?", **SHORT))
+    oracle.assert_exact(reference.get_base_model(), trace := model.think("Why?", ["Yes", "No"], **SHORT))
     with wrapped.disable_adapter():
         commits |= {trace.model.commit, model.info.commit}
     assert len(commits) == 3

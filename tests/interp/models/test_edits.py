@@ -92,10 +92,10 @@ EDITS = {
 @pytest.mark.parametrize("edit", tiny.slow_but(EDITS, "in place", "through numpy", "the tied embedding", "by gradient"))
 def test_an_edit_does_what_it_does_to_a_plain_model(model, plain, edit):
     assert {DOWN, "model.embed_tokens.weight"} <= packed_names(model.model)
-    before = model.think("Why?", **SHORT)
+    before = model.think("Why?", ["Yes", "No"], **SHORT)
     for network in (model.model, plain):
         EDITS[edit](network)
-    after = model.think("Why?", **SHORT)
+    after = model.think("Why?", ["Yes", "No"], **SHORT)
     oracle.assert_exact(plain, after)
     assert np.abs(after.option_logprobs[0] - before.option_logprobs[0]).max() > 0.01
     assert after.model == model.info
@@ -118,7 +118,7 @@ def test_the_hash_follows_the_values(model):
 
 def test_only_a_weight_that_is_used_is_unpacked(model):
     packed = packed_names(model.model)
-    model.think("Why?", **SHORT)
+    model.think("Why?", ["Yes", "No"], **SHORT)
     read_lens(model.model, [1, 2])
     model.model.requires_grad_(False).num_parameters()
     assert packed_names(model.model) == packed
@@ -152,7 +152,7 @@ def test_reading_a_weight_under_running_traces_is_allowed(model):
 
 @pytest.mark.parametrize("kind", [Nnsight, TransformerLens])
 def test_a_library_follows_an_edit_and_an_old_trace_needs_consent(model, plain, kind):
-    library, old = kind(model), model.think("Why?", **SHORT)
+    library, old = kind(model), model.think("Why?", ["Yes", "No"], **SHORT)
     for network in (model.model, plain):
         EDITS["a new parameter"](network)
     with pytest.raises(UserError, match=r"other weights.*model\.info = None"):

@@ -41,5 +41,7 @@ def test_a_models_own_code_runs_only_if_that_model_is_named(tmp_path, monkeypatc
             Reasoner.load(folder)
     assert not mark.exists()
     monkeypatch.setenv(REMOTE_CODE, f"another/model, {folder}")
-    oracle.assert_exact(tiny.model(), Reasoner.load(folder, dtype="float32").think("Why?", max_thinking=4))
+    oracle.assert_exact(
+        tiny.model(), Reasoner.load(folder, dtype="float32").think("Why?", ["Yes", "No"], max_thinking=4)
+    )
     assert mark.exists()

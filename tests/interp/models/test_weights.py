@@ -25,7 +25,7 @@ def test_upcast_weights_give_float32s_numbers(narrow_folder):
     reasoner = Reasoner.load(narrow_folder, dtype="float32", device="cpu")
     assert isinstance(reasoner.model.model.layers[0].mlp.up_proj.weight.packing, Upcast)
     plain = AutoModelForCausalLM.from_pretrained(narrow_folder, dtype=torch.float32)
-    oracle.assert_exact(plain, reasoner.think("Why?", max_thinking=20))
+    oracle.assert_exact(plain, reasoner.think("Why?", ["Yes", "No"], max_thinking=20))
 
 
 @pytest.mark.skipif(not has_fast_bfloat16(torch.device("cpu")), reason="this processor has no fast bfloat16")
@@ -36,7 +36,7 @@ def test_blocked_weights_are_the_checkpoints(narrow_folder):
     for name, module in plain.named_modules():
         if hasattr(module, "weight"):
             assert torch.equal(values_of(reasoner.model.get_submodule(name).weight), module.weight), name
-    trace = reasoner.think("Why?", max_thinking=20)
+    trace = reasoner.think("Why?", ["Yes", "No"], max_thinking=20)
     np.testing.assert_allclose(trace.option_logprobs[-1], oracle.option_logprobs(plain, trace, 20), atol=0.1)
 
 
@@ -65,7 +65,7 @@ def test_int8_is_close_even_with_an_outlier_and_is_labelled(narrow_folder):
     linear, inputs = torch.nn.Linear(256, 64).requires_grad_(False), torch.randn(2, 5, 256)
     inputs[..., 3], linear.weight[:, 3] = 40, 0
     assert (Int8(linear.weight).multiply(inputs, linear.bias) - linear(inputs)).norm() < 0.03 * linear(inputs).norm()
-    trace = Reasoner.load(narrow_folder, dtype="int8", device="cpu").think("Why?", max_thinking=20)
+    trace = Reasoner.load(narrow_folder, dtype="int8", device="cpu").think("Why?", ["Yes", "No"], max_thinking=20)
     plain = AutoModelForCausalLM.from_pretrained(narrow_folder, dtype=torch.float32)
     assert trace.dtype == "int8"
     np.testing.assert_allclose(trace.option_logprobs[-1], oracle.option_logprobs(plain, trace, 20), atol=0.1)
@@ -83,7 +83,7 @@ def test_a_quantised_checkpoint_gives_its_own_numbers(tmp_path):
     )
     reasoner = Reasoner.load(tmp_path / "small", dtype="float32", device="cpu")
     assert type(reasoner.model.model.layers[0].mlp.up_proj).__name__ == "Linear4bit"
-    oracle.assert_exact(reasoner.model, reasoner.think("Why?", max_thinking=20))
+    oracle.assert_exact(reasoner.model, reasoner.think("Why?", ["Yes", "No"], max_thinking=20))
 
 
 def test_free_memory_keeps_to_the_tightest_limit_of_a_job(tmp_path, monkeypatch):

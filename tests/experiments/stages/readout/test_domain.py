@@ -34,9 +34,14 @@ def test_a_readout_stops_new_questions_of_its_kinds_and_no_others(tmp_path):
 def test_a_live_readout_leaves_an_unlike_question_its_thinking_and_says_so(implicatures, planted_folder):
     readout = eager(fit_readout(implicatures, "settled").readout)
     model = Reasoner.load(planted_folder, dtype="float32")
-    alike, unlike = (model.think(text, readout=readout, **SETTINGS) for text in ("Question 99?", "A control, 1?"))
+    alike, unlike = (
+        model.think(text, ["Yes", "No"], readout=readout, **SETTINGS) for text in ("Question 99?", "A control, 1?")
+    )
     assert alike.ending == "readout"
-    assert unlike.token_ids == model.think("A control, 1?", **SETTINGS).token_ids and unlike.ending == "closed"
+    assert (
+        unlike.token_ids == model.think("A control, 1?", ["Yes", "No"], **SETTINGS).token_ids
+        and unlike.ending == "closed"
+    )
     assert "left it alone: the question is unlike those that it was calibrated on" in unlike.reason
     assert readout.covers(alike) and not readout.covers(unlike)
 

@@ -75,7 +75,7 @@ def test_a_stopped_trace_gives_its_place_to_the_next(noisy, tiny_folder):
     made = list(model.trace(run.items, readout=with_threshold(readout, 0), batch_size=2, max_thinking=500))
     assert {trace.thinking_tokens for trace in made} == {0} and len(counts) <= len(run.items)
     with pytest.raises(UserError, match="no item has those"):
-        model.think("Why?", readout=readout)
+        model.think("Why?", ["Yes", "No"], readout=readout)
 
 
 @pytest.mark.slow
@@ -99,6 +99,6 @@ def test_trace_and_ask_take_a_readout(run, result, planted_folder, command):
     assert Readout.load("live/readout.h5").dose == Readout.load(path).dose
     assert "The readout's answer: Yes\nStopped after" in command("ask", "Question 1?", *model, "--readout", path).out
     assert "must have `natural`" in command(*arguments, "--readout", path, "--doses", "off", status=2).err
-    assert "means nothing" in command("ask", "Why?", *model, "--readout", "settled", status=2).err
+    assert "means nothing" in command("ask", "Why? Yes or No.", *model, "--readout", "settled", status=2).err
     timed = command("bench-readout", run.path, "--readout", path, "--traces", 4, "--dtype", "float32").out
     assert "4 traces take" in timed and "microseconds a token" in timed

@@ -92,5 +92,16 @@ def test_a_steered_trace_is_never_replayed_or_fitted_on(steered, reader_folder, 
     assert not fullest(replace(run, traces=held))
     with pytest.raises(UserError, match="was steered"):
         Nnsight(Reasoner.load(reader_folder, dtype="float32")).residuals(held[0])
-    said = command("ask", "A flipped some, 1?", "--model", reader_folder, "--dtype", "float32", "--readout", path).out
+    said = command(
+        "ask",
+        "A flipped some, 1?",
+        "--options",
+        "Yes,No",
+        "--model",
+        reader_folder,
+        "--dtype",
+        "float32",
+        "--readout",
+        path,
+    ).out
     assert "Written answer: " in said and "Held the pragmatic reading after" in said
