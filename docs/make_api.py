@@ -23,7 +23,8 @@ PUBLIC = {
     "activations": {
         "Item": "prompt options pragmatic literal correct id family group split history is_free parse",
         "Trace": "id item dose condition seed tokens text sentences thinking_tokens tokens_spent cuts log_odds "
-        "forced_answer forced_answers short_answers settled_at answer answer_text ending reason model layers residuals all_residuals",
+        "forced_answer forced_answers short_answers settled_at "
+        "answer answer_text ending reason model layers residuals all_residuals",
         "Dose": "budget thinks",
         "Run": "open path manifest items traces layers",
         "Manifest": "model sampling recording",

@@ -81,5 +81,7 @@ def command(monkeypatch, capsys, tmp_path):
 def unrendered_figures(monkeypatch):
     """Collects a report's figures in the place of rendering them, which would take most of its time."""
     figures = []
-    monkeypatch.setattr("secondthoughts.experiments.display.style._save", lambda made, _: figures.append(made) or b"")
+    monkeypatch.setattr(
+        "secondthoughts.experiments.display.images._save", lambda made, _: figures.append(made) or (b"", b"")
+    )
     return figures

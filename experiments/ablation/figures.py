@@ -6,11 +6,14 @@ from matplotlib.ticker import MaxNLocator
 
 from secondthoughts.activations import Run
 from secondthoughts.activations.colours import BLUE, VERMILION
-from secondthoughts.experiments.ablation.arms import CONTROL_NAMES, RESAMPLED
-from secondthoughts.experiments.ablation.result import AblationResult
+from secondthoughts.experiments.ablation.arms import CONTROL_NAMES, RESAMPLED, TEST
+from secondthoughts.experiments.ablation.ledger import Ledger
+from secondthoughts.experiments.ablation.listing import BEFORE_CANCELLATION, BEFORE_STATEMENT, forked
+from secondthoughts.experiments.ablation.result import AblationResult, ArmTest
 from secondthoughts.experiments.ablation.suite.arms import ADD, CLAMP, CONTROLS, ERASE, SUBTRACT
 from secondthoughts.experiments.ablation.suite.result import Sites
 from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.style import AMBER, GREY, INK, MOST_PANELS, WIDTH
 
 COLOURS = {ADD: BLUE, CLAMP: BLUE, SUBTRACT: VERMILION, ERASE: INK}
@@ -19,7 +22,7 @@ COLOURS = {ADD: BLUE, CLAMP: BLUE, SUBTRACT: VERMILION, ERASE: INK}
 def steering(run: Run, result: AblationResult) -> Figure | None:
     if not (suite := result.suite):
         return None
-    titles = {"Before the first statement": suite.statement, "Before the cancelling sentence": suite.cancellation}
+    titles = {BEFORE_STATEMENT: suite.statement, BEFORE_CANCELLATION: suite.cancellation}
     tests = {title: test for title, test in titles.items() if test}
     heights = [len(test.arms) for test in tests.values()]
     figure = Figure(figsize=(WIDTH, 0.5 + 0.5 * len(tests) + 0.22 * sum(heights)))
@@ -29,6 +32,7 @@ def steering(run: Run, result: AblationResult) -> Figure | None:
         for axes, measure in zip(row, ("reading", "answer"), strict=True):
             rates = {name: getattr(test.arms[name].rates, measure) for name in names}
             style.forest(axes, names, list(rates.values()), [COLOURS.get(name, GREY) for name in names])
+            style.link_rows(axes, list(rates.values()), [forked(run, title)] * len(rates))
             axes.axvline(rates[RESAMPLED].value, color=GREY, linestyle=":", linewidth=1)
             axes.set_xlim(0, 100)
         row[0].set_title(f"{title} ({test.forks} forks)", loc="left")
@@ -44,9 +48,10 @@ def steering_sweep(run: Run, result: AblationResult) -> Figure | None:
     for axes, (measure, title) in zip(
         grid, {"reading": "Next reading", "answer": "Forced answer"}.items(), strict=True
     ):
-        for strength, colour in zip(sorted({row.strength for row in suite.sweep}), style.PALETTE, strict=False):
+        strengths = sorted({row.strength for row in suite.sweep})
+        for strength, colour, marker in zip(strengths, style.PALETTE, style.MARKERS, strict=False):
             line = {row.layer: getattr(row.contrast, measure).value for row in suite.sweep if row.strength == strength}
-            axes.plot(list(line), list(line.values()), "o-", color=colour, label=f"strength {strength:g}")
+            axes.plot(list(line), list(line.values()), marker=marker, color=colour, label=f"strength {strength:g}")
             axes.set(xticks=list(line), xlabel="Layer", title=title)
         axes.axhline(0, color=GREY, linewidth=0.8)
     grid[0].set_ylabel("Adding less subtracting (points)")
@@ -81,6 +86,13 @@ def steering_sites(run: Run, result: AblationResult) -> Figure | None:
     return figure
 
 
+def tested_under(run: Run, test: ArmTest) -> Selection:
+    """Returns the traces on which a given arm was tested, without those that only show its side effects."""
+    stored = Ledger.read(run).arms.get(test.key)
+    ids = {id_ for id_, role in stored.roles.items() if role == TEST} if stored else set()
+    return Selection(f"Those tested under {test.arm}", [trace for trace in run.traces if trace.id in ids])
+
+
 def ablation_tests(run: Run, result: AblationResult) -> Figure | None:
     if not (tests := result.tests(at_answer=False)[:MOST_PANELS]):
         return None
@@ -90,6 +102,7 @@ def ablation_tests(run: Run, result: AblationResult) -> Figure | None:
         names = ["the intervention", *(CONTROL_NAMES[role] for role in test.controls)]
         estimates = [test.holds, *(row.holds for row in test.controls.values())]
         style.forest(axes, names, estimates, [INK, *[GREY] * len(test.controls)])
+        style.link_rows(axes, estimates[:1], [tested_under(run, test)])
         axes.set(title=f"{style.short(test.arm, 80)} ({test.mode}, n = {test.traces})", xlim=(0, 100))
     figure.supxlabel(f"Traces that end with the {tests[0].reading} answer (%)", fontsize="medium")
     return figure

@@ -6,6 +6,7 @@ from pathlib import Path
 from secondthoughts.activations import Run
 from secondthoughts.experiments.ablation import figures
 from secondthoughts.experiments.ablation.arms import CONTROL_NAMES
+from secondthoughts.experiments.ablation.listing import BEFORE_STATEMENT, forked
 from secondthoughts.experiments.ablation.result import AblationResult, ArmTest, Control, NamedArm, OutdatedTest
 from secondthoughts.experiments.ablation.suite import section as suite
 from secondthoughts.experiments.display.phrases import (
@@ -19,7 +20,7 @@ from secondthoughts.experiments.display.phrases import (
     points,
     verdict,
 )
-from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.stages.stage import Lead, Stage
 from secondthoughts.experiments.statistics import Estimate
 from secondthoughts.experiments.statistics.leads import fewest_groups
 
@@ -37,6 +38,13 @@ def headline(run: Run, result: AblationResult) -> str:
     if any(isinstance(test, OutdatedTest) for test in result.arms):
         lines.append("Verdicts from an invalid test are left out: run `secondthoughts ablate` again.")
     return " ".join(lines) or "Only the answer position was tested."
+
+
+def lead(run: Run, result: AblationResult) -> Lead:
+    if result.suite:
+        return Lead(suite.lead(result.suite), "steering", 2, forked(run, BEFORE_STATEMENT))
+    tested = next((figures.tested_under(run, test) for test in result.tests(at_answer=False)), None)
+    return Lead(headline(run, result), "ablation_tests", 2, tested)
 
 
 def findings(run: Run, result: AblationResult) -> Iterator[str]:
@@ -205,6 +213,8 @@ ABLATE = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
+    question="cause",
+    lead=lead,
     helpers={
         "suite_findings": suite.findings,
         "outdated": outdated,

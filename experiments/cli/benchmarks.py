@@ -132,3 +132,11 @@ def bench_open(context: typer.Context, study: Annotated[str, typer.Argument(help
     from secondthoughts.experiments.bench.scale import bench_open
 
     show(bench_open(o.study_of(context, study)))
+
+
+@app.command(rich_help_panel=o.BENCHMARKS)
+def bench_page(run: o.RunFolder, traces: Annotated[int, typer.Option(min=1)] = 5000) -> None:
+    """Time a report in Chromium, with a run's traces repeated until they are many."""
+    from secondthoughts.experiments.bench.page import bench_page
+
+    show(bench_page(o.open_run(run), traces))

@@ -55,6 +55,11 @@ def direction(estimate: Estimate | None) -> int:
     return int(estimate.low > 0) - int(estimate.high < 0)
 
 
+def plainness(estimate: Estimate) -> tuple[bool, float]:
+    """Returns a key by which a clear change is greater than any other, and then a larger one."""
+    return bool(direction(estimate)), 0 if math.isnan(estimate.value) else abs(estimate.value)
+
+
 def _is_too_thin(estimate: Estimate) -> bool:
     return math.isnan(estimate.low) or estimate.groups < FEWEST_GROUPS
 

@@ -1,28 +1,26 @@
-"""How figures look, and how they are saved."""
+"""How figures look."""
 
-import base64
-import io
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from secondthoughts.activations.colours import BLUE, VERMILION
-from secondthoughts.activations.files import replacing
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import direction
 from secondthoughts.experiments.statistics import Band, Effect, Estimate
 
 # Blue and vermilion stand for pragmatic and literal, so formats take the other colours of the same palette.
 INK, GREY, GREEN, PURPLE, AMBER, SKY = "#222222", "#8a8a8a", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 PALETTE = (INK, GREEN, PURPLE, AMBER, SKY, "#6a3d9a", "#8c510a", "#999933")
+MARKERS = "os^vDPX*"
 LOG_ODDS = LinearSegmentedColormap.from_list("log_odds", [VERMILION, "white", BLUE])
 WIDTH = 8.0
 MOST_PANELS, MOST_ROWS, LABEL_WIDTH = 12, 60, 48
@@ -37,6 +35,26 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a dollar sign in a family's name is a dollar sign
 }
+
+
+class LinkedPoint(Line2D):
+    """An unseen point, which the page makes a link to some traces."""
+
+    selection: Selection
+
+
+def link(axes: Axes, x: float, y: float, selection: Selection) -> None:
+    """Makes a drawn point lead to the traces behind it."""
+    if selection.traces and np.isfinite([x, y]).all():
+        point = LinkedPoint([x], [y], visible=False)
+        point.selection = selection
+        axes.add_artist(point)
+
+
+def link_rows(axes: Axes, estimates: Sequence[Estimate], selections: Iterable[Selection]) -> None:
+    """Does that for the dots of a `forest`."""
+    for row, (estimate, selection) in enumerate(zip(estimates[:MOST_ROWS], selections, strict=False)):
+        link(axes, estimate.value, row, selection)
 
 
 def panels(count: int, height: float = 2.7) -> tuple[Figure, list[Axes]]:
@@ -54,17 +72,29 @@ def short(name: str, width: int = 36) -> str:
     return textwrap.wrap(name, width)[0] + "…" if len(name) > width else name
 
 
-def band(axes: Axes, positions: ArrayLike, curve: Band, colour: str, label: str = "", sign: int = 1) -> None:
-    """Draws a line with its interval shaded."""
+def band(
+    axes: Axes, positions: ArrayLike, curve: Band, colour: str, label: str = "", sign: int = 1, marker: str = ""
+) -> None:
+    """Draws a line with its interval shaded. A `marker` at its end tells it from others without colour."""
     label = f" {label}" if label.startswith("_") else label  # or matplotlib leaves it out of the legend
-    axes.plot(positions, sign * curve.value, color=colour, label=label, linewidth=1.8)
+    axes.plot(
+        positions,
+        sign * curve.value,
+        color=colour,
+        label=label,
+        linewidth=1.8,
+        marker=marker,
+        markevery=[-1],
+        clip_on=False,
+    )
     axes.fill_between(positions, sign * curve.low, sign * curve.high, color=colour, alpha=0.15, linewidth=0)
 
 
 def whiskers(axes: Axes, places: ArrayLike, estimates: Sequence[Estimate], colour: str, label: str = "") -> None:
     """Draws joined dots, each with an upright interval."""
     curve = as_band(estimates)
-    axes.plot(places, curve.value, "o-", color=colour, label=label, markersize=4, linewidth=1.4)
+    marker = MARKERS[PALETTE.index(colour)] if colour in PALETTE else "o"
+    axes.plot(places, curve.value, marker=marker, color=colour, label=label, markersize=4, linewidth=1.4)
     axes.vlines(places, curve.low, curve.high, color=colour, linewidth=1, alpha=0.6)
 
 
@@ -117,29 +147,3 @@ def shared_legend(figure: Figure) -> None:
         figure.legend(
             entries.values(), entries, loc="outside upper center", ncols=min(len(entries), 3 if len(entries) > 4 else 4)
         )
-
-
-def draw_all(figures: Mapping[str, Callable[[], Figure | None]], folder: Path) -> dict[str, str]:
-    """Saves those that have something to show in the folder's `figures/`, and returns their PNGs in base64."""
-    images = {}
-    with matplotlib.rc_context(STYLE):
-        for name, draw in figures.items():
-            stem = folder / "figures" / name
-            if figure := draw():
-                images[name] = base64.b64encode(_save(figure, stem)).decode()
-            else:  # one left from an earlier report would pass for current
-                for suffix in (".png", ".pdf"):
-                    stem.with_suffix(suffix).unlink(missing_ok=True)
-    return images
-
-
-def _save(figure: Figure, stem: Path) -> bytes:
-    """Saves it as PNG and PDF, and returns the PNG."""
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=160)
-    figure.set_layout_engine("none")  # the PDF has the same layout
-    with replacing(stem.with_suffix(".png")) as draft:
-        draft.write_bytes(png.getvalue())
-    with replacing(stem.with_suffix(".pdf")) as draft:
-        figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
-    return png.getvalue()

@@ -10,10 +10,13 @@ from secondthoughts.activations import Run
 from secondthoughts.activations.files import write_text
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.ablation.section import ABLATE
+from secondthoughts.experiments.display.links import Links
 from secondthoughts.experiments.display.pages import render
-from secondthoughts.experiments.display.phrases import count
-from secondthoughts.experiments.report.overview import Overview, cautions, overview
-from secondthoughts.experiments.report.viewer import viewer_data
+from secondthoughts.experiments.display.phrases import count, dose_name, listed
+from secondthoughts.experiments.report.overview import Overview, cautions, checked_traces, overview
+from secondthoughts.experiments.report.questions import first_screen, sections
+from secondthoughts.experiments.report.viewer.data import viewer_data
+from secondthoughts.experiments.report.words import words_in
 from secondthoughts.experiments.stages.stage import StoredResult
 from secondthoughts.experiments.statistics import Result, Skipped
 
@@ -21,6 +24,7 @@ REPORT = "report.html"
 STAGES = {stage.name: stage for stage in (*stages.STAGES, ABLATE)}
 MOST_CAUTIONS = 2
 """So many are printed. The page has them all."""
+MOST_FAMILIES = 5
 
 
 @dataclass(frozen=True)
@@ -64,16 +68,38 @@ def report(run: Run) -> Summary:
     summary = summarise(run)
     write_tables(run)
     write_text(run.path / "summary.json", json.dumps(summary.as_json(), indent=1, ensure_ascii=False) + "\n")
-    page = render(
-        Path(__file__).with_name(REPORT),
-        run=summary.overview.run,
-        doses=summary.overview.doses,
-        cautions=list(cautions(summary.overview)),
-        sections={name: STAGES[name].section(run, result) for name, result in summary.results.items()},
-        viewer=viewer_data(run),
-    )
+    page = _page(summary)
     write_text(run.path / REPORT, page)
     return summary
+
+
+def _page(summary: Summary) -> str:
+    run, links, about = summary.run, Links(), summary.overview
+    made = sections(run, list(STAGES.values()), summary.results, links)
+    findings, families = first_screen(made), list(dict.fromkeys(trace.item.family for trace in run.traces))
+    body = render(
+        Path(__file__).with_name("sections.html"),
+        run=run,
+        facts=about.run,
+        doses=about.doses,
+        checked=checked_traces(run),
+        cautions=list(cautions(about)),
+        sections=made,
+        links=links,
+    )
+    # The viewer comes last, as it holds what all the links lead to.
+    return render(
+        Path(__file__).with_name(REPORT),
+        facts=about.run,
+        families=listed(families) if len(families) <= MOST_FAMILIES else f"{len(families)} families",
+        doses=listed(map(dose_name, run.doses)),
+        cautions=list(cautions(about)),
+        sections=made,
+        findings=findings,
+        words=words_in("trace forced", *(f"{section.title} {lead.text}" for section, lead in findings)),
+        body=body,
+        viewer=viewer_data(run, run.traces, links.selections),
+    )
 
 
 def write_tables(run: Run) -> None:

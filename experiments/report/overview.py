@@ -1,11 +1,12 @@
 """What a run holds, and what can make its numbers mean less than they seem to."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from secondthoughts.activations import ModelInfo, Run, Sampling, Trace
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import count, dose_name
 from secondthoughts.experiments.display.style import MOST_PANELS
 from secondthoughts.experiments.items.ratings import coded, coded_by, rating_item
@@ -111,6 +112,26 @@ def _checks(traces: Sequence[Trace]) -> DoseChecks:
         cuts=len(masses),
         low_mass_cuts=int((masses < LOW_MASS).sum()),
     )
+
+
+def checked_traces(run: Run) -> dict[str, dict[str, Selection]]:
+    """Returns by dose the traces behind each row of the table of checks."""
+    rows: dict[str, Callable[[Trace], object]] = {
+        "Traces": lambda trace: True,
+        "Hit the cap": lambda trace: trace.ending == "cap",
+        "Never closed their thinking": lambda trace: trace.ending == "unclosed",
+        "Written answer cut off": lambda trace: trace.cut_off_at is not None,
+        "Written answer commits": lambda trace: trace.answer,
+        "Decided by asking the model": lambda trace: trace.answer and trace.coded_by == "model",
+        "Written answer is not the forced one": lambda t: t.has_curve and t.answer not in ("", t.forced_answer),
+    }
+    return {
+        dose: {
+            name: Selection(f"{name}, with {dose_name(dose)}", list(filter(test, traces)))
+            for name, test in rows.items()
+        }
+        for dose, traces in by(lambda trace: trace.dose, coded(run).traces).items()
+    }
 
 
 def cautions(found: Overview) -> Iterator[str]:

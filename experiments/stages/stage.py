@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from secondthoughts import probes
@@ -15,13 +16,26 @@ from secondthoughts.activations.digests import digest, file_digest
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.storage.folder import REPORT, move_outdated
+from secondthoughts.experiments.display.images import Image, draw_all
+from secondthoughts.experiments.display.links import Links, Selection
 from secondthoughts.experiments.display.pages import render
-from secondthoughts.experiments.display.style import draw_all
 from secondthoughts.experiments.display.terminal import show
 from secondthoughts.experiments.statistics import Result, Skipped
 
 CLOSED = Skipped(skipped="A model behind an API has no activations and no cuts, and this stage needs them.")
 Found = TypeVar("Found", bound=Result)
+Question = Literal["change", "probes", "turn", "cause", "remedy", "checks"]
+"""The report's sections."""
+
+
+class Lead(NamedTuple):
+    """What a stage has to say first, in a sentence or two."""
+
+    text: str
+    figure: str = ""
+    weight: int = 1
+    """A section opens with its weightiest. At 0 it is no finding, and says what the run lacks for one."""
+    selection: Selection | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +50,13 @@ class Stage(Generic[Found]):
     headline: Callable[[Run, Found], str]
     """Says it in one line, for the terminal. An empty line is left out."""
     template: Path
-    """The section of the page. It is given `run`, `result`, `skipped`, `findings`, `images`, the `helpers`, and
-    `pragmatic`: whether any trace's item has a pragmatic option."""
+    """Its folds of the page. It is given `run`, `result`, `findings`, `images`, the `helpers`, and `pragmatic`:
+    whether any trace's item has a pragmatic option."""
+    question: Question = "change"
+    lead: Callable[[Run, Found], Lead | None] | None = None
+    """By default the section may open with its headline and its first figure."""
+    is_about_readings: bool = False
+    """If it was not run, a run on other questions is not told so."""
     helpers: Mapping[str, object] = field(default_factory=dict)
     figures: Sequence[Callable[[Run, Found], Figure | None]] = ()
     """Each is saved under the function's name, unless it has nothing to show."""
@@ -56,21 +75,39 @@ class Stage(Generic[Found]):
         """Prints those sentences, as a stage's command does."""
         show("\n".join(self.sentences(run, result)))
 
-    def section(self, run: Run, result: Found | Skipped) -> str:
-        """Saves the stage's figures and the report's tables in the run, and returns its section of the page."""
-        if self.write_result and not isinstance(result, Skipped):
-            self.write_result(run, result)
+    def lead_of(self, run: Run, result: Found) -> Lead | None:
+        if self.lead:
+            return self.lead(run, result)
+        figure = self.figures[0].__name__ if self.figures else ""
+        return Lead(line, figure) if (line := self.headline(run, result)) else None
 
-        def draw(figure: Callable[[Run, Found], Figure | None]) -> Figure | None:
+    def draw(self, run: Run, result: Found | Skipped) -> dict[str, Image]:
+        """Saves its figures in the run, and returns them."""
+
+        def drawn(figure: Callable[[Run, Found], Figure | None]) -> Figure | None:
             return None if isinstance(result, Skipped) else figure(run, result)
 
+        return draw_all({figure.__name__: partial(drawn, figure) for figure in self.figures}, run.path)
+
+    def section(
+        self,
+        run: Run,
+        result: Found,
+        images: Mapping[str, Image],
+        links: Links,
+        place_figure: Callable[[str, Markup], Markup],
+    ) -> Markup:
+        """Writes the tables that only the report makes, and returns its folds of the page."""
+        if self.write_result:
+            self.write_result(run, result)
         return render(
             self.template,
             run=run,
             result=result,
-            skipped=isinstance(result, Skipped),
             findings=self.sentences(run, result),
-            images=draw_all({figure.__name__: partial(draw, figure) for figure in self.figures}, run.path),
+            images=images,
+            links=links,
+            place_figure=place_figure,
             pragmatic=any(trace.item.pragmatic for trace in run.traces),
             **self.helpers,
         )

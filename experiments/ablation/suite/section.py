@@ -13,6 +13,16 @@ def headline(suite: Suite) -> str:
     return f"Steering the reading moves {_both(contrast)}. {_verdict(suite)}"
 
 
+def lead(suite: Suite) -> str:
+    """Returns the headline, and what it costs on literal questions if any arm seems to lose there."""
+    changes = suite.literal.changes.values() if suite.literal else ()
+    worst = min(changes, key=lambda change: change.value, default=None)
+    cost = (
+        f" On literal questions, accuracy changes by as much as {points(worst)}." if worst and worst.value < 0 else ""
+    )
+    return headline(suite) + cost
+
+
 def findings(suite: Suite) -> Iterator[str]:
     statement = suite.statement
     contrast = statement.contrasts[OF_THE_READING]

@@ -9,7 +9,8 @@ from secondthoughts.activations import Dose, Run, UserError
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.activations.files import write_text
 from secondthoughts.activations.storage.folder import MANIFEST
-from secondthoughts.experiments.display import phrases, style
+from secondthoughts.experiments.display import phrases
+from secondthoughts.experiments.display.images import draw_all
 from secondthoughts.experiments.display.pages import render
 from secondthoughts.experiments.display.tables import write_table
 from secondthoughts.experiments.report.comparison import paper
@@ -54,8 +55,8 @@ def compare(folders: Sequence[str | Path], out: str | Path) -> Comparison:
     write_text(out / "compare.json", json.dumps(found.as_json(), indent=1, ensure_ascii=False) + "\n")
     write_table(out / "effects.csv", COLUMNS, _effect_rows(found))
     write_hypotheses(out, {model.name: model.hypotheses for model in found.models} | {"all": found.hypotheses})
-    images = style.draw_all({draw.__name__: partial(draw, found) for draw in FIGURES}, out)
-    page = render(Path(__file__).with_name("page.html"), **dict(found), images=images, findings=findings(found))
+    images = draw_all({draw.__name__: partial(draw, found) for draw in FIGURES}, out)
+    page = render(Path(__file__).with_name(COMPARISON), **dict(found), images=images, findings=findings(found))
     write_text(out / COMPARISON, page)
     return found
 

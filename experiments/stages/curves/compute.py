@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
+from secondthoughts.activations.condition import PLAIN
 from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.items.sets import is_public
-from secondthoughts.experiments.stages.cells import by, by_format, fullest, groups_of, reading_of
-from secondthoughts.experiments.stages.curves.result import Curve, CurvesResult
+from secondthoughts.experiments.stages.cells import by, by_format, checks_among, fullest, groups_of, reading_of
+from secondthoughts.experiments.stages.curves.result import Curve, CurvesResult, Pooled
 from secondthoughts.experiments.stages.tracks import load_tracks
-from secondthoughts.experiments.statistics import change, share, share_band
+from secondthoughts.experiments.statistics import Band, change, share, share_band
+from secondthoughts.probes.readout.fit import is_implicature
 from secondthoughts.probes.readout.rule import early_cut
 
 MOST_POSITIONS = 128
@@ -33,7 +35,34 @@ def curves(run: Run, traces: Sequence[Trace] | None = None, *, pooled: bool = Fa
         for (_, form), cell in cells.items()
         for members in by(lambda trace: trace.condition, cell).values()
     ]
-    return CurvesResult(curves=found).rounded()
+    return CurvesResult(curves=found, pooled=_pooled(main_traces(traces), positions)).rounded()
+
+
+def main_traces(traces: Sequence[Trace]) -> list[Trace]:
+    """Returns the plain traces and, if any is of an implicature, only those. A public set counts in its usual way."""
+    checks = checks_among(traces)
+    plain = [trace for trace in traces if trace.condition == PLAIN and trace.id not in checks]
+    return [trace for trace in plain if is_implicature(trace.item)] or plain
+
+
+def _pooled(traces: Sequence[Trace], positions: np.ndarray) -> Pooled | None:
+    def rate(members: Sequence[Trace]) -> Band:
+        return share_band(np.array([trace.takes_target_at(positions) for trace in members]), groups_of(members))
+
+    if not traces:
+        return None
+    before, after = np.array([trace.takes_target_at(trace.cuts[[0, -1]]) for trace in traces], float).T
+    groups, sides = groups_of(traces), by(lambda trace: trace.item.pragmatic or "", traces)
+    return Pooled(
+        reading=reading_of(traces),
+        traces=len(traces),
+        before=share(before, groups),
+        after=share(after, groups),
+        change=change(100 * (after - before), groups),
+        positions=positions,
+        rate=rate(traces),
+        sides={option: rate(members) for option, members in sides.items()} if len(sides) == 2 else {},
+    )
 
 
 def _curve(traces: Sequence[Trace], form: str, positions: np.ndarray, early: int) -> Curve:

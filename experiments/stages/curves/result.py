@@ -37,5 +37,20 @@ class Curve(Result):
         return cell_name(self.family, self.format, self.condition)
 
 
+class Pooled(Result):
+    """The forced answers of all the `main_traces` together."""
+
+    reading: str
+    traces: int
+    before: Estimate
+    after: Estimate
+    change: Estimate
+    positions: Array
+    rate: Band
+    sides: dict[str, Band]
+    """The same by the option that is pragmatic, if there are two. A mere drift towards one would part them."""
+
+
 class CurvesResult(Result):
     curves: list[Curve]
+    pooled: Pooled | None = None

@@ -1,6 +1,6 @@
 """The curves in sentences and figures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle
 from pathlib import Path
 
@@ -11,12 +11,13 @@ from secondthoughts.activations import Run
 from secondthoughts.activations.colours import BLUE, VERMILION
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import cell_name, count, direction, number, points, verdict
 from secondthoughts.experiments.display.style import GREY, INK, MOST_PANELS, PALETTE
-from secondthoughts.experiments.stages.cells import reading_of
+from secondthoughts.experiments.stages.cells import by_format, fullest, reading_of
 from secondthoughts.experiments.stages.curves import compute
 from secondthoughts.experiments.stages.curves.result import Curve, CurvesResult
-from secondthoughts.experiments.stages.stage import CLOSED, Stage
+from secondthoughts.experiments.stages.stage import CLOSED, Lead, Stage
 
 MOST_SENTENCES, MOST_LINES = 12, 3
 
@@ -32,6 +33,32 @@ def headline(run: Run, result: CurvesResult) -> str:
         return ""
     tally = f"{signs.count(-1)} of {count(len(signs), 'curve')}"
     return f"Along the trace, forced answers clearly fall in {tally} and rise in {signs.count(1)}."
+
+
+def lead(run: Run, result: CurvesResult) -> Lead | None:
+    if not (found := result.pooled):
+        return None
+    text = (
+        f"Along {count(found.traces, 'trace')}, the forced answer is {found.reading} in {number(found.before.value)}% "
+        f"before thinking and in {number(found.after.value)}% at its end: {points(found.change)}, "
+        f"{verdict(found.change)}."
+    )
+    if len(signs := [direction(curve.change) for curve in leading(result)]) > 1:
+        falls, rises = signs.count(-1), signs.count(1)
+        text += f" It clearly falls in {falls} of {len(signs)} kinds of question, and rises in {rises}."
+    return Lead(text, "pooled_curve", 2, _main_traces(run))
+
+
+def _main_traces(run: Run, side: str = "") -> Selection:
+    traces = [trace for trace in compute.main_traces(fullest(run)) if side in ("", trace.item.pragmatic)]
+    return Selection(f"Those where {side} is pragmatic" if side else "Those that the curve pools", traces)
+
+
+def _traces_in(run: Run) -> Callable[[Curve], Selection]:
+    cells = by_format(fullest(run))
+    return lambda curve: Selection(
+        curve.name, [trace for trace in cells[curve.family, curve.format] if trace.condition == curve.condition]
+    )
 
 
 def findings(run: Run, result: CurvesResult) -> Iterator[str]:
@@ -70,6 +97,22 @@ def _when_flipped(curve: Curve, others: list[Curve]) -> str:
     return f"Flipped, its questions do not clearly follow, {open_question}"
 
 
+def pooled_curve(run: Run, result: CurvesResult) -> Figure | None:
+    if not (found := result.pooled):
+        return None
+    figure, (axes,) = style.panels(1)
+    for (side, rate), colour, marker in zip(
+        ({"": found.rate} | found.sides).items(), PALETTE, style.MARKERS, strict=False
+    ):
+        name = f"{style.short(side, 16)} is pragmatic" if side else "all"
+        style.band(axes, found.positions, rate, colour, name, marker=marker)
+        style.link(axes, found.positions[-1], rate.value[-1], _main_traces(run, side))
+    axes.set(xlabel="Thinking tokens read", ylabel=f"{found.reading.capitalize()} answers (%)", ylim=(-2, 102))
+    axes.margins(x=0.01)
+    style.shared_legend(figure)
+    return figure
+
+
 def curves(run: Run, result: CurvesResult, *, relative: bool = False) -> Figure | None:
     """Draws a panel for each family, with a line for each format."""
     families: dict[str, list[Curve]] = {}
@@ -84,12 +127,18 @@ def curves(run: Run, result: CurvesResult, *, relative: bool = False) -> Figure 
         return None
     formats = dict.fromkeys(curve.format for _, lines in panels for curve in lines if curve.format)
     colours = {"": GREY if formats else INK} | dict(zip(formats, cycle(PALETTE)))
+    markers, traces_of = {"": "o"} | dict(zip(formats, cycle(style.MARKERS))), _traces_in(run)
     figure, grid = style.panels(len(panels))
     for axes, (family, lines) in zip(grid, panels, strict=True):
         traces = sum(curve.traces for curve in lines)
         for curve in lines:
-            line = (curve.relative_positions, curve.relative_rate) if relative else (curve.positions, curve.rate)
-            style.band(axes, *line, colours[curve.format], style.short(curve.format))
+            positions, rate = (
+                (curve.relative_positions, curve.relative_rate) if relative else (curve.positions, curve.rate)
+            )
+            style.band(
+                axes, positions, rate, colours[curve.format], style.short(curve.format), marker=markers[curve.format]
+            )
+            style.link(axes, positions[-1], rate.value[-1], traces_of(curve))
         if not relative:
             running = sum(curve.traces * curve.running for curve in lines) / traces
             axes.plot(lines[0].positions, running, ":", color=GREY, label="still thinking")
@@ -129,6 +178,7 @@ CURVES = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
-    figures=(curves, curves_relative, rise_and_fall),
+    lead=lead,
+    figures=(pooled_curve, curves, curves_relative, rise_and_fall),
     write_tables=compute.write_curves,
 )

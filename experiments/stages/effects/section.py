@@ -9,16 +9,26 @@ from matplotlib.figure import Figure
 from secondthoughts.activations import Dose, Run
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.experiments.display import style
-from secondthoughts.experiments.display.phrases import count, dose_name, left_out, number, points, verdict
+from secondthoughts.experiments.display.phrases import (
+    count,
+    direction,
+    dose_name,
+    left_out,
+    number,
+    plainness,
+    points,
+    verdict,
+)
 from secondthoughts.experiments.stages.cells import reading_of
 from secondthoughts.experiments.stages.effects import compute
 from secondthoughts.experiments.stages.effects.answers import top_of
 from secondthoughts.experiments.stages.effects.result import DoseEffect, EffectsResult
+from secondthoughts.experiments.stages.effects.selections import paired_in
 from secondthoughts.experiments.stages.effects.tables import write_tables
-from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.stages.stage import Lead, Stage
 
 MOST_SENTENCES, MOST_IN_HEADLINE = 12, 4
-ONE_DOSE = "The run has one dose, and an effect takes two."
+ONE_DOSE = "The run has one dose, and an effect takes two. `secondthoughts trace --doses off,natural` makes them."
 
 
 def leading(run: Run, result: EffectsResult) -> list[DoseEffect]:
@@ -41,6 +51,15 @@ def headline(run: Run, result: EffectsResult) -> str:
     each = [f"{row.name} {points(row.counted.effect, '')}" for row in rows[:MOST_IN_HEADLINE]]
     more = [f"and {len(rows) - len(each)} more"] if len(rows) > len(each) else []
     return f"Change in {reading_of(run.traces)} answers with thinking, in points: {'; '.join(each + more)}."
+
+
+def lead(run: Run, result: EffectsResult) -> Lead:
+    if not (rows := [row for row in _at_top(run, result) or result.effects if row.counted.items]):
+        return Lead(headline(run, result), weight=0)
+    row = max(rows, key=lambda row: plainness(row.counted.effect))
+    clear = sum(bool(direction(other.counted.effect)) for other in rows)
+    among = f" The change is clear in {clear} of {len(rows)} families, and plainest here." if rows[1:] else ""
+    return Lead(f"On `{row.name}`, {next(_effect(row))}{among}", "effects", 3, paired_in(run)(row))
 
 
 def findings(run: Run, result: EffectsResult) -> list[str]:
@@ -95,7 +114,7 @@ def effects(run: Run, result: EffectsResult) -> Figure | None:
         for row in rows
     ]
     label = f"Change in {reading_of(run.traces)} answers against dose {rows[0].baseline} (points)"
-    return style.changes(names, [row.counted.effect for row in rows], label)
+    return _linked(run, names, rows, label)
 
 
 def formats(run: Run, result: EffectsResult) -> Figure | None:
@@ -107,7 +126,14 @@ def formats(run: Run, result: EffectsResult) -> Figure | None:
     rows = [row for ways in families.values() if len(ways) > 1 for row in ways if row.counted.items]
     names = [style.effect_label(row.name, row.counted.effect, row.measure, row.counted.items) for row in rows]
     label = f"Change in {reading_of(run.traces)} answers with {dose_name(top)} (points)"
-    return style.changes(names, [row.counted.effect for row in rows], label)
+    return _linked(run, names, rows, label)
+
+
+def _linked(run: Run, names: list[str], rows: list[DoseEffect], label: str) -> Figure | None:
+    estimates = [row.counted.effect for row in rows]
+    if figure := style.changes(names, estimates, label):
+        style.link_rows(figure.axes[0], estimates, map(paired_in(run), rows))
+    return figure
 
 
 EFFECTS = Stage(
@@ -116,6 +142,8 @@ EFFECTS = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
+    lead=lead,
+    helpers={"paired_in": paired_in},
     figures=(effects, formats),
     write_tables=write_tables,
 )

@@ -119,6 +119,7 @@ HYPOTHESES = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
+    lead=lambda run, result: None,
     helpers={"drift": drift, "dose_response": dose_response, "people": people},
     figures=(figures.arms, figures.budgets, figures.people),
     write_result=lambda run, result: write_hypotheses(run.path, {run.manifest.model.name: result.hypotheses}),

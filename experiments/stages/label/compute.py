@@ -9,6 +9,7 @@ from typing import Any
 from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.digests import digest, file_digest
 from secondthoughts.activations.files import write_text
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import listed
 from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.display.terminal import say
@@ -164,28 +165,50 @@ def _summarise(run: Run, labels: Labels) -> LabelResult | Skipped:
     if not (known := [labels[place] for place in places if place in labels]):
         advice = "`secondthoughts label` takes labels with --from or --rater."
         return Skipped(skipped=f"The packaged text labeller suits no thinking in this run. {advice}")
-    whole = [t for t in fullest(run) if t.sentences and is_covered(t, labels)]
     return LabelResult(
         sentences=len(places),
         labellers=dict(Counter(label.by for label in known)),
         readings={reading or "none": sum(label.reading == reading for label in known) for reading in READINGS},
-        families=[_statements(traces, labels) for traces in by(lambda trace: trace.item.family, whole).values()],
+        families=[_statements(traces, labels) for traces in _fully_labelled(run, labels).values()],
         text_labeller=_agreement(run, labels),
     )
+
+
+def _fully_labelled(run: Run, labels: Labels) -> dict[str, list[Trace]]:
+    return by(lambda trace: trace.item.family, (t for t in fullest(run) if t.sentences and is_covered(t, labels)))
+
+
+def _stated(trace: Trace, labels: Labels) -> dict[int, str]:
+    """Returns by a sentence's end the one reading that it states."""
+    labelled = [(sentence.end, labels[place_of(trace, sentence)].reading) for sentence in trace.sentences]
+    return {end: reading for end, reading in labelled if reading in (PRAGMATIC, LITERAL)}
+
+
+def _course(stated: dict[int, str]) -> str:
+    if not stated:
+        return "neither"
+    return f"{stated[max(stated)]} only" if len(set(stated.values())) == 1 else f"both, ending {stated[max(stated)]}"
+
+
+def stating_in(run: Run) -> dict[str, dict[str, Selection]]:
+    """Returns by family and course the traces that `Statements` counts."""
+    labels, found = labels_of(run), {}
+    for family, traces in _fully_labelled(run, labels).items():
+        cells = by(lambda trace: _course(_stated(trace, labels)), traces)
+        found[family] = {name: Selection(f"{family}, stating {name}", cells.get(name, [])) for name in COURSES}
+    return found
 
 
 def _statements(traces: Sequence[Trace], labels: Labels) -> Statements:
     courses, firsts, follows = dict.fromkeys(COURSES, 0), [], {}
     for trace in traces:
-        labelled = [(sentence.end, labels[place_of(trace, sentence)].reading) for sentence in trace.sentences]
-        if not (stated := {end: reading for end, reading in labelled if reading in (PRAGMATIC, LITERAL)}):
-            courses["neither"] += 1
-            continue
-        last = stated[max(stated)]
-        courses[f"{last} only" if len(set(stated.values())) == 1 else f"both, ending {last}"] += 1
-        firsts.append(min(stated))
-        if trace.answer and trace.item.pragmatic:
-            follows[trace] = trace.answer == (trace.item.pragmatic if last == PRAGMATIC else trace.item.literal)
+        stated = _stated(trace, labels)
+        courses[_course(stated)] += 1
+        if stated:
+            firsts.append(min(stated))
+        if stated and trace.answer and trace.item.pragmatic:
+            is_pragmatic = stated[max(stated)] == PRAGMATIC
+            follows[trace] = trace.answer == (trace.item.pragmatic if is_pragmatic else trace.item.literal)
     return Statements(
         family=traces[0].item.family,
         traces=len(traces),

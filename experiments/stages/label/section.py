@@ -5,7 +5,7 @@ from pathlib import Path
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments.display.phrases import count, decimal, listed, number, percent
-from secondthoughts.experiments.stages.label.compute import COURSES, label
+from secondthoughts.experiments.stages.label.compute import COURSES, label, stating_in
 from secondthoughts.experiments.stages.label.result import LabelResult
 from secondthoughts.experiments.stages.stage import Stage
 
@@ -44,6 +44,8 @@ LABEL = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
-    helpers={"courses": COURSES},
+    question="turn",
+    is_about_readings=True,
+    helpers={"courses": COURSES, "stating_in": stating_in},
     compute=label,
 )

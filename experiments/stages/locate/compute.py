@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from secondthoughts.activations import Run, Trace
-from secondthoughts.activations.condition import PLAIN
-from secondthoughts.experiments.stages.cells import by, fullest, groups_of, reading_of
+from secondthoughts.experiments.stages.cells import by, groups_of, reading_of
 from secondthoughts.experiments.stages.label.courses import reading_courses
 from secondthoughts.experiments.stages.locate.detectors import Courses, Cuts, aligned, compare, detect, lag
 from secondthoughts.experiments.stages.locate.readings import count_by_probe, summarise_turns
 from secondthoughts.experiments.stages.locate.result import FamilyCourses, LocateResult, Settling, Survival
+from secondthoughts.experiments.stages.locate.selections import counted_traces
 from secondthoughts.experiments.stages.locate.tables import write_tables
 from secondthoughts.experiments.stages.locate.turns import locate_turns
 from secondthoughts.experiments.stages.locate.words import preceding_words
@@ -34,9 +34,7 @@ def locate(run: Run) -> LocateResult | Skipped:
     answer_probe, readings = detect(run, tracks), reading_courses(run, run.traces)
     located = {name: locate_turns(run, load_readings(run, name), readings) for name in (PROBE, TEXT)}
     result: LocateResult | Skipped = Skipped(skipped="The run has no thinking in which an answer could change.")
-    if traces := [trace for trace in fullest(run) if trace.id in answers]:
-        arms = run.manifest.conditions.keys() - {PLAIN}
-        traces = [trace for trace in traces if trace.condition not in arms] or traces
+    if traces := counted_traces(run):
         turns = summarise_turns(traces, readings, located)
         result = _of_the_answers(run, traces, answers, tracks, answer_probe)
         result = result.but(

@@ -10,14 +10,17 @@ from matplotlib.figure import Figure
 from secondthoughts.activations import Run
 from secondthoughts.activations.colours import VERMILION
 from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import count, number, percent, points, standing, verdict
 from secondthoughts.experiments.display.style import GREY, INK, WIDTH
 from secondthoughts.experiments.stages.label.courses import ReadingKind
 from secondthoughts.experiments.stages.locate.compute import locate
 from secondthoughts.experiments.stages.locate.result import LocateResult, Settling
+from secondthoughts.experiments.stages.locate.selections import Selections, counted_traces
 from secondthoughts.experiments.stages.locate.turn_findings import turn_findings, turn_headline, turns
-from secondthoughts.experiments.stages.stage import Stage
-from secondthoughts.probes import changes
+from secondthoughts.experiments.stages.stage import Lead, Stage
+from secondthoughts.experiments.stages.tracks import load_tracks
+from secondthoughts.probes import changes, follow
 
 COLOURS = style.PALETTE[:5]
 
@@ -32,6 +35,14 @@ def headline(run: Run, result: LocateResult) -> str:
     if (found := result.probe) and found.pairs:
         return f"{line} The answer probe puts {found.found} of {len(found.pairs)} within {found.near} tokens."
     return line
+
+
+def lead(run: Run, result: LocateResult) -> Lead:
+    if result.turns:
+        return Lead(turn_headline(result.turns), "turns", 2, Selections(run).cancelling())
+    if result.settling:
+        return Lead(_settles(result.settling), "settled", 2, Selections(run).settling_late())
+    return Lead(headline(run, result), "survival", 2)
 
 
 def findings(run: Run, result: LocateResult) -> Iterator[str]:
@@ -89,12 +100,33 @@ def answer_findings(result: LocateResult) -> Iterator[str]:
         )
 
 
+def settled(run: Run, result: LocateResult) -> Figure | None:
+    traces = [trace for trace in counted_traces(run) if trace.settled_at is not None]
+    if not (result.settling and traces):
+        return None
+    figure, (axes,) = style.panels(1)
+    cuts, lengths = np.array([(trace.settled_at, trace.thinking_tokens) for trace in traces]).T
+    positions = np.arange(lengths.max() + 1)
+    have_settled, have_ended = (100 * np.mean(ends[:, None] <= positions, axis=0) for ends in (cuts, lengths))
+    axes.step(positions, have_settled, where="post", color=INK, label="answer has settled")
+    axes.step(positions, have_ended, ":", where="post", color=GREY, label="thinking has ended")
+    if middle := round(result.settling.median_cut or 0):
+        axes.plot(middle, have_settled[middle], "o", color=INK)
+        style.link(axes, middle, have_settled[middle], Selections(run).settling_late())
+    axes.set(ylim=(-2, 102), xlabel="Thinking tokens read", ylabel="Traces (%)")
+    axes.margins(x=0)
+    style.shared_legend(figure)
+    return figure
+
+
 def survival(run: Run, result: LocateResult) -> Figure | None:
     if not (curves := {row.family: row.survival for row in result.families if row.survival}):
         return None
     figure, (axes,) = style.panels(1)
-    for (family, curve), colour in zip(curves.items(), COLOURS, strict=False):
-        style.band(axes, curve.positions, curve.rate, colour, f"{style.short(family, 20)} (n = {curve.traces})")
+    for (family, curve), colour, marker in zip(curves.items(), COLOURS, style.MARKERS, strict=False):
+        style.band(
+            axes, curve.positions, curve.rate, colour, f"{style.short(family, 20)} (n = {curve.traces})", marker=marker
+        )
     axes.set(ylim=(-2, 102), xlabel="Thinking tokens read", ylabel="Not yet abandoned (%)")
     axes.margins(x=0)
     axes.legend(loc="lower left")
@@ -126,6 +158,10 @@ def cancellations(run: Run, result: LocateResult) -> Figure | None:
     axes.fill_between(line, line - near, line + near, color=GREY, alpha=0.2, linewidth=0, label=f"within {near} tokens")
     axes.plot(forced[~missed], by_probe[~missed], "o", color=VERMILION, alpha=0.7, label="located by both")
     axes.plot(forced[missed], 0 * forced[missed], "x", color=INK, clip_on=False, label="missed by the answer probe")
+    tracks = load_tracks(run)
+    reversing = [t for t in counted_traces(run) if t.id in tracks and follow(t.cuts, t.log_odds).cut is not None]
+    for trace, x, y in zip(reversing, forced, np.nan_to_num(by_probe), strict=False):
+        style.link(axes, x, y, Selection(trace.id, [trace]))
     axes.set(xlim=(0, end), xlabel="Reversal by forced answers (token)")
     axes.set(ylim=(0, end), ylabel="By the answer probe (token)")
     style.shared_legend(figure)
@@ -138,7 +174,10 @@ LOCATE = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
+    question="turn",
+    lead=lead,
     helpers={
+        "selections_in": Selections,
         "turn_findings": turn_findings,
         "answer_findings": answer_findings,
         "reading_kinds": get_args(ReadingKind),
@@ -146,6 +185,6 @@ LOCATE = Stage(
         "margin": changes.MARGIN,
         "persistence": changes.PERSISTENCE,
     },
-    figures=(turns, survival, aligned, cancellations),
+    figures=(turns, settled, survival, aligned, cancellations),
     compute=locate,
 )

@@ -17,6 +17,7 @@ from secondthoughts.experiments.display.phrases import (
     standing,
 )
 from secondthoughts.experiments.stages.locate.result import AnswerLink, LocateResult, TurnDetection, Turns
+from secondthoughts.experiments.stages.locate.selections import Selections
 from secondthoughts.experiments.stages.locate.turns import COVERAGE
 from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT
 
@@ -89,9 +90,12 @@ def _detection(probe: TurnDetection, text: TurnDetection | None) -> Iterator[str
 def turns(run: Run, result: LocateResult) -> Figure | None:
     if not result.turns:
         return None
-    cells = list((result.turns.formats | result.turns.families).items())[: style.MOST_ROWS]
+    columns = {"format": result.turns.formats, "family": result.turns.families}
+    cells = [(column, *cell) for column, each in columns.items() for cell in each.items()][: style.MOST_ROWS]
     figure = Figure(figsize=(style.WIDTH, 0.9 + 0.26 * len(cells)))
-    axes, names = figure.subplots(), [f"{style.short(name)} (n = {counts.traces})" for name, counts in cells]
-    style.forest(axes, names, [counts.cancelled for _, counts in cells], [style.INK] * len(cells))
+    axes, names = figure.subplots(), [f"{style.short(name)} (n = {counts.traces})" for _, name, counts in cells]
+    shares, selections = [counts.cancelled for *_, counts in cells], Selections(run)
+    style.forest(axes, names, shares, [style.INK] * len(cells))
+    style.link_rows(axes, shares, (selections.cancelling(column, name) for column, name, _ in cells))
     axes.set(xlim=(0, 100), xlabel="Traces that cancel the pragmatic reading (%)")
     return figure

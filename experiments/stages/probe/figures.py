@@ -8,9 +8,19 @@ from matplotlib.ticker import ScalarFormatter
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import number
 from secondthoughts.experiments.display.style import GREY, INK, WIDTH
 from secondthoughts.experiments.stages.probe.result import ProbeResult
+from secondthoughts.experiments.stages.tracks import load_tracks
+from secondthoughts.probes.splits import distinct_thinking
+
+
+def tracked(run: Run) -> Selection:
+    tracks = load_tracks(run)
+    return Selection(
+        "Those that the answer probe follows", [t for t in distinct_thinking(run.traces) if t.id in tracks]
+    )
 
 
 def probe(run: Run, result: ProbeResult) -> Figure | None:
@@ -25,6 +35,7 @@ def probe(run: Run, result: ProbeResult) -> Figure | None:
     lowest = np.nanmin([0, *(r.low for estimates in panels.values() for r in estimates)])
     for axes, (title, estimates) in zip(grid, panels.items(), strict=True):
         style.forest(axes, list(scores), estimates, [INK if name == "probe" else GREY for name in scores])
+        style.link_rows(axes, estimates[:1], [tracked(run)])
         axes.set(xlim=(lowest - 0.05, 1), title=title)
     figure.supxlabel("Correlation with the forced answers within traces", fontsize="medium")
     return figure

@@ -11,7 +11,7 @@ from secondthoughts.experiments.stages.probe import figures
 from secondthoughts.experiments.stages.probe import result as found
 from secondthoughts.experiments.stages.probe.compute import probe
 from secondthoughts.experiments.stages.probe.result import ProbeResult
-from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.stages.stage import Lead, Stage
 from secondthoughts.experiments.statistics import Skipped
 
 Part = TypeVar("Part")
@@ -24,6 +24,15 @@ def headline(run: Run, result: ProbeResult) -> str:
         return NO_VARIATION
     line = f"Within traces it follows the forced answers at r = {decimal(within_r)}"
     return f"{line}; the best baseline at {decimal(result.baseline_r)}." if result.baseline_r else f"{line}."
+
+
+def lead(run: Run, result: ProbeResult) -> Lead:
+    if math.isnan((within_r := result.scores["probe"].within_r).value):
+        return Lead(NO_VARIATION, weight=0)
+    text = f"A probe follows the coming answer within traces at r = {decimal(within_r)}."
+    if result.baseline_r:
+        text += f" The best baseline has {decimal(result.baseline_r)}, and the probe {standing(result.lead)}."
+    return Lead(text, "probe", 1, figures.tracked(run))
 
 
 def findings(run: Run, result: ProbeResult) -> list[str]:
@@ -148,6 +157,8 @@ PROBE = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
+    question="probes",
+    lead=lead,
     helpers={"main_probe": main_probe, "other_probes": other_probes},
     figures=(figures.probe, figures.calibration, figures.learning_curve, figures.heat_map),
     compute=probe,

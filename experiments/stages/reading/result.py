@@ -73,7 +73,7 @@ class Unspoken(Result):
 
 class ReadingResult(StoredResult):
     stage = "reading"
-    command = "probe"
+    command = "probe --target reading"
     tables = (READINGS,)
     made_from = (LabelResult,)
 

@@ -7,13 +7,15 @@ from matplotlib.figure import Figure
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import count, decimal, listed, number, standing
 from secondthoughts.experiments.stages.probe.section import source
 from secondthoughts.experiments.stages.reading.compute import probe_reading
 from secondthoughts.experiments.stages.reading.result import Contest, ReadingResult, Unspoken
 from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEST, TEXT
 from secondthoughts.experiments.stages.reading.unspoken import OTHER_GROUPS, PROMPT_END, PROMPT_TEXT
-from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.stages.stage import Lead, Stage
+from secondthoughts.experiments.stages.tracks import load_readings
 from secondthoughts.experiments.statistics import Estimate, Skipped
 
 UNSCORED = "The reading probe follows every trace, but it takes labelled statements of both readings to score it."
@@ -45,6 +47,17 @@ def headline(run: Run, result: ReadingResult) -> str:
         return CONFOUNDED
     line = f"A probe tells which reading a sentence states at AUC {_auc(stated.auc[PROBE])}"
     return f"{line}; the text at {_auc(stated.auc[TEXT])}." if TEXT in stated.auc else f"{line}."
+
+
+def lead(run: Run, result: ReadingResult) -> Lead:
+    if not (result.scores and (stated := result.scores[ALL].stated)) or _is_confounded(result):
+        return Lead(headline(run, result), weight=0)
+    return Lead(f"A probe tells which reading a sentence states {_against(stated)}", "reading", 2, _followed(run))
+
+
+def _followed(run: Run) -> Selection:
+    readings = load_readings(run)
+    return Selection("Those that the reading probe follows", [trace for trace in run.traces if trace.id in readings])
 
 
 def findings(run: Run, result: ReadingResult) -> Iterator[str]:
@@ -119,6 +132,7 @@ def reading(run: Run, result: ReadingResult) -> Figure | None:
     for axes, (title, contest) in zip(panels, contests.items(), strict=True):
         colours = [style.GREEN if name == PROBE else style.GREY for name in stated.auc]
         style.forest(axes, list(contest.auc), list(contest.auc.values()), colours)
+        style.link(axes, contest.auc[PROBE].value, list(contest.auc).index(PROBE), _followed(run))
         axes.axvline(0.5, color=style.GREY, linewidth=0.8, linestyle=":")
         axes.set(title=title, xlim=(0, 1), xlabel=f"AUC (n = {contest.sentences})")
     return figure
@@ -130,6 +144,9 @@ READING = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
+    question="probes",
+    lead=lead,
+    is_about_readings=True,
     helpers={"auc": _auc, "contests": CONTESTS, "other_groups": OTHER_GROUPS},
     figures=(reading,),
     compute=probe_reading,

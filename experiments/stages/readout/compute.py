@@ -18,6 +18,7 @@ from secondthoughts.experiments.stages.label.courses import stated_in
 from secondthoughts.experiments.stages.readout import remedy, rivals
 from secondthoughts.experiments.stages.readout.remedy import Answer, Answers, answer_at
 from secondthoughts.experiments.stages.readout.result import Cell, ReadoutReport, ReadoutResult, UnseenFamily
+from secondthoughts.experiments.stages.readout.stops import Stopped, Stops
 from secondthoughts.experiments.stages.stage import CLOSED
 from secondthoughts.experiments.statistics import Skipped, share
 from secondthoughts.experiments.study import ModelOptions
@@ -41,6 +42,8 @@ class Methods:
     traces: list[Trace]
     answers: dict[str, Answers] = field(default_factory=dict)
     signals: dict[str, Mapping[Trace, Signal]] = field(default_factory=dict)
+    scored: Sequence[Trace] = ()
+    """The traces on which they are compared."""
     steer: ModelOptions | None = None
     """How to run the model, if steered traces are to think on."""
 
@@ -140,7 +143,20 @@ def readout(
     answered = ((trace, name) for trace in methods.traces for name in methods.answers if trace in methods.answers[name])
     rows = ((trace, _row(name, trace, methods.answers[name][trace])) for trace, name in answered)
     write_trace_table(run, "readout.csv", COLUMNS, rows)
+    _stops(methods).save(run)
     return ReadoutResult.save(run, result)
+
+
+def _stops(methods: Methods) -> Stops:
+    stops = {
+        name: {
+            trace.id: Stopped(answer.cut, None if name == "steered" else answer.scored)
+            for trace, answer in answers.items()
+            if answer.cut is not None
+        }
+        for name, answers in methods.answers.items()
+    }
+    return Stops(scored=[trace.id for trace in methods.scored], stops=stops)
 
 
 def _row(method: str, trace: Trace, answer: Answer) -> list[object]:
@@ -290,7 +306,7 @@ def _cell(methods: Methods, traces: Sequence[Trace]) -> Cell:
 
 
 def _compare(methods: Methods, traces: Sequence[Trace], readouts: dict[str, ReadoutReport | Skipped]) -> ReadoutResult:
-    gated = ("entertained", "prompt-gate")
+    methods.scored, gated = traces, ("entertained", "prompt-gate")
     return ReadoutResult(
         readouts=readouts,
         checked=any(is_literal(trace.item) for trace in traces),

@@ -3,6 +3,8 @@
 from secondthoughts.experiments.stages.stage import StoredResult
 from secondthoughts.experiments.statistics import Array, Estimate, Number, Result, Skipped
 
+STOPS = "stages/stops.json"
+
 
 class MethodScore(Result):
     """One way to answer, against natural thinking."""
@@ -82,7 +84,7 @@ class BudgetMatch(Result):
 
 class ReadoutResult(StoredResult):
     stage = "readout"
-    tables = ("readout.csv",)
+    tables = ("readout.csv", STOPS)
     reads_written_answers = True
 
     held_out: bool = False

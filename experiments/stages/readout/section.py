@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -16,7 +17,8 @@ from secondthoughts.experiments.stages.probe.section import source
 from secondthoughts.experiments.stages.readout import compute
 from secondthoughts.experiments.stages.readout.remedy import ALL, IMPLICATURE, LITERAL, RIGHTLY_CANCELLED
 from secondthoughts.experiments.stages.readout.result import Cell, ReadoutReport, ReadoutResult
-from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.stages.readout.stops import acted_on_in
+from secondthoughts.experiments.stages.stage import Lead, Stage
 from secondthoughts.experiments.statistics import Skipped
 from secondthoughts.probes.readout.rule import METHODS
 
@@ -24,6 +26,12 @@ NEAR = 1
 """Points within which a simpler method counts as being as good."""
 READOUT_COLOURS = {"entertained": BLUE, "settled": INK}
 COLOURS = READOUT_COLOURS | {"prompt-gate": SKY, "budget": GREY, "confidence": GREEN, "stability": PURPLE}
+DASHES: dict[str, Any] = {
+    "entertained": "--",
+    "prompt-gate": (0, (6, 2, 1, 2, 1, 2)),
+    "confidence": "-.",
+    "stability": ":",
+}
 MEASURES = {"accuracy": "Answers as expected (%)", "unchanged": "Answers unchanged (%)"}
 
 
@@ -39,6 +47,28 @@ def headline(run: Run, result: ReadoutResult) -> str:
         parts.append(f"steered gains {points(whole.score('steered').gain)}")
     traces = count(whole.traces, "held-out trace" if result.held_out else "trace")
     return f"On {traces}, {'; '.join(parts) or 'steered has yet to be scored'}."
+
+
+def lead(run: Run, result: ReadoutResult) -> Lead:
+    whole, parts = result.cells[ALL], []
+    main = result.cells.get(IMPLICATURE, whole)
+    for name, does in (("entertained", "Answering early"), ("steered", "Holding the reading")):
+        if name in whole.methods:
+            gain, traces = main.score(name).gain, count(main.traces, "trace")
+            gate = main.over_prompt_gate.get(name)
+            beside = f", which is {points(gate, '')} beyond a rule that sees only the prompt" if gate else ""
+            parts.append(f"{does} moves pragmatic answers by {points(gain)} in {traces}{beside}.")
+    if parts and not result.checked:
+        parts.append("No control shows that this is safe.")
+    if "settled" in whole.methods:
+        score = whole.score("settled")
+        parts.append(
+            f"Stopping once the answer has settled saves {percent(score.saving)} of the tokens, and leaves "
+            f"{percent(score.unchanged)} of {count(whole.traces, 'answer')} unchanged."
+        )
+    acted_on = acted_on_in(run)
+    first = next((acted_on[name] for name in METHODS if name in acted_on and acted_on[name].traces), None)
+    return Lead(" ".join(parts), "readout", 1, first) if parts else Lead(headline(run, result), weight=0)
 
 
 def findings(run: Run, result: ReadoutResult) -> Iterator[str]:
@@ -171,11 +201,19 @@ def _is_as_good(cell: Cell, rival: str, name: str, *measures: str) -> bool:
 def readout(run: Run, result: ReadoutResult) -> Figure:
     """Draws what each method gets for the tokens that it spends."""
     figure, whole = Figure(figsize=(WIDTH, 4.0)), result.cells[ALL]
+    acted_on = acted_on_in(run)
     scores = {name: score for name, score in whole.methods.items() if score}
     for axes, (measure, label) in zip(figure.subplots(1, 2, sharex=True), MEASURES.items(), strict=True):
         for name, sweep in result.sweeps.items():
             width = 2 if name in READOUT_COLOURS else 1.1
-            axes.plot(sweep.tokens, getattr(sweep, measure), color=COLOURS[name], linewidth=width, label=name)
+            axes.plot(
+                sweep.tokens,
+                getattr(sweep, measure),
+                color=COLOURS[name],
+                linestyle=DASHES.get(name, "-"),
+                linewidth=width,
+                label=name,
+            )
         markers = cycle("s^vDPX*")
         for name, score in scores.items():
             spot, colour = (score.tokens, getattr(score, measure).value), COLOURS.get(name.removesuffix("-plain"))
@@ -184,6 +222,8 @@ def readout(run: Run, result: ReadoutResult) -> Figure:
             elif not name.startswith("budget"):
                 told = name if score.traces == whole.traces else f"{name} (only {score.traces} traces)"
                 axes.plot(*spot, next(markers), color=AMBER, markeredgecolor=INK, markeredgewidth=0.5, label=told)
+            if name in acted_on and not name.startswith("budget-"):
+                style.link(axes, *spot, acted_on[name])
         axes.set(xlabel="Mean tokens spent", ylabel=label)
     style.shared_legend(figure)
     return figure
@@ -195,6 +235,9 @@ READOUT = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
+    question="remedy",
+    lead=lead,
+    helpers={"acted_on_in": acted_on_in},
     figures=(readout,),
     compute=compute.readout,
 )

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import binomtest
 
-from secondthoughts.activations import Trace
+from secondthoughts.activations import Arm, Trace
 from secondthoughts.activations.sentences import Sentence
-from secondthoughts.experiments.rollouts.store import still_answers
+from secondthoughts.experiments.rollouts.store import Rollout, still_answers
 from secondthoughts.experiments.stages.label.labels import UNLABELLED, Labels, place_of
 from secondthoughts.experiments.stages.resample.result import SentenceScore
 from secondthoughts.experiments.statistics import Estimate
@@ -20,6 +20,17 @@ from secondthoughts.probes.readout.signals import final_answer
 
 LIKE_WORDS = 0.5
 """Two sentences that state no reading are the same if this share of their words is in both."""
+
+
+def boundaries_of(trace: Trace) -> list[int]:
+    """Returns the cuts at which its sentences start, and its end."""
+    return [0, *(sentence.end for sentence in trace.sentences)]
+
+
+def rollout_from(trace: Trace, cut: int, number: int) -> Rollout:
+    """Each has a stream of its own. On a shared one, a rollout that repeats a sentence would be the next boundary's."""
+    stream = number * (trace.thinking_tokens + 1) + cut + 1
+    return Rollout(trace, Arm(mode="fresh", start=cut, stream=stream, curve=False))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from secondthoughts.experiments.display.terminal import duration, say
 from secondthoughts.experiments.rollouts.making import lacking, make_rollouts
 from secondthoughts.experiments.rollouts.store import Rollout, RolloutStore
 from secondthoughts.experiments.stages.resample import allocation
-from secondthoughts.experiments.stages.resample.importance import Resampled
+from secondthoughts.experiments.stages.resample.importance import Resampled, boundaries_of, rollout_from
 from secondthoughts.experiments.stages.resample.result import ResampleResult
 from secondthoughts.experiments.stages.resample.summary import save_result
 from secondthoughts.experiments.statistics import Skipped
@@ -41,17 +41,6 @@ def run_resampling(
             return Skipped(skipped="This was a dry run.")
         resampled, tokens = resampler.measure()
         return save_result(resampler.store, resampled, tokens, resampler.budget)
-
-
-def boundaries_of(trace: Trace) -> list[int]:
-    """Returns the cuts at which its sentences start, and its end."""
-    return [0, *(sentence.end for sentence in trace.sentences)]
-
-
-def rollout_from(trace: Trace, cut: int, number: int) -> Rollout:
-    """Each has a stream of its own. On a shared one, a rollout that repeats a sentence would be the next boundary's."""
-    stream = number * (trace.thinking_tokens + 1) + cut + 1
-    return Rollout(trace, Arm(mode="fresh", start=cut, stream=stream, curve=False))
 
 
 def _forced_at(trace: Trace, cut: int) -> Rollout:

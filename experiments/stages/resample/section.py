@@ -9,10 +9,11 @@ from scipy.special import expit
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import count, decimal, direction, points
 from secondthoughts.experiments.stages.cells import reading_of
 from secondthoughts.experiments.stages.resample.result import ResampleResult, SentenceScore
-from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.stages.stage import Lead, Stage
 from secondthoughts.experiments.statistics import Estimate
 
 QUOTED = 3
@@ -29,6 +30,12 @@ def _clear(result: ResampleResult) -> list[tuple[str, SentenceScore, Estimate]]:
 def headline(run: Run, result: ResampleResult) -> str:
     sentences = sum(map(len, result.traces.values()))
     return f"In {count(len(result.traces), 'resampled trace')}, {len(_clear(result))} of {sentences} sentences matter."
+
+
+def lead(run: Run, result: ResampleResult) -> Lead:
+    text = f"{headline(run, result).removesuffix('.')} clearly for the answer, by {result.rollouts:,} rollouts in all."
+    traces = [trace for trace in run.traces if trace.id in result.traces]
+    return Lead(text, "outcomes", 1, Selection("Those that were resampled", traces))
 
 
 def findings(run: Run, result: ResampleResult) -> Iterator[str]:
@@ -57,8 +64,11 @@ def outcomes(run: Run, result: ResampleResult) -> Figure:
     for axes, trace in zip(grid, shown, strict=True):
         scores = result.traces[trace.id]
         curve = style.as_band([score.outcome for score in scores])
-        style.band(axes, [score.start for score in scores], curve, style.INK, "rollouts")
-        axes.plot(trace.cuts, 100 * expit(trace.log_odds), color=style.AMBER, linewidth=1.2, label="forced answer")
+        style.band(axes, [score.start for score in scores], curve, style.INK, "rollouts", marker="o")
+        axes.plot(
+            trace.cuts, 100 * expit(trace.log_odds), "--", color=style.AMBER, linewidth=1.2, label="forced answer"
+        )
+        style.link(axes, scores[-1].start, curve.value[-1], Selection(trace.id, [trace]))
         for score in scores:
             if direction(score.importance):
                 axes.axvspan(score.start, score.end, color=style.colour_of(score.importance), alpha=0.25, linewidth=0)
@@ -76,5 +86,7 @@ RESAMPLE = Stage(
     findings=findings,
     headline=headline,
     template=Path(__file__).with_suffix(".html"),
+    question="cause",
+    lead=lead,
     figures=[outcomes],
 )

@@ -33,5 +33,10 @@ def findings(run: Run, result: RulerResult) -> Iterator[str]:
 
 
 RULER = Stage(
-    name="ruler", load=agreement, findings=findings, headline=headline, template=Path(__file__).with_suffix(".html")
+    name="ruler",
+    load=agreement,
+    findings=findings,
+    headline=headline,
+    template=Path(__file__).with_suffix(".html"),
+    question="checks",
 )

@@ -1,14 +1,16 @@
 """What the probes for a user's own labels found, in sentences and a figure."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import count, decimal, standing
-from secondthoughts.experiments.stages.stage import Stage
+from secondthoughts.experiments.stages.stage import Lead, Stage
 from secondthoughts.experiments.stages.targets.compute import (
     PROBE,
     SHUFFLED,
@@ -17,6 +19,7 @@ from secondthoughts.experiments.stages.targets.compute import (
     TargetsResult,
     current_targets,
 )
+from secondthoughts.experiments.stages.targets.labels import labelled
 
 
 def measure_of(found: TargetScores) -> str:
@@ -43,6 +46,18 @@ def findings(run: Run, result: TargetsResult) -> Iterator[str]:
     return (sentence for target, found in result.targets.items() for sentence in sentences_on(target, found))
 
 
+def lead(run: Run, result: TargetsResult) -> Lead | None:
+    if not result.targets:
+        return None
+    return Lead(
+        " ".join(islice(findings(run, result), 2)), "own_targets", 3, _labelled(run, next(iter(result.targets)))
+    )
+
+
+def _labelled(run: Run, target: str) -> Selection:
+    return Selection(f"Those with a label for {target}", labelled(run, target).rows.traces)
+
+
 def own_targets(run: Run, result: TargetsResult) -> Figure | None:
     if not (shown := [each for each in result.targets.items() if each[1].stretches][: style.MOST_PANELS]):
         return None
@@ -51,6 +66,9 @@ def own_targets(run: Run, result: TargetsResult) -> Figure | None:
         for (name, scores), colour in zip(found.stretches.items(), (style.INK, style.AMBER), strict=True):
             label = PROBE if name == PROBE else "best baseline"
             style.whiskers(axes, list(map(STRETCHES.index, scores)), list(scores.values()), colour, label)
+        traces = _labelled(run, target)
+        for stretch, score in found.stretches[PROBE].items():
+            style.link(axes, STRETCHES.index(stretch), score.value, traces)
         axes.axhline(0 if found.positive is None else 0.5, color=style.GREY, linewidth=0.8, zorder=0)
         axes.set_xticks(range(len(STRETCHES)), ["before", "1", "2", "3", "4"])
         axes.set(title=style.short(target), xlabel="Quarter of the thinking", ylabel=measure_of(found))
@@ -64,6 +82,8 @@ TARGETS = Stage(
     findings=findings,
     headline=lambda run, result: next(findings(run, result), ""),
     template=Path(__file__).with_suffix(".html"),
+    question="probes",
+    lead=lead,
     helpers={"measure_of": measure_of},
     figures=[own_targets],
 )

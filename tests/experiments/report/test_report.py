@@ -18,7 +18,7 @@ def test_text_stays_text(tmp_path, command):
     page = (run.path / "report.html").read_text()
     assert "<img src=x>" not in page
     assert "{{ 7*7 }}" in page
-    assert page.count("</script>") == 2
+    assert page.count("</script>") == 4
     with (run.path / "answers.csv").open(newline="") as file:
         row = next(csv.DictReader(file))
     assert (row["family"], row["item_answer"], row["answer"]) == (f"'{attack}", f"'{attack}", "No")

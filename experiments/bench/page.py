@@ -1,0 +1,110 @@
+"""How fast a large run's report opens and filters, in Chromium."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import TypeVar
+
+import numpy as np
+
+from secondthoughts.activations import Run, RunWriter, UserError
+from secondthoughts.activations.residuals import HeldResiduals
+from secondthoughts.experiments.report import report
+from secondthoughts.experiments.report.document import REPORT
+from secondthoughts.experiments.stages.tracks import (
+    load_readings,
+    load_tracks,
+    save_readings,
+    save_tracks,
+    tracked_layers,
+)
+
+Value = TypeVar("Value")
+ROUNDS = 5
+OPENED = """async () => {
+  while (!document.querySelector("#telling .token")) await new Promise(requestAnimationFrame);
+  await new Promise(requestAnimationFrame);
+  return performance.now();
+}"""
+FILTERED = """async ([id, value]) => {
+  const [control, card] = [id, "trace"].map((name) => document.getElementById(name));
+  delete card.dataset.trace;
+  const start = performance.now();
+  control.value = typeof value === "number" ? control.options[value].value : value;
+  control.dispatchEvent(new Event(id === "search" ? "input" : "change"));
+  while (!card.dataset.trace && card.offsetParent) await new Promise((done) => setTimeout(done));
+  await new Promise(requestAnimationFrame);
+  await new Promise((done) => setTimeout(done));
+  return performance.now() - start;
+}"""
+"""From the change of a control until the page has been painted with its first trace."""
+FILTERS = (
+    ("filter-family", 1),
+    ("filter-family", 2),
+    ("filter-family", 0),
+    ("search", "wait"),
+    ("search", "not there"),
+)
+
+
+def bench_page(run: Run, traces: int) -> str:
+    """Times the report of a run in which this one's traces and tracks are repeated until there are so many."""
+    if not (chromium := shutil.which("chromium")):
+        raise UserError("This benchmark needs chromium on the PATH, and the package playwright.")
+    if len({trace.item.family for trace in run.traces}) < 2:
+        raise UserError(f"{run.path} needs traces of two families, for a filter to choose between.")
+    with tempfile.TemporaryDirectory() as folder:
+        large = _repeated(run, traces, Path(folder))
+        report(large)
+        opening, filtering = _timed(large.path / REPORT, chromium)
+        size, tokens = (large.path / REPORT).stat().st_size, sum(trace.thinking_tokens for trace in large.traces)
+    return (
+        f"{traces:,} traces with {tokens:,} tokens and {len(tracked_layers(run))} layers make a page of "
+        f"{size / 1e6:.0f} MB. Over {ROUNDS} rounds it opens in a median of {median(opening) / 1000:.2f} s, and at "
+        f"most {max(opening) / 1000:.2f}. A filter answers in a median of {median(filtering):.0f} ms, and at most "
+        f"{max(filtering):.0f}."
+    )
+
+
+def _repeated(run: Run, count: int, folder: Path) -> Run:
+    originals, copies = {}, []
+    for number, place in enumerate(np.arange(count) % len(run.traces)):
+        trace = run.traces[place]
+        item = replace(trace.item, id=f"{trace.item.id}-{number}")
+        copies.append(replace(trace, item=item))
+        originals[copies[-1].id] = trace.id
+    manifest = run.manifest.model_copy(update={"recording": run.manifest.recording.model_copy(update={"layers": ()})})
+    with RunWriter(folder, manifest, [trace.item for trace in copies]) as writer:
+        for trace in copies:
+            writer.add(replace(trace, source=HeldResiduals()))
+    large, readings = Run.open(folder), load_readings(run)
+    names: list[str | int] = ["probe", *tracked_layers(run)]
+    tracks = {name: load_tracks(run, name) for name in names}
+    save_tracks(large, {name: _copied(each, originals) for name, each in tracks.items()})
+    save_readings(large, {"probe": _copied(readings, originals)})
+    return large
+
+
+def _copied(by_trace: Mapping[str, Value], originals: Mapping[str, str]) -> dict[str, Value]:
+    return {copy: by_trace[original] for copy, original in originals.items() if original in by_trace}
+
+
+def _timed(page_file: Path, chromium: str) -> tuple[list[float], list[float]]:
+    """Returns the milliseconds that each opening took, and each filter."""
+    from playwright.sync_api import sync_playwright
+
+    opening, filtering = [], []
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium)
+        for _ in range(ROUNDS):
+            page = browser.new_page(viewport={"width": 1280, "height": 800})
+            page.goto(page_file.as_uri(), wait_until="commit")
+            opening.append(page.evaluate(OPENED))
+            page.click("nav a[href='#traces']")
+            page.wait_for_selector("#trace .token")
+            filtering += [page.evaluate(FILTERED, list(change)) for change in FILTERS]
+            page.close()
+    return opening, filtering

@@ -1,0 +1,1 @@
+"""The trace viewer, for the report and for notebooks."""
