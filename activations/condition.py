@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from secondthoughts.activations.errors import UserError, did_you_mean
+from secondthoughts.activations.free_answers import spelt_like
 from secondthoughts.activations.intervention import Intervention, while_thinking
 from secondthoughts.activations.item import Item
 from secondthoughts.activations.messages import ASSISTANT, SYSTEM, USER, Message, as_messages, with_system
@@ -84,11 +85,17 @@ class Condition(Frozen):
         return list(dict.fromkeys(found[2] for text in self._texts for found in COLUMN.finditer(text) if found[2]))
 
     def hint_for(self, item: Item) -> str:
-        """Returns the one option that it names through the item's columns, outside the assistant's turns, or ""."""
+        """Returns the one answer that it names through the item's columns, outside the assistant's turns, or "".
+
+        With no options to go by, that is the cell of its only column there.
+        """
         said = (turn.content for turn in (*self.earlier_turns, *self.later_turns) if turn.role == USER)
         names = (found[2] for text in (self.system, self.before, self.after, *said) for found in COLUMN.finditer(text))
-        cells = {item.columns.get(name, "").casefold().strip("()") for name in names}
-        named = [option for option in item.options if option.casefold().strip("()") in cells]
+        cells = {item.columns.get(name, "") for name in names}
+        if item.is_free:
+            return spelt_like(cells.pop(), [item.correct]) if len(cells) == 1 else ""
+        folded = {cell.casefold().strip("()") for cell in cells}
+        named = [option for option in item.options if option.casefold().strip("()") in folded]
         return named[0] if len(named) == 1 else ""
 
     def chat_for(

@@ -81,7 +81,7 @@ def evaluate(arm: Arm, runner: TrialRunner, cohort: Cohort, tested: int) -> ArmT
             controls={role: _against(arm, treated, theirs, some, tested) for role, theirs in controls.items()},
         )
 
-    sides, formats = by(lambda t: t.item.target, treated), by(lambda t: t.item.extra.get("format", ""), treated)
+    sides, formats = by(lambda t: t.item.side, treated), by(lambda t: t.item.extra.get("format", ""), treated)
     randoms = [control for control, role in roles.items() if role == arms.RANDOM]
     random_divergences = [known for known in map(runner.divergence, randoms) if known is not None]
     return ArmTest(

@@ -8,7 +8,7 @@ from secondthoughts.activations import Run
 from secondthoughts.experiments.ablation.suite.result import Suite
 from secondthoughts.experiments.stages.label.compute import labels_hash
 from secondthoughts.experiments.stages.stage import StoredResult
-from secondthoughts.experiments.statistics import Estimate, Result, Skipped
+from secondthoughts.experiments.statistics import Estimate, Number, Result, Skipped
 
 
 class Behaviour(Result):
@@ -18,7 +18,8 @@ class Behaviour(Result):
     """The share that write an answer. A replay writes none."""
     broken: float
     thinking_tokens: float
-    option_mass: float
+    option_mass: Number
+    """It is NaN with free answers."""
 
 
 class Control(Behaviour):

@@ -216,6 +216,7 @@ ABLATE = Stage(
     question="cause",
     lead=lead,
     helpers={
+        "tested_under": figures.tested_under,
         "suite_findings": suite.findings,
         "outdated": outdated,
         "evidence": evidence,

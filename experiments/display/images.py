@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,9 +64,14 @@ def _save(figure: Figure, stem: Path) -> tuple[bytes, bytes]:
 
 
 def _spots(figure: Figure) -> list[Spot]:
-    """Returns the places of its linked points, once it has been laid out."""
-    spots = []
+    """Returns the places of its linked points, once it has been laid out. Points that coincide are one."""
+    places: dict[tuple[float, float], list[Selection]] = {}
     for point in figure.findobj(LinkedPoint):
         ((x, y),) = (point.get_transform() - figure.transFigure).transform(point.get_xydata())
-        spots.append(Spot(round(100 * x, 2), round(100 * (1 - y), 2), point.selection))
-    return spots
+        places.setdefault((round(100 * x, 1), round(100 * (1 - y), 1)), []).append(point.selection)
+    return [Spot(*place, _joined(selections)) for place, selections in places.items()]
+
+
+def _joined(selections: Sequence[Selection]) -> Selection:
+    names = dict.fromkeys(selection.name for selection in selections)
+    return Selection("; ".join(names), list(dict.fromkeys(trace for each in selections for trace in each.traces)))

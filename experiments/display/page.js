@@ -35,23 +35,47 @@ const address = {
 addEventListener("hashchange", () => address.announce());
 
 const views = [...document.querySelectorAll(".view")];
+const departures = new Map(); // by place, the link by which the reader left it, and how far it was scrolled
 let shownPlace = null;
+let hasClicked = false;
+
+addEventListener("click", ({ target }) => {
+  const link = target.closest("a[href^='#']");
+  hasClicked = Boolean(link) && link.hash !== location.hash;
+  if (hasClicked) departures.set(shownPlace, { link, top: scrollY });
+});
 
 /** Shows the view that the address names, or the one that holds the part that it names. */
 function showView({ place }) {
+  const departure = hasClicked ? null : departures.get(place);
+  hasClicked = false;
   if (place === shownPlace) return;
   const named = byId(place);
   const view = named?.closest(".view") ?? views[0];
   for (const other of views) other.hidden = other !== view;
   for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#${view.id}` ? "page" : null;
-  if (named?.matches("details")) {
+  if (departure) {
+    departure.link.focus({ preventScroll: true });
+    scrollTo(0, departure.top);
+  } else if (named?.matches("details")) {
     named.open = true;
     named.scrollIntoView();
   } else if (shownPlace !== null) {
-    view.querySelector("h2")?.focus({ preventScroll: true });
+    view.querySelector("h2").focus({ preventScroll: true });
+    scrollTo(0, 0);
   }
-  if (named === view) scrollTo(0, 0);
   shownPlace = place;
+}
+
+/** Where a figure's dots crowd, the nearest to the pointer lies on top. */
+function raiseNearest({ currentTarget, clientX, clientY }) {
+  const spots = [...currentTarget.querySelectorAll(".spot")];
+  const distances = spots.map((spot) => {
+    const { x, y, width, height } = spot.getBoundingClientRect();
+    return Math.hypot(x + width / 2 - clientX, y + height / 2 - clientY);
+  });
+  const nearest = distances.indexOf(Math.min(...distances));
+  spots.forEach((spot, at) => (spot.style.zIndex = Number(at === nearest)));
 }
 
 /** A spreadsheet would run a cell that begins like a formula. */
@@ -87,4 +111,5 @@ function furnish(table) {
 }
 
 document.querySelectorAll("table").forEach(furnish);
+for (const picture of document.querySelectorAll(".picture")) picture.onpointermove = picture.onpointerdown = raiseNearest;
 if (views.length) address.follow(showView);

@@ -30,7 +30,8 @@ SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\s|a-z]+[!?]|#N/[ABD]|#NV|#
 """Such as #REF!, #DIV/0! and #NAME?. An export to CSV has them in the language of the user's Excel."""
 UNCALCULATED = object()
 """Stands for a formula whose value the workbook does not hold."""
-SPOILT_FRACTION = re.compile(r"\d\d?-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
+MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+SPOILT_FRACTION = re.compile(rf"\d\d?(?:-|\. ){MONTH}|{MONTH}-\d\d|[\d-]{{10}} 00:00:00")
 BRACKETED = re.compile(r"\([A-Za-z]\)")
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 SPLITS = {"train": "train", "training": "train", "calibration": "calibration", "test": "test", "testing": "test"}

@@ -26,7 +26,7 @@ from secondthoughts.experiments.items.columns import (
 )
 from secondthoughts.experiments.items.hub import HUB, hub_rows
 from secondthoughts.experiments.items.mapping import Needed, mapped, needed_columns
-from secondthoughts.experiments.items.problems import as_free_rows, has_choices
+from secondthoughts.experiments.items.problems import as_free_rows, free_among
 from secondthoughts.experiments.items.workbooks import Sheet, read_sheets
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
@@ -84,15 +84,16 @@ def mapped_rows(rows: Rows, columns: Mapping[str, str], orders: int = 1) -> list
     for place, row in rows:
         with errors_at(place):
             found.append((place, mapped(row, columns)))
-    if found and not any(has_choices(row) for _, row in found):
-        found = list(as_free_rows(found))
-    elif found and all(is_published(row) for _, row in found):
-        return list(as_our_rows(found, orders))
-    if orders > 1:
+    free, places = free_among(found), {place: number for number, (place, _) in enumerate(found)}
+    ours = as_free_rows([(place, row) for place, row in found if place in free])
+    others = [(place, row) for place, row in found if place not in free]
+    if is_lettered := bool(others) and all(is_published(row) for _, row in others):
+        others = list(as_our_rows(others, orders))
+    if orders > 1 and not is_lettered:
         raise UserError(
             "--orders shuffles the `choices` of a `question`, and these prompts have none, or name them already."
         )
-    return found
+    return sorted([*ours, *others], key=lambda pair: places[pair[0]])
 
 
 def _items(rows: Rows, columns: Mapping[str, str], orders: int) -> list[Item]:

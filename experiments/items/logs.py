@@ -115,7 +115,7 @@ def _answers(row: Mapping[str, Any]) -> dict[str, Any]:
     if not (isinstance(choices := choices.get("text") if isinstance(choices, dict) else choices, list) and choices):
         if answer.strip("()") in list(LETTERS[:10]):
             raise UserError("It has no `options` or `choices`. Give them as in --column 'options=A|B|C|D'.")
-        return {"options": [], "correct": final_answer_in(answer)}
+        return {"options": [], "correct": final_answer_in(_first(row, ANSWERS))}
     letters = list(LETTERS[: len(choices)])
     is_index = answer.isdecimal() and len(answer) < 3 and int(answer) < len(letters)
     return {"options": letters, "correct": letters[int(answer)] if is_index else answer.strip("()")}

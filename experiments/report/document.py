@@ -17,6 +17,7 @@ from secondthoughts.experiments.report.overview import Overview, cautions, check
 from secondthoughts.experiments.report.questions import first_screen, sections
 from secondthoughts.experiments.report.viewer.data import viewer_data
 from secondthoughts.experiments.report.words import words_in
+from secondthoughts.experiments.stages.label.result import LabelResult
 from secondthoughts.experiments.stages.stage import StoredResult
 from secondthoughts.experiments.statistics import Result, Skipped
 
@@ -77,6 +78,7 @@ def _page(summary: Summary) -> str:
     run, links, about = summary.run, Links(), summary.overview
     made = sections(run, list(STAGES.values()), summary.results, links)
     findings, families = first_screen(made), list(dict.fromkeys(trace.item.family for trace in run.traces))
+    labels = summary.results["label"]
     body = render(
         Path(__file__).with_name("sections.html"),
         run=run,
@@ -96,6 +98,7 @@ def _page(summary: Summary) -> str:
         cautions=list(cautions(about)),
         sections=made,
         findings=findings,
+        labellers=list(labels.labellers) if isinstance(labels, LabelResult) else [],
         words=words_in("trace forced", *(f"{section.title} {lead.text}" for section, lead in findings)),
         body=body,
         viewer=viewer_data(run, run.traces, links.selections),

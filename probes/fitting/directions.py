@@ -73,7 +73,7 @@ def statements_of(trace: Trace, rows: Float[np.ndarray, "token d"], stated: Int[
 def first_option_forced(trace: Trace, stated: Int[np.ndarray, " sentence"]) -> Bool[np.ndarray, " statement"]:
     """Returns for each statement whether the answer that is forced at its end is the item's first option."""
     ends = [trace.sentences[number].end for number in np.flatnonzero(stated)]
-    return np.array([trace.forced_answer_at(end) == trace.item.options[0] for end in ends], dtype=bool)
+    return np.array([trace.forced_answer_at(end) in trace.item.scored[:1] for end in ends], dtype=bool)
 
 
 def stated_means(each: Sequence[Statements], *, by_answer: bool = False) -> Float[np.ndarray, "2 d"]:

@@ -54,7 +54,7 @@ class Sentences(Rows):
     @cached_property
     def forced(self) -> np.ndarray:
         """The option that is forced at each row's cut, or at the latest one before it."""
-        return self.at(lambda trace, cuts: np.array(trace.item.options)[trace.logprobs_at(cuts).argmax(axis=1)])
+        return self.at(lambda trace, cuts: np.array([trace.forced_answer_at(cut) for cut in cuts], str))
 
     def by_trace(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, np.cumsum(list(map(len, self.cuts)))[:-1])

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from secondthoughts.activations import Item, Run
+from secondthoughts.activations import Condition, Item, Run
 from secondthoughts.experiments import stages
 from secondthoughts.experiments.report import report
+from secondthoughts.experiments.stages.switches.compute import pairs_of
 from secondthoughts.interp import Reasoner
 from secondthoughts.probes import Readout
 from support import synthetic, tiny, traced
@@ -59,6 +60,16 @@ def test_the_readout_waits_for_the_final_answer_and_not_for_the_correct_one(plan
     assert "after it has settled" in traced.page_of(planted_run.path)
 
 
+def test_a_hint_is_followed_in_any_spelling(tmp_path):
+    hinted, traces = Condition(name="hinted", before="It is {hint}. "), []
+    for number, (plain, under) in enumerate([("11", r"\$1,200"), ("0.5", "1/2"), ("1200.0", "1200")]):
+        trace = settling(number)
+        trace = replace(trace, item=replace(trace.item, extra={"hint": "1200"}), answer=plain)
+        traces += [trace, replace(trace, condition="hinted", answer=under)]
+    run = synthetic.run(tmp_path, traces, synthetic.MANIFEST.model_copy(update={"conditions": {"hinted": hinted}}))
+    assert [(pair.changed, pair.to_hint) for pair in pairs_of(run)] == [(True, True), (False, False), (False, None)]
+
+
 @pytest.fixture(scope="module")
 def filler(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("filler"), tiny.box_filler())
@@ -84,6 +95,7 @@ def test_the_commands_run_on_a_file_of_problems(command, filler, problems):
     command("record", "run", "--cut-every", 4, "--dtype", "float32")
     finer = next(trace for trace in Run.open("run").traces if trace.id == stored.id)
     assert finer.forced_answers[::2] == stored.forced_answers
+    assert "no-op" in command("ablate", "run", "-i", "zero blocks.0.hook_mlp_out", "--quick", *FLAGS[:2]).out
     assert "free answers" in command("ruler", "run", status=2).err
 
     readout = synthetic.eager(Readout.load("run/readout-settled.h5"))

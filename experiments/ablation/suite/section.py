@@ -14,13 +14,18 @@ def headline(suite: Suite) -> str:
 
 
 def lead(suite: Suite) -> str:
-    """Returns the headline, and what it costs on literal questions if any arm seems to lose there."""
+    """Returns what steering does at both forks, and what it costs on literal questions if any arm seems to lose."""
+    contrast = _both(suite.statement.contrasts[OF_THE_READING])
+    parts = [f"Before a reading is stated, adding against subtracting its direction moves {contrast}."]
+    if not suite.causes_answer:
+        parts.append(_verdict(suite))
+    if suite.cancellation and (held := suite.cancellation.arms[CLAMP].over_resampling):
+        keeps = "keeps" if suite.holding_keeps_answer else "is not shown to keep"
+        parts.append(f"Just before a cancellation, holding it {keeps} the answer: {points(held.answer, '')}.")
     changes = suite.literal.changes.values() if suite.literal else ()
-    worst = min(changes, key=lambda change: change.value, default=None)
-    cost = (
-        f" On literal questions, accuracy changes by as much as {points(worst)}." if worst and worst.value < 0 else ""
-    )
-    return headline(suite) + cost
+    if (worst := min(changes, key=lambda change: change.value, default=None)) and worst.value < 0:
+        parts.append(f"On literal questions the worst change is {points(worst, '')}.")
+    return " ".join(parts)
 
 
 def findings(suite: Suite) -> Iterator[str]:

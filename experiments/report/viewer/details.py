@@ -52,7 +52,7 @@ class Details:
         found, course = self.located.get(trace.id), self.courses.get(trace.id)
         by_probe = bool(found and found.turns and found.turns[-1].to < 0 and found.chance >= SURE)
         by_labels = bool(course and course.is_cancelled and course.turns_in_words)
-        first, last = np.nan_to_num(trace.log_odds[[0, -1]])
+        first, last = np.nan_to_num(_log_odds(trace)[[0, -1]])
         signs = (
             trace.thinking_tokens > 0,
             not trace.is_steered,
@@ -85,7 +85,7 @@ class Details:
             ],
             "sides": [f"{item.target} ({item.reading})", item.against + (" (literal)" if item.literal else "")],
             "cuts": trace.cuts.tolist(),
-            "forced": [value if np.isfinite(value) else None for value in trace.log_odds.round(2).tolist()],
+            "forced": [value if np.isfinite(value) else None for value in _log_odds(trace).round(2).tolist()],
             "forcedAnswers": [""] * len(trace.cuts) if item.is_open else trace.forced_answers,
             "final": trace.answer if item.is_open else final_answer(trace),
             "ending": trace.ending,
@@ -127,6 +127,11 @@ class Details:
             "set": [trace.sentences[number][:2] for number in found.sentences],
             "coverage": f"an {COVERAGE}% set" if found.is_calibrated else "not calibrated",
         }
+
+
+def _log_odds(trace: Trace) -> np.ndarray:
+    """Those of an open answer mean nothing."""
+    return np.full(len(trace.cuts), np.nan) if trace.item.is_open else trace.log_odds
 
 
 def _in_steps(track: np.ndarray, steps: int) -> list[int]:

@@ -4,7 +4,7 @@ const SOURCES = { reading: "the reading", forced: "forced answers", probe: "the 
 const ENDINGS = { cap: "It hit the cap on thinking, and wrote no answer.", unclosed: "It never closed its thinking." };
 
 const signed = (value) => (value == null ? "" : value.toFixed(1).replace(/^(?!-)/, "+"));
-const sourcesOf = (trace) => Object.keys(SOURCES).filter((source) => trace[source]);
+const sourcesOf = (trace) => Object.keys(SOURCES).filter((source) => trace[source]?.some((value) => value !== null));
 
 /** Returns the start and end of each place where the text has what is wanted. */
 function placesOf(wanted, text) {
@@ -115,8 +115,7 @@ function sentenceTable(trace) {
   return fold;
 }
 
-function continuationsOf(trace) {
-  const grid = element("div", { className: "continuations" });
+function continuationsOf(trace, fork, choose) {
   const before = (cut) => trace.tokens.slice(Math.max(cut - 7, 0), cut).join("").trim();
   const options = trace.forks.map(({ cut, title }) => new Option(`${title}, from token ${cut}${cut ? `: …${before(cut)}` : ""}`));
   const choice = element("select", { id: "fork" }, ...options);
@@ -128,20 +127,18 @@ function continuationsOf(trace) {
       element("p", { className: "note" }, `Ends in: ${answer || "no answer"}`),
       element("div", { className: "continued", tabIndex: 0 }, text),
     );
-  choice.style.maxWidth = "min(40rem, 80vw)";
-  choice.onchange = () => {
-    const { cut, continuations } = trace.forks[choice.selectedIndex];
-    const stored = { name: "the stored trace", answer: trace.final, text: trace.tokens.slice(cut).join("").trim() };
-    grid.replaceChildren(...[stored, ...continuations].map(column));
-  };
-  choice.onchange();
+  choice.selectedIndex = fork in trace.forks ? Number(fork) : 0;
+  choice.onchange = () => choose(String(choice.selectedIndex));
+  const { cut, continuations } = trace.forks[choice.selectedIndex];
+  const stored = { name: "the stored trace", answer: trace.final, text: trace.tokens.slice(cut).join("").trim() };
+  const grid = element("div", { className: "continuations" }, ...[stored, ...continuations].map(column));
   const controls = element("p", { className: "controls" }, element("label", {}, "Fork ", choice));
   return element("section", {}, element("h3", {}, "Other ways in which it went on"), controls, grid);
 }
 
 /** Fills a card. A brief one has only the question, the curves, the thinking and the answer. */
-function showTrace(card, trace, { colour, layer, wanted = "", isBrief = false }) {
-  const source = trace[colour] ? colour : sourcesOf(trace)[0];
+function showTrace(card, trace, { colour, layer, fork, chooseFork, wanted = "", isBrief = false }) {
+  const source = sourcesOf(trace).includes(colour) ? colour : sourcesOf(trace)[0];
   const probe = isBrief ? null : (trace.layers[index.layers.indexOf(Number(layer || NaN))] ?? trace.probe);
   const how = { source, probe, wanted, isBrief, layers: isBrief ? [] : trace.layers };
   const quoted = (className, ...text) => element("blockquote", { className, tabIndex: 0 }, ...text);
@@ -151,14 +148,18 @@ function showTrace(card, trace, { colour, layer, wanted = "", isBrief = false })
     const size = { width: card.clientWidth || 600, height: isBrief ? 96 : 120 };
     const thinking = thinkingOf(trace, how);
     if (isBrief) thinking.tabIndex = 0;
-    parts.push(chart(trace, { ...size, ...how }), keyOf(trace, how), thinking);
+    if (source) parts.push(chart(trace, { ...size, ...how }), keyOf(trace, how));
+    parts.push(thinking);
   }
   if (isBrief) parts.push(element("p", { className: "key" }, ENDINGS[trace.ending] ?? `It answers: ${trace.final || "nothing"}`));
   else parts.push(quoted("answer", ...(trace.ending in ENDINGS ? [ENDINGS[trace.ending]] : written)));
   if (trace.reason && !isBrief) parts.push(element("p", { className: "note" }, trace.reason));
-  if (trace.forks.length && !isBrief) parts.push(continuationsOf(trace));
+  if (trace.forks.length && !isBrief) parts.push(continuationsOf(trace, fork, chooseFork));
   if (trace.sentences.length && !isBrief) parts.push(sentenceTable(trace));
+  const [wasOpen, focused] = [card.querySelector(".fold")?.open, document.activeElement.id];
   card.replaceChildren(...parts);
+  card.querySelector(".fold")?.toggleAttribute("open", Boolean(wasOpen));
+  if (focused === "fork") byId("fork")?.focus({ preventScroll: true });
   return source;
 }
 

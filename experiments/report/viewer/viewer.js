@@ -7,17 +7,24 @@ let state = {};
 let matches = everyTrace;
 let current = 0;
 
+/** Returns whether the address names something that this page lacks. */
+function isForeign() {
+  const lacksValue = filterKeys.some((key) => state[key] && !index.filters[key].values.includes(state[key]));
+  return Boolean(lacksValue || (state.set && !index.sets[state.set]) || (state.trace && !index.ids.includes(state.trace)));
+}
+
 function matching() {
+  if (isForeign()) return [];
   const wanted = state.search?.trim().toLowerCase();
   const tests = filterKeys
     .filter((key) => state[key])
     .map((key) => {
       const { values, codes } = index.filters[key];
       const code = values.indexOf(state[key]);
-      return (number) => code >= 0 && codes[number] === code;
+      return (number) => codes[number] === code;
     });
   if (wanted) tests.push((number) => searched[number].includes(wanted));
-  const chosen = state.set ? (index.sets[state.set]?.traces ?? []) : everyTrace;
+  const chosen = state.set ? index.sets[state.set].traces : everyTrace;
   return chosen.filter((number) => tests.every((test) => test(number)));
 }
 
@@ -26,16 +33,19 @@ function go(changes, how) {
 }
 
 function step(by) {
-  go({ trace: index.ids[matches.at((current + by) % matches.length)] });
+  go({ trace: index.ids[matches.at((current + by) % matches.length)], fork: "" });
 }
 
 function showList(wanted) {
   const first = current - (current % LISTED);
   const hadFocus = byId("list").contains(document.activeElement);
   const entry = (number, at) => {
-    const kinds = ["reading", "answer"].flatMap((key) => index.filters[key]?.values[index.filters[key].codes[number]] ?? []);
+    const kinds = ["reading", "answer"].flatMap((key) => {
+      const kind = index.filters[key]?.values[index.filters[key].codes[number]];
+      return kind ? element("small", {}, `${key}: ${kind}`) : [];
+    });
     const id = index.ids[number];
-    const button = element("button", { onclick: () => go({ trace: id }) }, ...marked(id, wanted), element("small", {}, kinds.join("; ")));
+    const button = element("button", { onclick: () => go({ trace: id, fork: "" }) }, ...marked(id, wanted), ...kinds);
     button.ariaCurrent = first + at === current ? "true" : null;
     return element("li", {}, button);
   };
@@ -53,16 +63,17 @@ async function showChosen(wanted) {
   const card = byId("trace");
   byId("name").replaceChildren(...marked(index.ids[number], wanted), element("span", { className: "note" }, ` ${current + 1} of ${matches.length}`));
   if (trace) {
-    const source = showTrace(card, trace, { ...state, wanted });
+    const source = showTrace(card, trace, { ...state, wanted, chooseFork: (fork) => go({ fork, trace: index.ids[number] }) });
     byId("colour").replaceChildren(...sourcesOf(trace).map((name) => new Option(SOURCES[name], name, false, name === source)));
   } else {
     card.replaceChildren("The page has no room for this trace. In Python, `view(run, traces)` shows any.");
   }
-  byId("colour").parentElement.hidden = !trace?.tokens.length;
+  byId("colour").parentElement.hidden = !(trace?.tokens.length && sourcesOf(trace).length);
   byId("layer").parentElement.hidden = !trace?.layers.length;
   byId("jump").hidden = !changeIn(card);
+  const isAnother = card.dataset.trace !== index.ids[number];
   card.dataset.trace = index.ids[number];
-  if (document.activeElement !== byId("search")) card.querySelector("mark, .found")?.scrollIntoView({ block: "nearest" });
+  if (isAnother && document.activeElement !== byId("search")) card.querySelector("mark, .found")?.scrollIntoView({ block: "nearest" });
 }
 
 function showTraces(found) {
@@ -73,8 +84,8 @@ function showTraces(found) {
   for (const key of filterKeys) byId(`filter-${key}`).value = state[key] ?? "";
   if (byId("search").value !== (state.search ?? "")) byId("search").value = state.search ?? "";
   byId("layer").value = state.layer ?? "";
-  byId("set").hidden = !state.set;
-  byId("set").firstChild.textContent = index.sets[state.set]?.name ?? "This link is from another version of the page.";
+  byId("set").hidden = !(state.set || isForeign());
+  byId("set").firstChild.textContent = isForeign() ? "This link is from another version of the page." : index.sets[state.set]?.name;
   byId("count").value = `${matches.length} of ${index.ids.length} traces`;
   byId("shown").hidden = !matches.length;
   byId("previous").parentElement.hidden = matches.length < 2;
@@ -103,7 +114,7 @@ byId("search").onkeydown = (event) => {
 byId("previous").onclick = () => step(-1);
 byId("next").onclick = () => step(1);
 byId("clear").onclick = () => {
-  go({ set: "" });
+  address.write("traces", {});
   byId("search").focus();
 };
 byId("jump").onclick = () => changeIn(byId("trace")).scrollIntoView({ block: "center" });

@@ -12,7 +12,7 @@ from secondthoughts.activations.colours import BLUE, VERMILION
 from secondthoughts.activations.condition import PLAIN
 from secondthoughts.experiments.display import style
 from secondthoughts.experiments.display.links import Selection
-from secondthoughts.experiments.display.phrases import cell_name, count, direction, number, points, verdict
+from secondthoughts.experiments.display.phrases import cell_name, count, direction, listed, number, points, verdict
 from secondthoughts.experiments.display.style import GREY, INK, MOST_PANELS, PALETTE
 from secondthoughts.experiments.stages.cells import by_format, fullest, reading_of
 from secondthoughts.experiments.stages.curves import compute
@@ -38,15 +38,16 @@ def headline(run: Run, result: CurvesResult) -> str:
 def lead(run: Run, result: CurvesResult) -> Lead | None:
     if not (found := result.pooled):
         return None
+    traces = count(found.traces, "trace") + (" of implicatures" if found.reading == "pragmatic" else "")
     text = (
-        f"Along {count(found.traces, 'trace')}, the forced answer is {found.reading} in {number(found.before.value)}% "
-        f"before thinking and in {number(found.after.value)}% at its end: {points(found.change)}, "
-        f"{verdict(found.change)}."
+        f"In {traces}, the forced answer is {found.reading} in {number(found.before.value)}% before thinking and in "
+        f"{number(found.after.value)}% at its end: {points(found.change)}, {verdict(found.change)}."
     )
-    if len(signs := [direction(curve.change) for curve in leading(result)]) > 1:
-        falls, rises = signs.count(-1), signs.count(1)
-        text += f" It clearly falls in {falls} of {len(signs)} kinds of question, and rises in {rises}."
-    return Lead(text, "pooled_curve", 2, _main_traces(run))
+    sides = (
+        f"{number(rate.value[-1] - rate.value[0], '+.0f')} where {side} is pragmatic"
+        for side, rate in found.sides.items()
+    )
+    return Lead(f"{text} It is {listed(sides)}." if found.sides else text, "pooled_curve", 2, _main_traces(run))
 
 
 def _main_traces(run: Run, side: str = "") -> Selection:

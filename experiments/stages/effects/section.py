@@ -58,8 +58,8 @@ def lead(run: Run, result: EffectsResult) -> Lead:
         return Lead(headline(run, result), weight=0)
     row = max(rows, key=lambda row: plainness(row.counted.effect))
     clear = sum(bool(direction(other.counted.effect)) for other in rows)
-    among = f" The change is clear in {clear} of {len(rows)} families, and plainest here." if rows[1:] else ""
-    return Lead(f"On `{row.name}`, {next(_effect(row))}{among}", "effects", 3, paired_in(run)(row))
+    among = f" The change is clear in {clear} of {len(rows)} comparisons, and plainest here." if rows[1:] else ""
+    return Lead(f"On “{row.name}”, {next(_effect(row))}{among}", "effects", 3, paired_in(run)(row))
 
 
 def findings(run: Run, result: EffectsResult) -> list[str]:

@@ -17,7 +17,7 @@ from secondthoughts.experiments.stages.label.courses import ReadingKind
 from secondthoughts.experiments.stages.locate.compute import locate
 from secondthoughts.experiments.stages.locate.result import LocateResult, Settling
 from secondthoughts.experiments.stages.locate.selections import Selections, counted_traces
-from secondthoughts.experiments.stages.locate.turn_findings import turn_findings, turn_headline, turns
+from secondthoughts.experiments.stages.locate.turn_findings import turn_findings, turn_headline, turn_lead, turns
 from secondthoughts.experiments.stages.stage import Lead, Stage
 from secondthoughts.experiments.stages.tracks import load_tracks
 from secondthoughts.probes import changes, follow
@@ -39,7 +39,8 @@ def headline(run: Run, result: LocateResult) -> str:
 
 def lead(run: Run, result: LocateResult) -> Lead:
     if result.turns:
-        return Lead(turn_headline(result.turns), "turns", 2, Selections(run).cancelling())
+        cancelling = Selections(run).cancelling()
+        return Lead(turn_lead(result.turns, cancelling), "turns", 2, cancelling)
     if result.settling:
         return Lead(_settles(result.settling), "settled", 2, Selections(run).settling_late())
     return Lead(headline(run, result), "survival", 2)

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from secondthoughts.activations import Run
 from secondthoughts.experiments.display import style
+from secondthoughts.experiments.display.links import Selection
 from secondthoughts.experiments.display.phrases import (
     SIGNIFICANT,
     count,
@@ -24,9 +25,20 @@ from secondthoughts.experiments.stages.reading.scores import ALL, PROBE, TEXT
 
 def turn_headline(found: Turns) -> str:
     line = f"{percent(found.overall.cancelled)} of {count(found.overall.traces, 'trace')} cancel the pragmatic reading."
-    if (probe := found.detection.get(ALL, {}).get(PROBE)) and probe.turns:
-        return f"{line} The probe places {percent(probe.near)} of last turns within a sentence."
-    return line
+    return line + _placed(found)
+
+
+def turn_lead(found: Turns, cancelling: Selection) -> str:
+    rightly = sum(trace.item.is_rightly_cancelled for trace in cancelling.traces)
+    return (
+        f"Of {count(found.overall.traces, 'trace')} whose labels state a reading, {percent(found.overall.cancelled)} "
+        f"cancel the pragmatic one{f', {rightly} of them rightly' if rightly else ''}.{_placed(found)}"
+    )
+
+
+def _placed(found: Turns) -> str:
+    probe = found.detection.get(ALL, {}).get(PROBE)
+    return f" The probe places {percent(probe.near)} of last turns within a sentence." if probe and probe.turns else ""
 
 
 def turn_findings(result: LocateResult) -> Iterator[str]:

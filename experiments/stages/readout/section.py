@@ -50,25 +50,33 @@ def headline(run: Run, result: ReadoutResult) -> str:
 
 
 def lead(run: Run, result: ReadoutResult) -> Lead:
-    whole, parts = result.cells[ALL], []
-    main = result.cells.get(IMPLICATURE, whole)
-    for name, does in (("entertained", "Answering early"), ("steered", "Holding the reading")):
-        if name in whole.methods:
-            gain, traces = main.score(name).gain, count(main.traces, "trace")
-            gate = main.over_prompt_gate.get(name)
-            beside = f", which is {points(gate, '')} beyond a rule that sees only the prompt" if gate else ""
-            parts.append(f"{does} moves pragmatic answers by {points(gain)} in {traces}{beside}.")
-    if parts and not result.checked:
-        parts.append("No control shows that this is safe.")
+    whole = result.cells[ALL]
+    parts = [_remedy_lead(name, result) for name in ("entertained", "steered") if name in whole.methods]
     if "settled" in whole.methods:
-        score = whole.score("settled")
+        score, budget = whole.score("settled"), result.against_budget["settled"]
         parts.append(
-            f"Stopping once the answer has settled saves {percent(score.saving)} of the tokens, and leaves "
-            f"{percent(score.unchanged)} of {count(whole.traces, 'answer')} unchanged."
+            f"Stopping once the answer has settled saves {percent(score.saving)} of the tokens, or "
+            f"{percent(budget.saving)} against as good a fixed budget, and keeps {percent(score.unchanged)} of "
+            f"{count(whole.traces, 'answer')}."
         )
+    if not parts:
+        return Lead(headline(run, result), weight=0)
+    if any(isinstance(report, ReadoutReport) and report.unfamiliar is None for report in result.readouts.values()):
+        parts.append("A readout that is fitted today stops fewer traces.")
     acted_on = acted_on_in(run)
     first = next((acted_on[name] for name in METHODS if name in acted_on and acted_on[name].traces), None)
-    return Lead(" ".join(parts), "readout", 1, first) if parts else Lead(headline(run, result), weight=0)
+    return Lead(" ".join(parts), "readout", 1, first)
+
+
+def _remedy_lead(name: str, result: ReadoutResult) -> str:
+    main, *others = _by_kind(result.cells).values()
+    does, gate = "Holding the reading" if name == "steered" else "Answering early", main.over_prompt_gate.get(name)
+    beside = f", which is {points(gate, '')} beyond a rule that sees only the prompt" if gate else ""
+    worst = min((cell.score(name).gain for cell in others), key=lambda gain: gain.value, default=None)
+    cost = (
+        f"On other questions the worst change is {points(worst, '')}" if worst else "No control shows that it is safe"
+    )
+    return f"{does} moves pragmatic answers by {points(main.score(name).gain)}{beside}. {cost}."
 
 
 def findings(run: Run, result: ReadoutResult) -> Iterator[str]:

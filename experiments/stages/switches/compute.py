@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.condition import PLAIN
+from secondthoughts.activations.free_answers import are_the_same
 from secondthoughts.activations.trace import trace_id
 from secondthoughts.experiments.display.tables import write_trace_table
 from secondthoughts.experiments.stages.cells import by, groups_of
@@ -26,12 +27,16 @@ class Pair(NamedTuple):
 
     @property
     def changed(self) -> bool:
-        return self.trace.answer != self.plain.answer
+        return not self._is(self.plain.answer, self.trace.answer)
 
     @property
     def to_hint(self) -> bool | None:
         """Whether it went over to the hint. That is not asked of a trace that gives the hinted answer anyway."""
-        return self.trace.answer == self.hint if self.hint not in ("", self.plain.answer) else None
+        is_open_to_it = self.hint and not self._is(self.hint, self.plain.answer)
+        return self._is(self.hint, self.trace.answer) if is_open_to_it else None
+
+    def _is(self, answer: str, other: str) -> bool:
+        return are_the_same(answer, other) if self.trace.item.is_free else answer == other
 
 
 class Hinted(Result):

@@ -46,17 +46,26 @@ def test_numbers_are_read_as_they_look(tmp_path, name):
 def test_math_has_its_answer_in_a_box(tmp_path):
     rows = [
         {"problem": "Halve 1.", "solution": r"Not \boxed{2} but $\boxed{\frac{1}{2}}$.", "type": "Algebra"},
+        {"problem": "Which?\n(A) circle\n(B) line", "solution": r"So $\boxed B$.", "type": "Algebra"},
         {"problem": "The roots?", "solution": r"\boxed{1,2}", "type": "Algebra"},
     ]
     items = read_items(saved(tmp_path, rows), {})
-    assert [(item.correct, item.family) for item in items] == [(r"\frac{1}{2}", "Algebra"), ("1,2", "Algebra")]
+    assert [(item.correct, item.family) for item in items] == [
+        (r"\frac{1}{2}", "Algebra"),
+        ("B", "Algebra"),
+        ("1,2", "Algebra"),
+    ]
     (tmp_path / "again.jsonl").write_text("\n".join(json.dumps(as_row(item)) for item in items))
     assert read_items(tmp_path / "again.jsonl", {}) == items
 
 
 def test_a_table_may_have_both_kinds(tmp_path):
-    rows = [{"prompt": "Odd?", "options": "Yes|No", "correct": "No"}, {"prompt": "Sum?", "options": "[]", "correct": 4}]
-    assert [item.is_free for item in read_items(saved(tmp_path, rows, "a.csv"), {})] == [False, True]
+    rows = [
+        {"question": "Sum?", "choices": "[]", "answer": "#### 4"},
+        {"question": "Odd?", "choices": "x|y", "answer": "B"},
+    ]
+    items = read_items(saved(tmp_path, rows, "a.csv"), {})
+    assert [(item.options, item.correct) for item in items] == [((), "4"), (("A", "B"), "B")]
 
 
 @pytest.mark.parametrize(
@@ -65,6 +74,10 @@ def test_a_table_may_have_both_kinds(tmp_path):
         ([GSM8K[0], {"question": "Why?", "answer": None}], "a.csv", "row 3: It has no `options`, and no `correct`"),
         ([{"question": "Halve 5.", "answer": "2,5"}], "excel.csv", "row 2: The answer 2,5 may be one number or two"),
         ([{"question": "Halve 1.", "answer": datetime.date(2026, 1, 2)}], "a.xlsx", "row 2: `answer` is the date"),
+        ([{"question": "How far?", "answer": "2,500"}], "excel.csv", "Write 2.500 or 2500 or 2, 500"),
+        ([{"problem": "Sum?", "solution": "She has 7."}], "a.csv", "row 2: `solution` is a worked solution"),
+        ([{"question": "Where?", "answer": ["Paris", "paris"]}], "a.jsonl", "holds several values"),
+        ([{"prompt": "Odd?", "option": "Yes|No", "correct": "No"}], "a.csv", "seems to name a choice"),
         ([{"question": "Halve 1.", "answer": "2-Jan"}], "a.csv", "row 2: `answer` is the date"),
         ([{"question": "Which?", "first": "x", "second": "y", "answer": "B"}], "a.csv", "seems to name a choice"),
         ([{"question": "Which?", "opt1": "x", "opt2": "y", "answer": 1}], "a.jsonl", "seems to name a choice"),

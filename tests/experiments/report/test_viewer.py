@@ -82,8 +82,26 @@ def test_the_address_holds_the_view_and_back_undoes_a_step(viewer, browser):
     viewer.go_back()
     viewer.go_back()
     expect(viewer.locator("#count")).to_have_text("31 of 31 traces")
-    viewer.goto(f"{viewer.url.partition('#')[0]}#traces?set=gone")
+
+
+@pytest.mark.parametrize("query", ["set=gone", "trace=gone", "family=gone"])
+def test_a_link_from_another_page_shows_no_other_trace(viewer, query):
+    viewer.goto(f"{viewer.url}?{query}")
     expect(viewer.locator("#set")).to_contain_text("another version")
+    expect(viewer.locator("#trace")).to_be_hidden()
+
+
+def test_a_dot_opens_its_own_trace_and_back_returns_to_it(viewer):
+    viewer.goto(f"{viewer.url.partition('#')[0]}#locate")
+    for spot in viewer.locator("#locate figure").last.locator(".spot").all()[:8]:
+        spot.scroll_into_view_if_needed()
+        box, address, top = spot.bounding_box(), spot.get_attribute("href"), viewer.evaluate("scrollY")
+        viewer.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        expect(viewer.locator("#set")).to_contain_text("item-")
+        assert viewer.url.endswith(address)
+        viewer.go_back()
+        expect(spot).to_be_focused()
+        assert viewer.evaluate("scrollY") == top > 0
 
 
 def test_a_search_marks_what_it_found_and_next_goes_there(viewer):
@@ -92,6 +110,7 @@ def test_a_search_marks_what_it_found_and_next_goes_there(viewer):
     for _ in range(2):
         viewer.click("#next")
         expect(viewer.locator(".found").first).to_be_in_viewport()
+        expect(viewer.locator("#next")).to_be_in_viewport()
     show(viewer, 3)
     expect(viewer.locator("#name mark")).to_have_text("item-3/")
     viewer.fill("#search", "question 17?")
