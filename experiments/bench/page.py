@@ -4,11 +4,10 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import TypeVar
-
-import numpy as np
 
 from secondthoughts.activations import Run, RunWriter, UserError
 from secondthoughts.activations.residuals import HeldResiduals
@@ -71,8 +70,7 @@ def bench_page(run: Run, traces: int) -> str:
 
 def _repeated(run: Run, count: int, folder: Path) -> Run:
     originals, copies = {}, []
-    for number, place in enumerate(np.arange(count) % len(run.traces)):
-        trace = run.traces[place]
+    for number, trace in enumerate(islice(cycle(run.traces), count)):
         item = replace(trace.item, id=f"{trace.item.id}-{number}")
         copies.append(replace(trace, item=item))
         originals[copies[-1].id] = trace.id

@@ -8,7 +8,8 @@ import torch
 
 from secondthoughts.activations import Recording, Run, Sampling
 from secondthoughts.experiments.stages.resample.compute import chosen_traces
-from secondthoughts.experiments.stages.resample.importance import boundaries_of, generated, rollout_from
+from secondthoughts.experiments.stages.resample.importance import boundaries_of, rollout_from
+from secondthoughts.experiments.stages.resample.sampling import generated
 from secondthoughts.experiments.study import ModelOptions
 from secondthoughts.experiments.tracing.reopening import reopen
 from secondthoughts.interp import Ablator, Reasoner

@@ -13,7 +13,7 @@ from secondthoughts.activations.free_answers import boxed
 from secondthoughts.activations.item import GAPS
 from secondthoughts.experiments.items.chats import structure_in
 from secondthoughts.experiments.items.choices import ANSWERS, FAMILIES, LISTED, Row
-from secondthoughts.experiments.items.columns import check_answer, check_cell, text_of
+from secondthoughts.experiments.items.columns import check_answer, check_cell, options_in, text_of
 
 BARE = ("question", "problem", "input")
 """Such a column has the problem alone, which gets the `INSTRUCTION`. A `prompt` or a chat is whole."""
@@ -93,12 +93,19 @@ def _refuse_lost_choices(answers: Sequence[str], first: Row) -> None:
     """The model would not see the choices, and a letter or an index would nearly always be found wrong."""
     are_letters = all(re.fullmatch(r"\(?[A-Ja-j]\)?", answer) for answer in answers)
     are_indices = len(answers) >= FEWEST_INDICES and set(answers) <= set("01234")
-    is_listed = any(answers[0] in text.split("|") for text in map(text_of, first.values()) if "|" in text)
+    is_listed = any(_lists(text_of(cell), answers[0]) for cell in first.values())
     if are_letters or are_indices or is_listed or any(map(CHOICES.fullmatch, first)):
         raise UserError(
             "Every answer seems to name a choice, but there is no column `options` or `choices`. Make one, as with "
             "--column 'choices={first}|{second}'. If the answers are free, say so with --column 'options=[]'."
         )
+
+
+def _lists(text: str, answer: str) -> bool:
+    try:
+        return answer in (listed := options_in(text)) and len(listed) > 1
+    except UserError:
+        return False
 
 
 def _refuse_decimal_commas(answers: Mapping[str, str]) -> None:

@@ -89,10 +89,10 @@ def test_tables_have_their_columns_and_the_items_own(run, name, columns):
 def test_the_report_is_one_offline_page_with_every_figure(run):
     page, summary = (run.path / "report.html").read_text(), json.loads((run.path / "summary.json").read_text())
     assert not any("skipped" in summary[stage] for stage in ("probe", "locate", "readout"))
-    assert not re.search(r"""(src|href)=["'](?!data:|#)|https?://|url\(""", page)
+    assert not re.search(r"""(src|href)=["'](?!data:|#)|https?://(?!www.w3.org/2000/svg)|url\(""", page)
     figures = {path.stem for path in (run.path / "figures").glob("*.png")}
     assert figures == {path.stem for path in (run.path / "figures").glob("*.pdf")}
-    assert page.count("<img") == len(figures) == 11
+    assert page.count("<img") == len(figures) == 13
     assert "drift towards one answer is not ruled out" in page
 
 

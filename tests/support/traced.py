@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 from pathlib import Path
 
 from secondthoughts.experiments.items import as_row
@@ -24,5 +25,5 @@ def trace_into(out, model, items, **settings):
 
 
 def page_of(folder):
-    """Returns a run's `report.html`, with its characters as a reader sees them."""
-    return html.unescape(Path(folder, "report.html").read_text(encoding="utf-8"))
+    """Returns a run's `report.html`, with its characters as a reader sees them, and its code between backticks."""
+    return html.unescape(re.sub("</?code>", "`", Path(folder, "report.html").read_text(encoding="utf-8")))

@@ -4,8 +4,9 @@ import base64
 import gzip
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.activations.colours import BLUE, STRONGEST_TINT, VERMILION
@@ -23,7 +24,8 @@ BLOCK_SIZE = 8
 """So many traces are unpacked together."""
 
 
-class ViewerData(NamedTuple):
+@dataclass(frozen=True)
+class ViewerData:
     """What `store.js` reads. Texts and blocks are JSON, gzipped and in base64."""
 
     index: dict[str, Any]

@@ -25,7 +25,7 @@ def test_ask_shows_the_forced_and_the_written_answer(command, planted_folder):
 def test_ask_gives_the_log_odds_of_the_pragmatic_answer(command, planted_folder):
     out = command("ask", "Why?", "--pragmatic", "No", "--model", planted_folder, "--temperature", 0).out
     assert "Log-odds: -8.0 before thinking" in out
-    assert "not one of the options" in command("ask", "Why?", "--pragmatic", "Maybe", status=2).err
+    assert "not one of the options" in command("ask", "Why? Yes or No.", "--pragmatic", "Maybe", status=2).err
     assert "two options" in command("ask", "Why?", "--options", "A,B,C", "--pragmatic", "A", status=2).err
 
 
