@@ -104,13 +104,14 @@ class Probe:
         """
         read = {at: feature.layer for at, feature in enumerate(self.map.features) if not feature.start_only}
         vector = self.map.weight[[at for at in read if read[at] == layer], :, 0].sum(axis=0)
-        if self.options or not vector.any():
-            lack = (
-                "follows several options"
-                if self.options
-                else f"reads the thinking at layers {sorted({*read.values()})}"
+        if self.options:
+            raise UserError("This probe follows several options, so it has no one direction.")
+        if not self.map.weight.any():
+            raise UserError("This probe has no direction: no feature predicted its target, so it is a constant.")
+        if not vector.any():
+            raise UserError(
+                f"This probe has no direction at layer {layer}: it reads layers {sorted({*read.values()})}."
             )
-            raise UserError(f"This probe has no direction at layer {layer}: it {lack}.")
         return vector / np.linalg.norm(vector)
 
     def track_options(self, trace: Trace) -> Float[np.ndarray, "token option"]:

@@ -22,6 +22,7 @@ TITLES: dict[Question, tuple[str, str]] = {
 }
 """Each question's tab and title."""
 WITHOUT_READINGS: dict[Question, tuple[str, str]] = {
+    "change": ("Effect", "What changes the answer?"),
     "turn": ("Settling", "Where does the answer settle?"),
     "cause": ("Causes", "What decides the answer?"),
     "remedy": ("Early answers", "Can it answer early?"),

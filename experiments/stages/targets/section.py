@@ -29,8 +29,9 @@ def measure_of(found: TargetScores) -> str:
 def sentences_on(target: str, found: TargetScores) -> Iterator[str]:
     what = f"`{target}`" if found.positive is None else f"whether `{target.partition('=')[0]}` is {found.positive}"
     rows = count(found.rows, "sentence" if found.of_sentences else "cut")
+    does = "tells" if found.scores[PROBE].low > (0 if found.positive is None else 0.5) else "is not shown to tell"
     yield (
-        f"A probe tells {what} at {measure_of(found)} {decimal(found.scores[PROBE])}, over {rows} of "
+        f"A probe {does} {what}, at {measure_of(found)} {decimal(found.scores[PROBE])}, over {rows} of "
         f"{count(found.traces, 'trace')} in item groups that it never saw."
     )
     yield (
