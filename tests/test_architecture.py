@@ -59,7 +59,7 @@ def test_the_toy_stage_takes_one_folder_and_one_list(tmp_path):
     assert sentence.startswith("The model thinks for") and sentence in command("report")
     assert sentence in (run / "report.html").read_text() and (run / "lengths.csv").exists()
     assert json.loads((run / "summary.json").read_text())["length"]["tokens"]["value"] > 0
-    assert (run / "figures/lengths.png").exists() and "figures/lengths.pdf" in (run / "report.html").read_text()
+    assert (run / "figures/lengths.png").exists() and "lengths.pdf" in (run / "report.html").read_text()
     with RunWriter(run, Manifest.read(run), []) as writer:
         writer.add(replace(writer.run.traces[0], seed=7))
     assert (run / "outdated/lengths.csv").exists() and not (run / "lengths.csv").exists()

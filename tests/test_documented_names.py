@@ -14,6 +14,7 @@ from secondthoughts.experiments.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "docs/tutorial.ipynb"]
+PAGES += sorted(ROOT.glob("examples/*/*.ipynb"))
 PAGES.remove(ROOT / "docs/architecture.md")  # it shows a stage that is yet to be added; test_architecture.py adds it
 api = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/make_api.py")))
 

@@ -52,7 +52,12 @@ def anchors_of(page):
 
 def test_the_manuals_links_lead_somewhere():
     broken = []
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "docs/tutorial.ipynb"):
+    for page in (
+        *ROOT.glob("*.md"),
+        *ROOT.glob("docs/*.md"),
+        ROOT / "docs/tutorial.ipynb",
+        *ROOT.glob("examples/*/*.ipynb"),
+    ):
         for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
             target = page.parent / name if name else page
             if not target.exists() or (anchor and anchor not in anchors_of(target)):

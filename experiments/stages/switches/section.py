@@ -70,7 +70,8 @@ def _sentences(cell: Switches) -> Iterator[str]:
     if cell.settled:
         later = f", and the others settle a median of {place:.0%} of the way in" if (place := cell.median_place) else ""
         at_once = cell.settled.count(0)
-        yield f"Of the {len(cell.settled)} whose thinking ends on the new answer, {at_once} hold it from the start{later}."
+        ending = f"Of the {len(cell.settled)} whose thinking ends on the new answer"
+        yield f"{ending}, {at_once} hold it from the start{later}."
     if cell.left_out:
         yield f"{count(cell.left_out, 'pair')} without an answer are left out."
 

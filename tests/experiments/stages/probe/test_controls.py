@@ -8,6 +8,7 @@ import pytest
 from secondthoughts.activations import Run
 from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.experiments import stages
+from secondthoughts.experiments.display.links import Links
 from secondthoughts.experiments.report.document import summarise
 from secondthoughts.experiments.stages.probe import targets
 from secondthoughts.experiments.stages.probe.result import ProbeResult
@@ -50,7 +51,7 @@ def test_a_fit_is_kept_until_something_that_it_rests_on_changes(probed, tmp_path
     refitted = stages.probe(run, method="mean-difference")
     assert (refitted.method, refitted.full, refitted.final) == ("mean-difference", False, None)
     assert not (run.path / "probe-final.h5").exists() and (run.path / "outdated" / "probe-final.h5").exists()
-    assert "--full" in PROBE.section(run, refitted)
+    assert "--full" in PROBE.section(run, refitted, {}, Links(), lambda _, figure: figure)
     assert stages.probe(run, method="mean-difference", full=True).final
 
 

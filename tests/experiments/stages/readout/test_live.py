@@ -97,7 +97,10 @@ def test_trace_and_ask_take_a_readout(run, result, planted_folder, command):
     shutil.copy(path, "live/readout.h5")
     command("run", *arguments[1:], "--readout", "live/readout.h5")
     assert Readout.load("live/readout.h5").dose == Readout.load(path).dose
-    assert "The readout's answer: Yes\nStopped after" in command("ask", "Question 1?", *model, "--readout", path).out
+    assert (
+        "The readout's answer: Yes\nStopped after"
+        in command("ask", "Question 1?", "--options", "Yes,No", *model, "--readout", path).out
+    )
     assert "must have `natural`" in command(*arguments, "--readout", path, "--doses", "off", status=2).err
     assert "means nothing" in command("ask", "Why? Yes or No.", *model, "--readout", "settled", status=2).err
     timed = command("bench-readout", run.path, "--readout", path, "--traces", 4, "--dtype", "float32").out
