@@ -32,7 +32,7 @@ function layerPixels(layers) {
   return canvas.toDataURL();
 }
 
-function chart(trace, { width, height, probe, layers }) {
+function chart(trace, { width, height, probe, layers, isBrief }) {
   const length = trace.tokens.length;
   const known = [trace.forced, trace.reading ?? [], probe ?? []].flat();
   const reach = Math.ceil(known.reduce((most, value) => Math.max(most, Math.abs(value ?? 0)), 1));
@@ -58,7 +58,7 @@ function chart(trace, { width, height, probe, layers }) {
   const forced = trace.cuts.flatMap((cut, at) => (trace.forced[at] === null ? [] : [[x(cut), y(trace.forced[at])]]));
   line("forced", forced);
   for (const [cx, cy] of forced) add("circle", { cx, cy, r: 2.2 });
-  for (const { cut } of trace.stops) add("path", { d: `M${x(cut)} 14l-5 -8h10z`, fill: "#8a5d00" });
+  for (const { cut } of isBrief ? [] : trace.stops) add("path", { d: `M${x(cut)} 14l-5 -8h10z`, fill: "#8a5d00" });
 
   if (layers.length) {
     const place = { x: LEFT, y: mapTop, width: inner, height: bottom - mapTop, preserveAspectRatio: "none" };

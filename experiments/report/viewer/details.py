@@ -89,6 +89,7 @@ class Details:
             "forcedAnswers": [""] * len(trace.cuts) if item.is_open else trace.forced_answers,
             "final": trace.answer if item.is_open else final_answer(trace),
             "ending": trace.ending,
+            "cutOff": trace.cut_off_at is not None,
             "reason": trace.reason,
             "reading": _in_steps(reading.held, STEPS) if reading else None,
             "probe": _in_steps(self.tracks[trace.id], STEPS) if trace.id in self.tracks else None,

@@ -142,7 +142,8 @@ function showTrace(card, trace, { colour, layer, fork, chooseFork, wanted = "", 
   const probe = isBrief ? null : (trace.layers[index.layers.indexOf(Number(layer || NaN))] ?? trace.probe);
   const how = { source, probe, wanted, isBrief, layers: isBrief ? [] : trace.layers };
   const quoted = (className, ...text) => element("blockquote", { className, tabIndex: 0 }, ...text);
-  const written = trace.answer ? ["Written answer: ", ...marked(trace.answer, wanted)] : ["It wrote no answer."];
+  const cutOff = trace.cutOff ? ` … (cut off, and counted as ${trace.final || "no answer"})` : "";
+  const written = trace.answer ? ["Written answer: ", ...marked(trace.answer, wanted), cutOff] : ["It wrote no answer."];
   const parts = [quoted("prompt", ...marked(trace.prompt, wanted))];
   if (trace.tokens.length) {
     const size = { width: card.clientWidth || 600, height: isBrief ? 96 : 120 };
