@@ -159,13 +159,15 @@ function showTrace(card, trace, { colour, layer, fork, chooseFork, wanted = "", 
   if (trace.sentences.length && !isBrief) parts.push(sentenceTable(trace));
   const [wasOpen, focused] = [card.querySelector(".fold")?.open, document.activeElement.id];
   card.replaceChildren(...parts);
+  card.dataset.source = source;
   card.querySelector(".fold")?.toggleAttribute("open", Boolean(wasOpen));
   if (focused === "fork") byId("fork")?.focus({ preventScroll: true });
   return source;
 }
 
-/** Returns the mark of the last turn or, if there is none, of the last change of answer. */
+/** Returns the mark of the last turn or of the last change of answer, first of the kind that the colours show. */
 function changeIn(card) {
-  const marks = [".turn", ".located", ".change"].map((kind) => [...card.querySelectorAll(kind)].at(-1));
+  const kinds = card.dataset.source === "reading" ? [".turn", ".located", ".change"] : [".change", ".turn"];
+  const marks = kinds.map((kind) => [...card.querySelectorAll(kind)].at(-1));
   return marks.find(Boolean);
 }
