@@ -2,27 +2,28 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
+
+import numpy as np
 
 from secondthoughts.activations import Run, RunWriter, UserError
 from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.experiments.report import report
 from secondthoughts.experiments.report.document import REPORT
 from secondthoughts.experiments.stages.tracks import (
+    Tracks,
     load_readings,
     load_tracks,
     save_readings,
     save_tracks,
     tracked_layers,
 )
+from secondthoughts.probes import Reading
 
-Value = TypeVar("Value")
-ROUNDS = 5
+ROUNDS, NOISE = 5, 0.2
 OPENED = """async () => {
   while (!document.querySelector("#telling .token")) await new Promise(requestAnimationFrame);
   await new Promise(requestAnimationFrame);
@@ -69,10 +70,13 @@ def bench_page(run: Run, traces: int) -> str:
 
 
 def _repeated(run: Run, count: int, folder: Path) -> Run:
-    originals, copies = {}, []
+    """A copy has shuffled tokens and noisy tracks, or the page would compress far better than a real one."""
+    originals, copies, random = {}, [], np.random.default_rng(0)
     for number, trace in enumerate(islice(cycle(run.traces), count)):
         item = replace(trace.item, id=f"{trace.item.id}-{number}")
-        copies.append(replace(trace, item=item))
+        copies.append(
+            replace(trace, item=item, tokens=[trace.tokens[at] for at in random.permutation(len(trace.tokens))])
+        )
         originals[copies[-1].id] = trace.id
     manifest = run.manifest.model_copy(update={"recording": run.manifest.recording.model_copy(update={"layers": ()})})
     with RunWriter(folder, manifest, [trace.item for trace in copies]) as writer:
@@ -81,13 +85,19 @@ def _repeated(run: Run, count: int, folder: Path) -> Run:
     large, readings = Run.open(folder), load_readings(run)
     names: list[str | int] = ["probe", *tracked_layers(run)]
     tracks = {name: load_tracks(run, name) for name in names}
-    save_tracks(large, {name: _copied(each, originals) for name, each in tracks.items()})
-    save_readings(large, {"probe": _copied(readings, originals)})
+
+    def noisy(track: np.ndarray) -> np.ndarray:
+        return track + random.normal(scale=NOISE, size=len(track))
+
+    def copied(by_trace: Tracks) -> Tracks:
+        return {copy: noisy(by_trace[original]) for copy, original in originals.items() if original in by_trace}
+
+    save_tracks(large, {name: copied(each) for name, each in tracks.items()})
+    read = {
+        copy: Reading(*map(noisy, readings[original])) for copy, original in originals.items() if original in readings
+    }
+    save_readings(large, {"probe": read})
     return large
-
-
-def _copied(by_trace: Mapping[str, Value], originals: Mapping[str, str]) -> dict[str, Value]:
-    return {copy: by_trace[original] for copy, original in originals.items() if original in by_trace}
 
 
 def _timed(page_file: Path, chromium: str) -> tuple[list[float], list[float]]:
