@@ -95,7 +95,7 @@ def test_own_labels_of_sentences_and_traces_are_kept_and_probed(command):
     pd.DataFrame({"trace": [trace.id for trace in traces], "length": range(24)}).to_excel("whole.xlsx", index=False)
     for file in ("doubts.csv", "whole.xlsx"):
         command("label", "run", "--from", file)
-    assert "whether `doubt` is x at AUC 1.00" in command("probe", "run", "--target", "doubt").out
+    assert "whether `doubt` is x, at AUC 1.00" in command("probe", "run", "--target", "doubt").out
     assert "`length` at r" in command("probe", "run", "--target", "length").out
     Path("more.csv").write_text(f"trace,length\n{traces[0].id},99")
     command("label", "run", "--from", "more.csv")
