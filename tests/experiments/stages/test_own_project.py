@@ -96,7 +96,7 @@ def test_own_labels_of_sentences_and_traces_are_kept_and_probed(command):
     for file in ("doubts.csv", "whole.xlsx"):
         command("label", "run", "--from", file)
     assert "whether `doubt` is x, at AUC 1.00" in command("probe", "run", "--target", "doubt").out
-    assert "`length` at r" in command("probe", "run", "--target", "length").out
+    assert "`length`, at r" in command("probe", "run", "--target", "length").out
     Path("more.csv").write_text(f"trace,length\n{traces[0].id},99")
     command("label", "run", "--from", "more.csv")
     assert summarise(run).results["targets"].targets.keys() == {"doubt"}
