@@ -29,10 +29,11 @@ def steering(run: Run, result: AblationResult) -> Figure | None:
     grid = figure.subplots(len(tests), 2, squeeze=False, sharex=True, sharey="row", height_ratios=heights)
     for row, (title, test) in zip(grid, tests.items(), strict=True):
         names = [name for name in (*COLOURS, *CONTROLS) if name in test.arms]
+        traces = forked(run, title)
         for axes, measure in zip(row, ("reading", "answer"), strict=True):
             rates = {name: getattr(test.arms[name].rates, measure) for name in names}
             style.forest(axes, names, list(rates.values()), [COLOURS.get(name, GREY) for name in names])
-            style.link_rows(axes, list(rates.values()), [forked(run, title)] * len(rates))
+            style.link_rows(axes, list(rates.values()), [traces] * len(rates))
             axes.axvline(rates[RESAMPLED].value, color=GREY, linestyle=":", linewidth=1)
             axes.set_xlim(0, 100)
         row[0].set_title(f"{title} ({test.forks} forks)", loc="left")

@@ -15,13 +15,6 @@ from secondthoughts.experiments.study.design import USUAL_THINKING
 
 IDS = np.random.default_rng(0).integers(50_000, size=USUAL_THINKING).tolist()
 WORDS = [f" w{token}" for token in IDS]
-MANIFEST = Manifest(
-    model=ModelInfo(name="synthetic", commit="none", architecture="none", n_layers=1, d_model=1),
-    protocol={"kind": "native"},
-    template={},
-    sampling=Sampling(),
-    recording=Recording(),
-)
 SWEEP = """
 import sys
 from secondthoughts.experiments.study import Study
@@ -52,16 +45,18 @@ def bench_sweep(study: Study, workers: int) -> str:
 def bench_open(study: Study) -> str:
     """Times the opening of a run with made-up tokens, and as many traces as the study asks of one model."""
     design = design_study(study.each_model()[0], ThinkingModes())
+    model = ModelInfo(name="synthetic", commit="none", architecture="none", n_layers=1, d_model=1)
+    manifest = Manifest(model=model, protocol={}, template={}, sampling=Sampling(), recording=Recording())
     with tempfile.TemporaryDirectory() as folder:
-        with RunWriter(folder, MANIFEST, design.items) as writer:
+        with RunWriter(folder, manifest, design.items) as writer:
             for block in design.blocks:
                 for item, dose, seed in product(block.items, block.doses, block.seeds):
-                    writer.add(made_up(item, block.condition.name, dose, seed, study.cut_every))
+                    writer.add(_made_up(item, block.condition.name, dose, seed, study.cut_every))
         seconds, said = _timed(OPEN, folder)
     return f"{said}, with one of them read. With Python's start and the imports it is {seconds:.2f} s."
 
 
-def made_up(item: Item, condition: str, dose: Dose, seed: int, cut_every: int) -> Trace:
+def _made_up(item: Item, condition: str, dose: Dose, seed: int, cut_every: int) -> Trace:
     cuts = np.append(np.arange(0, length := dose.most_thinking(USUAL_THINKING), cut_every), length)
     return Trace(
         item=item,

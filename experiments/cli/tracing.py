@@ -204,7 +204,7 @@ def ask(
     from secondthoughts.activations.item import options_named_in
 
     if options is None:
-        answers = list(options_named_in(f"{question} Yes or No" if pragmatic in ("Yes", "No") else question))
+        answers = ["Yes", "No"] if pragmatic in ("Yes", "No") else list(options_named_in(question))
     else:
         answers = [option.strip() for option in options.split("|" if "|" in options else ",") if options]
     if pragmatic and len(answers) > 2:

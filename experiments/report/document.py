@@ -78,14 +78,14 @@ def _page(summary: Summary) -> str:
     run, links, about = summary.run, Links(), summary.overview
     made = sections(run, list(STAGES.values()), summary.results, links)
     findings, families = first_screen(made), list(dict.fromkeys(trace.item.family for trace in run.traces))
-    labels = summary.results["label"]
+    labels, warnings = summary.results["label"], list(cautions(about))
     body = render(
         Path(__file__).with_name("sections.html"),
         run=run,
         facts=about.run,
         doses=about.doses,
         checked=checked_traces(run),
-        cautions=list(cautions(about)),
+        cautions=warnings,
         sections=made,
         links=links,
     )
@@ -95,7 +95,7 @@ def _page(summary: Summary) -> str:
         facts=about.run,
         families=listed(families) if len(families) <= MOST_FAMILIES else f"{len(families)} families",
         doses=listed(map(dose_name, run.doses)),
-        cautions=list(cautions(about)),
+        cautions=warnings,
         sections=made,
         findings=findings,
         labellers=list(labels.labellers) if isinstance(labels, LabelResult) else [],

@@ -7,6 +7,7 @@ from secondthoughts.activations import Arm, Run, Trace
 from secondthoughts.activations.digests import digest
 from secondthoughts.activations.residuals import HeldResiduals
 from secondthoughts.activations.storage.shards import read_trace_shard
+from secondthoughts.probes.readout.signals import final_answer
 
 ROLLOUTS = "rollouts"
 EARLIER_SHARDS = "ablations/*.h5"
@@ -20,6 +21,11 @@ def still_answers(before: Trace, after: Trace) -> bool:
     if after.item.is_free:
         return bool(after.answer or after.forced_answer)
     return bool(after.answer or after.option_mass[-1] >= KEPT_MASS * before.option_mass[-1])
+
+
+def answer_of(before: Trace, after: Trace) -> str:
+    """Returns a rollout's written answer or else its forced one, or "" if it no longer answers."""
+    return final_answer(after) if still_answers(before, after) else ""
 
 
 @dataclass(frozen=True, eq=False)

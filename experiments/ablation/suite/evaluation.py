@@ -12,12 +12,11 @@ from secondthoughts.experiments.ablation.arms import RANDOM, RESAMPLED
 from secondthoughts.experiments.ablation.suite.arms import CONTRASTS, ERASE, TOWARDS_LITERAL, Planned
 from secondthoughts.experiments.ablation.suite.forks import Fork
 from secondthoughts.experiments.ablation.suite.result import ArmScore, ForkTest, Leads, LiteralCheck, Measures
-from secondthoughts.experiments.rollouts.store import still_answers
+from secondthoughts.experiments.rollouts.store import answer_of
 from secondthoughts.experiments.stages.cells import groups_of
 from secondthoughts.experiments.stages.label.labels import LITERAL, NONE, PRAGMATIC, Labels, place_of
 from secondthoughts.experiments.statistics import Estimate, share
 from secondthoughts.experiments.statistics.leads import lead, lead_in_points
-from secondthoughts.probes.readout.signals import final_answer
 
 Values = Float[np.ndarray, "fork rollout measure"]
 """1 for pragmatic and 0 for literal. NaN is for a rollout that states no reading, or gives no answer."""
@@ -33,7 +32,7 @@ class Scored(NamedTuple):
     @property
     def answer(self) -> str:
         """The written answer or else the forced one, or "" if the options have lost most of their probability."""
-        return final_answer(self.after) if still_answers(self.planned.fork.trace, self.after) else ""
+        return answer_of(self.planned.fork.trace, self.after)
 
     @property
     def measures(self) -> tuple[float, float]:

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from secondthoughts.activations import Run, Trace
 from secondthoughts.experiments.ablation.listing import load_listing
-from secondthoughts.experiments.rollouts.store import RolloutStore, still_answers
+from secondthoughts.experiments.rollouts.store import RolloutStore, answer_of
 from secondthoughts.experiments.stages.resample.importance import boundaries_of, rollout_from
-from secondthoughts.probes.readout.signals import final_answer
 
 MOST_RESAMPLED = 3
 
@@ -37,7 +36,7 @@ def forks_of(run: Run, resampled: Collection[str]) -> dict[str, list[dict[str, A
         *shown,
         *(each for id_ in resampled for each in _resampled(store, traces[id_])),
     ):
-        answer = final_answer(rollout) if still_answers(trace, rollout) else ""
+        answer = answer_of(trace, rollout)
         continuation = {"name": name, "answer": answer, "text": "".join(rollout.tokens[cut:]).strip()}
         forks.setdefault(trace.id, {}).setdefault((cut, title), []).append(continuation)
     return {

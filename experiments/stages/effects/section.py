@@ -45,8 +45,12 @@ def _at_top(run: Run, result: EffectsResult) -> list[DoseEffect]:
     return list(chosen.values())
 
 
+def _main_rows(run: Run, result: EffectsResult) -> list[DoseEffect]:
+    return [row for row in _at_top(run, result) or result.effects if row.counted.items]
+
+
 def headline(run: Run, result: EffectsResult) -> str:
-    if not (rows := [row for row in _at_top(run, result) or result.effects if row.counted.items]):
+    if not (rows := _main_rows(run, result)):
         return "No item has an answer at two doses." if result.effects else ONE_DOSE
     each = [f"{row.name} {points(row.counted.effect, '')}" for row in rows[:MOST_IN_HEADLINE]]
     more = [f"and {len(rows) - len(each)} more"] if len(rows) > len(each) else []
@@ -54,7 +58,7 @@ def headline(run: Run, result: EffectsResult) -> str:
 
 
 def lead(run: Run, result: EffectsResult) -> Lead:
-    if not (rows := [row for row in _at_top(run, result) or result.effects if row.counted.items]):
+    if not (rows := _main_rows(run, result)):
         return Lead(headline(run, result), weight=0)
     row = max(rows, key=lambda row: plainness(row.counted.effect))
     clear = sum(bool(direction(other.counted.effect)) for other in rows)

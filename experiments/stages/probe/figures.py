@@ -32,10 +32,11 @@ def probe(run: Run, result: ProbeResult) -> Figure | None:
         "Position and first answer removed": [score.adjusted_r for score in scores.values()],
     }
     figure, grid = style.panels(len(panels), height=0.7 + 0.28 * len(scores))
+    traces = tracked(run)
     lowest = np.nanmin([0, *(r.low for estimates in panels.values() for r in estimates)])
     for axes, (title, estimates) in zip(grid, panels.items(), strict=True):
         style.forest(axes, list(scores), estimates, [INK if name == "probe" else GREY for name in scores])
-        style.link_rows(axes, estimates[:1], [tracked(run)])
+        style.link_rows(axes, estimates[:1], [traces])
         axes.set(xlim=(lowest - 0.05, 1), title=title)
     figure.supxlabel("Correlation with the forced answers within traces", fontsize="medium")
     return figure

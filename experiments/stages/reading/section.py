@@ -129,10 +129,11 @@ def reading(run: Run, result: ReadingResult) -> Figure | None:
         return None
     contests = {title: found for name, title in CONTESTS.items() if (found := getattr(result.scores[ALL], name))}
     figure, panels = style.panels(len(contests), height=1.9)
+    followed = _followed(run)
     for axes, (title, contest) in zip(panels, contests.items(), strict=True):
         colours = [style.GREEN if name == PROBE else style.GREY for name in stated.auc]
         style.forest(axes, list(contest.auc), list(contest.auc.values()), colours)
-        style.link(axes, contest.auc[PROBE].value, list(contest.auc).index(PROBE), _followed(run))
+        style.link(axes, contest.auc[PROBE].value, list(contest.auc).index(PROBE), followed)
         axes.axvline(0.5, color=style.GREY, linewidth=0.8, linestyle=":")
         axes.set(title=title, xlim=(0, 1), xlabel=f"AUC (n = {contest.sentences})")
     return figure
@@ -146,7 +147,6 @@ READING = Stage(
     template=Path(__file__).with_suffix(".html"),
     question="probes",
     lead=lead,
-    is_about_readings=True,
     helpers={"auc": _auc, "contests": CONTESTS, "other_groups": OTHER_GROUPS},
     figures=(reading,),
     compute=probe_reading,

@@ -12,7 +12,7 @@ from secondthoughts.activations import Run, Trace, UserError
 from secondthoughts.activations.errors import validated
 from secondthoughts.activations.storage.folder import move_outdated
 from secondthoughts.experiments.display.tables import write_trace_table
-from secondthoughts.experiments.rollouts.store import Rollout, RolloutStore, still_answers
+from secondthoughts.experiments.rollouts.store import Rollout, RolloutStore, answer_of
 from secondthoughts.experiments.stages.cells import by, groups_of
 from secondthoughts.experiments.stages.label.courses import stated_in
 from secondthoughts.experiments.stages.readout import remedy, rivals
@@ -77,7 +77,7 @@ class Methods:
         answers = {trace: self.answers["natural"][trace] for trace in cuts}
         for trace, rollout in held.items():
             after = store[rollout]
-            answer = final_answer(after) if still_answers(trace, after) else ""
+            answer = answer_of(trace, after)
             answers[trace] = Answer(answer, after.thinking_tokens, cuts[trace])
         self.answers["steered"] = answers
         return 0

@@ -11,12 +11,11 @@ from scipy.stats import binomtest
 
 from secondthoughts.activations import Arm, Trace
 from secondthoughts.activations.sentences import Sentence
-from secondthoughts.experiments.rollouts.store import Rollout, still_answers
+from secondthoughts.experiments.rollouts.store import Rollout, answer_of
 from secondthoughts.experiments.stages.label.labels import UNLABELLED, Labels, place_of
 from secondthoughts.experiments.stages.resample.result import SentenceScore
 from secondthoughts.experiments.statistics import Estimate
 from secondthoughts.probes import Reading
-from secondthoughts.probes.readout.signals import final_answer
 
 LIKE_WORDS = 0.5
 """Two sentences that state no reading are the same if this share of their words is in both."""
@@ -43,7 +42,7 @@ class Resampled:
     """The forced log-odds at each of those cuts."""
 
     def answer(self, rollout: Trace) -> str:
-        return final_answer(rollout) if still_answers(self.trace, rollout) else ""
+        return answer_of(self.trace, rollout)
 
     def hits(self, rollouts: Sequence[Trace]) -> list[bool]:
         return [self.answer(rollout) == self.trace.item.target for rollout in rollouts]
